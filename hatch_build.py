@@ -1,0 +1,68 @@
+"""Builds the gate and the simulated driver into the package, for wheels and editable installs."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+ROOT = Path(__file__).parent
+NATIVE = ROOT / "native"
+OUTPUT = ROOT / "jupyter_gpufrac" / "_native"
+
+FLAGS = [
+    *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", f"-I{NATIVE / 'abi'}"),
+    *("-shared", "-fPIC", "-fvisibility=hidden", "-pthread"),
+    # Without -Bsymbolic the simulator's table would bind to the gate's exports and hide its leaks.
+    # A library that starts a thread must never be unloaded.
+    *("-Wl,-Bsymbolic", "-Wl,-z,nodelete"),
+]
+
+
+def system_compiler() -> list[str] | None:
+    if "CC" in os.environ:
+        return shlex.split(os.environ["CC"])
+    found = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
+    return [found] if found else None
+
+
+def link(target: Path, *inputs: str | Path) -> None:
+    compiler = system_compiler() or [sys.executable, "-m", "ziglang", "cc"]
+    flags = [*FLAGS, *shlex.split(os.environ.get("CFLAGS", "")), f"-Wl,-soname,{target.name}"]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Replace the file, never rewrite it: live kernels have it mapped.
+    fresh = target.with_name(f"{target.name}.new")
+    subprocess.run([*compiler, *flags, "-o", fresh, *inputs], check=True)
+    fresh.replace(target)
+
+
+def build() -> None:
+    simulator = NATIVE / "simgpu"
+    nvml = simulator / "nvml.c"
+    link(OUTPUT / "gate/libcuda.so.1", *sorted((NATIVE / "gate").glob("*.c")), "-ldl")
+    link(OUTPUT / "simgpu/libcuda.so.1", *sorted(set(simulator.glob("*.c")) - {nvml}))
+    link(OUTPUT / "simgpu/libnvidia-ml.so.1", nvml, simulator / "node.c")
+    # A wheel would turn a symbolic link into a copy, which would load as a second driver.
+    for folder in (OUTPUT / "gate", OUTPUT / "simgpu"):
+        needs = ("-Wl,-rpath,$ORIGIN", "-Wl,--no-as-needed", folder / "libcuda.so.1")
+        link(folder / "libcuda.so", NATIVE / "alias.c", *needs)
+
+
+class NativeHook(BuildHookInterface[Any]):
+    def dependencies(self) -> list[str]:
+        return [] if system_compiler() else ["ziglang>=0.13"]
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if sys.platform != "linux":
+            raise SystemExit("jupyter-gpufrac runs on Linux only. Use a Linux machine or VM.")
+        build()
+        build_data["pure_python"] = False
+        build_data["tag"] = f"py3-none-linux_{os.uname().machine}"
+
+
+if __name__ == "__main__":
+    build()

@@ -1,0 +1,133 @@
+/* The part of the CUDA driver's C interface that the gate and the simulator use.
+ * tests/native/test_abi.py holds every value, layout and prototype against NVIDIA's header. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#define CUDA_RESULTS(X)                            \
+    X(CUDA_SUCCESS, 0)                             \
+    X(CUDA_ERROR_INVALID_VALUE, 1)                 \
+    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                 \
+    X(CUDA_ERROR_NOT_INITIALIZED, 3)               \
+    X(CUDA_ERROR_DEVICE_UNAVAILABLE, 46)           \
+    X(CUDA_ERROR_NO_DEVICE, 100)                   \
+    X(CUDA_ERROR_INVALID_DEVICE, 101)              \
+    X(CUDA_ERROR_INVALID_IMAGE, 200)               \
+    X(CUDA_ERROR_INVALID_CONTEXT, 201)             \
+    X(CUDA_ERROR_OPERATING_SYSTEM, 304)            \
+    X(CUDA_ERROR_INVALID_HANDLE, 400)              \
+    X(CUDA_ERROR_ILLEGAL_STATE, 401)               \
+    X(CUDA_ERROR_NOT_FOUND, 500)                   \
+    X(CUDA_ERROR_NOT_READY, 600)                   \
+    X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)             \
+    X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)        \
+    X(CUDA_ERROR_NOT_PERMITTED, 800)               \
+    X(CUDA_ERROR_NOT_SUPPORTED, 801)               \
+    X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)  \
+    X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901)  \
+    X(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, 904)     \
+    X(CUDA_ERROR_UNKNOWN, 999)
+
+#ifdef NVIDIA_HEADERS
+#define __CUDA_API_VERSION_INTERNAL
+#include <cuda.h>
+#else
+
+#define CUDA_ENUMERATOR(name, value) name = value,
+typedef enum { CUDA_RESULTS(CUDA_ENUMERATOR) } CUresult;
+
+typedef int CUdevice;
+typedef uint64_t cuuint64_t;
+typedef unsigned long long CUdeviceptr;
+typedef struct CUctx_st *CUcontext;
+typedef struct CUstream_st *CUstream;
+typedef struct CUevent_st *CUevent;
+typedef struct CUmod_st *CUmodule;
+typedef struct CUfunc_st *CUfunction;
+typedef struct CUlib_st *CUlibrary;
+typedef struct CUkern_st *CUkernel;
+typedef struct CUgraph_st *CUgraph;
+typedef struct CUgraphExec_st *CUgraphExec;
+typedef struct CUgreenCtx_st *CUgreenCtx;
+typedef struct CUexecAffinityParam_st CUexecAffinityParam;
+typedef struct CUctxCreateParams_st CUctxCreateParams;
+typedef unsigned CUjit_option, CUlibraryOption, CUstreamCaptureMode;
+
+#define CU_STREAM_LEGACY ((CUstream)0x1)
+#define CU_STREAM_PER_THREAD ((CUstream)0x2)
+#define CU_LAUNCH_PARAM_END ((void *)0x0)
+#define CU_LAUNCH_PARAM_BUFFER_POINTER ((void *)0x1)
+#define CU_LAUNCH_PARAM_BUFFER_SIZE ((void *)0x2)
+
+enum {
+    CU_STREAM_NON_BLOCKING = 1,
+    CU_EVENT_DISABLE_TIMING = 2,
+    CU_MEM_ATTACH_GLOBAL = 1,
+    CU_MEM_ATTACH_HOST = 2,
+    CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2,
+};
+
+typedef enum {
+    CU_GET_PROC_ADDRESS_SUCCESS = 0,
+    CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND = 1,
+    CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT = 2,
+} CUdriverProcAddressQueryResult;
+
+typedef enum {
+    CU_STREAM_CAPTURE_STATUS_NONE = 0,
+    CU_STREAM_CAPTURE_STATUS_ACTIVE = 1,
+    CU_STREAM_CAPTURE_STATUS_INVALIDATED = 2,
+} CUstreamCaptureStatus;
+
+typedef enum {
+    CU_PROCESS_STATE_RUNNING = 0,
+    CU_PROCESS_STATE_LOCKED = 1,
+    CU_PROCESS_STATE_CHECKPOINTED = 2,
+    CU_PROCESS_STATE_FAILED = 3,
+} CUprocessState;
+
+typedef enum {
+    CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 1,
+    CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X = 2,
+    CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y = 3,
+    CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z = 4,
+    CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X = 5,
+    CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y = 6,
+    CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z = 7,
+    CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK = 8,
+    CU_DEVICE_ATTRIBUTE_WARP_SIZE = 10,
+    CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
+    CU_DEVICE_ATTRIBUTE_PCI_BUS_ID = 33,
+    CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
+    CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING = 41,
+    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
+    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+    CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY = 83,
+} CUdevice_attribute;
+
+typedef struct {
+    char bytes[16];
+} CUuuid;
+
+typedef struct {
+    char reserved[64];
+} CUipcMemHandle;
+
+typedef struct {
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    CUstream hStream;
+    void *attrs;
+    unsigned numAttrs;
+} CUlaunchConfig;
+
+typedef struct {
+    unsigned timeoutMs, reserved0;
+    cuuint64_t reserved1[7];
+} CUcheckpointLockArgs;
+
+/* We use none of the options in these three, so all 64 bytes must be zero. */
+typedef struct {
+    uint64_t opaque[8];
+} CUcheckpointCheckpointArgs, CUcheckpointRestoreArgs, CUcheckpointUnlockArgs;
+
+#endif

@@ -1,0 +1,133 @@
+/* Which cards a process sees, and what they say of themselves. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver.h"
+
+static int visible[MAX_DEVICES];
+static int visible_count;
+
+/* The card that one entry of CUDA_VISIBLE_DEVICES names, by index or unique UUID prefix, or -1. */
+static int card_named(const char *entry, size_t length) {
+    int found = -1;
+    if (length > 4 && !strncmp(entry, "GPU-", 4)) {
+        for (int card = 0; card < card_count; card++) {
+            if (strncmp(cards[card].uuid, entry, length)) continue;
+            if (found >= 0) return -1;
+            found = card;
+        }
+        return found;
+    }
+    char *end;
+    long index = strtol(entry, &end, 10);
+    return length && end == entry + length && index >= 0 && index < card_count ? (int)index : -1;
+}
+
+static CUresult read_mask(void) {
+    REQUIRE(node_open(), NO_DEVICE);
+    const char *mask = getenv("CUDA_VISIBLE_DEVICES");
+    if (!mask)
+        for (; visible_count < card_count; visible_count++) visible[visible_count] = visible_count;
+    while (mask) {
+        size_t length = strcspn(mask, ",");
+        int card = card_named(mask, length);
+        if (card < 0) break; /* the entries before an invalid one still count */
+        for (int i = 0; i < visible_count; i++) REQUIRE(visible[i] != card, INVALID_DEVICE);
+        visible[visible_count++] = card;
+        mask = mask[length] ? mask + length + 1 : NULL;
+    }
+    return visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+/* The first answer stands: changing the variable after cuInit does nothing. */
+CUresult find_visible_cards(void) {
+    static bool read;
+    static CUresult result;
+    if (!read) result = read_mask();
+    read = true;
+    return result;
+}
+
+CUresult card_of(CUdevice device, int *card) {
+    REQUIRE(device >= 0 && device < visible_count, INVALID_DEVICE);
+    *card = visible[device];
+    return CUDA_SUCCESS;
+}
+
+#define ENTER_DEVICE(out) \
+    ENTER;                \
+    int card;             \
+    TRY(card_of(device, &card)); \
+    REQUIRE(out, INVALID_VALUE)
+
+API cuDeviceGetCount(int *count) {
+    ENTER;
+    REQUIRE(count, INVALID_VALUE);
+    *count = visible_count;
+    return CUDA_SUCCESS;
+}
+
+API cuDeviceGet(CUdevice *out, int device) {
+    ENTER_DEVICE(out);
+    *out = device;
+    return CUDA_SUCCESS;
+}
+
+API cuDeviceGetName(char *name, int length, CUdevice device) {
+    ENTER_DEVICE(name && length > 0);
+    snprintf(name, (size_t)length, "%s", cards[card].name);
+    return CUDA_SUCCESS;
+}
+
+API cuDeviceGetPCIBusId(char *text, int length, CUdevice device) {
+    ENTER_DEVICE(text && length > 0);
+    snprintf(text, (size_t)length, "0000:%02X:00.0", card + 1);
+    return CUDA_SUCCESS;
+}
+
+API cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
+    ENTER_DEVICE(uuid);
+    const char *digits = cards[card].uuid + strlen("GPU");
+    for (size_t i = 0; i < sizeof uuid->bytes; i++, digits += 2) {
+        if (*digits == '-') digits++;
+        sscanf(digits, "%2hhx", (unsigned char *)&uuid->bytes[i]);
+    }
+    return CUDA_SUCCESS;
+}
+
+API cuDeviceGetUuid(CUuuid *uuid, CUdevice device) { return cuDeviceGetUuid_v2(uuid, device); }
+
+API cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
+    ENTER_DEVICE(bytes);
+    *bytes = cards[card].total - cards[card].reserved;
+    return CUDA_SUCCESS;
+}
+
+static int attribute_of(int card, CUdevice_attribute attribute) {
+    switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: return 1024;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z: return 64;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: return INT32_MAX;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return 65535;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: return 48 * 1024;
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return 32;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return cards[card].multiprocessors;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return card + 1;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return 2048;
+    case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+    case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY: return 1;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return cards[card].major;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return cards[card].minor;
+    default: return 0; /* a feature that is not simulated is reported as absent */
+    }
+}
+
+API cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+    ENTER_DEVICE(value && (int)attribute > 0 && (int)attribute < 160);
+    *value = attribute_of(card, attribute);
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,68 @@
+/* The simulated machine: its cards, and what each process holds on them.
+ *
+ * GPUFRAC_SIM names a folder with three files. `devices` describes the cards. `state` is mapped by
+ * every process, and changed only by atomics, so a process that is killed or stopped blocks nobody.
+ * Byte locks tell who is there, since signal 0 would count a zombie as alive:
+ *
+ *   - on `state`, a lock of the open file holds a slot. Forked children inherit it, and so keep a
+ *     dead parent's memory on the card, as they do on hardware;
+ *   - on `alive`, a lock of the process says that the slot's owner itself still runs. */
+#pragma once
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MAX_DEVICES = 16, MAX_SLOTS = 1024, PERIODS = 16 };
+#define MS 1000000ull
+#define PERIOD_NS (200 * MS) /* NVML's sampling period */
+#define DRIVER_VERSION 13020
+
+struct card {
+    char name[96], uuid[41];
+    uint64_t total, reserved, context;
+    int major, minor, multiprocessors;
+};
+
+struct usage {
+    _Atomic uint64_t bytes;
+    struct {
+        _Atomic uint64_t period, ns;
+    } busy[PERIODS];
+};
+
+struct slot {
+    _Atomic int pid;
+    unsigned uid;
+    _Atomic uint32_t state; /* a CUprocessState */
+    _Atomic uint32_t asked, answered;
+    uint32_t request, timeout_ms, result;
+    struct usage on[MAX_DEVICES];
+};
+
+struct node {
+    _Atomic int slots_seen;
+    struct {
+        _Atomic uint64_t free_at;
+        _Atomic int last_pid;
+    } timeline[MAX_DEVICES];
+    struct slot slots[MAX_SLOTS];
+};
+
+extern struct node *node;
+extern struct card cards[MAX_DEVICES];
+extern int card_count;
+
+/* Map the machine, once. False if GPUFRAC_SIM names none. */
+bool node_open(void);
+struct slot *node_join(void);
+bool node_alive(const struct slot *slot);
+/* Give back the memory of processes that have ended. */
+void node_reap(void);
+uint64_t node_used(int card);
+bool node_charge(struct slot *slot, int card, uint64_t bytes);
+/* Wait to be the only one who sends `slot` checkpoint requests. */
+int node_take_mailbox(const struct slot *slot);
+void node_unlock(int fd);
+
+uint64_t now_ns(void);
+void sleep_until(uint64_t ns);

@@ -1,0 +1,217 @@
+/* The simulated libnvidia-ml.so.1: a view of the cards from outside any CUDA process. */
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#include "forward.h"
+#include "node.h"
+#include "nvml_abi.h"
+
+#define API EXPORT nvmlReturn_t
+#define REQUIRE(condition, error)                    \
+    do {                                             \
+        if (!(condition)) return NVML_ERROR_##error; \
+    } while (0)
+#define ENTER(arguments_ok)            \
+    REQUIRE(users > 0, UNINITIALIZED); \
+    REQUIRE(arguments_ok, INVALID_ARGUMENT)
+/* Also declares `card`. */
+#define ENTER_DEVICE(arguments_ok) \
+    int card = card_of(device);    \
+    ENTER(card >= 0 && (arguments_ok))
+
+enum { PERIODS_AVERAGED = 5 };
+static _Atomic int users;
+
+static nvmlDevice_t handle_of(int card) { return (nvmlDevice_t)&cards[card]; }
+
+static int card_of(nvmlDevice_t device) {
+    int card = card_count - 1;
+    while (card >= 0 && handle_of(card) != device) card--;
+    return card;
+}
+
+static nvmlReturn_t give_text(char *out, unsigned length, const char *text) {
+    REQUIRE(strlen(text) < length, INSUFFICIENT_SIZE);
+    strcpy(out, text);
+    return NVML_SUCCESS;
+}
+
+API nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    REQUIRE(node_open(), DRIVER_NOT_LOADED);
+    users++;
+    return NVML_SUCCESS;
+}
+
+API nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+
+API nvmlShutdown(void) {
+    ENTER(true);
+    users--;
+    return NVML_SUCCESS;
+}
+
+EXPORT const char *nvmlErrorString(nvmlReturn_t result) {
+    static __thread char text[32];
+    snprintf(text, sizeof text, "NVML error %d", (int)result);
+    return text;
+}
+
+API nvmlSystemGetDriverVersion(char *version, unsigned length) {
+    ENTER(version);
+    return give_text(version, length, "595.45.04");
+}
+
+API nvmlSystemGetCudaDriverVersion_v2(int *version) {
+    ENTER(version);
+    *version = DRIVER_VERSION;
+    return NVML_SUCCESS;
+}
+
+API nvmlSystemGetCudaDriverVersion(int *version) { return nvmlSystemGetCudaDriverVersion_v2(version); }
+
+API nvmlDeviceGetCount_v2(unsigned *count) {
+    ENTER(count);
+    *count = (unsigned)card_count;
+    return NVML_SUCCESS;
+}
+
+API nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
+    ENTER(device && index < (unsigned)card_count);
+    *device = handle_of((int)index);
+    return NVML_SUCCESS;
+}
+
+API nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
+    ENTER(uuid && device);
+    for (int card = 0; card < card_count; card++)
+        if (!strcmp(cards[card].uuid, uuid)) return nvmlDeviceGetHandleByIndex_v2((unsigned)card, device);
+    return NVML_ERROR_NOT_FOUND;
+}
+
+API nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) {
+    ENTER_DEVICE(index);
+    *index = (unsigned)card;
+    return NVML_SUCCESS;
+}
+
+API nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
+    ENTER_DEVICE(name);
+    return give_text(name, length, cards[card].name);
+}
+
+API nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length) {
+    ENTER_DEVICE(uuid);
+    return give_text(uuid, length, cards[card].uuid);
+}
+
+API nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t *mode) {
+    ENTER_DEVICE(mode);
+    *mode = NVML_FEATURE_DISABLED;
+    return NVML_SUCCESS;
+}
+
+API nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
+    ENTER_DEVICE(memory);
+    REQUIRE(memory->version == nvmlMemory_v2, ARGUMENT_VERSION_MISMATCH);
+    node_reap();
+    uint64_t room = cards[card].total - cards[card].reserved, used = node_used(card);
+    memory->total = cards[card].total;
+    memory->reserved = cards[card].reserved;
+    memory->used = used < room ? used : room;
+    memory->free = room - memory->used;
+    return NVML_SUCCESS;
+}
+
+API nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
+    ENTER(memory);
+    nvmlMemory_v2_t v2 = {.version = nvmlMemory_v2};
+    nvmlReturn_t result = nvmlDeviceGetMemoryInfo_v2(device, &v2);
+    if (!result) *memory = (nvmlMemory_t){v2.total, v2.free, v2.used + v2.reserved};
+    return result;
+}
+
+static nvmlReturn_t give_count(unsigned *count, unsigned found, const void *array) {
+    bool fits = found <= (array ? *count : 0);
+    *count = found;
+    return fits ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
+}
+
+/* Memory that a dead process's children keep on the card is put down to nobody. */
+API nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                            nvmlProcessInfo_t *processes) {
+    ENTER_DEVICE(count);
+    unsigned found = 0;
+    for (struct slot *slot = node->slots; slot < node->slots + node->slots_seen; slot++) {
+        uint64_t bytes = slot->on[card].bytes;
+        if (!bytes || !node_alive(slot)) continue;
+        if (processes && found < *count)
+            processes[found] = (nvmlProcessInfo_t){(unsigned)slot->pid, bytes, ~0u, ~0u};
+        found++;
+    }
+    return give_count(count, found, processes);
+}
+
+API nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                             nvmlProcessInfo_t *processes) {
+    ENTER_DEVICE(count);
+    return give_count(count, 0, processes);
+}
+
+static uint64_t busy_in(const struct slot *slot, int card, uint64_t period) {
+    __auto_type busy = &slot->on[card].busy[period % PERIODS];
+    return busy->period == period ? busy->ns : 0;
+}
+
+static unsigned percent(uint64_t busy, uint64_t of) {
+    return busy < of ? (unsigned)(busy * 100 / of) : 100;
+}
+
+API nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
+    ENTER_DEVICE(rates);
+    uint64_t period = now_ns() / PERIOD_NS, busy = 0;
+    for (struct slot *slot = node->slots; slot < node->slots + node->slots_seen; slot++)
+        for (int back = 1; back <= PERIODS_AVERAGED; back++) busy += busy_in(slot, card, period - back);
+    *rates = (nvmlUtilization_t){.gpu = percent(busy, PERIODS_AVERAGED * PERIOD_NS)};
+    return NVML_SUCCESS;
+}
+
+/* Only finished periods have samples, and work that rounds down to 0% leaves none. */
+API nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples,
+                                    unsigned *count, unsigned long long after_us) {
+    ENTER_DEVICE(count);
+    struct timespec wall;
+    clock_gettime(CLOCK_REALTIME, &wall);
+    uint64_t now = now_ns(), wall_now = (uint64_t)wall.tv_sec * 1000 * MS + (uint64_t)wall.tv_nsec;
+    unsigned found = 0;
+    for (struct slot *slot = node->slots; slot < node->slots + node->slots_seen; slot++) {
+        for (int back = 1; back < PERIODS; back++) {
+            uint64_t period = now / PERIOD_NS - back;
+            /* To the millisecond, so that the same sample has the same time in every call. */
+            uint64_t ended_us = (wall_now - now + (period + 1) * PERIOD_NS) / MS * 1000;
+            unsigned used = percent(busy_in(slot, card, period), PERIOD_NS);
+            if (!used || ended_us <= after_us) continue;
+            if (samples && found < *count)
+                samples[found] = (nvmlProcessUtilizationSample_t){
+                    .pid = (unsigned)slot->pid, .timeStamp = ended_us, .smUtil = used};
+            found++;
+            break;
+        }
+    }
+    REQUIRE(found, NOT_FOUND);
+    return give_count(count, found, samples);
+}
+
+#ifndef NVIDIA_HEADERS
+/* Sensors that monitors ask for. Many real cards lack them too. */
+#define ABSENT(name) \
+    API name(void) { return users > 0 ? NVML_ERROR_NOT_SUPPORTED : NVML_ERROR_UNINITIALIZED; }
+ABSENT(nvmlDeviceGetDecoderUtilization)
+ABSENT(nvmlDeviceGetEncoderUtilization)
+ABSENT(nvmlDeviceGetEnforcedPowerLimit)
+ABSENT(nvmlDeviceGetFanSpeed)
+ABSENT(nvmlDeviceGetMigMode)
+ABSENT(nvmlDeviceGetPowerUsage)
+ABSENT(nvmlDeviceGetTemperature)
+#endif
