@@ -1,0 +1,209 @@
+/* The gate's side of its link to the broker; jupyter_gpufrac/broker/link.py describes the protocol.
+ *
+ * One thread owns the socket. It needs nothing from the program, so a CUDA call that blocks with
+ * Python's lock held is still woken. If the broker goes away it keeps trying to connect, and its
+ * first report tells the next broker all there is to know. */
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "gate.h"
+
+enum { REPORT_EVERY_MS = 250, RETRY_EVERY_MS = 200, FIRST_TRIES = 25, LINE = 512 };
+
+bool linked;
+
+static struct sockaddr_un broker = {.sun_family = AF_UNIX};
+static char claim_secret[128], gpu[64], denial[LINE], last_report[LINE];
+static int socket_fd = -1, bell_fd = -1;
+static uint64_t orders_done;
+static bool upgraded, gave_up;
+
+void link_report_soon(void) {
+    if (bell_fd >= 0) eventfd_write(bell_fd, 1);
+}
+
+void link_drop_in_child(void) {
+    close(socket_fd);
+    close(bell_fd);
+    socket_fd = bell_fd = -1;
+    linked = false;
+}
+
+static bool is(const char *line, const char *verb) {
+    size_t length = strlen(verb);
+    return !strncmp(line, verb, length) && (line[length] == ' ' || !line[length]);
+}
+
+static void refuse(const char *arguments) {
+    char *reason;
+    if (strtoull(arguments, &reason, 10) != account.ask.id || !account.ask.pending) return;
+    if (*reason) say("%s", reason + 1);
+    account_answer(account.ask.pin ? CUDA_ERROR_NOT_PERMITTED : CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+static void set_view(const char *arguments) {
+    int shared = 0;
+    sscanf(arguments, "%63s %" SCNu64 " %" SCNu64 " %" SCNu64 " %d", gpu, &account.limit,
+           &account.others, &account.context_size, &shared);
+    account.shared = shared;
+    linked = true;
+}
+
+/* An order that this gate does not know is only acknowledged, as `ping` is. */
+static void obey(const char *line) {
+    const char *arguments = line + strcspn(line, " ");
+    uint64_t number = strtoull(arguments, NULL, 10);
+    if (is(line, "view")) set_view(arguments);
+    if (is(line, "deny")) snprintf(denial, sizeof denial, "%s", arguments + (*arguments != '\0'));
+    if (is(line, "grant") && number > account.grant) account.grant = number;
+    if (is(line, "trim")) account.grant = account.used;
+    if (is(line, "refuse")) refuse(arguments);
+    if (is(line, "pin")) account.pinned = true;
+    if (is(line, "polled")) account.polls_answered = number;
+    if (is(line, "hold")) signals |= HELD;
+    if (is(line, "release")) signals &= ~(unsigned)HELD;
+    if (is(line, "close")) account.closing = true;
+    if (is(line, "open")) {
+        account.closing = false;
+        signals &= ~(unsigned)CLOSED;
+    }
+    if (is(line, "lost") && !(atomic_fetch_or(&signals, LOST) & LOST))
+        say("the driver could not bring back this process's GPU state. Save your work and restart it.");
+    orders_done++;
+    account_settle();
+}
+
+static void take_line(const char *line) {
+    pthread_mutex_lock(&gate_lock);
+    if (upgraded) obey(line);
+    else if (!strcmp(line, "\r")) upgraded = true;
+    else if (is(line, "HTTP/1.1") && !is(line, "HTTP/1.1 101"))
+        snprintf(denial, sizeof denial, "the broker does not speak this gate's protocol. Restart your server.");
+    pthread_cond_broadcast(&gate_changed);
+    pthread_mutex_unlock(&gate_lock);
+}
+
+static bool send_text(const char *text) {
+    return send(socket_fd, text, strlen(text), MSG_NOSIGNAL) == (ssize_t)strlen(text);
+}
+
+static bool report(void) {
+    char line[LINE];
+    pthread_mutex_lock(&gate_lock);
+    const struct ask *ask = &account.ask;
+    uint32_t inside = calls_inside();
+    bool worked = !(atomic_fetch_or(&signals, RESTING) & RESTING) || inside >= WORK;
+    bool closed = signals & CLOSED;
+    snprintf(line, sizeof line,
+             "%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64
+             " %d %d %d %d %d\n",
+             orders_done, account.used, account.peak, account.grant, ask->id,
+             ask->pending && !ask->pin ? account.used + ask->size : 0, account.polls,
+             ask->pending && ask->pin, account.pinned, closed, closed && inside, worked);
+    account.peak = account.used;
+    pthread_mutex_unlock(&gate_lock);
+    if (!worked && !strcmp(line, last_report)) return true;
+    strcpy(last_report, line);
+    return send_text(line);
+}
+
+static void converse(void) {
+    char buffer[8 * LINE];
+    size_t filled = 0;
+    upgraded = false;
+    orders_done = 0;
+    *last_report = '\0';
+    snprintf(buffer, sizeof buffer,
+             "GET /gate/1 HTTP/1.1\r\nHost: gpufrac\r\nAuthorization: Bearer %s\r\n\r\n", claim_secret);
+    if (!send_text(buffer)) return;
+    do {
+        struct pollfd fds[] = {{socket_fd, POLLIN, 0}, {bell_fd, POLLIN, 0}};
+        if (poll(fds, 2, REPORT_EVERY_MS) < 0 && errno != EINTR) return;
+        if (fds[1].revents && eventfd_read(bell_fd, &(eventfd_t){0})) return;
+        if (!fds[0].revents) continue;
+        ssize_t got = recv(socket_fd, buffer + filled, sizeof buffer - filled, 0);
+        if (got <= 0) return;
+        filled += (size_t)got;
+        char *line = buffer;
+        for (char *end; (end = memchr(line, '\n', (size_t)(buffer + filled - line))); line = end + 1) {
+            *end = '\0';
+            take_line(line);
+        }
+        memmove(buffer, line, filled -= (size_t)(line - buffer));
+    } while (!*denial && (!upgraded || report()));
+}
+
+/* Returns whether to try again. A process that has joined its claim always does. */
+static bool hang_up(int tries, bool *explained) {
+    pthread_mutex_lock(&gate_lock);
+    close(socket_fd);
+    socket_fd = -1;
+    if (linked) *explained = false;
+    linked = false;
+    signals &= ~(unsigned)HELD; /* running work goes on without a broker */
+    bool waits = account.ask.pending || (signals & CLOSED && calls_inside());
+    if (*denial && account.ask.pending) {
+        say("%s", denial);
+        account_answer(CUDA_ERROR_OUT_OF_MEMORY);
+    } else if (waits && !*explained) {
+        say("waiting for the broker at %s to come back. Nothing is lost.", broker.sun_path);
+        *explained = true;
+    }
+    bool again = *gpu || (!*denial && tries < FIRST_TRIES);
+    if (again) *denial = '\0';
+    gave_up = !again;
+    pthread_cond_broadcast(&gate_changed);
+    pthread_mutex_unlock(&gate_lock);
+    return again;
+}
+
+static void *keep_linked(void *unused) {
+    bool explained = false;
+    for (int tries = 1;; tries += tries < FIRST_TRIES) {
+        pthread_mutex_lock(&gate_lock); /* so that no fork misses the new descriptor */
+        socket_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        pthread_mutex_unlock(&gate_lock);
+        if (!connect(socket_fd, (struct sockaddr *)&broker, sizeof broker)) converse();
+        if (!hang_up(tries, &explained)) return unused;
+        poll(NULL, 0, RETRY_EVERY_MS);
+    }
+}
+
+static bool start_thread(void) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before); /* signals are for the program's own threads */
+    pthread_t thread;
+    bool started = !pthread_create(&thread, NULL, keep_linked, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started) pthread_detach(thread);
+    return started;
+}
+
+CUresult link_start(const char *secret, const char **uuid) {
+    const char *path = getenv("GPUFRAC_SOCKET");
+    snprintf(broker.sun_path, sizeof broker.sun_path, "%s", path ? path : "/run/gpufrac/broker.sock");
+    snprintf(claim_secret, sizeof claim_secret, "%.*s", (int)strcspn(secret, "\r\n"), secret);
+    *denial = '\0';
+    gave_up = false;
+    if (bell_fd < 0) bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (bell_fd < 0 || !start_thread()) return CUDA_ERROR_OPERATING_SYSTEM;
+    pthread_mutex_lock(&gate_lock);
+    while (!*gpu && !gave_up) pthread_cond_wait(&gate_changed, &gate_lock);
+    bool failed = gave_up;
+    pthread_mutex_unlock(&gate_lock);
+    *uuid = gpu;
+    if (!failed) return CUDA_SUCCESS;
+    if (*denial) say("%s", denial);
+    else say("no broker answers at %s, so there is no GPU. Ask your admin to start it.", broker.sun_path);
+    return CUDA_ERROR_NO_DEVICE;
+}
