@@ -1,0 +1,88 @@
+"""What a plan may tell the broker to do, and what each action does to a claim at once."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .state import Claim, Phase
+
+
+@dataclass(frozen=True)
+class Grant:
+    pid: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Pin:
+    """Let the process do what makes it impossible to park."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class Refuse:
+    """Fail the call that waits. `reason` is shown, unless the error says it all."""
+
+    pid: int
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Trim:
+    """Ask the gate to give back the part of its grant that it does not use."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class Park:
+    pid: int
+    if_idle: bool = False  # call it off if the process turns out to have worked since
+
+
+@dataclass(frozen=True)
+class Resume:
+    pid: int
+    turn: bool = False
+
+
+@dataclass(frozen=True)
+class Reserve:
+    claim: str
+
+
+@dataclass(frozen=True)
+class Unreserve:
+    claim: str
+
+
+@dataclass(frozen=True)
+class Start:
+    """Run a queued job under this new claim."""
+
+    claim: Claim
+
+
+ProcessAction = Grant | Pin | Refuse | Trim | Park | Resume
+ClaimAction = ProcessAction | Reserve | Unreserve
+Action = ClaimAction | Start
+
+
+def apply(claim: Claim, action: ClaimAction) -> Claim:
+    if isinstance(action, Reserve | Unreserve):
+        return replace(claim, reserved=isinstance(action, Reserve))
+    changes: dict[str, Any] = {}
+    process = next(p for p in claim.processes if p.pid == action.pid)
+    match action:
+        case Grant(size=size):
+            changes = {"grant": size, "used": process.want, "want": 0}
+        case Pin():
+            changes = {"pinned": True, "pinning": False}
+        case Refuse():
+            changes = {"want": 0, "pinning": False}
+        case Park():
+            changes = {"phase": Phase.PARKING}
+        case Resume():
+            changes = {"phase": Phase.RESUMING}
+    changed = replace(process, **changes)
+    return replace(claim, processes=tuple(changed if p is process else p for p in claim.processes))

@@ -1,0 +1,118 @@
+"""Who waits for room on a GPU, what right each has to it, and in which order they are served."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from .state import Claim, Phase, Process, Settings
+
+# A cell that has run this long may be blocked in a call that the gate cannot see.
+CELL_PATIENCE = 2.0
+
+
+class Kind(Enum):
+    GROW = auto()
+    RESUME = auto()
+    RESERVE = auto()
+
+
+class Right(Enum):
+    """From the strongest to the weakest."""
+
+    TURN = auto()  # a parked burster that has waited `max_wait`: anyone makes way, briefly
+    GUARANTEE = auto()  # the idle and all borrowers make way
+    BURST = auto()  # the idle and borrowing jobs make way
+    HINT = auto()  # a cell began, and may never use the GPU: nobody makes way
+    LOAN = auto()  # the idle make way
+
+
+@dataclass(frozen=True)
+class Demand:
+    kind: Kind
+    right: Right
+    since: float
+    claim: str
+    pid: int | None = None
+
+
+def _right(claim: Claim, on_card_after: int, waited: float, settings: Settings) -> Right:
+    if not claim.guarantee:
+        return Right.LOAN
+    if on_card_after <= claim.guarantee:
+        return Right.GUARANTEE
+    return Right.TURN if waited >= settings.max_wait else Right.BURST
+
+
+def _needed_since(process: Process, now: float) -> float | None:
+    """Since when a parked process has needed its memory back, if it does."""
+    times = [] if process.woken_at is None else [process.woken_at]
+    if process.activity.busy:
+        times.append(max(process.activity.cell_at, process.moved_at) + CELL_PATIENCE)
+    return min((time for time in times if time <= now), default=None)
+
+
+def _hinted(process: Process, now: float) -> bool:
+    activity = process.activity
+    recent = activity.busy or now - activity.cell_at < CELL_PATIENCE
+    return recent and activity.cell_at > process.parked_at
+
+
+def _reservation_needed_since(claim: Claim, now: float) -> float | None:
+    """Without the gate nobody can wait for room, so any sign of life is a need."""
+    if claim.job:
+        return max(claim.since, claim.moved_at)
+    parked = [p for p in claim.processes if p.phase is Phase.PARKED]
+    times = [since for p in parked if (since := _needed_since(p, now)) is not None]
+    if not claim.activity.idle(claim.idle_after, now):
+        if claim.activity.cell_at > claim.moved_at:
+            times.append(claim.activity.cell_at)
+        times += [p.activity.last_at for p in claim.processes if p.phase is Phase.RUNNING]
+    return min(times, default=None)
+
+
+def _of_paused(claim: Claim, settings: Settings, now: float) -> Iterator[Demand]:
+    since = _reservation_needed_since(claim, now)
+    leaving = any(p.phase is Phase.PARKING or p.stuck_until > now for p in claim.processes)
+    if since is not None and not leaving:
+        right = _right(claim, max(claim.reservation, claim.charge), now - since, settings)
+        yield Demand(Kind.RESERVE, right, claim.since if claim.borrows else since, claim.id)
+
+
+def _of_process(claim: Claim, p: Process, settings: Settings, now: float) -> Iterator[Demand]:
+    if p.phase is Phase.RUNNING and p.want > p.grant:
+        # An allocation can be refused, so it never earns a turn.
+        right = _right(claim, claim.used_on_card - p.used + p.want, -1, settings)
+        yield Demand(Kind.GROW, right, p.asked_at, claim.id, p.pid)
+    elif p.phase is Phase.PARKED and p.stuck_until <= now:
+        since = p.moved_at if claim.reservation else _needed_since(p, now)
+        if since is not None:
+            right = _right(claim, claim.used_on_card + p.used, now - since, settings)
+            yield Demand(Kind.RESUME, right, since, claim.id, p.pid)
+        elif _hinted(p, now):
+            yield Demand(Kind.RESUME, Right.HINT, p.activity.cell_at, claim.id, p.pid)
+
+
+def demands_of(claim: Claim, settings: Settings, now: float) -> Iterator[Demand]:
+    if claim.paused:
+        yield from _of_paused(claim, settings, now)
+    else:
+        for process in claim.processes:
+            yield from _of_process(claim, process, settings, now)
+
+
+def rank(demand: Demand, settings: Settings) -> tuple[int, float]:
+    """Turns and guarantees share one line, by when each fell due, so neither starves the other."""
+    if demand.right is Right.TURN:
+        return Right.GUARANTEE.value, demand.since + settings.max_wait
+    return demand.right.value, demand.since
+
+
+def next_cell_deadline(claims: Iterable[Claim], now: float) -> float | None:
+    """When a running cell next turns into a need, so that the broker can plan on time."""
+    due = (
+        max(p.activity.cell_at, p.moved_at) + CELL_PATIENCE
+        for claim in claims
+        for p in claim.processes
+        if p.phase is Phase.PARKED and p.activity.busy
+    )
+    return min((time for time in due if time > now), default=None)

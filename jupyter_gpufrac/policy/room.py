@@ -1,0 +1,99 @@
+"""The room on one GPU while a plan is being drawn up, and how more of it is made."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from . import victims
+from .actions import Action, ClaimAction, Start, Trim, apply
+from .demands import Demand, Right
+from .state import Claim, Gpu, Phase, Process, Settings
+
+# A gate allocates and frees within its grant without a word, so what it uses is known exactly only
+# for a moment after a trim. Nobody is parked or refused on an older figure than this.
+FRESH_FOR = 1.0
+
+
+@dataclass(frozen=True)
+class Clearance:
+    """How a demand can be met: by whom, once these grants are trimmed. No victims means waiting."""
+
+    stale: list[tuple[str, int]]
+    victims: list[victims.Victim] | None
+    held_back: bool = False  # it cannot be met now, but only because of `min_stay`
+
+
+class Room:
+    """Scratch paper: it lives for one call of `plan`."""
+
+    def __init__(self, gpu: Gpu, claims: Iterable[Claim], settings: Settings, now: float) -> None:
+        self.gpu, self.settings, self.now = gpu, settings, now
+        self.claims = {claim.id: claim for claim in claims}
+        self.actions: list[Action] = []
+        self._held = sum(claim.held for claim in self.claims.values())
+        self._earmarked = 0  # for earlier demands, which wait for trims and parks
+
+    @property
+    def free(self) -> int:
+        return self.gpu.usable - self.gpu.foreign - self._earmarked - self._held
+
+    def _free_soon(self, claims: Iterable[Claim]) -> int:
+        return self.free + self._held + self.gpu.draining - sum(c.held_after_parks for c in claims)
+
+    def act(self, claim: str, action: ClaimAction) -> None:
+        if isinstance(action, Trim) and action in self.actions:
+            return
+        before = self.claims[claim]
+        self.claims[claim] = apply(before, action)
+        self._held += self.claims[claim].held - before.held
+        self.actions.append(action)
+
+    def start(self, claim: Claim) -> None:
+        self.claims[claim.id] = claim
+        self._held += claim.held
+        self.actions.append(Start(claim))
+
+    def is_stale(self, process: Process, since: float) -> bool:
+        fresh_from = max(since, self.now - FRESH_FOR)
+        running = process.phase is Phase.RUNNING
+        return running and process.grant > 0 and process.trimmed_at < fresh_from
+
+    def trim_stale(self, claim: Claim, processes: Iterable[Process], since: float) -> bool:
+        stale = [p for p in processes if self.is_stale(p, since)]
+        for process in stale:
+            self.act(claim.id, Trim(process.pid))
+        return bool(stale)
+
+    def clearance(self, demand: Demand, need: int) -> Clearance:
+        stale = [
+            (claim.id, p.pid)
+            for claim in self.claims.values()
+            for p in claim.processes
+            if p.pid != demand.pid and self.is_stale(p, demand.since)
+        ]
+        if need <= self._free_soon(self.claims.values()):
+            return Clearance([], [])
+        trimmed = [_trimmed(claim, {pid for _, pid in stale}) for claim in self.claims.values()]
+        shortfall = need - self._free_soon(trimmed)
+        everyone = victims.candidates(trimmed, demand, self.now)
+        stay = 0 if demand.right in (Right.GUARANTEE, Right.TURN) else self.settings.min_stay
+        chosen = victims.choose((v for v in everyone if self.now - v.moved_at >= stay), shortfall)
+        return Clearance(
+            stale, chosen, chosen is None and sum(v.size for v in everyone) >= shortfall
+        )
+
+    def clear(self, clearance: Clearance, need: int) -> None:
+        """Trim first; park only on fresh figures. Keep what comes free from later demands."""
+        self._earmarked += need
+        for claim, pid in clearance.stale:
+            self.act(claim, Trim(pid))
+        if not clearance.stale:
+            for victim in clearance.victims or ():
+                for action in victim.actions:
+                    self.act(victim.claim, action)
+
+
+def _trimmed(claim: Claim, pids: set[int]) -> Claim:
+    if not any(p.pid in pids and p.grant > p.used for p in claim.processes):
+        return claim
+    processes = (replace(p, grant=p.used) if p.pid in pids else p for p in claim.processes)
+    return replace(claim, processes=tuple(processes))

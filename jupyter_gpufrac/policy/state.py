@@ -1,0 +1,164 @@
+"""What the policy knows. Sizes are bytes, and times are seconds on any steady clock."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+from .share import Share
+
+NEVER = -math.inf
+
+
+class Phase(Enum):
+    RUNNING = "running"
+    PARKING = "parking"
+    PARKED = "parked"
+    RESUMING = "resuming"
+    LOST = "lost"
+
+
+NEXT_PHASES = {
+    Phase.RUNNING: {Phase.PARKING},
+    Phase.PARKING: {Phase.PARKED, Phase.RUNNING, Phase.LOST},
+    Phase.PARKED: {Phase.RESUMING},
+    Phase.RESUMING: {Phase.RUNNING, Phase.PARKED, Phase.LOST},
+    Phase.LOST: set(),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    min_stay: float
+    max_wait: float
+
+    @property
+    def turn(self) -> float:
+        """How long a parked burster keeps the card once it has waited `max_wait` for it."""
+        return self.max_wait / 10
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    usable: int
+    context: int
+    foreign: int = 0  # held by no claim
+    draining: int = 0  # the part of that which processes that just ended are still giving back
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Of a kernel with its children, of a process outside any kernel, or of a whole claim."""
+
+    last_at: float = NEVER  # the last cell or GPU work
+    cell_at: float = NEVER  # when the last cell began
+    busy: bool = False  # that cell still runs
+
+    def idle(self, idle_after: float, now: float) -> bool:
+        return not self.busy and now - self.last_at >= idle_after
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    phase: Phase = Phase.RUNNING
+    used: int = 0
+    grant: int = 0
+    want: int = 0  # what it would use if the allocation that waits were let through
+    pinning: bool = False  # a call waits that would make it impossible to park
+    asked_at: float = NEVER  # since when either has waited
+    pinned: bool = False
+    activity: Activity = Activity()
+    woken_at: float | None = None  # parked, and since then a call or its owner has waited for it
+    park_asked: bool = False
+    parked_at: float = NEVER  # when its last park began
+    moved_at: float = NEVER  # when its last park or resume ended
+    trimmed_at: float = NEVER  # when its grant last was exactly what it used
+    stuck_until: float = NEVER  # a move failed, and is not tried again before this
+    turn_until: float = NEVER
+
+    @property
+    def charge(self) -> int:
+        """Against the claim's limit, on the card or off it."""
+        return 0 if self.phase is Phase.LOST else max(self.used, self.grant)
+
+    @property
+    def held(self) -> int:
+        """On the card."""
+        return 0 if self.phase is Phase.PARKED else self.charge
+
+    @property
+    def staying(self) -> bool:
+        return self.phase in (Phase.RUNNING, Phase.RESUMING)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A claim with a `reservation` holds all of it or nothing, and its processes move together.
+
+    Borrowing jobs have one. So has every claim while the gate is off, since nothing could then make
+    an allocation wait.
+    """
+
+    id: str
+    gpu: str
+    guarantee: int
+    limit: int
+    idle_after: float = math.inf
+    job: bool = False
+    reservation: int = 0
+    reserved: bool = False
+    since: float = NEVER  # when it was asked for
+    moved_at: float = NEVER  # when its reservation last came back or went
+    activity: Activity = Activity()
+    processes: tuple[Process, ...] = ()
+
+    @property
+    def borrows(self) -> bool:
+        return self.job and not self.guarantee
+
+    @property
+    def paused(self) -> bool:
+        return bool(self.reservation) and not self.reserved
+
+    @property
+    def charge(self) -> int:
+        return sum(p.charge for p in self.processes)
+
+    @property
+    def held(self) -> int:
+        return max(self.reservation * self.reserved, sum(p.held for p in self.processes))
+
+    @property
+    def held_after_parks(self) -> int:
+        staying = sum(p.held for p in self.processes if p.staying)
+        return max(self.reservation * self.reserved, staying)
+
+    @property
+    def used_on_card(self) -> int:
+        return sum(p.used for p in self.processes if p.staying)
+
+    @property
+    def pinned(self) -> int:
+        return sum(p.charge for p in self.processes if p.pinned)
+
+
+@dataclass(frozen=True)
+class QueuedJob:
+    id: str
+    share: Share
+    guaranteed: bool
+    reserves: bool
+    since: float
+
+
+@dataclass(frozen=True)
+class State:
+    settings: Settings
+    gpus: tuple[Gpu, ...]
+    claims: tuple[Claim, ...] = ()
+    queue: tuple[QueuedJob, ...] = ()
+
+    def claims_on(self, gpu: Gpu) -> Iterator[Claim]:
+        return (claim for claim in self.claims if claim.gpu == gpu.uuid)

@@ -1,0 +1,99 @@
+"""Who makes way for a demand: the least harmful first, and no more than is needed."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from itertools import groupby
+
+from .actions import ClaimAction, Park, Unreserve
+from .demands import Demand, Right
+from .state import Claim, Phase, Process
+
+
+class Harm(IntEnum):
+    IDLE = auto()
+    JOB = auto()
+    BURSTER = auto()
+    GUARANTEED = auto()
+
+
+WORST_HARM = {
+    Right.TURN: Harm.GUARANTEED,
+    Right.GUARANTEE: Harm.BURSTER,
+    Right.BURST: Harm.JOB,
+    Right.LOAN: Harm.IDLE,
+}
+
+
+@dataclass(frozen=True)
+class Victim:
+    claim: str
+    harm: Harm
+    size: int
+    moved_at: float
+    actions: tuple[ClaimAction, ...]
+
+
+def parkable(process: Process, now: float) -> bool:
+    settled = max(process.stuck_until, process.turn_until) <= now
+    return process.phase is Phase.RUNNING and process.used > 0 and not process.pinned and settled
+
+
+def _whole(claim: Claim, now: float) -> Iterator[Victim]:
+    on_card = [p for p in claim.processes if p.staying and p.used]
+    if not claim.held_after_parks or not all(parkable(p, now) for p in on_card):
+        return
+    if claim.borrows:
+        harm = Harm.JOB
+    elif claim.activity.idle(claim.idle_after, now):
+        harm = Harm.IDLE
+    else:
+        harm = Harm.BURSTER if claim.used_on_card > claim.guarantee else Harm.GUARANTEED
+    size = claim.held_after_parks - sum(p.held for p in claim.processes if p.staying and not p.used)
+    actions = (Unreserve(claim.id), *(Park(p.pid) for p in on_card))
+    yield Victim(claim.id, harm, size, claim.moved_at, actions)
+
+
+def _one_by_one(claim: Claim, spared: int | None, now: float) -> Iterator[Victim]:
+    def idle(process: Process) -> bool:
+        return process.activity.idle(claim.idle_after, now) and not (
+            process.want or process.pinning
+        )
+
+    over = claim.used_on_card - claim.guarantee
+    processes = [p for p in claim.processes if parkable(p, now) and p.pid != spared]
+    for p in sorted(processes, key=lambda p: (not idle(p), p.used)):
+        harm = Harm.IDLE if idle(p) else Harm.BURSTER if over > 0 else Harm.GUARANTEED
+        over -= p.used
+        yield Victim(claim.id, harm, p.held, p.moved_at, (Park(p.pid, if_idle=idle(p)),))
+
+
+def candidates(claims: Iterable[Claim], demand: Demand, now: float) -> list[Victim]:
+    if demand.right is Right.HINT:
+        return []
+    found: list[Victim] = []
+    for claim in claims:
+        if not claim.reservation:
+            found += _one_by_one(claim, demand.pid, now)
+        elif claim.id != demand.claim:
+            found += _whole(claim, now)
+    return [victim for victim in found if victim.harm <= WORST_HARM[demand.right]]
+
+
+def choose(victims: Iterable[Victim], shortfall: int) -> list[Victim] | None:
+    """Enough to cover the shortfall, none of them spare; or None if all would not be enough."""
+    chosen: list[Victim] = []
+    for _, group in groupby(sorted(victims, key=lambda v: (v.harm, v.size)), key=lambda v: v.harm):
+        by_size = list(group)
+        while by_size and shortfall > 0:
+            victim = next((v for v in by_size if v.size >= shortfall), by_size[-1])
+            by_size.remove(victim)
+            chosen.append(victim)
+            shortfall -= victim.size
+    if shortfall > 0:
+        return None
+    for victim in reversed(chosen.copy()):
+        if victim.size <= -shortfall:
+            chosen.remove(victim)
+            shortfall += victim.size
+    return chosen
