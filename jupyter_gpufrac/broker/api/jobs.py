@@ -1,0 +1,114 @@
+"""Routes for the job queue."""
+
+import os
+
+from ...client import LONG_POLL, Json
+from ...errors import BadInput, Forbidden, NotFound, Unavailable
+from ...policy.admission import check_share
+from .. import procfs
+from ..records import JobRecord, Stage
+from ..views import job_view
+from .base import Handler, NoneType, field
+from .claims import share_in
+
+
+def _texts(values: list[object], what: str) -> list[str]:
+    texts = [value for value in values if isinstance(value, str) and "\0" not in value]
+    if len(texts) != len(values):
+        raise BadInput(f"A job's {what} must be text, with no null characters.")
+    return texts
+
+
+def _shares_our_files(pid: int) -> bool:
+    try:
+        return os.path.samefile(f"/proc/{pid}/root", "/")
+    except OSError:
+        return False
+
+
+class Submit(Handler):
+    async def post(self) -> None:
+        """With no `setting` the caller runs the job itself, in the foreground."""
+        caller, share = self.caller, share_in(self.body)
+        check_share((watch.gpu for watch in self.node.cards.values()), share)
+        if guaranteed := self.field("guaranteed", bool):
+            caller.require_admin("Leave out --guaranteed to borrow instead.")
+        command = _texts(self.field("command", list), "command")
+        if not command:
+            raise BadInput("The job has no command. Give one after `--`.")
+        setting = self.field("setting", dict, NoneType)
+        job = await self.jobs.submit(
+            user=caller.user,
+            uid=caller.uid,
+            gid=caller.gid,
+            size=share.size.text,
+            limit=share.limit.text,
+            guaranteed=guaranteed,
+            command=command,
+            setting=None if setting is None else self._checked(setting),
+            foreground=setting is None,
+            runner=procfs.identity(caller.pid) if setting is None else None,
+        )
+        self.write(job_view(self.node, job))
+
+    def _checked(self, setting: Json) -> Json:
+        if os.geteuid() not in (0, self.caller.uid) or not _shares_our_files(self.caller.pid):
+            raise Forbidden(
+                "This broker cannot run a job as you, where you are: it is another user's, or you "
+                "are in a container. Use `gpufrac run` instead."
+            )
+        cwd, variables = field(setting, "cwd", str), field(setting, "environment", dict)
+        _texts([cwd, *variables, *variables.values()], "folder and environment")
+        named = {name: value for name, value in variables.items() if name and "=" not in name}
+        return {"cwd": cwd, "environment": named, "umask": field(setting, "umask", int) & 0o777}
+
+
+class _JobHandler(Handler):
+    def find(self, job_id: str) -> JobRecord:
+        job = self.node.jobs.get(job_id)
+        if job is None or not self.caller.may_touch(job):
+            raise NotFound(f"You have no job {job_id!r}. `gpufrac jobs` lists yours.")
+        return job
+
+    def runs(self, job: JobRecord) -> bool:
+        return job.foreground and job.runner == procfs.identity(self.caller.pid)
+
+
+class OneJob(_JobHandler):
+    async def get(self, job_id: str) -> None:
+        job, until = self.find(job_id), self.get_query_argument("until", "")
+        if until == "started":
+            await self.node.until(lambda: job.stage is not Stage.QUEUED, LONG_POLL)
+        elif until == "ended":
+            await self.node.until(lambda: job.ended, LONG_POLL)
+        view = job_view(self.node, job)
+        if job.stage is Stage.RUNNING and self.runs(job):
+            view["environment"] = self.node.environment_of(self.node.claims[job.id])
+        self.write(view)
+
+
+class Logs(_JobHandler):
+    async def get(self, job_id: str) -> None:
+        job, offset = self.find(job_id), self.get_query_argument("offset", "0")
+        if job.foreground:
+            raise Unavailable(f"Job {job.id} has no log: its output went to `gpufrac run`.")
+        if not (offset.isdecimal() and len(offset) < 18):
+            raise BadInput("The offset must be a number of bytes.")
+        self.set_header("Content-Type", "application/octet-stream")
+        self.write(await self.jobs.read_log(job, int(offset)))
+
+
+class Cancel(_JobHandler):
+    def post(self, job_id: str) -> None:
+        job = self.find(job_id)
+        self.jobs.cancel(job)
+        self.write(job_view(self.node, job))
+
+
+class Finish(_JobHandler):
+    def post(self, job_id: str) -> None:
+        job = self.find(job_id)
+        if not self.runs(job):
+            raise Forbidden("Only the `gpufrac run` that runs a job can say how it ended.")
+        self.jobs.finish(job, self.field("exit_code", int))
+        self.write({})

@@ -1,0 +1,114 @@
+"""Starts the broker's parts, and stops them without leaving a move half done."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import resource
+import signal
+import socket
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from tornado.httpserver import HTTPServer
+from tornado.netutil import bind_unix_socket
+
+from ..errors import GPUFracError, Unavailable
+from . import api
+from .cards import watch_cards
+from .config import Broker
+from .jobs import Jobs
+from .ledger import Ledger
+from .mover import Mover
+from .node import Node, Options
+from .reconcile import Reconciler
+
+MAX_REQUEST = 8 * 2**20  # a command and environment as large as Linux allows
+STOP_PATIENCE = 120.0
+
+
+def main(arguments: list[str]) -> None:
+    broker = Broker()
+    options = broker.read(arguments)
+    # One descriptor for each gate; the usual soft limit is 1024.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    asyncio.run(_serve(options, broker.log))
+
+
+def _take_state_dir(folder: Path, stack: ExitStack) -> None:
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        lock = stack.enter_context((folder / "broker.lock").open("w"))
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise Unavailable(f"Another broker is using {folder}. Stop it first.") from None
+    except OSError as error:
+        raise GPUFracError(
+            f"Cannot keep state in {folder} ({error.strerror}). Choose another Broker.state_dir."
+        ) from None
+
+
+def check_socket_is_free(path: str) -> None:
+    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+        probe.connect(path)
+        raise Unavailable(
+            f"A broker already listens at {path}. Use that one, stop it, or set GPUFRAC_SOCKET to "
+            "another path."
+        )
+
+
+def _listen(path: str) -> socket.socket:
+    """A root broker serves everyone, and tells them apart; any other serves only its own user."""
+    root, folder = os.geteuid() == 0, Path(path).parent
+    try:
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            folder.chmod(0o755 if root else 0o700)
+        if folder.stat().st_uid not in (0, os.geteuid()):
+            raise ValueError("its folder belongs to another user")
+        return bind_unix_socket(path, 0o666 if root else 0o600, backlog=1024)
+    except (OSError, ValueError) as error:
+        raise GPUFracError(
+            f"Cannot listen at {path} ({error}). Set GPUFRAC_SOCKET to another path."
+        ) from None
+
+
+async def _serve(options: Options, log: logging.Logger) -> None:
+    check_socket_is_free(options.socket)
+    with ExitStack() as stack:
+        _take_state_dir(options.state_dir, stack)
+        ledger = Ledger(options.state_dir / "ledger.sqlite", log)
+        stack.callback(ledger.close)
+        node = Node(options, ledger, await watch_cards(options.gpus, ledger, log), log)
+        mover = Mover(node)
+        try:
+            await mover.start()
+            await _run(node, mover)
+        finally:
+            await node.finish_tasks(STOP_PATIENCE)
+            await mover.stop()
+
+
+async def _run(node: Node, mover: Mover) -> None:
+    jobs = Jobs(node)
+    reconciler = Reconciler(node, mover, jobs)
+    await reconciler.observe()
+    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stopping.set)
+    loop.add_signal_handler(signal.SIGCHLD, node.wake)
+    server = HTTPServer(api.application(node, jobs), max_body_size=MAX_REQUEST)
+    server.add_socket(_listen(node.options.socket))
+    node.log.info("Listening at %s", node.options.socket)
+    tasks = [asyncio.create_task(reconciler.run()), asyncio.create_task(reconciler.watch_compute())]
+    await stopping.wait()
+    for task in tasks:
+        task.cancel()
+    server.stop()
+    with suppress(OSError):
+        os.unlink(node.options.socket)
+    await node.finish_tasks(STOP_PATIENCE)
+    await server.close_all_connections()
+    parked = sum(process.phase.value == "parked" for process in node.processes.values())
+    node.log.info("Stopped. %d parked processes wait for the next broker.", parked)

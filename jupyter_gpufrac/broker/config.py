@@ -1,0 +1,143 @@
+"""The broker's settings, and how they are read."""
+
+import difflib
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from traitlets import Bool, CUnicode, Float, List, Set, TraitError, Unicode, default, validate
+from traitlets.config import Application, Config
+from traitlets.config.loader import KVArgParseConfigLoader, PyFileConfigLoader
+
+from ..client import own_socket
+from ..errors import BadInput
+from ..policy.state import Settings
+from .node import Options
+
+
+class Broker(Application):
+    name = "gpufrac broker"
+    description = "Run the node's broker: it hands out GPU shares, and parks and resumes processes."
+    aliases = {"config": "Broker.config_file", "log-level": "Broker.log_level"}  # noqa: RUF012
+    flags = {"debug": Application.flags["debug"]}  # noqa: RUF012
+
+    config_file = Unicode(help="A Python or JSON file of `c.Broker` settings.").tag(config=True)
+    state_dir = Unicode(
+        help="The folder for the ledger and job logs. By default /var/lib/gpufrac for root, and "
+        "~/.local/state/gpufrac for anyone else."
+    ).tag(config=True)
+    gpus = List(
+        CUnicode(),
+        help="The cards to manage, by NVML index or UUID. By default, all outside MIG mode.",
+    ).tag(config=True)
+    idle_after = Float(
+        300, help="Seconds with no cell and no GPU work after which a kernel's memory may be lent."
+    ).tag(config=True)
+    min_stay = Float(
+        10,
+        help="Seconds that a resumed process stays on the card, unless a guarantee needs its room.",
+    ).tag(config=True)
+    max_wait = Float(
+        60,
+        help="Seconds after which a process that was parked above its guarantee gets a turn, "
+        "which lasts a tenth as long.",
+    ).tag(config=True)
+    use_gate = Bool(
+        True, help="Load the gate into new claims' processes. Without it, no limit is enforced."
+    ).tag(config=True)
+    park_ungated = Bool(
+        False,
+        help="With `use_gate` off, park processes all the same. Nothing then marks the ones that "
+        "parking would destroy, or keeps others out of the room for a restore.",
+    ).tag(config=True)
+    admin_users = Set(
+        Unicode(),
+        help="Accounts, beside root and the broker's own, that hand out guarantees and see every "
+        "claim and job. Name the hub's account here if it is not root.",
+    ).tag(config=True)
+
+    @default("log_level")
+    def _log_level(self) -> int:
+        return 20
+
+    @default("log_format")
+    def _log_format(self) -> str:
+        return "[%(levelname)1.1s %(asctime)s gpufrac] %(message)s"
+
+    @default("state_dir")
+    def _state_dir(self) -> str:
+        if os.geteuid() == 0:
+            return "/var/lib/gpufrac"
+        return os.path.join(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "gpufrac")
+
+    @validate("idle_after", "min_stay", "max_wait")
+    def _seconds(self, proposal: Any) -> float:
+        if not 0 <= proposal.value < math.inf:
+            raise TraitError(f"{proposal.trait.name} is {proposal.value}; give seconds, 0 or more.")
+        return float(proposal.value)
+
+    def read(self, arguments: list[str]) -> Options:
+        """traitlets would only warn of a misspelt name, and print pages of help for a bad value."""
+        if {"-h", "--help", "--help-all"} & set(arguments):
+            self.parse_command_line(arguments)
+        for argument in arguments:
+            name = argument.partition("=")[0].lstrip("-")
+            if argument.startswith("--") and name not in {*self.aliases, *self.flags}:
+                self._check_name(name)
+        try:
+            loader = KVArgParseConfigLoader(
+                arguments, self.aliases, self.flags, classes=[type(self)]
+            )
+            given = loader.load_config()
+            if loader.extra_args:
+                raise BadInput(
+                    f"The broker takes no {loader.extra_args[0]!r}. See `gpufrac broker --help`."
+                )
+            path = given.Broker.get("config_file")
+            config = _load(str(path)) if path else Config()
+            for name in _names(config):
+                self._check_name(name)
+            config.merge(given)
+            self.update_config(config)
+        except (TraitError, ValueError) as error:
+            raise BadInput(f"Bad broker setting: {error}") from None
+        return Options(
+            socket=own_socket(),
+            state_dir=Path(self.state_dir).expanduser().absolute(),
+            gpus=frozenset(self.gpus),
+            idle_after=self.idle_after,
+            policy=Settings(min_stay=self.min_stay, max_wait=self.max_wait),
+            use_gate=self.use_gate,
+            park_ungated=self.park_ungated,
+            admin_users=frozenset(self.admin_users),
+        )
+
+    def _check_name(self, name: str) -> None:
+        known = [f"Broker.{trait}" for trait in self.trait_names(config=True)]
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            remedy = f"Did you mean {close[0]}?" if close else "See `gpufrac broker --help-all`."
+            raise BadInput(f"{name} is not a setting. {remedy}")
+
+
+def _names(config: Config) -> list[str]:
+    return [
+        name
+        for section, value in config.items()
+        for name in (
+            [f"{section}.{key}" for key in value] if isinstance(value, Config) else [section]
+        )
+    ]
+
+
+def _load(path: str) -> Config:
+    if not os.path.isfile(path):
+        raise BadInput(f"There is no config file {path!r}. Check the path after --config.")
+    try:
+        if path.endswith(".json"):
+            return Config(json.loads(Path(path).read_bytes()))
+        return PyFileConfigLoader(os.path.abspath(path)).load_config()
+    except Exception as error:  # it is the admin's own Python
+        raise BadInput(f"Cannot read {path}: {type(error).__name__}: {error}. Mend that.") from None

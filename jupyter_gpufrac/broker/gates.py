@@ -1,0 +1,141 @@
+"""Keeps each process's record in step with what its gate reports and what NVML shows."""
+
+import asyncio
+import time
+
+from tornado.iostream import IOStream
+
+from ..policy.state import Phase
+from . import procfs
+from .link import Link, Report
+from .node import Node
+from .records import ClaimRecord, ProcessRecord
+
+NO_CLAIM = "the GPU share of this process has ended. Restart your server, or submit the job again."
+
+
+async def serve(node: Node, stream: IOStream, pid: int, claim: ClaimRecord | None) -> None:
+    """Follow one gate until its link ends."""
+    link = Link(stream)
+    stream.write(b"HTTP/1.1 101 Switching Protocols\r\n\r\n")
+    if not await link.read():
+        return
+    process = _attach(node, link, pid, claim)
+    if process is None:
+        link.order(f"deny {NO_CLAIM}")
+        await link.read()
+        link.close()
+        return
+    before = Report()
+    while node.tracks(process) and process.link is link:
+        _take_report(node, process, link, before)
+        before, trimming = link.report, link.trimming
+        if not await link.read():
+            break
+        if trimming and not link.trimming:
+            node.wake()
+    if process.link is link:
+        process.link = None
+        # One that is running has exited or exec'd. Any other is kept until it is seen to be dead.
+        if process.phase is Phase.RUNNING:
+            node.drop_process(process)
+        node.wake()
+
+
+def _attach(node: Node, link: Link, pid: int, claim: ClaimRecord | None) -> ProcessRecord | None:
+    identity, process = procfs.identity(pid), node.processes.get(pid)
+    if process:
+        started_over = process.phase is not Phase.RUNNING and not link.report.closed
+        if started_over or process.id != identity or not claim or process.claim != claim.id:
+            node.drop_process(process)
+            process = None
+    if process is None:
+        if identity is None or claim is None or claim.ended or claim.gpu not in node.cards:
+            return None
+        process = node.add_process(identity, claim)
+    if process.link:
+        process.link.close()
+    process.link = link
+    if process.phase is Phase.RUNNING:
+        link.order("open")  # a broker may have died between closing the gate and the park
+    elif process.phase is Phase.LOST:
+        link.order("lost")
+    node.wake()
+    return process
+
+
+def _take_report(node: Node, process: ProcessRecord, link: Link, before: Report) -> None:
+    report, now, claim = link.report, time.monotonic(), node.claims[process.claim]
+    process.counted = link.used
+    if report.worked and not report.waiting:
+        process.worked_at = now
+    if link.comparison and link.has_done(link.comparison[0]):
+        if process.phase is Phase.RUNNING:
+            process.excess = max(0, link.comparison[1] - link.peak)
+        link.comparison = None
+    if not process.resume_asked:
+        process.woken_at = (process.woken_at or now) if report.waiting else None
+    if report.polls > before.polls:
+        node.spawn(_answer_poll(node, claim, link, report.polls))
+    show_views(node, claim)
+    if link.want or link.pinning or report.waiting != before.waiting:
+        node.wake()
+
+
+def show_views(node: Node, claim: ClaimRecord) -> None:
+    if claim.gpu not in node.cards:
+        return
+    total, context = sum(p.used for p in claim.processes), node.cards[claim.gpu].context
+    shared = int(len(claim.processes) > 1)
+    for p in claim.processes:
+        if p.link:
+            others = max(0, total - p.counted)
+            p.link.show(f"{claim.gpu} {claim.limit} {others} {context} {shared}")
+
+
+async def refresh(claims: list[ClaimRecord]) -> None:
+    """Have every gate of these claims report now."""
+    await asyncio.gather(*(p.link.confirm() for claim in claims for p in claim.processes if p.link))
+
+
+async def _answer_poll(node: Node, claim: ClaimRecord, link: Link, poll: int) -> None:
+    await refresh([claim])
+    show_views(node, claim)
+    link.order(f"polled {poll}")
+
+
+def before_sample(node: Node) -> None:
+    for process in node.processes.values():
+        if process.link and not process.link.comparison:
+            process.link.peak = process.link.report.used
+
+
+def compare(node: Node, claim: ClaimRecord) -> None:
+    """Learn from a new sample what the claim's processes hold beyond their gates' counts.
+
+    A gate may have counted more since its last report, and taking that for excess would refuse
+    memory that is guaranteed. So it is asked again, and NVML's figure is set against the most that
+    it counted while the sample was being taken.
+    """
+    listed = node.cards[claim.gpu].sample.processes
+    for process in [p for p in claim.processes if p.phase is Phase.RUNNING]:
+        seen, link = listed.get(process.pid, 0), process.link
+        if link:
+            if max(0, seen - process.counted) != process.excess and not link.comparison:
+                link.comparison = (link.order("ping"), seen)
+        elif not seen and not claim.gated:
+            node.drop_process(process)
+        elif seen != process.used:
+            process.counted, process.excess, process.worked_at = seen, 0, time.monotonic()
+    show_views(node, claim)
+
+
+def find_ungated(node: Node) -> None:
+    """With the gate off, a process on the card belongs to the claim whose owner started it."""
+    for uuid, watch in node.cards.items():
+        ungated = (c for c in node.claims.values() if c.gpu == uuid and not (c.gated or c.ended))
+        owners = {procfs.pid_of(claim.owner): claim for claim in ungated if claim.owner}
+        for pid in watch.sample.processes.keys() - node.processes.keys() if owners else ():
+            claim = next((owners[above] for above in procfs.lineage(pid) if above in owners), None)
+            if claim and (identity := procfs.identity(pid)):
+                node.add_process(identity, claim)

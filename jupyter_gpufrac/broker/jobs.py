@@ -1,0 +1,178 @@
+"""The job queue's life cycle. The policy says when and where a job starts."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .. import environment
+from ..errors import GPUFracError, Unavailable
+from ..policy.state import Claim
+from . import procfs
+from .node import Node
+from .records import NEXT_STAGES, ClaimRecord, JobRecord, Stage
+
+HISTORY = 1000  # ended jobs that are kept, with their logs
+LOG_PIECE = 2**20
+
+
+class Jobs:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._folder = node.options.state_dir / "jobs"
+        self._folder.mkdir(0o700, exist_ok=True)
+        self._shepherds: dict[str, subprocess.Popen[bytes]] = {}
+        self._in_hand: set[str] = set()  # being started or ended
+        for claim in [c for c in node.claims.values() if c.kind == "job" and not c.ended]:
+            if claim.id not in node.jobs or node.jobs[claim.id].stage is not Stage.RUNNING:
+                node.end_claim(claim)  # the last broker died between two writes
+
+    def _path(self, job: JobRecord, suffix: str) -> Path:
+        return self._folder / f"{job.id}.{suffix}"
+
+    async def submit(self, **fields: Any) -> JobRecord:
+        node = self._node
+        number = int(next(reversed(node.jobs), 0)) + 1
+        job = JobRecord(id=str(number), created=time.time(), **fields)
+        node.jobs[job.id] = job
+        if not await node.ledger.save(job):
+            self.cancel(job)
+            raise GPUFracError("The broker cannot write its ledger. Tell your admin.")
+        node.wake()
+        return job
+
+    def _enter(self, job: JobRecord, stage: Stage) -> None:
+        assert stage in NEXT_STAGES[job.stage], (job.stage, stage)
+        job.stage = stage
+        self._node.log.info("Job %s of %r is %s", job.id, job.user, stage.value)
+        self._node.wake()
+
+    def start(self, planned: Claim) -> None:
+        job = self._node.jobs[planned.id]
+        self._enter(job, Stage.RUNNING)
+        claim = self._node.new_claim(
+            id=job.id,
+            kind="job",
+            user=job.user,
+            uid=job.uid,
+            gpu=planned.gpu,
+            guarantee=planned.guarantee,
+            limit=planned.limit,
+            created=job.created,
+            reservation=planned.reservation,
+            reserved=planned.reserved,
+            owner=job.runner,
+        )
+        if job.foreground:
+            self._node.ledger.save(claim)
+            self._node.ledger.save(job)
+        else:
+            self._in_hand.add(job.id)
+            self._node.spawn(self._launch(job, claim))
+
+    def _spawn_shepherd(self, job: JobRecord) -> "subprocess.Popen[bytes]":
+        self._path(job, "exit").unlink(missing_ok=True)
+        with self._path(job, "log").open("wb") as log:
+            return subprocess.Popen(
+                [sys.executable, "-m", f"{__package__}.shepherd", self._path(job, "exit")],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                env=environment.without_claim(os.environ),
+                start_new_session=True,
+            )
+
+    async def _launch(self, job: JobRecord, claim: ClaimRecord) -> None:
+        node, setting, job.setting = self._node, job.setting or {}, None
+        try:
+            shepherd = self._shepherds[job.id] = await asyncio.to_thread(self._spawn_shepherd, job)
+            job.runner = claim.owner = procfs.identity(shepherd.pid)
+            stored = all(await asyncio.gather(node.ledger.save(claim), node.ledger.save(job)))
+            variables = environment.extend(setting["environment"], node.environment_of(claim))
+            order = {**setting, "environment": variables, "command": job.command}
+            text = json.dumps({**order, "uid": job.uid, "gid": job.gid})
+            await asyncio.to_thread(_send, shepherd, text if stored and not job.cancelling else "")
+        except OSError as error:
+            node.log.error("Job %s could not be started: %s", job.id, error)
+        finally:
+            self._in_hand.discard(job.id)
+            node.wake()
+        if job.cancelling:
+            self.cancel(job)
+
+    def cancel(self, job: JobRecord) -> None:
+        if job.ended:
+            raise Unavailable(f"Job {job.id} has already ended: it is {job.stage.value}.")
+        job.cancelling = True
+        if job.stage is Stage.QUEUED:
+            self.finish(job, None)
+            return
+        self._node.ledger.save(job)
+        if job.runner and job.id not in self._in_hand and procfs.alive(job.runner):
+            with suppress(ProcessLookupError):
+                os.kill(procfs.pid_of(job.runner), signal.SIGTERM)
+
+    def finish(self, job: JobRecord, exit_code: int | None) -> None:
+        if job.ended:
+            return
+        node = self._node
+        job.exit_code, job.setting = exit_code, None
+        outcome = Stage.DONE if exit_code == 0 and job.stage is Stage.RUNNING else Stage.FAILED
+        self._enter(job, Stage.CANCELLED if job.cancelling else outcome)
+        node.ledger.save(job)
+        if claim := node.claims.get(job.id):
+            node.end_claim(claim)
+        # The newest is always kept, so no id is ever given twice.
+        for old in [j for j in node.jobs.values() if j.ended and j.id not in node.claims][
+            :-HISTORY
+        ]:
+            del node.jobs[old.id]
+            node.ledger.delete(old)
+            node.spawn(asyncio.to_thread(self._remove_files, old))
+
+    def _remove_files(self, job: JobRecord) -> None:
+        for suffix in ("log", "exit"):
+            self._path(job, suffix).unlink(missing_ok=True)
+
+    def reap(self) -> None:
+        for job_id in [i for i, child in self._shepherds.items() if child.poll() is not None]:
+            del self._shepherds[job_id]
+        for job in self._node.jobs.values():
+            watched = job.stage is Stage.RUNNING or (job.foreground and job.stage is Stage.QUEUED)
+            if watched and job.id not in self._in_hand and not procfs.alive(job.runner):
+                self._in_hand.add(job.id)
+                self._node.spawn(self._collect(job))
+
+    async def _collect(self, job: JobRecord) -> None:
+        try:
+            exit_code = None if job.foreground else int(await self._read(job, "exit", 0))
+        except ValueError:
+            exit_code = None
+        self.finish(job, exit_code)
+        self._in_hand.discard(job.id)
+
+    async def read_log(self, job: JobRecord, offset: int) -> bytes:
+        started_here = job.runner is not None and not job.foreground
+        return await self._read(job, "log", offset) if started_here else b""
+
+    async def _read(self, job: JobRecord, suffix: str, offset: int) -> bytes:
+        def read() -> bytes:
+            with suppress(OSError), self._path(job, suffix).open("rb") as file:
+                file.seek(offset)
+                return file.read(LOG_PIECE)
+            return b""
+
+        return await asyncio.to_thread(read)
+
+
+def _send(shepherd: "subprocess.Popen[bytes]", text: str) -> None:
+    assert shepherd.stdin
+    with shepherd.stdin:
+        shepherd.stdin.write(text.encode())

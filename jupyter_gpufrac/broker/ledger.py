@@ -1,0 +1,86 @@
+"""The ledger: an SQLite file from which the next broker picks up. docs/reference.md has its format.
+
+One thread does all the writing, in the order asked, so the event loop never waits for a disk.
+"""
+
+import asyncio
+import json
+import logging
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
+from pathlib import Path
+from typing import TypeVar
+
+from ..errors import GPUFracError
+from .records import ClaimRecord, GpuRecord, JobRecord, ProcessRecord, Record
+
+VERSION = 1
+TABLES = {ClaimRecord: "claims", ProcessRecord: "processes", JobRecord: "jobs", GpuRecord: "gpus"}
+
+R = TypeVar("R", bound=Record)
+
+
+class Ledger:
+    def __init__(self, path: Path, log: logging.Logger) -> None:
+        self._path, self._log = path, log
+        self._writer = ThreadPoolExecutor(1, "ledger")
+        try:
+            path.touch(0o600)
+            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            self._prepare()
+        except (OSError, sqlite3.Error) as error:
+            raise self._unreadable(error) from None
+
+    def _unreadable(self, error: Exception) -> GPUFracError:
+        return GPUFracError(
+            f"The ledger {self._path} cannot be read ({error}). Mend it, or move it away to start "
+            "afresh; processes that it lists as parked would then stay parked."
+        )
+
+    def _prepare(self) -> None:
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > VERSION:
+            raise GPUFracError(
+                f"The ledger {self._path} has format {version}, and this gpufrac reads up to "
+                f"{VERSION}. Upgrade gpufrac, or choose another Broker.state_dir."
+            )
+        tables = (f"{name} (id TEXT PRIMARY KEY, record TEXT NOT NULL)" for name in TABLES.values())
+        # NORMAL survives the death of any process; what a power cut loses died with the machine.
+        self._db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
+            f"BEGIN; {''.join(f'CREATE TABLE IF NOT EXISTS {table};' for table in tables)}"
+            f"PRAGMA user_version = {VERSION}; COMMIT;"
+        )
+
+    def load(self, kind: type[R]) -> list[R]:
+        """For start-up only: it blocks."""
+        try:
+            rows = self._db.execute(f"SELECT record FROM {TABLES[kind]}").fetchall()
+            return [kind(**json.loads(text)) for (text,) in rows]  # type: ignore[misc]
+        except (sqlite3.Error, ValueError, TypeError) as error:
+            raise self._unreadable(error) from None
+
+    def save(self, record: Record) -> "asyncio.Future[bool]":
+        """Await the result where the next step must not happen unless this is stored."""
+        stored = {f.name: getattr(record, f.name) for f in fields(record) if f.init}
+        text = json.dumps(stored, default=lambda member: member.value)
+        return self._write(f"REPLACE INTO {TABLES[type(record)]} VALUES (?, ?)", record.id, text)
+
+    def delete(self, record: Record) -> "asyncio.Future[bool]":
+        return self._write(f"DELETE FROM {TABLES[type(record)]} WHERE id = ?", record.id)
+
+    def _write(self, statement: str, *values: str) -> "asyncio.Future[bool]":
+        def execute() -> bool:
+            try:
+                self._db.execute(statement, values)
+            except sqlite3.Error as error:
+                self._log.error("Cannot write %s: %s. Is the disk full?", self._path, error)
+                return False
+            return True
+
+        return asyncio.get_running_loop().run_in_executor(self._writer, execute)
+
+    def close(self) -> None:
+        self._writer.shutdown()
+        self._db.close()

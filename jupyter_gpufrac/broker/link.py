@@ -1,0 +1,167 @@
+"""The broker's side of its link to one gate; native/gate/link.c is the other.
+
+A gate asks for `GET /gate/1` with its claim's secret, and after the `101` both sides send lines.
+The gate sends only reports of its whole state (see `Report`): after each batch of orders, when a
+call has to wait, and four times a second while anything changes. The broker sends orders:
+
+    view UUID LIMIT OTHERS CONTEXT SHARED   the claim, and what the rest of it is charged
+    deny TEXT                               there is no such claim
+    grant SIZE / trim                       raise the grant / cut it to what is used
+    pin / refuse ASK TEXT                   answer the call that waits
+    close / open                            calls wait, also while no broker is there / go on
+    hold / release                          the same, but ended by the loss of the link
+    lost                                    every call fails from now on
+    polled N                                the view is as fresh as poll N asked
+    ping                                    only report
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from tornado.iostream import IOStream, StreamClosedError
+
+from ..policy.state import NEVER
+
+# A gate answers in well under a millisecond, unless its process is stopped.
+ANSWER_TIME = 0.5
+
+
+class Report(NamedTuple):
+    orders_done: int = 0
+    used: int = 0
+    peak: int = 0  # of `used`, since the report before
+    grant: int = 0
+    ask: int = 0  # numbers the calls that had to ask
+    want: int = 0
+    polls: int = 0
+    pinning: int = 0
+    pinned: int = 0
+    closed: int = 0
+    waiting: int = 0  # closed, with a call at the gate or already inside the driver
+    worked: int = 0  # since the report before
+
+
+class Link:
+    def __init__(self, stream: IOStream) -> None:
+        self._stream = stream
+        self._changed = asyncio.Event()
+        self._owed_since = NEVER
+        self._orders = 0
+        self._view = ""
+        self._granted = (0, 0, 0)  # the last grant: its order, its size, and the want that it met
+        self._answered_ask = 0
+        self._pin_sent = False
+        self._trim: int | None = None
+        self._trimmed_at = NEVER
+        self.report = Report()
+        self.asked_at = NEVER
+        # To tell the driver's own allocations from ours: see `gates.compare`.
+        self.peak = 0
+        self.comparison: tuple[int, int] | None = None
+
+    async def read(self) -> bool:
+        """Take in the next report. False once the gate is gone, or has sent nonsense."""
+        try:
+            numbers = [int(word) for word in (await self._stream.read_until(b"\n", 512)).split()]
+            if len(numbers) != len(Report._fields) or not all(0 <= n < 2**63 for n in numbers):
+                raise ValueError
+        except (StreamClosedError, ValueError):
+            self.close()
+            return False
+        before, self.report, now = self.report, Report(*numbers), time.monotonic()
+        self.peak = max(self.peak, self.report.peak)
+        self._owed_since = now
+        if self.report.ask != before.ask:
+            self.asked_at = now
+        if self._trim is not None and self.has_done(self._trim):
+            self._trim, self._trimmed_at = None, now
+        self._changed.set()
+        return True
+
+    def close(self) -> None:
+        self._stream.close()
+        self._changed.set()
+
+    def order(self, line: str) -> int:
+        if self.has_done(self._orders):
+            self._owed_since = time.monotonic()
+        with suppress(StreamClosedError):
+            self._stream.write(line.encode() + b"\n")
+        self._orders += 1
+        return self._orders
+
+    def has_done(self, order: int) -> bool:
+        return self.report.orders_done >= order
+
+    @property
+    def silent(self) -> bool:
+        return not self.has_done(self._orders) and time.monotonic() - self._owed_since > ANSWER_TIME
+
+    async def until(self, condition: Callable[[], object], patience: float) -> bool:
+        deadline = time.monotonic() + patience
+        with suppress(asyncio.TimeoutError):
+            while not condition() and not self._stream.closed():
+                self._changed.clear()
+                await asyncio.wait_for(self._changed.wait(), deadline - time.monotonic())
+        return bool(condition())
+
+    async def confirm(self, line: str = "ping") -> bool:
+        order = self.order(line)
+        return not self.silent and await self.until(lambda: self.has_done(order), ANSWER_TIME)
+
+    def show(self, view: str) -> None:
+        if view != self._view:
+            self._view = view
+            self.order(f"view {view}")
+
+    # Until the gate has reported on an order, the broker's books hold the larger figure.
+
+    @property
+    def grant(self) -> int:
+        order, size, _ = self._granted
+        return self.report.grant if self.has_done(order) else max(size, self.report.grant)
+
+    @property
+    def used(self) -> int:
+        order, _, want = self._granted
+        return self.report.used if self.has_done(order) else max(want, self.report.used)
+
+    @property
+    def want(self) -> int:
+        waits = self.report.ask != self._answered_ask and self.report.want > self.grant
+        return self.report.want if waits else 0
+
+    @property
+    def pinned(self) -> bool:
+        return self._pin_sent or bool(self.report.pinned)
+
+    @property
+    def pinning(self) -> bool:
+        return bool(self.report.pinning) and self.report.ask != self._answered_ask
+
+    @property
+    def trimming(self) -> bool:
+        return self._trim is not None
+
+    @property
+    def trimmed_at(self) -> float:
+        """Nobody should wait for a gate that does not answer: its grant is taken as it stands."""
+        return time.monotonic() if self.silent else self._trimmed_at
+
+    def raise_grant(self, size: int) -> None:
+        self._granted = (self.order(f"grant {size}"), size, self.report.want)
+
+    def trim(self) -> None:
+        if self._trim is None:
+            self._trim = self.order("trim")
+
+    def pin(self) -> None:
+        self._answered_ask, self._pin_sent = self.report.ask, True
+        self.order("pin")
+
+    def refuse(self, reason: str) -> None:
+        self._answered_ask = self.report.ask
+        self.order(f"refuse {self.report.ask} {reason}".rstrip())

@@ -1,0 +1,231 @@
+"""Parks and resumes processes, one at a time on each card.
+
+Two rules keep them alive. The intent is in the ledger before each checkpoint call, so the next
+broker can finish what this one began. And Restore is called only into room that NVML has just
+confirmed, and never twice.
+"""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+from ..errors import Unavailable
+from ..gpu.checkpoint import DriverError, DriverState, Helper
+from ..gpu.host import ram_available_to
+from ..policy.state import Phase
+from ..units import GiB, MiB, format_size
+from . import procfs
+from .node import Node
+from .records import ProcessRecord
+from .snapshot import claim_state
+
+LOCK_TIMEOUT = 10.0  # for the work that a process has already submitted
+CLOSE_TIMEOUT = 5.0  # for a stream capture to end
+RETRY_PARK_AFTER = 10.0
+RETRY_RESUME_AFTER = 0.5
+SPARE_RAM = 128 * MiB
+
+
+class NotNow(Exception):
+    """The move was called off before it touched the process."""
+
+
+def _patience(process: ProcessRecord) -> float:
+    """Far beyond any move that is still making progress."""
+    return 60 + 5 * process.used / GiB
+
+
+class Mover:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._helpers = {uuid: Helper() for uuid in node.cards}
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def start(self) -> None:
+        for outcome in await asyncio.gather(
+            *(helper.start() for helper in self._helpers.values()), return_exceptions=True
+        ):
+            if isinstance(outcome, Exception):
+                self._node.log.error("Nothing can be parked until the driver works: %s", outcome)
+        for process in self._node.processes.values():
+            gpu = self._node.claims[process.claim].gpu
+            if process.phase in (Phase.PARKING, Phase.RESUMING) and gpu in self._helpers:
+                self._node.spawn(self._settle(process, gpu, left_by=process.helper))
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(helper.stop() for helper in self._helpers.values()))
+
+    def park(self, process: ProcessRecord, if_idle: bool) -> None:
+        self._node.set_phase(process, Phase.PARKING)
+        process.parked_at, process.problem = time.monotonic(), ""
+        self._node.spawn(self._park(process, self._node.claims[process.claim].gpu, if_idle))
+
+    def resume(self, process: ProcessRecord, turn: bool) -> None:
+        self._node.set_phase(process, Phase.RESUMING)
+        self._node.spawn(self._resume(process, self._node.claims[process.claim].gpu, turn))
+
+    async def _park(self, process: ProcessRecord, gpu: str, if_idle: bool) -> None:
+        helper = self._helpers[gpu]
+        async with self._turns[gpu]:
+            try:
+                await self._close_gate(process)
+                if if_idle and not self._is_idle(process):
+                    return self._arrive(process, Phase.RUNNING, moved=False)
+                await self._check_ram(process)
+                await self._record_intent(process, helper)
+                await helper.call("Lock", process.pid, int(LOCK_TIMEOUT * 1000), patience=60)
+            except (NotNow, DriverError) as error:
+                self._set_back(process, f"it could not be parked: {error}", RETRY_PARK_AFTER)
+                if isinstance(error, NotNow) or error.code is not None:
+                    return self._arrive(process, Phase.RUNNING, moved=False)
+            else:
+                try:
+                    await self._note_footprint(process, gpu)
+                    await helper.call("Checkpoint", process.pid, patience=_patience(process))
+                    return self._arrive(process, Phase.PARKED)
+                except DriverError as error:
+                    # NVIDIA promises no usable process after an error: do not tempt it again.
+                    self._set_back(process, f"it cannot be parked: {error}", math.inf)
+        await self._settle(process, gpu)
+
+    async def _close_gate(self, process: ProcessRecord) -> None:
+        self._check_awake(process)
+        if link := process.link:
+            order = link.order("close")
+            if not await link.until(
+                lambda: link.has_done(order) and link.report.closed, CLOSE_TIMEOUT
+            ):
+                raise NotNow("it is capturing a graph, or does not answer")
+            if not await link.confirm("trim"):
+                raise NotNow("it does not answer")
+
+    def _check_awake(self, process: ProcessRecord) -> None:
+        if not self._node.tracks(process) or not procfs.alive(process.id):
+            raise NotNow("it has ended")
+        if procfs.stopped(process.pid):
+            raise NotNow("it is stopped, and the driver needs it to run")
+
+    def _is_idle(self, process: ProcessRecord) -> bool:
+        if not self._node.tracks(process):
+            return False
+        claim = claim_state(self._node.claims[process.claim], self._node.options)
+        activity = next(p.activity for p in claim.processes if p.pid == process.pid)
+        return activity.idle(claim.idle_after, time.monotonic()) and process.woken_at is None
+
+    async def _check_ram(self, process: ProcessRecord) -> None:
+        available = await asyncio.to_thread(ram_available_to, process.pid)
+        if available < process.used + SPARE_RAM:
+            raise NotNow(
+                f"that takes {format_size(process.used + SPARE_RAM)} of host RAM, and its machine "
+                f"or memory limit has {format_size(max(0, available))} left"
+            )
+
+    async def _record_intent(self, process: ProcessRecord, helper: Helper) -> None:
+        process.helper = procfs.identity(await helper.start())
+        self._check_awake(process)
+        if not await self._node.ledger.save(process):
+            raise NotNow("the broker's ledger cannot be written")
+
+    async def _note_footprint(self, process: ProcessRecord, gpu: str) -> None:
+        """A locked process holds still, so this is exactly what a restore will need."""
+        with suppress(Unavailable):
+            seen = (await asyncio.to_thread(self._node.cards[gpu].read)).processes.get(process.pid)
+            if seen is not None and self._node.tracks(process):
+                process.excess = max(0, seen - process.counted)
+                self._node.ledger.save(process)
+
+    async def _resume(self, process: ProcessRecord, gpu: str, turn: bool) -> None:
+        helper, restoring = self._helpers[gpu], False
+        async with self._turns[gpu]:
+            # The driver allocates behind the gate, to load a module for one: hold the neighbours.
+            neighbours = [
+                p.link
+                for p in self._node.processes.values()
+                if p.link and p.phase in (Phase.RUNNING, Phase.PARKING)
+                if self._node.claims[p.claim].gpu == gpu
+            ]
+            try:
+                await helper.start()
+                await asyncio.gather(*(link.confirm("hold") for link in neighbours))
+                await self._confirm_room(process, gpu)
+                await self._record_intent(process, helper)
+                restoring = True
+                await helper.call("Restore", process.pid, patience=_patience(process))
+                await helper.call("Unlock", process.pid, patience=60)
+                if turn:
+                    process.turn_until = time.monotonic() + self._node.options.policy.turn
+                return self._arrive(process, Phase.RUNNING)
+            except (NotNow, DriverError, Unavailable) as error:
+                self._set_back(process, f"it could not be resumed: {error}", RETRY_RESUME_AFTER)
+                if not restoring:
+                    return self._arrive(process, Phase.PARKED, moved=False)
+                await self._try_to_settle(process, helper)  # it may be restoring still
+            finally:
+                for link in neighbours:
+                    link.order("release")
+        await self._settle(process, gpu)
+
+    async def _confirm_room(self, process: ProcessRecord, gpu: str) -> None:
+        watch = self._node.cards[gpu]
+        if (await asyncio.to_thread(watch.read)).free < process.used + watch.card.headroom // 2:
+            raise NotNow("something outside gpufrac has taken its room")
+
+    async def _settle(self, process: ProcessRecord, gpu: str, left_by: str | None = None) -> None:
+        """After a call that failed, or whose outcome nobody saw, ask the driver how things stand."""
+        while process.phase in (Phase.PARKING, Phase.RESUMING) and self._node.tracks(process):
+            async with self._turns[gpu]:
+                if not (procfs.alive(left_by) or procfs.stopped(process.pid)):
+                    await self._try_to_settle(process, self._helpers[gpu])
+            if process.phase in (Phase.PARKING, Phase.RESUMING):
+                await asyncio.sleep(0.2)
+
+    async def _try_to_settle(self, process: ProcessRecord, helper: Helper) -> None:
+        if not procfs.alive(process.id):
+            return self._node.drop_process(process)
+        with suppress(DriverError):  # harmless in any state but LOCKED, where it is what we want
+            await helper.call("Unlock", process.pid, patience=_patience(process))
+        try:
+            state = await helper.call("GetState", process.pid, patience=60)
+        except DriverError:
+            return None
+        if state == DriverState.RUNNING:
+            self._arrive(process, Phase.RUNNING, moved=process.phase is Phase.RESUMING)
+        elif state == DriverState.CHECKPOINTED and process.phase is Phase.PARKING:
+            process.stuck_until = 0
+            self._arrive(process, Phase.PARKED)
+        elif state in (DriverState.CHECKPOINTED, DriverState.FAILED):
+            self._arrive(process, Phase.LOST)
+        return None
+
+    def _set_back(self, process: ProcessRecord, problem: str, delay: float) -> None:
+        if problem != process.problem and procfs.alive(process.id):
+            self._node.log.warning(
+                "Process %d of claim %s: %s", process.pid, process.claim, problem
+            )
+        process.problem, process.stuck_until = problem, time.monotonic() + delay
+
+    def _arrive(self, process: ProcessRecord, phase: Phase, moved: bool = True) -> None:
+        node = self._node
+        node.set_phase(process, phase)
+        process.helper, process.park_asked = None, False
+        if not node.tracks(process):
+            return
+        node.ledger.save(process)
+        if phase is not Phase.PARKED:
+            process.woken_at, process.resume_asked = None, False
+        if process.link:
+            # A ping shows a call that slipped past the closing gate and now blocks in the driver.
+            process.link.order({Phase.RUNNING: "open", Phase.LOST: "lost"}.get(phase, "ping"))
+        if not moved:
+            return
+        process.moved_at = time.monotonic()
+        if phase is Phase.RUNNING:
+            process.worked_at = process.moved_at
+        if phase is Phase.LOST:
+            node.log.error("Process %d of claim %s is lost", process.pid, process.claim)
+        else:
+            process.problem = ""
+            verb, size = "Parked" if phase is Phase.PARKED else "Resumed", format_size(process.used)
+            node.log.info("%s process %d of claim %s (%s)", verb, process.pid, process.claim, size)

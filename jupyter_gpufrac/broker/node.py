@@ -1,0 +1,164 @@
+"""All that the broker knows, kept in step with the ledger."""
+
+import asyncio
+import logging
+import os
+import secrets
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .. import environment
+from ..policy.state import NEXT_PHASES, Phase, Settings
+from . import procfs
+from .cards import CardWatch
+from .ledger import Ledger
+from .records import ClaimRecord, JobRecord, ProcessRecord
+
+
+@dataclass(frozen=True)
+class Options:
+    socket: str
+    state_dir: Path
+    gpus: frozenset[str]
+    idle_after: float
+    policy: Settings
+    use_gate: bool
+    park_ungated: bool
+    admin_users: frozenset[str]
+
+
+class Node:
+    def __init__(
+        self, options: Options, ledger: Ledger, cards: dict[str, CardWatch], log: logging.Logger
+    ) -> None:
+        self.options, self.ledger, self.cards, self.log = options, ledger, cards, log
+        self.claims = {claim.id: claim for claim in ledger.load(ClaimRecord)}
+        self.jobs = {job.id: job for job in sorted(ledger.load(JobRecord), key=lambda j: int(j.id))}
+        self.processes: dict[int, ProcessRecord] = {}
+        for process in ledger.load(ProcessRecord):
+            if procfs.alive(process.id) and process.claim in self.claims:
+                self._index(process)
+            else:
+                ledger.delete(process)
+        self.epoch = 0  # counts the changes that make a reading of the cards out of date
+        self.needs_plan = asyncio.Event()
+        self._changed = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def wake(self) -> None:
+        self.needs_plan.set()
+        self._changed.set()
+
+    async def until(self, condition: Callable[[], object], patience: float) -> bool:
+        deadline = time.monotonic() + patience
+        with suppress(asyncio.TimeoutError):
+            while not condition():
+                self._changed.clear()
+                await asyncio.wait_for(self._changed.wait(), deadline - time.monotonic())
+        return bool(condition())
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        def ended(task: "asyncio.Task[None]") -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and task.exception():
+                self.log.error("A background task failed", exc_info=task.exception())
+
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(ended)
+
+    async def finish_tasks(self, patience: float) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=patience)
+
+    # Claims
+
+    def new_claim(self, **fields: Any) -> ClaimRecord:
+        claim = ClaimRecord(secret=secrets.token_hex(16), gated=self.options.use_gate, **fields)
+        self.claims[claim.id] = claim
+        self.wake()
+        return claim
+
+    def claim_by_secret(self, secret: str, uid: int) -> ClaimRecord | None:
+        for claim in self.claims.values() if secret.isascii() and secret else ():
+            if secrets.compare_digest(claim.secret, secret) and claim.uid in (None, uid):
+                if claim.uid is None:
+                    claim.uid = uid
+                    self.ledger.save(claim)
+                return claim
+        return None
+
+    def claim_by_key(self, key: str) -> ClaimRecord | None:
+        return next((c for c in self.claims.values() if key and c.key == key and not c.ended), None)
+
+    def environment_of(self, claim: ClaimRecord | None) -> dict[str, str]:
+        if claim is None:
+            under = (environment.NO_GPU, "", self.options.use_gate)
+        else:
+            under = (claim.secret, claim.gpu, claim.gated)
+        return environment.for_claim(os.environ, self.options.socket, *under)
+
+    def end_claim(self, claim: ClaimRecord) -> None:
+        """Its guarantee is free at once. Processes that outlive it go on as borrowers."""
+        if not claim.ended:
+            self.log.info("Claim %s of %r ended", claim.id, claim.user)
+        claim.ended, claim.guarantee, claim.reservation = True, 0, 0
+        if claim.processes:
+            self.ledger.save(claim)
+        elif self.claims.pop(claim.id, None):
+            self.ledger.delete(claim)
+        self.wake()
+
+    # Processes
+
+    def _index(self, process: ProcessRecord) -> None:
+        self.processes[process.pid] = process
+        self.claims[process.claim].processes.append(process)
+
+    def add_process(self, identity: str, claim: ClaimRecord) -> ProcessRecord:
+        process = ProcessRecord(identity, claim.id)
+        self._index(process)
+        self.ledger.save(process)
+        return process
+
+    def tracks(self, process: ProcessRecord) -> bool:
+        return self.processes.get(process.pid) is process
+
+    def drop_process(self, process: ProcessRecord) -> None:
+        if not self.tracks(process):
+            return
+        claim = self.claims[process.claim]
+        del self.processes[process.pid]
+        claim.processes.remove(process)
+        self.ledger.delete(process)
+        if process.link:
+            process.link.close()
+        if process.phase is not Phase.PARKED and claim.gpu in self.cards:
+            self.cards[claim.gpu].expect_back(process.used)
+        if claim.ended:
+            self.end_claim(claim)
+        self.epoch += 1
+        self.wake()
+
+    def set_phase(self, process: ProcessRecord, phase: Phase) -> None:
+        assert phase in NEXT_PHASES[process.phase], (process.phase, phase)
+        process.phase = phase
+        self.epoch += 1
+        self.wake()
+
+    def reap(self) -> None:
+        """Forget dead processes, and end the claims of servers that died or never came up."""
+        for process in [p for p in self.processes.values() if not p.link]:
+            if not procfs.alive(process.id):
+                self.drop_process(process)
+        for claim in [c for c in self.claims.values() if c.kind == "notebook" and not c.ended]:
+            for server in [s for s in claim.kernels if s != claim.owner and not procfs.alive(s)]:
+                del claim.kernels[server]
+            expired = claim.expires is not None and claim.expires < time.time()
+            if expired or (claim.owner and not procfs.alive(claim.owner)):
+                claim.kernels.clear()
+                self.end_claim(claim)

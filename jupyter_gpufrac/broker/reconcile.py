@@ -1,0 +1,140 @@
+"""The loop: read the cards, plan, act. It runs when woken, and at least once a second."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from ..errors import Unavailable
+from ..gpu.nvml import Sample
+from ..policy import actions
+from ..policy.demands import next_cell_deadline
+from ..policy.plan import plan
+from ..policy.state import Phase, State
+from . import gates
+from .jobs import Jobs
+from .link import ANSWER_TIME
+from .mover import Mover
+from .node import Node
+from .records import monotonic_at
+from .snapshot import snapshot
+
+TICK = 1.0
+DRAINING_TICK = 0.02
+RELINK_TIME = 2.0
+
+
+class Reconciler:
+    def __init__(self, node: Node, mover: Mover, jobs: Jobs) -> None:
+        self._node, self._mover, self._jobs = node, mover, jobs
+
+    async def run(self) -> None:
+        node = self._node
+        # The gates of an earlier broker still hold grants, which only they can tell us.
+        gated = [p for p in node.processes.values() if node.claims[p.claim].gated]
+        await node.until(lambda: all(p.link for p in gated), RELINK_TIME)
+        while True:
+            node.needs_plan.clear()
+            try:
+                rest = await self._once()
+            except Exception:  # parked notebooks need a broker, even one that has met a bug
+                node.log.exception("A round of planning failed")
+                node.needs_plan.clear()
+                rest = TICK
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(node.needs_plan.wait(), rest)
+
+    async def watch_compute(self) -> None:
+        """A long kernel is work too, though no call passes the gate while it runs."""
+        node = self._node
+        while True:
+            await asyncio.sleep(TICK)
+            for uuid in {claim.gpu for claim in node.claims.values() if claim.processes}:
+                if watch := node.cards.get(uuid):
+                    for pid, when in (await asyncio.to_thread(watch.nvml.computing, uuid)).items():
+                        if process := node.processes.get(pid):
+                            process.worked_at = max(process.worked_at, monotonic_at(when))
+
+    async def _once(self) -> float:
+        """Returns how long the loop may rest."""
+        node = self._node
+        node.reap()
+        self._jobs.reap()
+        if not await self.observe():
+            return 0
+        state, now = snapshot(node), time.monotonic()
+        planned = plan(state, now)
+        for action in planned:
+            self._carry_out(action)
+        if any(isinstance(action, actions.Trim) for action in planned):
+            return ANSWER_TIME
+        return _rest(state, now)
+
+    async def observe(self) -> bool:
+        """False if memory moved meanwhile, so that the reading cannot be set against the books."""
+        node, epoch = self._node, self._node.epoch
+        gates.before_sample(node)
+        samples = await asyncio.to_thread(self._read_cards)
+        if node.epoch != epoch:
+            return False
+        for uuid, sample in samples.items():
+            watch = node.cards[uuid]
+            if isinstance(sample, Sample):
+                watch.sample, watch.failure = sample, ""
+            elif watch.failure != sample:
+                watch.failure = sample
+                node.log.error("%s", sample)
+        gates.find_ungated(node)
+        for uuid, watch in node.cards.items():
+            claims = [claim for claim in node.claims.values() if claim.gpu == uuid]
+            for claim in claims:
+                gates.compare(node, claim)
+            watch.account(process for claim in claims for process in claim.processes)
+        return True
+
+    def _read_cards(self) -> dict[str, Sample | str]:
+        samples: dict[str, Sample | str] = {}
+        for uuid, watch in self._node.cards.items():
+            try:
+                samples[uuid] = watch.read()
+            except Unavailable as error:
+                samples[uuid] = str(error)
+        return samples
+
+    def _carry_out(self, action: actions.Action) -> None:
+        node = self._node
+        if isinstance(action, actions.Start):
+            self._jobs.start(action.claim)
+        elif isinstance(action, actions.Reserve | actions.Unreserve):
+            claim = node.claims[action.claim]
+            claim.reserved, claim.moved_at = isinstance(action, actions.Reserve), time.monotonic()
+            for process in claim.processes:
+                if process.phase is Phase.RUNNING and claim.reserved:
+                    process.worked_at = claim.moved_at
+            node.ledger.save(claim)
+            node.wake()
+        else:
+            self._act_on_process(action)
+
+    def _act_on_process(self, action: actions.ProcessAction) -> None:
+        process = self._node.processes[action.pid]
+        match action, process.link:
+            case actions.Park(if_idle=if_idle), _:
+                self._mover.park(process, if_idle)
+            case actions.Resume(turn=turn), _:
+                self._mover.resume(process, turn)
+            case actions.Grant(size=size), link if link:
+                link.raise_grant(size - process.excess)
+                process.counted = link.used
+            case actions.Trim(), link if link:
+                link.trim()
+            case actions.Pin(), link if link:
+                link.pin()
+            case actions.Refuse(reason=reason), link if link:
+                link.refuse(reason)
+
+
+def _rest(state: State, now: float) -> float:
+    if any(gpu.draining for gpu in state.gpus):
+        return DRAINING_TICK
+    deadline = next_cell_deadline(state.claims, now)
+    return TICK if deadline is None else min(TICK, deadline - now)

@@ -1,0 +1,151 @@
+"""What the broker keeps about claims, processes and jobs.
+
+The ledger stores the fields that the constructors take: changing those changes its format. Fields
+marked `live` start afresh in each broker. Stored times are times of day; live ones are monotonic.
+"""
+
+import time
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, TypeVar
+
+from ..policy.share import Share, parse_share
+from ..policy.state import NEVER, Activity, Phase
+from . import procfs
+from .link import Link
+
+T = TypeVar("T")
+
+
+def live(default: T) -> T:
+    return field(default=default, init=False)
+
+
+def monotonic_at(time_of_day: float) -> float:
+    return time.monotonic() - max(0.0, time.time() - time_of_day)
+
+
+@dataclass(eq=False)
+class ProcessRecord:
+    id: str  # a procfs identity
+    claim: str
+    phase: Phase = Phase.RUNNING
+    counted: int = 0  # by its gate; without one, by NVML
+    excess: int = 0  # what NVML sees on top of that
+    helper: str | None = None  # which helper has a checkpoint call in flight for it
+
+    link: Link | None = live(None)
+    worked_at: float = live(NEVER)
+    woken_at: float | None = live(None)
+    resume_asked: bool = live(False)
+    park_asked: bool = live(False)
+    parked_at: float = live(NEVER)
+    moved_at: float = live(NEVER)
+    stuck_until: float = live(NEVER)
+    turn_until: float = live(NEVER)
+    problem: str = live("")  # why its last move failed
+    pid: int = field(init=False)
+    lineage: tuple[int, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.phase = Phase(self.phase)
+        self.pid = procfs.pid_of(self.id)
+        self.lineage = procfs.lineage(self.pid)
+        self.worked_at = time.monotonic()
+
+    @property
+    def used(self) -> int:
+        return 0 if self.phase is Phase.LOST else self.counted + self.excess
+
+
+@dataclass(eq=False)
+class ClaimRecord:
+    id: str
+    kind: str  # "notebook" or "job"
+    user: str
+    uid: int | None  # for a hub's claim, of whoever first shows the secret
+    secret: str
+    gpu: str
+    guarantee: int
+    limit: int
+    created: float
+    key: str = ""  # its maker's name for it; a new claim with the same key takes its place
+    idle_after: float | None = None
+    gated: bool = True
+    reservation: int = 0
+    reserved: bool = False
+    owner: str | None = None  # the process whose death ends it
+    expires: float | None = None  # unless its server has started by then
+    ended: bool = False  # it stays, with no guarantee, until its last process is gone
+
+    moved_at: float = live(NEVER)
+    since: float = field(init=False)
+    processes: list[ProcessRecord] = field(init=False, default_factory=list)
+    # By server, then by kernel pid: a terminal can start a second server under one claim.
+    kernels: dict[str, dict[int, Activity]] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.since = monotonic_at(self.created)
+
+    def kernel_in(self, lineage: tuple[int, ...]) -> int | None:
+        return next(
+            (pid for pid in lineage if any(pid in ks for ks in self.kernels.values())), None
+        )
+
+
+class Stage(Enum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+NEXT_STAGES = {
+    Stage.QUEUED: {Stage.RUNNING, Stage.CANCELLED, Stage.FAILED},
+    Stage.RUNNING: {Stage.DONE, Stage.FAILED, Stage.CANCELLED},
+    Stage.DONE: set(),
+    Stage.FAILED: set(),
+    Stage.CANCELLED: set(),
+}
+
+
+@dataclass(eq=False)
+class JobRecord:
+    id: str
+    user: str
+    uid: int
+    gid: int
+    size: str
+    limit: str
+    guaranteed: bool
+    command: list[str]
+    created: float
+    # Its folder, umask and environment. That holds tokens, so it is dropped once the job starts.
+    setting: dict[str, Any] | None = None
+    foreground: bool = False  # its submitter runs it
+    runner: str | None = None  # the submitter then, or else its shepherd
+    stage: Stage = Stage.QUEUED
+    cancelling: bool = False
+    exit_code: int | None = None
+
+    since: float = field(init=False)
+    share: Share = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.stage = Stage(self.stage)
+        self.since = monotonic_at(self.created)
+        self.share = parse_share(self.size, self.limit)
+
+    @property
+    def ended(self) -> bool:
+        return not NEXT_STAGES[self.stage]
+
+
+@dataclass(eq=False)
+class GpuRecord:
+    id: str  # its UUID
+    context: int  # the measured size of one
+
+
+Record = ProcessRecord | ClaimRecord | JobRecord | GpuRecord

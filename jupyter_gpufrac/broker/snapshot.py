@@ -1,0 +1,100 @@
+"""Turns the broker's records into the frozen state that the policy reads."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ..policy.state import NEVER, Activity, Claim, Process, QueuedJob, State
+from .node import Node, Options
+from .records import ClaimRecord, ProcessRecord, Stage
+
+
+def _together(activities: Iterable[Activity]) -> Activity:
+    last_at, cell_at, busy = NEVER, NEVER, False
+    for activity in activities:
+        last_at, cell_at = max(last_at, activity.last_at), max(cell_at, activity.cell_at)
+        busy |= activity.busy
+    return Activity(last_at, cell_at, busy)
+
+
+def _lendable(claim: ClaimRecord, options: Options) -> bool:
+    return claim.gated or options.park_ungated
+
+
+def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: Activity) -> Process:
+    link = p.link
+    unreachable = claim.gated and (link is None or link.silent)
+    return Process(
+        pid=p.pid,
+        phase=p.phase,
+        used=p.used,
+        grant=link.grant + p.excess if link else 0,
+        want=link.want + p.excess if link and link.want else 0,
+        pinning=bool(link and link.pinning),
+        asked_at=link.asked_at if link else NEVER,
+        pinned=link.pinned if link else not _lendable(claim, options),
+        activity=activity,
+        # Once its server is gone, nothing could ever speak for an ungated process.
+        woken_at=p.moved_at if claim.ended and not claim.gated else p.woken_at,
+        park_asked=p.park_asked,
+        parked_at=p.parked_at,
+        moved_at=p.moved_at,
+        trimmed_at=link.trimmed_at if link else math.inf,
+        stuck_until=math.inf if unreachable else p.stuck_until,
+        turn_until=p.turn_until,
+    )
+
+
+def _idle_after(claim: ClaimRecord, options: Options) -> float:
+    if claim.kind == "job" or not _lendable(claim, options) or (claim.ended and not claim.gated):
+        return math.inf
+    return options.idle_after if claim.idle_after is None else claim.idle_after
+
+
+def claim_state(claim: ClaimRecord, options: Options) -> Claim:
+    families: dict[int, list[Activity]] = defaultdict(list)
+    for kernels in claim.kernels.values():
+        for pid, activity in kernels.items():
+            families[pid].append(activity)
+    family_of = {p.pid: claim.kernel_in(p.lineage) or p.pid for p in claim.processes}
+    for process in claim.processes:
+        families[family_of[process.pid]].append(Activity(process.worked_at))
+    activities = {family: _together(members) for family, members in families.items()}
+    return Claim(
+        id=claim.id,
+        gpu=claim.gpu,
+        guarantee=claim.guarantee,
+        limit=claim.limit,
+        idle_after=_idle_after(claim, options),
+        job=claim.kind == "job" and not claim.ended,
+        reservation=claim.reservation,
+        reserved=claim.reserved,
+        since=claim.since,
+        moved_at=claim.moved_at,
+        activity=_together(activities.values()),
+        processes=tuple(
+            _process(p, claim, options, activities[family_of[p.pid]]) for p in claim.processes
+        ),
+    )
+
+
+def snapshot(node: Node, without: ClaimRecord | None = None) -> State:
+    options = node.options
+    # A job that could never be paused may only run where its room can be promised.
+    pausable = options.use_gate or options.park_ungated
+    return State(
+        settings=options.policy,
+        gpus=tuple(watch.gpu for watch in node.cards.values()),
+        claims=tuple(claim_state(c, options) for c in node.claims.values() if c is not without),
+        queue=tuple(
+            QueuedJob(
+                id=job.id,
+                share=job.share,
+                guaranteed=job.guaranteed or not pausable,
+                reserves=not (job.guaranteed and options.use_gate),
+                since=job.since,
+            )
+            for job in node.jobs.values()
+            if job.stage is Stage.QUEUED
+        ),
+    )

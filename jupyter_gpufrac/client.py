@@ -1,0 +1,140 @@
+"""Talks to the broker: HTTP and JSON on a unix socket.
+
+Standard library only, and Python 3.8, since it is loaded into kernels of any environment.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import struct
+from http.client import HTTPConnection, HTTPException
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from .errors import BadInput, BrokerAway, Forbidden, GPUFracError, NotFound, Unavailable
+
+if TYPE_CHECKING:
+    from typing import TypeAlias
+
+Json: TypeAlias = "dict[str, Any]"
+
+NODE_SOCKET = "/run/gpufrac/broker.sock"
+# How long the broker keeps a request that waits for something, before it answers anyway.
+LONG_POLL = 20.0
+_ERRORS = {kind.http_status: kind for kind in (BadInput, Forbidden, NotFound, Unavailable)}
+
+
+def own_socket() -> str:
+    """Where a broker that this user starts listens."""
+    default = f"/tmp/gpufrac-{os.geteuid()}/broker.sock" if os.geteuid() else NODE_SOCKET
+    return os.path.abspath(os.environ.get("GPUFRAC_SOCKET") or default)
+
+
+def find_socket() -> str:
+    """The user's own broker if there is one, or else the node's."""
+    path = own_socket()
+    if os.environ.get("GPUFRAC_SOCKET"):
+        return path
+    try:
+        # Anyone can make that folder in /tmp, and a job's environment holds tokens.
+        mine = os.lstat(os.path.dirname(path)).st_uid == os.geteuid() and os.path.exists(path)
+    except OSError:
+        mine = False
+    return path if mine else NODE_SOCKET
+
+
+def peer_of(connection: socket.socket) -> tuple[int, int, int]:
+    """The pid, uid and gid at the other end, as the kernel tells them."""
+    layout = struct.Struct("iII")
+    return layout.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))
+
+
+class Client:
+    """Each call makes its own connection, so threads can share one client."""
+
+    def __init__(self, path: str = "", secret: str | None = None, timeout: float = 10) -> None:
+        self.path = path or find_socket()
+        self.secret = os.environ.get("GPUFRAC_CLAIM", "") if secret is None else secret
+        self.timeout = timeout
+
+    def _send(self, method: str, route: str, body: Json | None = None, wait: float = 0) -> bytes:
+        headers = {"Authorization": f"Bearer {quote(self.secret)}"} if self.secret else {}
+        connection = HTTPConnection("gpufrac")
+        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.settimeout(self.timeout + wait)
+        try:
+            connection.sock.connect(self.path)
+            connection.request(method, route, None if body is None else json.dumps(body), headers)
+            response = connection.getresponse()
+            content = response.read()
+        except (OSError, HTTPException) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise BrokerAway(
+                f"No broker answers at {self.path} ({cause}). Start one with `gpufrac up` or "
+                "`gpufrac broker`, or set GPUFRAC_SOCKET to where it listens."
+            ) from None
+        finally:
+            connection.close()
+        if response.status < 400:
+            return content
+        try:
+            message = json.loads(content)["message"]
+        except (ValueError, KeyError, TypeError):
+            message = f"The broker answered {response.status} {response.reason}. See its log."
+        raise _ERRORS.get(response.status, GPUFracError)(message)
+
+    def _json(self, method: str, route: str, body: Json | None = None, wait: float = 0) -> Json:
+        answer: Json = json.loads(self._send(method, route, body, wait))
+        return answer
+
+    def status(self) -> Json:
+        return self._json("GET", "/status")
+
+    def offers(self, key: str, shares: list[Json]) -> Json:
+        """Whether each share could be admitted now, and the environment for having no GPU."""
+        return self._json("POST", "/offers", {"key": key, "shares": shares})
+
+    def create_claim(self, **request: object) -> Json:
+        return self._json("POST", "/claims", request)
+
+    def release_claim(self, key: str) -> None:
+        self._json("POST", "/release", {"key": key})
+
+    def claim(self, claim: str = "own") -> Json:
+        return self._json("GET", f"/claims/{_segment(claim)}")
+
+    def confirm_claim(self, claim: str, pid: int | None) -> None:
+        self._json("POST", f"/claims/{_segment(claim)}/confirm", {"pid": pid})
+
+    def report_kernels(self, kernels: list[Json]) -> None:
+        self._json("POST", "/claims/own/kernels", {"kernels": kernels})
+
+    def move(self, direction: str, claim: str = "own", kernel: bool = False) -> Json:
+        """Park or resume a claim, or only the caller's own kernel, and wait for it."""
+        route = f"/claims/{_segment(claim)}/{direction}"
+        while not (answer := self._json("POST", route, {"kernel": kernel}, LONG_POLL))["settled"]:
+            pass
+        return answer
+
+    def submit(self, **request: object) -> Json:
+        return self._json("POST", "/jobs", request)
+
+    def job(self, job: str, until: str = "") -> Json:
+        """`until` is "started" or "ended"; the answer may still come before that."""
+        return self._json("GET", f"/jobs/{_segment(job)}?until={until}", wait=LONG_POLL)
+
+    def logs(self, job: str, offset: int = 0) -> bytes:
+        """The next piece of a job's output, or nothing at its present end."""
+        return self._send("GET", f"/jobs/{_segment(job)}/logs?offset={offset}")
+
+    def cancel(self, job: str) -> Json:
+        return self._json("POST", f"/jobs/{_segment(job)}/cancel", {})
+
+    def finish(self, job: str, exit_code: int) -> None:
+        self._json("POST", f"/jobs/{_segment(job)}/finish", {"exit_code": exit_code})
+
+
+def _segment(text: str) -> str:
+    return quote(text, safe="", errors="replace") or "-"

@@ -1,0 +1,43 @@
+"""The environment variables that put a process under a claim."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+NATIVE = Path(__file__).parent / "_native"
+GATE = NATIVE / "gate" / "libcuda.so.1"
+NO_GPU = "none"  # as GPUFRAC_CLAIM, tells the gate to hide every GPU
+
+_LISTS = ("LD_LIBRARY_PATH", "LD_PRELOAD")
+
+
+def for_claim(
+    broker: Mapping[str, str], socket: str, secret: str, gpu: str, gated: bool
+) -> dict[str, str]:
+    """What a claim adds, given the broker's own environment. `extend` applies it."""
+    added = {name: value for name, value in broker.items() if name.startswith("GPUFRAC_")}
+    # The gate sets the mask again; this one is for whatever escapes it, or asks before cuInit.
+    added |= {"GPUFRAC_SOCKET": socket, "GPUFRAC_CLAIM": secret, "CUDA_VISIBLE_DEVICES": gpu}
+    folders = [added["GPUFRAC_DRIVER_DIR"]] if "GPUFRAC_DRIVER_DIR" in added else []
+    if gated:
+        # Both are needed: a binary with an RPATH escapes the search path, and a program that
+        # searches for the file itself escapes the preload. LD_PRELOAD cannot hold a space.
+        folders.insert(0, str(GATE.parent))
+        added["LD_PRELOAD"] = GATE.name if " " in str(GATE) else str(GATE)
+    if folders:
+        added["LD_LIBRARY_PATH"] = ":".join(folders)
+    return added
+
+
+def extend(base: Mapping[str, str], added: Mapping[str, str]) -> dict[str, str]:
+    """Our libraries go before the user's own, which stay."""
+    result = {**base, **added}
+    for name in _LISTS:
+        if name in added and base.get(name):
+            entries = [*added[name].split(":"), *base[name].split(":")]
+            result[name] = ":".join(dict.fromkeys(filter(None, entries)))
+    return result
+
+
+def without_claim(base: Mapping[str, str]) -> dict[str, str]:
+    """For the broker's own helpers, which must see every GPU. A gate with no claim only forwards."""
+    return {k: v for k, v in base.items() if k not in ("GPUFRAC_CLAIM", "CUDA_VISIBLE_DEVICES")}

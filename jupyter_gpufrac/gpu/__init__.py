@@ -1,0 +1,1 @@
+"""All that touches a driver: NVML here, and libcuda only in helper processes."""

@@ -1,0 +1,40 @@
+"""How much more host RAM a process may take. A park charges it all that it has on the card."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file", "total_active_file")
+_V2 = ("memory.max", "memory.current", "inactive_file", "active_file")
+
+
+def _headroom(group: Path, files: tuple[str, ...]) -> Iterator[int]:
+    limit, usage, *cache = files
+    try:
+        stat = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        reclaimable = sum(int(stat.get(name, 0)) for name in cache)
+        yield int((group / limit).read_text()) - int((group / usage).read_text()) + reclaimable
+    except (OSError, ValueError):  # no such controller, or a limit of "max"
+        return
+
+
+def cgroup_headroom(membership: str, root: Path) -> Iterator[int]:
+    """For each limited cgroup that `membership`, a /proc/PID/cgroup, is in or under."""
+    for line in membership.splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        mount, files = (root / "memory", _V1) if controllers else (root, _V2)
+        relative = Path(path.lstrip("/"))
+        for group in (relative, *relative.parents):
+            yield from _headroom(mount / group, files)
+
+
+def ram_available_to(pid: int) -> int:
+    try:
+        membership = Path(f"/proc/{pid}/cgroup").read_text()
+    except OSError:
+        membership = ""
+    limits = cgroup_headroom(membership, Path("/sys/fs/cgroup"))
+    return min([psutil.virtual_memory().available, *limits])

@@ -1,0 +1,88 @@
+"""Sets up simulated GPUs for a process and its descendants. native/simgpu does the simulating."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from . import environment
+from .errors import BadInput
+from .policy.share import parse_amount
+from .units import GiB, MiB, format_size
+
+DRIVER_DIR = environment.NATIVE / "simgpu"
+MAX_GPUS = 16
+SMALLEST, LARGEST = 64 * MiB, 512 * GiB
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    total: int
+    reserved: int
+    context: int
+    capability: tuple[int, int] = (8, 0)
+    multiprocessors: int = 108
+
+
+# The overheads are typical figures; they vary with the driver's version.
+MODELS = {
+    "a100-40gb": Model("A100-SXM4-40GB", 40960 * MiB, 450 * MiB, 416 * MiB),
+    "a100-80gb": Model("A100-SXM4-80GB", 81920 * MiB, 450 * MiB, 416 * MiB),
+    "h100-80gb": Model("H100 80GB HBM3", 81559 * MiB, 450 * MiB, 520 * MiB, (9, 0), 132),
+}
+
+
+def _model(text: str) -> Model:
+    if text.lower() in MODELS:
+        return MODELS[text.lower()]
+    try:
+        size = parse_amount(text).size
+    except BadInput:
+        size = 0
+    if not SMALLEST <= size <= LARGEST:
+        raise BadInput(
+            f"{text!r} is not a GPU that can be simulated. Give a size from {format_size(SMALLEST)} "
+            f"to {format_size(LARGEST)}, as in 2x4GiB, or one of {', '.join(MODELS)}."
+        )
+    return Model(f"GPU {format_size(size)}", size, size // 100, size // 100)
+
+
+def parse_gpus(text: str) -> list[Model]:
+    """`2x4GiB`, `h100-80gb`, or several such with commas between."""
+    models: list[Model] = []
+    for part in text.split(","):
+        counted = re.fullmatch(r"(\d{1,6})\s*[xX*]\s*(.*)", part.strip())
+        count, name = (int(counted[1]), counted[2]) if counted else (1, part.strip())
+        if not 0 < count <= MAX_GPUS - len(models):
+            raise BadInput(f"{text!r} is not 1 to {MAX_GPUS} GPUs. Try 2x4GiB.")
+        models += [_model(name)] * count
+    return models
+
+
+def _describe(index: int, model: Model) -> str:
+    # The same in every run, as a real card's is, so that a ledger can be opened again.
+    identity = uuid.uuid5(uuid.NAMESPACE_OID, f"gpufrac {index} {model.name}")
+    numbers = (model.total, model.reserved, model.context, *model.capability, model.multiprocessors)
+    return f"GPU-{identity} {' '.join(map(str, numbers))} Simulated {model.name}\n"
+
+
+@contextmanager
+def simulated(gpus: str, base: Mapping[str, str] = os.environ) -> Iterator[dict[str, str]]:
+    """Gives the environment in which these GPUs are the machine's."""
+    devices = "".join(_describe(index, model) for index, model in enumerate(parse_gpus(gpus)))
+    with TemporaryDirectory(prefix="gpufrac-sim-") as name:
+        folder = Path(name)
+        (folder / "devices").write_text(devices)
+        for shared in (folder / "state", folder / "alive"):
+            shared.touch()
+            shared.chmod(0o666 if os.geteuid() == 0 else 0o600)  # root's jobs run as their owners
+        (folder / "devices").chmod(0o644)
+        folder.chmod(0o755)
+        added = {"GPUFRAC_SIM": name, "GPUFRAC_DRIVER_DIR": str(DRIVER_DIR)}
+        added["LD_LIBRARY_PATH"] = str(DRIVER_DIR)
+        yield environment.extend(environment.without_claim(base), added)
