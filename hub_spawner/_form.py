@@ -1,0 +1,37 @@
+"""The spawn form: each profile, and whether it can be had now."""
+
+from jinja2 import Environment, PackageLoader
+
+from jupyter_gpufrac.client import Json
+from jupyter_gpufrac.policy.share import Amount
+from jupyter_gpufrac.units import format_size
+
+from ._profiles import Profile, default_of
+
+OPTION = "gpu_profile"
+
+
+def _format_amount(amount: Amount) -> str:
+    if amount.size:
+        return format_size(amount.size)
+    return (
+        "a whole GPU" if amount.fraction == 1 else f"{float(amount.fraction) * 100:.3g}% of a GPU"
+    )
+
+
+_templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
+_templates.filters |= {"size": format_size, "amount": _format_amount}
+
+
+def render(
+    profiles: list[Profile], refusals: dict[str, str], gpus: list[Json], problem: str = ""
+) -> str:
+    available = [profile for profile in profiles if profile.slug not in refusals]
+    return _templates.get_template("_form.html").render(
+        option=OPTION,
+        profiles=profiles,
+        refusals=refusals,
+        checked=default_of(available) if available else None,
+        gpus=gpus,
+        problem=problem,
+    )

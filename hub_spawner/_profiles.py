@@ -1,0 +1,110 @@
+"""GPU profiles: plain data from the hub's config, checked, and who may choose which."""
+
+import difflib
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from jupyter_gpufrac.errors import BadInput, Forbidden
+from jupyter_gpufrac.policy.share import Share, parse_share
+
+KEYS: dict[str, tuple[type, ...]] = {
+    "slug": (str,),
+    "display_name": (str,),
+    "description": (str,),
+    "default": (bool,),
+    "groups": (list, tuple, set),
+    "gpu_guarantee": (int, float, str),
+    "gpu_limit": (int, float, str),
+    "idle_after": (int, float),
+}
+
+DEFAULT_PROFILES = [
+    {"slug": "quarter", "display_name": "0.25 guaranteed", "gpu_guarantee": 0.25},
+    {"slug": "half", "display_name": "0.5 guaranteed", "gpu_guarantee": 0.5, "default": True},
+    {"slug": "whole", "display_name": "A whole GPU", "gpu_guarantee": 1},
+    {"slug": "cpu", "display_name": "No GPU"},
+]
+
+
+@dataclass(frozen=True)
+class Profile:
+    slug: str
+    display_name: str
+    description: str
+    default: bool
+    groups: frozenset[str] | None  # None is everyone
+    share: Share | None
+    idle_after: float | None
+
+    @property
+    def request(self) -> dict[str, str]:
+        assert self.share
+        return {"size": self.share.size.text, "limit": self.share.limit.text}
+
+
+def _parse(raw: dict[str, Any]) -> Profile:
+    for key, value in raw.items():
+        if key not in KEYS:
+            close = difflib.get_close_matches(str(key), KEYS, 1, cutoff=0.7)
+            remedy = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(KEYS)}."
+            raise BadInput(f"{key!r} is not a profile key. {remedy}")
+        if value is not None and type(value) not in KEYS[key]:
+            raise BadInput(f"{key} is {value!r}. Make it a {KEYS[key][0].__name__}.")
+    guarantee, limit, groups = (raw.get(key) for key in ("gpu_guarantee", "gpu_limit", "groups"))
+    if not raw.get("slug"):
+        raise BadInput("It has no slug. Give it a short name, such as 'small'.")
+    if guarantee is None and limit is not None:
+        raise BadInput("It has a gpu_limit but no gpu_guarantee. Add one.")
+    if not 0 <= (raw.get("idle_after") or 0) < math.inf:
+        raise BadInput(f"idle_after is {raw['idle_after']}. Give seconds, 0 or more.")
+    return Profile(
+        slug=raw["slug"],
+        display_name=raw.get("display_name") or raw["slug"],
+        description=raw.get("description") or "",
+        default=bool(raw.get("default")),
+        groups=None if groups is None else frozenset(map(str, groups)),
+        share=None if guarantee is None else parse_share(guarantee, limit),
+        idle_after=raw.get("idle_after"),
+    )
+
+
+def parse_profiles(configured: object) -> list[Profile]:
+    if not (isinstance(configured, list | tuple) and configured):
+        raise BadInput("GPUFracMixin.gpu_profiles must be a list of at least one dict.")
+    profiles: dict[str, Profile] = {}
+    for number, raw in enumerate(configured, 1):
+        try:
+            if not isinstance(raw, dict):
+                raise BadInput("Make it a dict, such as {'slug': 'small', 'gpu_guarantee': 0.25}.")
+            profile = _parse(raw)
+            if profile.slug in profiles:
+                raise BadInput(f"An earlier one has the slug {profile.slug!r}. Rename one of them.")
+        except BadInput as error:
+            raise BadInput(f"GPUFracMixin.gpu_profiles, profile {number}: {error}") from None
+        profiles[profile.slug] = profile
+    return list(profiles.values())
+
+
+def open_to(profiles: list[Profile], groups: Collection[str]) -> list[Profile]:
+    allowed = [p for p in profiles if p.groups is None or not p.groups.isdisjoint(groups)]
+    if not allowed:
+        raise Forbidden("No GPU profile is open to you. Ask your admin to add you to a group.")
+    return allowed
+
+
+def default_of(profiles: list[Profile]) -> Profile:
+    return next((profile for profile in profiles if profile.default), profiles[0])
+
+
+def choose(allowed: list[Profile], slug: object) -> Profile:
+    if slug is None:
+        return default_of(allowed)
+    for profile in allowed:
+        if profile.slug == slug:
+            return profile
+    slugs = ", ".join(profile.slug for profile in allowed)
+    raise BadInput(
+        f"There is no GPU profile {repr(slug)[:60]} open to you. Choose one of: {slugs}."
+    )

@@ -1,0 +1,193 @@
+"""Takes a claim from the broker for each server, and gives it back.
+
+The broker knows a claim by the hub, user and server name, so the hub stores nothing: a claim lasts
+through a hub restart, and can be released after the hub has cleared the spawner's state.
+"""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from jupyterhub import spawner as hub
+from jupyterhub.app import JupyterHub
+from jupyterhub.utils import maybe_future
+from tornado.web import HTTPError
+from traitlets import Any as AnyTrait
+from traitlets import default
+from traitlets.config import LoggingConfigurable
+
+from jupyter_gpufrac import environment
+from jupyter_gpufrac.client import Client, Json
+from jupyter_gpufrac.errors import BadInput, BrokerAway, GPUFracError, Unavailable
+
+from . import _form
+from ._form import OPTION
+from ._profiles import DEFAULT_PROFILES, Profile, choose, open_to, parse_profiles
+
+BROKER_TIMEOUT = 3.0
+BROKER_AWAY = (
+    "The GPU broker is not answering, so no GPU can be given out. "
+    "Choose a profile with no GPU, or tell your admin and try again later."
+)
+
+
+def _refusal(error: GPUFracError) -> Exception:
+    message = BROKER_AWAY if isinstance(error, BrokerAway) else str(error)
+    refusal: Any
+    if hasattr(hub, "SpawnException"):
+        status = 503 if isinstance(error, Unavailable) else error.http_status
+        refusal = hub.SpawnException(message, reason="gpu", status_code=status)
+    else:  # before hub 6, a status of 500 or more counts towards the failures that stop the hub
+        refusal = HTTPError(min(error.http_status, 409), "%s", message)
+    refusal.jupyterhub_message = message
+    return refusal  # type: ignore[no-any-return]
+
+
+class GPUFracMixin(LoggingConfigurable):
+    """Put it before any spawner that starts servers on the broker's machine."""
+
+    gpu_profiles = AnyTrait(
+        DEFAULT_PROFILES,
+        help="""What users choose from: a list of dicts with these keys.
+
+        slug: its name in a REST spawn's `gpu_profile`. display_name, description: for the form.
+        default: chosen when none is named. groups: only these hub groups may choose it.
+        gpu_guarantee: memory that the server always gets, as 0.25, "25%" or "10GiB"; without it
+        the server sees no GPU. gpu_limit: what it may grow to, by default its guarantee.
+        idle_after: overrides `Broker.idle_after`.
+        """,
+    ).tag(config=True)
+
+    _gpu_environment: dict[str, str] | None = None
+
+    @default("apply_user_options")
+    def _take_no_other_options(self) -> Any:
+        """Or the hub would warn, at each spawn, that nobody handles our option."""
+        return lambda spawner, options: None
+
+    @property
+    def _spawner(self) -> Any:
+        return self
+
+    @property
+    def _base(self) -> Any:
+        return super()
+
+    @property
+    def _gpu_key(self) -> str:
+        return f"{self._spawner.hub.api_url} {self._spawner.user.name}/{self._spawner.name}"
+
+    @property
+    def _broker(self) -> Client:
+        return Client(secret="", timeout=BROKER_TIMEOUT)
+
+    def _open_profiles(self) -> list[Profile]:
+        groups = {group.name for group in self._spawner.user.groups}
+        return open_to(parse_profiles(self.gpu_profiles), groups)
+
+    async def _offers(self, profiles: list[Profile]) -> Json:
+        return await asyncio.to_thread(
+            self._broker.offers, self._gpu_key, [p.request for p in profiles]
+        )
+
+    async def get_options_form(self) -> str:
+        return f"{await self._base.get_options_form() or ''}{await self._gpu_form()}"
+
+    async def _gpu_form(self) -> str:
+        try:
+            profiles = self._open_profiles()
+        except GPUFracError as error:
+            return _form.render([], {}, [], str(error))
+        with_gpu = [profile for profile in profiles if profile.share]
+        try:
+            offers = await self._offers(with_gpu)
+        except GPUFracError as error:
+            self.log.warning("%s", error)
+            problem = BROKER_AWAY if isinstance(error, BrokerAway) else str(error)
+            return _form.render(profiles, {p.slug: "" for p in with_gpu}, [], problem)
+        refusals = {p.slug: why for p, why in zip(with_gpu, offers["refusals"], strict=True) if why}
+        return _form.render(profiles, refusals, offers["gpus"])
+
+    async def run_options_from_form(self, form_data: dict[str, list[str]]) -> Json:
+        return await _with_choice(self._base.run_options_from_form, form_data)
+
+    async def options_from_query(self, query_data: dict[str, list[str]]) -> Json:
+        return await _with_choice(self._base.options_from_query, query_data)
+
+    def get_env(self) -> dict[str, str]:
+        return environment.extend(self._base.get_env(), self._gpu_environment or {})
+
+    async def start(self) -> Any:
+        # The checks are here because a REST spawn skips the form, and saved options are replayed.
+        try:
+            claim = await self._take_claim(
+                choose(self._open_profiles(), self._spawner.user_options.get(OPTION))
+            )
+        except GPUFracError as error:
+            if isinstance(error, BrokerAway):
+                self.log.warning("%s", error)
+            raise _refusal(error) from None
+        address = await maybe_future(self._base.start())
+        if claim:
+            pid = self.pid if isinstance(self, hub.LocalProcessSpawner) else None
+            with suppress(GPUFracError):  # the server's own first report does the same
+                await asyncio.to_thread(self._broker.confirm_claim, claim, pid)
+        return address
+
+    async def _take_claim(self, profile: Profile) -> str | None:
+        if profile.share is None:
+            self._gpu_environment = {
+                "GPUFRAC_CLAIM": environment.NO_GPU,
+                "CUDA_VISIBLE_DEVICES": "",
+            }
+            with suppress(GPUFracError):
+                self._gpu_environment = (await self._offers([]))["without_gpu"]
+            return None
+        claim = await asyncio.to_thread(
+            self._broker.create_claim,
+            **profile.request,
+            key=self._gpu_key,
+            user=self._spawner.user.name,
+            idle_after=profile.idle_after,
+            start_timeout=self._spawner.start_timeout + self._spawner.http_timeout,
+        )
+        self._gpu_environment = claim["environment"]
+        return str(claim["id"])
+
+    async def run_post_stop_hook(self) -> Any:
+        """Unlike `stop`, this is called after a crash and after a failed start too."""
+        self._gpu_environment = None
+        with suppress(GPUFracError):  # the broker also ends the claim of a server that is gone
+            await asyncio.to_thread(self._broker.release_claim, self._gpu_key)
+        return await maybe_future(self._base.run_post_stop_hook())
+
+
+async def _with_choice(parse: Any, data: dict[str, list[str]]) -> Json:
+    """The other spawner's parser sees only its own fields."""
+    options = await maybe_future(parse({key: data[key] for key in data if key != OPTION}))
+    return {**(options or {}), **({OPTION: data[OPTION][0]} if data.get(OPTION) else {})}
+
+
+class GPUFracSpawner(GPUFracMixin, hub.LocalProcessSpawner):  # type: ignore[misc]
+    """JupyterHub's default spawner, with GPU profiles."""
+
+
+def _check_config() -> None:
+    """The hub makes no spawner until someone logs in, which is too late to hear of a typo."""
+    app = JupyterHub.instance()
+    if not issubclass(app.spawner_class, GPUFracMixin):
+        return
+    sections = (app.config.get(name, {}) for name in reversed(app.spawner_class.section_names()))
+    configured = next((s["gpu_profiles"] for s in sections if "gpu_profiles" in s), None)
+    try:
+        if isinstance(configured, list | tuple | dict):
+            parse_profiles(configured)
+    except BadInput as error:
+        app.log.critical("%s", error)
+        app.exit(1)
+
+
+# A hub imports this while it reads its config, so the next turn of its loop comes right after that.
+if JupyterHub.initialized():
+    with suppress(RuntimeError):
+        asyncio.get_running_loop().call_soon(_check_config)

@@ -1,0 +1,1 @@
+"""Everything on one machine, for one person: `gpufrac up` and `gpufrac demo`."""

@@ -1,0 +1,1 @@
+"""The jupyter_server extension: it tells the broker which kernels are running cells."""

@@ -1,0 +1,107 @@
+"""Puts a Jupyter server under a claim, and keeps the broker told about its kernels."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from jupyter_server.extension.application import ExtensionApp
+from tornado.ioloop import IOLoop, PeriodicCallback
+from traitlets import Any, Float
+
+from .. import environment
+from ..client import Client, Json
+from ..errors import GPUFracError
+from .kernels import Kernels
+
+KERNEL_EVENTS = "https://events.jupyter.org/jupyter_server/kernel_actions/v1"
+STARTUP_FILE = str(Path(__file__).with_name("kernel_startup.py"))
+DEFAULT_SHARE = ("0.25", "1")
+# A new broker knows nothing of kernels, so the report is repeated: often while it matters.
+REPEAT_WHILE_BUSY, REPEAT_WHILE_IDLE = 2.0, 60.0
+
+
+class GPUFrac(ExtensionApp):
+    name = "gpufrac"
+    load_other_extensions = True
+
+    gpu_guarantee = Any(
+        help="Without a hub, the GPU memory to guarantee this server: 0.25, '25%' or '10GiB'. "
+        "If neither this nor the limit is set, a quarter of a GPU, and the whole as the limit."
+    ).tag(config=True)
+    gpu_limit = Any(
+        help="Without a hub, what this server may grow to while there is room. By default, "
+        "its guarantee."
+    ).tag(config=True)
+    idle_after = Float(
+        None, min=0, allow_none=True, help="Without a hub, overrides `Broker.idle_after`."
+    ).tag(config=True)
+
+    _reporter: "asyncio.Task[None] | None" = None
+
+    def initialize_settings(self) -> None:
+        # Kernels and terminals inherit this process's environment.
+        if os.environ.get("PYTHONSTARTUP") != STARTUP_FILE:
+            os.environ["GPUFRAC_USER_PYTHONSTARTUP"] = os.environ.get("PYTHONSTARTUP", "")
+            os.environ["PYTHONSTARTUP"] = STARTUP_FILE
+        if "GPUFRAC_CLAIM" not in os.environ and "JUPYTERHUB_SERVICE_PREFIX" not in os.environ:
+            self._take_claim()
+        if os.environ.get("GPUFRAC_CLAIM", environment.NO_GPU) != environment.NO_GPU:
+            IOLoop.current().add_callback(self._follow_kernels)
+
+    def _take_claim(self) -> None:
+        if self.gpu_guarantee is not None:
+            size, limit = self.gpu_guarantee, self.gpu_limit or self.gpu_guarantee
+        else:
+            size, limit = DEFAULT_SHARE[0], self.gpu_limit or DEFAULT_SHARE[1]
+        try:
+            claim = Client(timeout=3).create_claim(
+                size=str(size), limit=str(limit), idle_after=self.idle_after
+            )
+        except GPUFracError as error:
+            self.log.warning("This server's GPU use is not managed. %s", error)
+            return
+        os.environ.update(environment.extend(os.environ, claim["environment"]))
+        self.log.info("This server has %s of a GPU guaranteed, and a limit of %s.", size, limit)
+
+    def _follow_kernels(self) -> None:
+        assert self.serverapp
+        changed = asyncio.Event()
+        kernels = Kernels(self.serverapp.kernel_manager, changed.set)
+
+        async def on_event(logger: object, schema_id: str, data: dict) -> None:  # type: ignore[type-arg]
+            kernels.reconcile()
+
+        self.serverapp.event_logger.add_listener(schema_id=KERNEL_EVENTS, listener=on_event)
+        self._reporter = asyncio.create_task(self._report(kernels, changed))
+
+    async def _report(self, kernels: Kernels, changed: asyncio.Event) -> None:
+        client, failing = Client(), False
+        poller = PeriodicCallback(kernels.reconcile, 1000)  # some kernel managers emit no events
+        poller.start()
+        try:
+            while True:
+                changed.clear()
+                report: list[Json] = kernels.report
+                failing = await self._send(client, report, failing)
+                urgent = failing or any(kernel["busy"] for kernel in report)
+                with suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(
+                        changed.wait(), REPEAT_WHILE_BUSY if urgent else REPEAT_WHILE_IDLE
+                    )
+        finally:
+            poller.stop()
+            kernels.close()
+
+    async def _send(self, client: Client, report: list[Json], failed_before: bool) -> bool:
+        try:
+            await asyncio.to_thread(client.report_kernels, report)
+        except GPUFracError as error:
+            if not failed_before:
+                self.log.warning("Kernel activity is not being reported. %s", error)
+            return True
+        return False
+
+    async def stop_extension(self) -> None:
+        if self._reporter:
+            self._reporter.cancel()

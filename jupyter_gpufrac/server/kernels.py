@@ -1,0 +1,95 @@
+"""Follows every kernel's cells on its own IOPub stream, with or without a browser.
+
+The server's `execution_state` cannot be used: any other request that ends, such as a progress
+bar's, turns it to idle while the cell still runs.
+"""
+
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from ..client import Json
+
+# A message older than this has more likely come from a kernel that writes its dates wrongly.
+MAX_DELAY = 2.0
+RECONNECT_MS = 5
+
+
+def _sent_at(header: Json) -> float:
+    now = time.time()
+    try:
+        sent = datetime.fromisoformat(header["date"].replace("Z", "+00:00")).timestamp()
+    except (KeyError, AttributeError, ValueError):
+        return now
+    return sent if now - MAX_DELAY < sent < now else now
+
+
+class KernelWatch:
+    """One life of one kernel: a restart gets a new watch."""
+
+    def __init__(self, manager: Any, pid: int, changed: Callable[[], None]) -> None:
+        self.pid, self._changed, self._session = pid, changed, manager.session
+        # By subshell. Each runs one cell at a time, so a lost "idle" is mended by the next cell.
+        self._cells: dict[str | None, str] = {}
+        self._cell_at: float | None = None
+        self._last_at: float | None = None
+        self._stream = manager.connect_iopub()
+        self._stream.on_recv(self._receive)
+        # The kernel is not listening yet. At ZMQ's usual pace we could miss its first cell.
+        socket, address = self._stream.socket, self._stream.socket.last_endpoint.decode()
+        socket.reconnect_ivl, socket.reconnect_ivl_max = RECONNECT_MS, RECONNECT_MS * 4
+        socket.disconnect(address)
+        socket.connect(address)
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def _receive(self, frames: list[bytes]) -> None:
+        _, (_, header, parent, _, content, *_) = self._session.feed_identities(frames)
+        header = self._session.unpack(header)
+        if header.get("msg_type") != "status":
+            return
+        parent = self._session.unpack(parent)
+        if not parent or parent.get("msg_type") != "execute_request":
+            return
+        shell, self._last_at = parent.get("subshell_id"), _sent_at(header)
+        if self._session.unpack(content).get("execution_state") == "busy":
+            self._cells[shell], self._cell_at = parent["msg_id"], self._last_at
+        elif self._cells.get(shell) == parent["msg_id"]:
+            del self._cells[shell]
+        self._changed()
+
+    @property
+    def report(self) -> Json:
+        busy = bool(self._cells)
+        return {"pid": self.pid, "busy": busy, "cell_at": self._cell_at, "last_at": self._last_at}
+
+
+class Kernels:
+    def __init__(self, kernel_manager: Any, changed: Callable[[], None]) -> None:
+        self._manager, self._changed = kernel_manager, changed
+        self._watches: dict[str, KernelWatch] = {}
+
+    def reconcile(self) -> None:
+        """A kernel that is remote, or not yet launched, has no pid and is not followed."""
+        managers = {key: self._manager.get_kernel(key) for key in self._manager.list_kernel_ids()}
+        pids = {
+            key: getattr(getattr(m, "provisioner", None), "pid", None)
+            for key, m in managers.items()
+        }
+        for key in [key for key, watch in self._watches.items() if pids.get(key) != watch.pid]:
+            self._watches.pop(key).close()
+            self._changed()
+        for key, pid in pids.items():
+            if pid and key not in self._watches:
+                self._watches[key] = KernelWatch(managers[key], pid, self._changed)
+                self._changed()
+
+    def close(self) -> None:
+        while self._watches:
+            self._watches.popitem()[1].close()
+
+    @property
+    def report(self) -> list[Json]:
+        return [watch.report for watch in self._watches.values()]

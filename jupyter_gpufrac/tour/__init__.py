@@ -1,0 +1,1 @@
+"""The files that `gpufrac up` and `gpufrac demo` copy into a folder of notebooks."""
