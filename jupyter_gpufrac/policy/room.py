@@ -54,8 +54,8 @@ class Room:
 
     def is_stale(self, process: Process, since: float) -> bool:
         fresh_from = max(since, self.now - FRESH_FOR)
-        running = process.phase is Phase.RUNNING
-        return running and process.grant > 0 and process.trimmed_at < fresh_from
+        may_have_slack = process.phase in (Phase.RUNNING, Phase.PARKING) and process.grant > 0
+        return may_have_slack and process.trimmed_at < fresh_from
 
     def trim_stale(self, claim: Claim, processes: Iterable[Process], since: float) -> bool:
         stale = [p for p in processes if self.is_stale(p, since)]
@@ -68,7 +68,7 @@ class Room:
             (claim.id, p.pid)
             for claim in self.claims.values()
             for p in claim.processes
-            if p.pid != demand.pid and self.is_stale(p, demand.since)
+            if p.staying and p.pid != demand.pid and self.is_stale(p, demand.since)
         ]
         if need <= self._free_soon(self.claims.values()):
             return Clearance([], [])

@@ -6,20 +6,20 @@
 
 static CUdriverProcAddressQueryResult look_up(const char *symbol, int version, bool per_thread,
                                               void **address) {
-    const struct export *best = NULL;
-    bool known = false;
+    const struct export *bests[2] = {0};
+    bool known[2] = {0};
     for (const struct export *e = exports; e->lookup; e++) {
         if (!e->since || e->since > DRIVER_VERSION || strcmp(e->lookup, symbol)) continue;
-        known = true;
-        if (e->since > version || e->per_thread > per_thread) continue;
-        if (!best || e->per_thread > best->per_thread ||
-            (e->per_thread == best->per_thread && e->since > best->since))
-            best = e;
+        known[e->per_thread] = true;
+        const struct export **best = &bests[e->per_thread];
+        if (e->since <= version && (!*best || e->since > (*best)->since)) *best = e;
     }
+    /* Where there are per-thread variants, a version before the first gets no legacy one instead. */
+    const struct export *best = bests[per_thread && known[true]];
     *address = best ? best->address : NULL;
     if (best) return CU_GET_PROC_ADDRESS_SUCCESS;
-    return known ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT
-                 : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    return known[false] ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT
+                        : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
 }
 
 API cuGetProcAddress_v2(const char *symbol, void **address, int version, cuuint64_t flags,

@@ -1,0 +1,108 @@
+"""Users are apart. These tests need root, to be several people."""
+
+import json
+import os
+import pwd
+import subprocess
+
+import pytest
+
+from jupyter_gpufrac import errors
+from jupyter_gpufrac.client import Client
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+
+FIRST, SECOND = pwd.getpwnam("nobody").pw_uid, 54321  # the second has no account
+
+
+def as_user(uid, act):
+    """What `act` gives or raises in a fork of this process that has become that user."""
+    read, write = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.setgroups([])
+            os.setgid(uid)
+            os.setuid(uid)
+            try:
+                answer = [None, act()]
+            except errors.GPUFracError as error:
+                answer = [type(error).__name__, str(error)]
+            os.write(write, json.dumps(answer).encode())
+        finally:
+            os._exit(0)
+    os.close(write)
+    with open(read) as pipe:
+        kind, value = json.load(pipe)
+    os.waitpid(child, 0)
+    if kind:
+        raise getattr(errors, kind)(value)
+    return value
+
+
+@pytest.fixture(scope="module")
+def broker(module_machine):
+    return module_machine.broker()
+
+
+def submit(broker, uid, *command, cwd="/", guaranteed=False):
+    setting = {"cwd": cwd, "environment": {"PATH": os.defpath}, "umask": 0o027}
+    request = {"size": "0.1", "guaranteed": guaranteed, "command": command, "setting": setting}
+    return as_user(uid, lambda: broker.client.submit(**request))["id"]
+
+
+def outcome(broker, job):
+    return broker.client.job(job, "ended")["exit_code"], broker.client.logs(job).decode()
+
+
+@pytest.mark.parametrize("uid", [FIRST, SECOND])
+def test_a_job_runs_as_its_owner_with_no_group_of_roots(broker, uid):
+    exit_code, output = outcome(broker, submit(broker, uid, "sh", "-c", "id -u; id -G; umask"))
+    # A loader that cannot read the gate, as under root's home folder, says so first.
+    assert (exit_code, output.splitlines()[-3:]) == (0, [str(uid), str(uid), "0027"])
+
+
+def test_a_job_cannot_start_in_a_folder_that_its_owner_may_not_enter(broker):
+    exit_code, output = outcome(broker, submit(broker, FIRST, "true", cwd=str(broker.state_dir)))
+    assert exit_code == 126
+    assert "Permission denied" in output
+
+
+def test_a_job_is_seen_and_touched_by_its_owner_alone(broker):
+    job = submit(broker, FIRST, "sleep", "600")
+    assert job not in [j["id"] for j in as_user(SECOND, broker.client.status)["jobs"]]
+    assert as_user(SECOND, broker.client.status)["claims"] == []
+    for act in (broker.client.job, broker.client.logs, broker.client.cancel):
+        with pytest.raises(errors.NotFound, match="You have no job"):
+            as_user(SECOND, lambda act=act: act(job))
+    assert as_user(FIRST, lambda: broker.client.cancel(job))["user"] == "nobody"
+
+
+def test_users_who_share_a_uid_are_told_apart_by_their_claims_secret(module_machine, broker):
+    claims = [broker.claim(0.1, user=user, key=user, start_timeout=600) for user in ("one", "two")]
+    one, two = (Client(module_machine.socket, c.environment["GPUFRAC_CLAIM"]) for c in claims)
+    assert [c["user"] for c in as_user(SECOND, one.status)["claims"]] == ["one"]
+    assert [c["user"] for c in as_user(SECOND, two.status)["claims"]] == ["two"]
+    with pytest.raises(errors.NotFound):
+        as_user(SECOND, lambda: two.move("park", claims[0].id))
+    with pytest.raises(errors.NotFound):  # the secret is of no use to another uid
+        as_user(FIRST, one.claim)
+
+
+def test_only_admins_hand_out_or_release_guarantees(broker):
+    with pytest.raises(errors.Forbidden, match="Leave out --guaranteed"):
+        submit(broker, FIRST, "true", guaranteed=True)
+    for act in (
+        lambda: broker.client.create_claim(size="0.1"),
+        lambda: broker.client.release_claim("one"),
+    ):
+        with pytest.raises(errors.Forbidden, match="Only the hub and admins"):
+            as_user(FIRST, act)
+
+
+def test_an_account_can_be_made_an_admin(machine):
+    broker = machine.broker(admin_users="nobody")
+    assert as_user(FIRST, lambda: broker.client.create_claim(size="0.1"))["user"] == "nobody"
+
+
+def test_the_ledger_and_logs_are_closed_to_users(broker):
+    assert subprocess.run(["ls", broker.state_dir], user=FIRST, capture_output=True).returncode == 2

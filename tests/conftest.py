@@ -1,0 +1,74 @@
+import os
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+from tests.support.machine import Machine
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.generate],  # shrinking a run of the state machine takes minutes
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--real-gpu",
+        action="store_true",
+        help="run the tests marked any_driver, and only those, on NVIDIA's driver and GPU 0",
+    )
+    parser.addoption(
+        "--nvidia-libcuda",
+        metavar="FOLDER",
+        help="where NVIDIA's libcuda.so.1 is, to test the gate over it; no GPU is needed",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "any_driver: holds on real GPUs as on simulated ones")
+    config.addinivalue_line("markers", "gpus(spec): the simulated GPUs that `machine` has")
+    # The tests may themselves be run from a notebook server's terminal, or under a broker.
+    for name in [name for name in os.environ if name.startswith(("GPUFRAC_", "JUPYTER"))]:
+        del os.environ[name]
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--real-gpu"):
+        config.hook.pytest_deselected(
+            items=[i for i in items if not i.get_closest_marker("any_driver")]
+        )
+        items[:] = [item for item in items if item.get_closest_marker("any_driver")]
+
+
+def _machine(request):
+    marker = request.node.get_closest_marker("gpus")
+    gpus = (
+        None if request.config.getoption("--real-gpu") else marker.args[0] if marker else "1x512MiB"
+    )
+    # Not under tmp_path: a socket's path must be short, and other accounts must reach it.
+    folder = Path(tempfile.mkdtemp(prefix="gpufrac-test-"))
+    folder.chmod(0o755)
+    with ExitStack() as exits:
+        exits.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield Machine(folder, gpus, exits)
+
+
+machine = pytest.fixture(_machine, name="machine")
+module_machine = pytest.fixture(_machine, name="module_machine", scope="module")
+
+
+@pytest.fixture
+def threads():
+    pool = ThreadPoolExecutor()
+    yield pool
+    pool.shutdown(wait=False)

@@ -1,0 +1,130 @@
+"""A limit holds across a claim's processes, and all that is freed comes back."""
+
+import pytest
+
+from tests.support.waiting import becomes
+
+MiB = 2**20
+OUT_OF_MEMORY, NOT_PERMITTED = 2, 800
+
+
+@pytest.fixture
+def broker(machine):
+    return machine.broker()
+
+
+def started(claim):
+    program = claim.program()
+    program("gpu = Gpu()")
+    return program
+
+
+@pytest.mark.any_driver
+def test_the_limit_is_the_total_and_neighbours_do_not_change_what_is_free(machine, broker):
+    claim = broker.claim(0.25)
+    program = started(claim)
+    free, total = program("gpu.memory()")
+    assert total == claim["limit"] == program("check(cuda.cuDeviceTotalMem(0))")
+    broker.claim(0.5).program().fill(broker.usable // 4)
+    becomes(lambda: program("gpu.memory()[0]"), total - machine.on_card()[program.pid])
+    assert program("check(cuda.cuMemAlloc(32 * MiB)); gpu.memory()[0]") <= free - 32 * MiB
+
+
+@pytest.mark.any_driver
+def test_all_that_is_reported_free_can_be_had_and_no_more(machine, broker):
+    claim = broker.claim(0.25)
+    program = started(claim)
+    free = program("gpu.memory()[0]") // (2 * MiB) * 2 * MiB
+    assert program(f"code_of(cuda.cuMemAlloc({free + 2 * MiB}))") == OUT_OF_MEMORY
+    assert program("code_of(cuda.cuMemAlloc(2**64 - 1))") == OUT_OF_MEMORY
+    for _ in range(2):
+        program(f"block = check(cuda.cuMemAlloc({free}))")
+        assert machine.on_card()[program.pid] <= claim["limit"]
+        assert program("code_of(cuda.cuMemAlloc(2 * MiB))") == OUT_OF_MEMORY
+        program("check(cuda.cuMemFree(block))")
+    assert program.stderr == ""
+
+
+def test_processes_share_the_limit_and_parked_bytes_count(broker):
+    claim = broker.claim("100MiB")
+    first, second = started(claim), started(claim)
+    first("block = check(cuda.cuMemAlloc(60 * MiB))")
+    assert second("gpu.memory()[0]") == 100 * MiB - claim["used"] < 30 * MiB
+    assert second("code_of(cuda.cuMemAlloc(60 * MiB))") == OUT_OF_MEMORY
+    first("check(cuda.cuMemFree(block))")
+    assert second("code_of(cuda.cuMemAlloc(60 * MiB))") == 0
+    claim.park()
+    assert first("code_of(cuda.cuMemAlloc(60 * MiB))") == OUT_OF_MEMORY
+    second.kill()
+    assert first("code_of(cuda.cuMemAlloc(60 * MiB))") == 0
+
+
+def test_contexts_are_charged_and_take_their_allocations_with_them(broker):
+    program = started(broker.claim("30MiB"))
+    free = program("gpu.memory()[0]")
+    assert program("""
+        made = []
+        while not (answer := cuda.cuCtxCreate(None, 0, 0))[0]:
+            made.append(answer[1])
+            cuda.cuMemAlloc(2 * MiB)
+        len(made), code_of(answer)
+    """) == [3, OUT_OF_MEMORY]
+    assert program("[check(cuda.cuCtxDestroy(c)) for c in reversed(made)]; gpu.memory()[0]") == free
+    program("cuda.cuMemAlloc(20 * MiB); check(cuda.cuDevicePrimaryCtxReset(0)); gpu = Gpu()")
+    becomes(lambda: program("gpu.memory()[0]"), free)
+
+
+def test_threads_that_race_for_the_limit_get_exactly_it(broker):
+    program = started(broker.claim("100MiB"))
+    free = program("gpu.memory()[0]")
+    assert program("""
+        def take():
+            cuda.cuCtxSetCurrent(gpu.context)
+            while not (answer := cuda.cuMemAlloc(2 * MiB))[0]:
+                blocks.append(answer[1])
+        blocks, threads = [], [threading.Thread(target=take) for _ in range(8)]
+        [t.start() for t in threads], [t.join() for t in threads]
+        len(blocks)
+    """) == free // (2 * MiB)
+    assert program("[check(cuda.cuMemFree(b)) for b in blocks]; gpu.memory()[0]") == free
+
+
+def test_what_the_driver_takes_behind_the_gate_is_charged_too(machine, broker):
+    claim = broker.claim("100MiB")
+    program = started(claim)
+    # Each size has a page of its own in the driver, and is a few KiB to the gate.
+    program("[check(cuda.cuMemAlloc(512 << shift)) for shift in range(8)]")
+    becomes(lambda: claim["used"], machine.on_card()[program.pid])
+    assert program("code_of(cuda.cuMemAlloc(90 * MiB))") == OUT_OF_MEMORY
+
+
+def test_a_forked_child_holds_no_grant_and_disturbs_nothing(broker):
+    claim = broker.claim(0.5)
+    program = claim.program()
+    checksum = program.fill("64 * MiB")
+    assert (
+        program("""
+        if not (child := os.fork()):
+            os._exit(code_of(cuda.cuMemAlloc(MiB)))
+        os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    """)
+        == 3
+    )
+    program("os.fork() or time.sleep(600)")
+    assert [process["pid"] for process in claim["processes"]] == [program.pid]
+    claim.park()
+    assert program("data.checksum()") == checksum
+
+
+@pytest.mark.parametrize("call", ["cuMemAllocManaged(MiB, 1)", "cuIpcGetMemHandle(block)"])
+def test_a_borrower_cannot_make_itself_impossible_to_park(machine, broker, call):
+    source = f"""if True:
+        from tour_gpu import *
+        MiB, gpu = 2**20, Gpu()
+        block = check(cuda.cuMemAlloc(MiB))
+        print(int(cuda.{call}[0]))
+    """
+    ran = machine.gpufrac("run", "--gpu", "0.5", "python", "-c", source)
+    assert int(ran.stdout) == NOT_PERMITTED
+    assert "cannot be parked" in ran.stderr
+    assert "--guaranteed" in ran.stderr

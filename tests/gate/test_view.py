@@ -1,0 +1,120 @@
+"""What a process under a claim sees, and how it finds the gate."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from jupyter_gpufrac import environment, simulator
+from tests.support.native import cc
+
+pytestmark = pytest.mark.gpus("2x512MiB")
+
+UUID = "'GPU-' + str(__import__('uuid').UUID(bytes=check(cuda.cuDeviceGetUuid(0)).bytes))"
+
+
+@pytest.fixture(scope="module")
+def claim(module_machine):
+    broker = module_machine.broker()
+    broker.claim(0.8)
+    return broker.claim(0.25, 0.5)
+
+
+@pytest.mark.parametrize("mask", [None, "0", "0,1", "1, 0"])
+def test_only_the_claims_gpu_is_seen_as_number_0(module_machine, claim, mask):
+    program = claim.program(CUDA_VISIBLE_DEVICES=mask)
+    assert program("check(cuda.cuInit(0)); check(cuda.cuDeviceGetCount())") == 1
+    assert (
+        program(UUID)
+        == claim["gpu"]
+        == module_machine.observer("pynvml.nvmlDeviceGetUUID(card(1))")
+    )
+
+
+def test_another_gpu_cannot_be_named(module_machine, claim):
+    for mask in ("1", module_machine.observer("pynvml.nvmlDeviceGetUUID(card(0))")):
+        program = claim.program(CUDA_VISIBLE_DEVICES=mask)
+        assert program("code_of(cuda.cuInit(0))") == 100
+        assert "hides your GPU, which is number 0 here" in program.stderr
+
+
+@pytest.mark.parametrize("mask", ["", "-1"])
+def test_a_user_can_hide_their_gpu(claim, mask):
+    program = claim.program(CUDA_VISIBLE_DEVICES=mask)
+    assert (program("code_of(cuda.cuInit(0))"), program.stderr) == (100, "")
+
+
+@pytest.mark.parametrize(
+    "scrubbed",
+    [
+        {"LD_PRELOAD": None},
+        {"LD_LIBRARY_PATH": None},
+        {"LD_LIBRARY_PATH": str(simulator.DRIVER_DIR)},
+    ],
+    ids=["no preload", "no search path", "the driver first on the search path"],
+)
+@pytest.mark.parametrize("name", ["libcuda.so.1", "libcuda.so"])
+def test_either_variable_alone_brings_in_the_gate(module_machine, claim, scrubbed, name):
+    variables = {
+        k: v for k, v in (module_machine.variables(claim.environment) | scrubbed).items() if v
+    }
+    source = f"""if True:
+        import ctypes
+        cuda, total = ctypes.CDLL({name!r}), ctypes.c_size_t()
+        print(cuda.cuInit(0), cuda.cuDeviceTotalMem_v2(ctypes.byref(total), 0), total.value)
+    """
+    if name == "libcuda.so" and "LD_LIBRARY_PATH" in scrubbed:
+        variables["LD_LIBRARY_PATH"] = str(simulator.DRIVER_DIR)  # or no file has that name
+    command = (
+        "env",
+        "-i",
+        *(f"{k}={v}" for k, v in variables.items()),
+        sys.executable,
+        "-c",
+        source,
+    )
+    assert module_machine.run(*command).stdout.split() == ["0", "0", str(claim["limit"])]
+
+
+def test_a_binary_with_an_rpath_to_the_driver_is_gated(module_machine, claim, tmp_path):
+    source = """
+        #include <stdio.h>
+        int cuInit(unsigned), cuDeviceTotalMem_v2(size_t *, int);
+        int main(void) { size_t total = 0; cuInit(0); cuDeviceTotalMem_v2(&total, 0); printf("%zu", total); }
+    """
+    driver = (
+        f"-L{simulator.DRIVER_DIR}",
+        "-l:libcuda.so.1",
+        f"-Wl,--disable-new-dtags,-rpath,{simulator.DRIVER_DIR}",
+    )
+    cc("-", "-o", tmp_path / "total", *driver, source=source)
+    assert module_machine.run(tmp_path / "total", added=claim.environment).stdout == str(
+        claim["limit"]
+    )
+
+
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("unshare"), reason="needs root")
+def test_the_driver_is_found_through_the_loaders_cache(module_machine, claim, tmp_path):
+    """That is where a real one is found. The cache is swapped in a mount namespace of its own."""
+    if module_machine.run("unshare", "--mount", "true").returncode:
+        pytest.skip("needs mount namespaces")
+    module_machine.run(
+        "/sbin/ldconfig", "-X", "-C", tmp_path / "cache", simulator.DRIVER_DIR, check=True
+    )
+    swap = f'mount --bind {tmp_path}/cache /etc/ld.so.cache && LD_LIBRARY_PATH= exec "$@"'
+    added = claim.environment | {"GPUFRAC_DRIVER_DIR": None}
+    program = module_machine.program(added, prefix=("unshare", "--mount", "sh", "-c", swap, "sh"))
+    assert program("Gpu().memory()[1]") == claim["limit"]
+
+
+def test_a_program_that_never_uses_cuda_does_not_load_the_driver(module_machine, claim):
+    maps = module_machine.run("cat", "/proc/self/maps", added=claim.environment).stdout
+    assert str(environment.GATE) in maps
+    assert str(simulator.DRIVER_DIR) not in maps
+
+
+def test_a_wrong_secret_gets_no_gpu_and_a_reason(claim):
+    program = claim.program(GPUFRAC_CLAIM="0" * 32)
+    assert program("code_of(cuda.cuInit(0))") == 100
+    assert "share of this process has ended" in program.stderr

@@ -1,0 +1,201 @@
+"""A node with no driver and no clock: gates and moves as plain values, around the real `plan`.
+
+What a process really uses (`real`) runs ahead of what the policy has been told, as it does live.
+"""
+
+from dataclasses import replace
+from itertools import count
+
+from jupyter_gpufrac.errors import Unavailable
+from jupyter_gpufrac.policy import actions
+from jupyter_gpufrac.policy.admission import admit, sizes_on
+from jupyter_gpufrac.policy.plan import plan
+from jupyter_gpufrac.policy.share import parse_share
+from jupyter_gpufrac.policy.state import (
+    NEXT_PHASES,
+    Activity,
+    Claim,
+    Gpu,
+    Phase,
+    Process,
+    QueuedJob,
+    Settings,
+    State,
+)
+
+SETTINGS = Settings(min_stay=5, max_wait=30)
+IDLE_AFTER = 10
+
+
+class World:
+    def __init__(self, gpus=1):
+        self.gpus = tuple(Gpu(f"GPU-{index}", usable=100, context=1) for index in range(gpus))
+        self.now, self._ids = 0.0, count(1)
+        self.claims, self.queue, self.real = {}, [], {}
+        self.trimming, self.turns = set(), set()
+
+    @property
+    def state(self):
+        return State(SETTINGS, self.gpus, tuple(self.claims.values()), tuple(self.queue))
+
+    def find(self, pid):
+        return next((c, p) for c in self.claims.values() for p in c.processes if p.pid == pid)
+
+    def process(self, pid):
+        return self.find(pid)[1]
+
+    def change(self, pid, **changes):
+        claim, old = self.find(pid)
+        assert changes.get("phase", old.phase) in {old.phase, *NEXT_PHASES[old.phase]}
+        processes = tuple(replace(p, **changes) if p is old else p for p in claim.processes)
+        self.claims[claim.id] = replace(claim, processes=processes)
+
+    def _stir(self, pid, **changes):
+        self.change(pid, activity=replace(self.process(pid).activity, last_at=self.now, **changes))
+
+    # What people and programs do
+
+    def notebook(self, guarantee, limit=None):
+        share = parse_share(f"{guarantee}%", f"{limit or guarantee}%")
+        try:
+            gpu = admit(self.state, share)
+        except Unavailable:
+            return None
+        claim = Claim(
+            f"nb{next(self._ids)}", gpu.uuid, *sizes_on(gpu, share), idle_after=IDLE_AFTER
+        )
+        self.claims[claim.id] = claim
+        return claim.id
+
+    def submit(self, size, limit=None, guaranteed=False):
+        share = parse_share(f"{size}%", f"{limit or size}%")
+        self.queue.append(
+            QueuedJob(f"job{next(self._ids)}", share, guaranteed, not guaranteed, self.now)
+        )
+        return self.queue[-1].id
+
+    def spawn(self, claim_id):
+        claim, process = (
+            self.claims[claim_id],
+            Process(next(self._ids), activity=Activity(self.now)),
+        )
+        self.claims[claim_id] = replace(claim, processes=(*claim.processes, process))
+        self.real[process.pid] = 0
+        return process.pid
+
+    def call(self, pid):
+        """Returns whether a CUDA call gets through the gate now."""
+        process = self.process(pid)
+        if process.phase is not Phase.RUNNING:
+            self.change(pid, woken_at=self.now if process.woken_at is None else process.woken_at)
+            return False
+        self._stir(pid)
+        return not (process.want or process.pinning)
+
+    def allocate(self, pid, size):
+        if not self.call(pid):
+            return
+        if self.real[pid] + size <= self.process(pid).grant:
+            self.real[pid] += size
+        else:
+            self.change(pid, used=self.real[pid], want=self.real[pid] + size, asked_at=self.now)
+
+    def free(self, pid, size):
+        if self.call(pid):
+            self.real[pid] -= min(size, max(0, self.real[pid] - 1))  # its context stays
+
+    def pin(self, pid):
+        if self.call(pid) and not self.process(pid).pinned:
+            self.change(pid, used=self.real[pid], pinning=True, asked_at=self.now)
+
+    def cell(self, pid, busy):
+        self._stir(pid, busy=busy, **({"cell_at": self.now} if busy else {}))
+
+    def exit(self, pid):
+        claim, _ = self.find(pid)
+        self.claims[claim.id] = replace(
+            claim, processes=tuple(p for p in claim.processes if p.pid != pid)
+        )
+        del self.real[pid]
+        self.trimming.discard(pid)
+
+    def end(self, claim_id):
+        for process in self.claims[claim_id].processes:
+            self.exit(process.pid)
+        del self.claims[claim_id]
+
+    # What gates and the driver do
+
+    def answer(self, pid):
+        """The gate reports, and the driver finishes any move."""
+        self.change(pid, used=self.real[pid])
+        phase = self.process(pid).phase
+        if pid in self.trimming or phase is Phase.PARKING:
+            self.trimming.discard(pid)
+            self.change(pid, grant=self.real[pid], trimmed_at=self.now)
+        if phase is Phase.PARKING:
+            self.change(pid, phase=Phase.PARKED, moved_at=self.now, park_asked=False)
+            if self.find(pid)[0].borrows or self.process(pid).want or self.process(pid).pinning:
+                self.call(pid)
+        elif phase is Phase.RESUMING:
+            turn = self.now + SETTINGS.turn if pid in self.turns else -1
+            self.change(pid, phase=Phase.RUNNING, moved_at=self.now, woken_at=None, turn_until=turn)
+            self._stir(pid)
+
+    # What the broker does
+
+    def plan(self):
+        return plan(self.state, self.now)
+
+    def carry_out(self, action):
+        if isinstance(action, actions.Start):
+            self.queue = [job for job in self.queue if job.id != action.claim.id]
+            self.claims[action.claim.id] = action.claim
+        elif isinstance(action, actions.Reserve | actions.Unreserve):
+            reserved = isinstance(action, actions.Reserve)
+            self.claims[action.claim] = replace(
+                self.claims[action.claim], reserved=reserved, moved_at=self.now
+            )
+        elif isinstance(action, actions.Grant):
+            self.real[action.pid] = self.process(action.pid).want
+            self.change(action.pid, grant=action.size, used=self.real[action.pid], want=0)
+        elif isinstance(action, actions.Refuse):
+            self.change(action.pid, want=0, pinning=False)
+        elif isinstance(action, actions.Pin):
+            self.change(action.pid, pinned=True, pinning=False)
+        elif isinstance(action, actions.Trim):
+            self.trimming.add(action.pid)
+        elif isinstance(action, actions.Park):
+            self.change(action.pid, phase=Phase.PARKING, parked_at=self.now)
+        else:
+            (self.turns.add if action.turn else self.turns.discard)(action.pid)
+            self.change(action.pid, phase=Phase.RESUMING)
+
+    def step(self):
+        planned = self.plan()
+        for action in planned:
+            self.carry_out(action)
+        return planned
+
+    def settle(self, seconds=0):
+        """Let that much time pass, then plan and answer until nothing is left to do."""
+        self.now += seconds
+        done = []
+        for _ in range(50):
+            self.now += 0.001
+            for pid in list(self.real):
+                self.answer(pid)
+            if not (planned := self.step()):
+                return done
+            done += planned
+        raise AssertionError(f"the plan never comes to rest: {done[-10:]}")
+
+    def holding(self, claim_id, size):
+        """A new process of the claim, once it has asked for this much."""
+        self.settle()
+        self.allocate(pid := self.spawn(claim_id), size)
+        self.settle()
+        return pid
+
+    def phases(self, *pids):
+        return [self.process(pid).phase.value for pid in pids]
