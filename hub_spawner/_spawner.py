@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import Any
 
 from jupyterhub import spawner as hub
-from jupyterhub.app import JupyterHub
 from jupyterhub.utils import maybe_future
 from tornado.web import HTTPError
 from traitlets import Any as AnyTrait
@@ -18,7 +17,7 @@ from traitlets.config import LoggingConfigurable
 
 from jupyter_gpufrac import environment
 from jupyter_gpufrac.client import Client, Json
-from jupyter_gpufrac.errors import BadInput, BrokerAway, GPUFracError, Unavailable
+from jupyter_gpufrac.errors import BrokerAway, GPUFracError, Unavailable
 
 from . import _form
 from ._form import OPTION
@@ -170,24 +169,3 @@ async def _with_choice(parse: Any, data: dict[str, list[str]]) -> Json:
 
 class GPUFracSpawner(GPUFracMixin, hub.LocalProcessSpawner):  # type: ignore[misc]
     """JupyterHub's default spawner, with GPU profiles."""
-
-
-def _check_config() -> None:
-    """The hub makes no spawner until someone logs in, which is too late to hear of a typo."""
-    app = JupyterHub.instance()
-    if not issubclass(app.spawner_class, GPUFracMixin):
-        return
-    sections = (app.config.get(name, {}) for name in reversed(app.spawner_class.section_names()))
-    configured = next((s["gpu_profiles"] for s in sections if "gpu_profiles" in s), None)
-    try:
-        if isinstance(configured, list | tuple | dict):
-            parse_profiles(configured)
-    except BadInput as error:
-        app.log.critical("%s", error)
-        app.exit(1)
-
-
-# A hub imports this while it reads its config, so the next turn of its loop comes right after that.
-if JupyterHub.initialized():
-    with suppress(RuntimeError):
-        asyncio.get_running_loop().call_soon(_check_config)

@@ -39,5 +39,5 @@ def extend(base: Mapping[str, str], added: Mapping[str, str]) -> dict[str, str]:
 
 
 def without_claim(base: Mapping[str, str]) -> dict[str, str]:
-    """For the broker's own helpers, which must see every GPU. A gate with no claim only forwards."""
+    """For the broker's helpers, which must see every GPU. A gate with no claim only forwards."""
     return {k: v for k, v in base.items() if k not in ("GPUFRAC_CLAIM", "CUDA_VISIBLE_DEVICES")}

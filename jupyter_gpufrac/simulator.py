@@ -46,8 +46,9 @@ def _model(text: str) -> Model:
         size = 0
     if not SMALLEST <= size <= LARGEST:
         raise BadInput(
-            f"{text!r} is not a GPU that can be simulated. Give a size from {format_size(SMALLEST)} "
-            f"to {format_size(LARGEST)}, as in 2x4GiB, or one of {', '.join(MODELS)}."
+            f"{text!r} is not a GPU that can be simulated. Give a size from "
+            f"{format_size(SMALLEST)} to {format_size(LARGEST)}, as in 2x4GiB, or one of "
+            f"{', '.join(MODELS)}."
         )
     return Model(f"GPU {format_size(size)}", size, size // 100, size // 100)
 

@@ -1,5 +1,6 @@
 """The one daemon on a node. It alone decides, parks and resumes.
 
 Events (`api`, `gates`, `jobs`) only change the records in `node`. The loop in `reconcile` reads the
-cards, hands a `snapshot` to the policy, and carries out its plan through `gates`, `mover` and `jobs`.
+cards, hands a `snapshot` to the policy, and carries out its plan through `gates`, `mover` and
+`jobs`.
 """

@@ -57,7 +57,7 @@ class Ledger:
         """For start-up only: it blocks."""
         try:
             rows = self._db.execute(f"SELECT record FROM {TABLES[kind]}").fetchall()
-            return [kind(**json.loads(text)) for (text,) in rows]  # type: ignore[misc]
+            return [kind(**json.loads(text)) for (text,) in rows]
         except (sqlite3.Error, ValueError, TypeError) as error:
             raise self._unreadable(error) from None
 

@@ -173,7 +173,7 @@ class Mover:
             raise NotNow("something outside gpufrac has taken its room")
 
     async def _settle(self, process: ProcessRecord, gpu: str, left_by: str | None = None) -> None:
-        """After a call that failed, or whose outcome nobody saw, ask the driver how things stand."""
+        """After a call that failed, or whose end nobody saw, ask the driver how things stand."""
         while process.phase in (Phase.PARKING, Phase.RESUMING) and self._node.tracks(process):
             async with self._turns[gpu]:
                 if not (procfs.alive(left_by) or procfs.stopped(process.pid)):
@@ -189,7 +189,7 @@ class Mover:
         try:
             state = await helper.call("GetState", process.pid, patience=60)
         except DriverError:
-            return None
+            return
         if state == DriverState.RUNNING:
             self._arrive(process, Phase.RUNNING, moved=process.phase is Phase.RESUMING)
         elif state == DriverState.CHECKPOINTED and process.phase is Phase.PARKING:
@@ -197,7 +197,6 @@ class Mover:
             self._arrive(process, Phase.PARKED)
         elif state in (DriverState.CHECKPOINTED, DriverState.FAILED):
             self._arrive(process, Phase.LOST)
-        return None
 
     def _set_back(self, process: ProcessRecord, problem: str, delay: float) -> None:
         if problem != process.problem and procfs.alive(process.id):

@@ -16,7 +16,7 @@ _CANNOT_BE_PARKED = "it cannot be parked: it has used managed or shared GPU memo
 
 def _process_state(process: Process, claim: Claim) -> str:
     if process.phase is not Phase.RUNNING:
-        return process.phase.value
+        return str(process.phase.value)
     return "idle" if process.activity.idle(claim.idle_after, time.monotonic()) else "active"
 
 

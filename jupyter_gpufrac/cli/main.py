@@ -19,7 +19,7 @@ class Parser(argparse.ArgumentParser):
 def build_parser() -> Parser:
     parser = Parser(
         prog="gpufrac",
-        description="Guaranteed GPU fractions for notebooks, lent to batch jobs while they are idle.",
+        description="Guaranteed GPU fractions for notebooks, lent to batch jobs while idle.",
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -1,38 +1,19 @@
 """`gpufrac demo`: the handoff in a real server and kernel, told step by step and checked."""
 
-import os
-import secrets
 import subprocess
 import sys
 import time
 from argparse import Namespace
-from typing import TYPE_CHECKING
 
 from ..client import Client
 from ..errors import GPUFracError, Unavailable
 from ..gpu.nvml import Nvml, has_driver
 from ..units import format_size
-from .stack import Stack, copy_tour, free_port, local_stack
-
-if TYPE_CHECKING:
-    from .jupyter_api import Kernel
+from .stack import Stack, copy_tour, local_stack
 
 IDLE_AFTER = 2
 STEPS = 10
 IDENTITY = "print(f'pid {os.getpid()}, checksum {data.checksum()}')"
-
-
-def _start_kernel(stack: Stack) -> "Kernel":
-    from .jupyter_api import Kernel, call
-
-    port, token = free_port(), secrets.token_hex(24)
-    stack.environment |= {"JUPYTER_TOKEN": token, "JUPYTER_RUNTIME_DIR": str(stack.folder)}
-    options = [f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--GPUFrac.gpu_guarantee=0.5"]
-    root = ["--allow-root"] if os.geteuid() == 0 else []
-    stack.start("Jupyter server", ["jupyter_server", *options, *root])
-    server = f"http://127.0.0.1:{port}"
-    stack.wait_for("the Jupyter server", lambda: call(f"{server}/api/status", token))
-    return Kernel(server, token)
 
 
 class Story:
@@ -59,7 +40,7 @@ class Story:
     def play(self) -> None:
         (gpu,) = self._broker.status()["gpus"]
         self.tell(f"A Jupyter server starts with 0.5 of {gpu['name']} guaranteed.")
-        kernel = _start_kernel(self._stack)
+        kernel = self._stack.start_kernel("--GPUFrac.gpu_guarantee=0.5")
 
         size = gpu["memory_total"] * 35 // 100
         self.tell(f"A cell puts {format_size(size)}, 35% of the card, on the GPU.")

@@ -21,7 +21,7 @@ TIMEOUT = 24 * 3600.0  # the hub's progress stream and big downloads outlast the
 
 class Handler(ProxyHandler):  # type: ignore[misc]
     def select_subprotocol(self, subprotocols: list[str]) -> str | None:
-        return self.ws_client.selected_subprotocol  # type: ignore[no-any-return]
+        return self.ws_client.selected_subprotocol
 
     async def start_ws_client(self, path: str | None = None) -> None:
         if (url := await self.get_target_url(path)) is None:

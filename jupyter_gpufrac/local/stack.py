@@ -1,6 +1,7 @@
 """Starts the servers that `up` and `demo` need, and ends them all again."""
 
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -12,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from .. import environment, tour
 from ..children import adopt_orphans, end_descendants, end_with_parent
@@ -20,6 +21,9 @@ from ..client import Client
 from ..errors import BrokerAway, GPUFracError
 from ..gpu.nvml import has_driver
 from ..simulator import simulated
+
+if TYPE_CHECKING:
+    from .jupyter_api import Kernel
 
 START_PATIENCE = 180.0
 STOP_PATIENCE = 20.0
@@ -102,6 +106,19 @@ class Stack:
         client = Client(path, secret="")
         self.wait_for("the broker", client.status)
         return client
+
+    def start_kernel(self, *settings: str) -> "Kernel":
+        """In a Jupyter server of its own, with no hub."""
+        from .jupyter_api import Kernel, call
+
+        port, token = free_port(), secrets.token_hex(24)
+        self.environment |= {"JUPYTER_TOKEN": token, "JUPYTER_RUNTIME_DIR": str(self.folder)}
+        options = [f"--port={port}", "--ip=127.0.0.1", "--no-browser", *settings]
+        root = ["--allow-root"] if os.geteuid() == 0 else []
+        self.start("Jupyter server", ["jupyter_server", *options, *root])
+        server = f"http://127.0.0.1:{port}"
+        self.wait_for("the Jupyter server", lambda: call(f"{server}/api/status", token))
+        return Kernel(server, token)
 
 
 def _stop(server: "subprocess.Popen[bytes]") -> None:

@@ -9,7 +9,6 @@ import webbrowser
 from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlencode
 
 from ..broker.app import check_socket_is_free
 from ..client import own_socket
@@ -62,7 +61,8 @@ def up(arguments: Namespace) -> None:
         copy_tour(notebooks / TOUR)
         stack.start_broker(own_socket(), "--Broker.idle_after=10", quiet=False)
         _start_hub(stack, port, token, notebooks)
-        link = f"http://127.0.0.1:{port}/hub/login?{urlencode({'token': token})}"
+        # Without `next` the hub would pass the token on as a spawn option, and skip the form.
+        link = f"http://127.0.0.1:{port}/hub/login?next=/hub/&token={token}"
         print(
             f'\nOpen this link, and choose "0.5 guaranteed" for the tour:\n\n    {link}\n\n'
             f"Notebooks are in {notebooks}. Ctrl-C stops everything, jobs included.\n",

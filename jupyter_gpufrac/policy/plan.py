@@ -38,7 +38,7 @@ def plan(state: State, now: float) -> list[Action]:
 
 
 def _tidy(room: Room, claim: Claim) -> None:
-    """What needs no room: parks that were asked for, pins, and grants that have become too large."""
+    """What needs no room: parks that were asked for, pins, and grants that are too large."""
     asked = [p for p in claim.processes if p.park_asked]
     if asked and claim.reservation:
         room.act(claim.id, Unreserve(claim.id))

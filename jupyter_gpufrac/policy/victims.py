@@ -50,7 +50,7 @@ def _whole(claim: Claim, now: float) -> Iterator[Victim]:
     else:
         harm = Harm.BURSTER if claim.used_on_card > claim.guarantee else Harm.GUARANTEED
     size = claim.held_after_parks - sum(p.held for p in claim.processes if p.staying and not p.used)
-    actions = (Unreserve(claim.id), *(Park(p.pid) for p in on_card))
+    actions: tuple[ClaimAction, ...] = (Unreserve(claim.id), *(Park(p.pid) for p in on_card))
     yield Victim(claim.id, harm, size, claim.moved_at, actions)
 
 

@@ -66,6 +66,7 @@ class GPUFrac(ExtensionApp):
 
     def _follow_kernels(self) -> None:
         assert self.serverapp
+        assert self.serverapp.event_logger
         changed = asyncio.Event()
         kernels = Kernels(self.serverapp.kernel_manager, changed.set)
 

@@ -100,6 +100,10 @@ class Hub:
     def servers(self, user):
         return self.api(f"users/{user}")["servers"]
 
+    def routes(self, user):
+        """Whether the proxy leads to the user's server."""
+        return answers(f"{self.url}/user/{user}/api/status")
+
     def add_user(self, user):
         if user not in [known["name"] for known in self.api("users")]:
             self.api(f"users/{user}", "POST")

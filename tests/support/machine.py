@@ -80,7 +80,12 @@ class Machine:
             "JUPYTER_CONFIG_DIR": str(folder / "config"),
             "JUPYTER_DATA_DIR": str(folder / "data"),
             "IPYTHONDIR": str(folder / "ipython"),
+            "PYTHONPATH": str(folder / "site"),
+            "PYTHONDONTWRITEBYTECODE": None,
         }
+        # jsonschema does without this, which would add four seconds to each server's start.
+        (folder / "site").mkdir()
+        (folder / "site/rfc3987_syntax.py").write_text("raise ImportError")
         self.settings = [] if gpus else ["--Broker.gpus=0"]
         copy_tour(folder)
         exits.callback(self._end_everything)
@@ -100,7 +105,7 @@ class Machine:
         return {name: value for name, value in extended.items() if value is not None}
 
     def run(self, *command, added=None, **options):
-        options = {"cwd": self.folder, "timeout": 2 * PATIENCE, "text": True} | options
+        options = {"cwd": self.folder, "timeout": 1.5 * PATIENCE, "text": True} | options
         return subprocess.run(command, env=self.variables(added), capture_output=True, **options)
 
     def gpufrac(self, *words, **options):

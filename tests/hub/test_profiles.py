@@ -1,0 +1,30 @@
+import pytest
+
+from hub_spawner._profiles import open_to, parse_profiles
+from jupyter_gpufrac.errors import BadInput, Forbidden
+
+
+@pytest.mark.parametrize(
+    ("profiles", "says"),
+    [
+        ([], "at least one"),
+        ({"slug": "a"}, "must be a list"),
+        (["a"], "Make it a dict"),
+        ([{"gpu_guarantee": 0.5}], "no slug"),
+        ([{"slug": "a"}, {"slug": "a"}], "profile 2: An earlier one"),
+        ([{"slug": "a", "colour": 1}], "The keys are slug, "),
+        ([{"slug": "a", "groups": "staff"}], "Make it a list"),
+        ([{"slug": "a", "gpu_limit": 0.5}], "no gpu_guarantee"),
+        ([{"slug": "a", "gpu_guarantee": 0.5, "gpu_limit": "25%"}], "above its limit"),
+        ([{"slug": "a", "gpu_guarantee": 25}], "25% for a percentage"),
+        ([{"slug": "a", "idle_after": -1}], "0 or more"),
+    ],
+)
+def test_a_mistake_in_the_profiles_is_named(profiles, says):
+    with pytest.raises(BadInput, match=says):
+        parse_profiles(profiles)
+
+
+def test_a_user_with_no_profile_is_told_whom_to_ask():
+    with pytest.raises(Forbidden, match="Ask your admin"):
+        open_to(parse_profiles([{"slug": "a", "groups": ["staff"]}]), {"students"})
