@@ -1,4 +1,4 @@
-"""From a cell's execute request to the end of its kernel's resume, beside the driver's own calls."""
+"""From a cell's execute request to the end of its kernel's resume, beside the driver's calls."""
 
 import asyncio
 import os

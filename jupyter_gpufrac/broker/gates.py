@@ -11,6 +11,7 @@ from .link import Link, Report
 from .node import Node
 from .records import ClaimRecord, ProcessRecord
 
+BACK_AT_WORK_AFTER = 2.0  # the loop may be resting, and should now watch NVML more closely
 NO_CLAIM = "the GPU share of this process has ended. Restart your server, or submit the job again."
 
 
@@ -68,6 +69,8 @@ def _take_report(node: Node, process: ProcessRecord, link: Link, before: Report)
     report, now, claim = link.report, time.monotonic(), node.claims[process.claim]
     process.counted = link.used
     if report.worked and not report.waiting:
+        if now - process.worked_at > BACK_AT_WORK_AFTER:
+            node.wake()
         process.worked_at = now
     if link.comparison and link.has_done(link.comparison[0]):
         if process.phase is Phase.RUNNING:

@@ -1,4 +1,4 @@
-"""The loop: read the cards, plan, act. It runs when woken, and at least once a second."""
+"""The loop: read the cards, plan, act. It runs when woken, and else on a tick."""
 
 import asyncio
 import time
@@ -7,9 +7,9 @@ from contextlib import suppress
 from ..errors import Unavailable
 from ..gpu.nvml import Sample
 from ..policy import actions
-from ..policy.demands import next_cell_deadline
+from ..policy.demands import demands_of, next_cell_deadline
 from ..policy.plan import plan
-from ..policy.state import Phase, State
+from ..policy.state import Claim, Phase, State
 from . import gates
 from .jobs import Jobs
 from .link import ANSWER_TIME
@@ -19,6 +19,7 @@ from .records import monotonic_at
 from .snapshot import snapshot
 
 TICK = 1.0
+QUIET_TICK = 4.0
 DRAINING_TICK = 0.02
 RELINK_TIME = 2.0
 
@@ -133,8 +134,17 @@ class Reconciler:
                 link.refuse(reason)
 
 
+def _quiet(claim: Claim, state: State, now: float) -> bool:
+    """Nothing of it can fall due without an event that wakes the loop."""
+    at_rest = not (claim.job or claim.reservation) and claim.activity.idle(QUIET_TICK, now)
+    asking = any(p.pinning or p.park_asked for p in claim.processes)
+    return at_rest and not asking and not any(demands_of(claim, state.settings, now))
+
+
 def _rest(state: State, now: float) -> float:
     if any(gpu.draining for gpu in state.gpus):
         return DRAINING_TICK
+    if not state.queue and all(_quiet(claim, state, now) for claim in state.claims):
+        return QUIET_TICK
     deadline = next_cell_deadline(state.claims, now)
     return TICK if deadline is None else min(TICK, deadline - now)

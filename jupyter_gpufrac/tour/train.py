@@ -7,7 +7,7 @@ import sys
 
 from tour_gpu import Array, Gpu, expected_word
 
-steps = range(1, int(sys.argv[1] if sys.argv[1:] else 60) + 1)
+steps = range(1, int(sys.argv[1] if sys.argv[1:] else 40) + 1)
 gpu = Gpu()
 weights = Array(gpu, 0.9 * gpu.memory()[0])
 for step in steps:

@@ -24,6 +24,7 @@ def share_in(body: object) -> Share:
 class Offers(Handler):
     def post(self) -> None:
         self.caller.require_admin(_ASK_THE_HUB)
+        self.node.reap()
         replaced = self.node.claim_by_key(self.field("key", str))
         state = snapshot(self.node, without=replaced)
 
@@ -52,6 +53,7 @@ class Claims(Handler):
         user = self.field("user", str, NoneType) or self.caller.user
         idle_after = self.field("idle_after", int, float, NoneType)
         timeout = self.field("start_timeout", int, float, NoneType)
+        node.reap()
         replaced = node.claim_by_key(key)
         gpu = admit(snapshot(node, without=replaced), share)
         if replaced:

@@ -12,6 +12,7 @@ from .base import Handler
 class Status(Handler):
     async def get(self) -> None:
         # Gates report a few times a second; a person who asks should see what is so now.
+        self.node.reap()
         claims = [claim for claim in self.node.claims.values() if self.caller.may_touch(claim)]
         await gates.refresh(claims)
         used = await asyncio.to_thread(self._memory_used)
