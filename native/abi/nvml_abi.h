@@ -42,6 +42,11 @@ typedef struct {
 } nvmlProcessInfo_t;
 
 typedef struct {
+    unsigned pid;
+    unsigned long long usedGpuMemory;
+} nvmlProcessInfo_v1_t;
+
+typedef struct {
     unsigned gpu, memory;
 } nvmlUtilization_t;
 

@@ -57,7 +57,7 @@ static CUresult lock(uint32_t timeout_ms) {
 static void move(void) {
     uint64_t end = now_ns() + MOVE_NS;
     for (int card = 0; card < card_count; card++) end += footprint[card] / MOVE_BYTES_PER_NS;
-    memory_move_all();
+    stores_move_all();
     sleep_until(end);
 }
 
@@ -71,7 +71,7 @@ static CUresult checkpoint(void) {
         let_calls_in(CU_PROCESS_STATE_FAILED);
         return CUDA_ERROR_NOT_SUPPORTED;
     }
-    graph_spoil_all(); /* nor that a capture survives */
+    captures_spoil_all(); /* nor that a capture survives */
     move();
     leave_cards();
     own_slot->state = CU_PROCESS_STATE_CHECKPOINTED;

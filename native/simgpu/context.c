@@ -35,7 +35,7 @@ static CUresult activate(CUcontext ctx) {
 static void deactivate(CUcontext ctx) {
     if (!ctx->active) return;
     ctx->active = false;
-    queue_drain(ctx->card);
+    queues_drain();
     memory_free_all(ctx);
     object_free_children(ctx);
     memory_credit(ctx->card, cards[ctx->card].context);
@@ -183,9 +183,9 @@ API cuCtxGetStreamPriorityRange(int *least, int *greatest) {
 API cuCtxSynchronize_v2(CUcontext ctx) {
     ENTER;
     TRY(context_usable(ctx = ctx ? ctx : top()));
-    for (struct object *child = ctx->object.children; child; child = child->next)
-        if (child->kind == STREAM) TRY(stream_not_capturing((CUstream)child));
+    TRY(context_not_capturing(ctx));
     queue_drain(ctx->card);
+    pools_synchronised(ctx->card);
     return ctx->fault;
 }
 

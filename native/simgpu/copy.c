@@ -12,8 +12,25 @@ static void copy_bytes(const struct operation *op) { memmove(op->to, op->from, o
 
 static char *resolve(CUdeviceptr address, enum side side, size_t size) {
     char *bytes = side == HOST ? NULL : memory_at(address, size);
-    if (side == CARD || (side == EITHER && memory_at(address, 1))) return bytes;
+    if (side == CARD || (side == EITHER && range_at(address))) return bytes;
     return (char *)(uintptr_t)address;
+}
+
+static bool is_pinned(const char *host, size_t size) {
+    return memory_at((uintptr_t)host, size) && range_at((uintptr_t)host)->use == PINNED;
+}
+
+static CUresult submit_copy(CUstream stream, const struct work *work) {
+    uint64_t to = work->arguments[0], from = work->arguments[1], size = work->arguments[2];
+    enum side to_side = work->arguments[3] & 3, from_side = work->arguments[3] >> 2 & 3;
+    bool async = work->arguments[3] >> 4;
+    struct operation op = {.effect = copy_bytes, .size = size, .to = resolve(to, to_side, size),
+                           .from = resolve(from, from_side, size)};
+    REQUIRE(op.to && op.from, INVALID_VALUE);
+    const char *host = (uintptr_t)op.to == to ? op.to : (uintptr_t)op.from == from ? op.from : NULL;
+    op.ns = size / (host ? BUS_BYTES_PER_NS : CARD_BYTES_PER_NS);
+    /* A copy within the card never waits; one with pageable host memory always does. */
+    return stream_submit(stream, op, host && !(async && is_pinned(host, size)));
 }
 
 static CUresult copy(CUdeviceptr to, enum side to_side, CUdeviceptr from, enum side from_side,
@@ -22,13 +39,9 @@ static CUresult copy(CUdeviceptr to, enum side to_side, CUdeviceptr from, enum s
     CUcontext ctx;
     TRY(stream_context(stream, &ctx));
     if (!size) return CUDA_SUCCESS;
-    struct operation op = {.effect = copy_bytes, .size = size, .to = resolve(to, to_side, size),
-                           .from = resolve(from, from_side, size)};
-    REQUIRE(op.to && op.from, INVALID_VALUE);
-    const char *host = (uintptr_t)op.to == to ? op.to : (uintptr_t)op.from == from ? op.from : NULL;
-    op.ns = size / (host ? BUS_BYTES_PER_NS : CARD_BYTES_PER_NS);
-    /* A copy within the card never waits; one with pageable host memory always does. */
-    return stream_submit(stream, op, host && !(async && memory_is_pinned(host, size)));
+    uint64_t manner = to_side | from_side << 2 | (unsigned)async << 4;
+    return run_or_capture(
+        stream, (struct work){CU_GRAPH_NODE_TYPE_MEMCPY, submit_copy, NULL, {to, from, size, manner}});
 }
 
 API cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
@@ -73,17 +86,22 @@ static void fill_bytes(const struct operation *op) {
     memcpy(at, &pattern, (size_t)(end - at));
 }
 
+static CUresult submit_fill(CUstream stream, const struct work *work) {
+    uint64_t size = work->arguments[1];
+    struct operation op = {.effect = fill_bytes, .to = memory_at(work->arguments[0], size), .size = size,
+                           .value = work->arguments[2], .ns = size / CARD_BYTES_PER_NS};
+    REQUIRE(op.to, INVALID_VALUE);
+    return stream_submit(stream, op, false);
+}
+
 static CUresult fill(CUdeviceptr to, uint32_t pattern, size_t width, size_t count, CUstream stream) {
     ENTER;
     CUcontext ctx;
     TRY(stream_context(stream, &ctx));
     if (!count) return CUDA_SUCCESS;
     REQUIRE(to % width == 0 && count <= SIZE_MAX / width, INVALID_VALUE);
-    size_t size = count * width;
-    struct operation op = {.effect = fill_bytes, .to = memory_at(to, size), .size = size,
-                           .value = pattern, .ns = size / CARD_BYTES_PER_NS};
-    REQUIRE(op.to, INVALID_VALUE);
-    return stream_submit(stream, op, false);
+    return run_or_capture(
+        stream, (struct work){CU_GRAPH_NODE_TYPE_MEMSET, submit_fill, NULL, {to, count * width, pattern}});
 }
 
 #define MEMSETS(bits, type, repeat)                                                       \

@@ -55,6 +55,14 @@ CUresult card_of(CUdevice device, int *card) {
     return CUDA_SUCCESS;
 }
 
+CUresult card_at(CUmemLocation location, int *card) {
+    if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) return card_of(location.id, card);
+    REQUIRE(location.type == CU_MEM_LOCATION_TYPE_HOST || location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA,
+            INVALID_VALUE);
+    *card = ON_HOST;
+    return CUDA_SUCCESS;
+}
+
 #define ENTER_DEVICE(out) \
     ENTER;                \
     int card;             \
@@ -119,7 +127,13 @@ static int attribute_of(int card, CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return card + 1;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return 2048;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+    case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH:
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY: return 1;
+    case CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES: return CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return cards[card].major;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return cards[card].minor;
     default: return 0; /* a feature that is not simulated is reported as absent */

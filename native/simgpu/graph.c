@@ -1,82 +1,70 @@
-/* Stream capture, of kernels only, and the graphs that it makes. */
-#include <string.h>
-
+/* Graphs. Their nodes run in the order in which they were added, which respects any dependency. */
 #include "driver.h"
 
-enum { GRAPH_LENGTH = 256 };
-
-struct CUgraph_st {
-    struct object object;
-    unsigned began_in;
-    bool spoiled;
-    size_t length;
-    struct launch launches[GRAPH_LENGTH];
+struct CUgraphExec_st {
+    struct CUgraph_st graph;
+    bool auto_free;
 };
 
-static unsigned era;
+CUgraphNode graph_append(CUgraph graph, struct work work) {
+    CUgraphNode added = object_new(NODE, sizeof *added, graph);
+    added->work = work;
+    *(graph->last ? &graph->last->next : &graph->first) = added;
+    return graph->last = added;
+}
 
-void graph_spoil(CUgraph graph) { graph->spoiled = true; }
-void graph_spoil_all(void) { era++; }
-
-static bool is_sound(CUgraph graph) { return !graph->spoiled && graph->began_in == era; }
-
-CUresult graph_append(CUgraph graph, const struct launch *launch) {
-    REQUIRE(is_sound(graph), STREAM_CAPTURE_INVALIDATED);
-    REQUIRE(graph->length < GRAPH_LENGTH, NOT_SUPPORTED);
-    graph->launches[graph->length++] = *launch;
+API cuGraphCreate(CUgraph *out, unsigned flags) {
+    ENTER;
+    REQUIRE(out && !flags, INVALID_VALUE);
+    *out = object_new(GRAPH, sizeof **out, NULL);
     return CUDA_SUCCESS;
 }
 
-API cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
+/* NVIDIA promises no order, so they are listed backwards. */
+API cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
     ENTER;
-    REQUIRE(object_is(STREAM, stream), STREAM_CAPTURE_UNSUPPORTED);
-    REQUIRE((unsigned)mode <= 2, INVALID_VALUE);
-    REQUIRE(!stream->capture, ILLEGAL_STATE);
-    stream->capture = object_new(GRAPH, sizeof *stream->capture, NULL);
-    stream->capture->began_in = era;
+    REQUIRE(object_is(GRAPH, graph) && count, INVALID_VALUE);
+    size_t found = 0;
+    for (struct object *child = graph->object.children; child && (!nodes || found < *count); child = child->next) {
+        if (nodes) nodes[found] = (CUgraphNode)child;
+        found++;
+    }
+    *count = found;
     return CUDA_SUCCESS;
 }
 
-API cuStreamEndCapture(CUstream stream, CUgraph *out) {
+API cuGraphNodeGetType(CUgraphNode graph_node, CUgraphNodeType *type) {
     ENTER;
-    REQUIRE(out, INVALID_VALUE);
-    REQUIRE(object_is(STREAM, stream) && stream->capture, ILLEGAL_STATE);
-    CUgraph graph = stream->capture;
-    stream->capture = NULL;
-    *out = is_sound(graph) ? graph : NULL;
-    if (*out) return CUDA_SUCCESS;
-    object_free(graph);
-    return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-}
-
-API cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
-    ENTER;
-    CUcontext ctx;
-    TRY(stream_context(stream, &ctx));
-    REQUIRE(status, INVALID_VALUE);
-    if (!object_is(STREAM, stream) || !stream->capture) *status = CU_STREAM_CAPTURE_STATUS_NONE;
-    else if (is_sound(stream->capture)) *status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
-    else *status = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+    REQUIRE(object_is(NODE, graph_node) && type, INVALID_VALUE);
+    *type = graph_node->work.type;
     return CUDA_SUCCESS;
 }
 
 API cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned long long flags) {
     ENTER_CONTEXT;
     REQUIRE(out && object_is(GRAPH, graph) && flags < 16, INVALID_VALUE);
-    CUgraph copy = object_new(GRAPH_EXEC, sizeof *copy, ctx);
-    copy->length = graph->length;
-    memcpy(copy->launches, graph->launches, sizeof copy->launches);
-    *out = (CUgraphExec)copy;
+    REQUIRE(!(flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD), INVALID_VALUE);
+    CUgraphExec copy = *out = object_new(GRAPH_EXEC, sizeof *copy, ctx);
+    copy->auto_free = flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+    for (CUgraphNode at = graph->first; at; at = at->next) graph_append(&copy->graph, at->work);
     return CUDA_SUCCESS;
 }
 
-API cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+static CUresult prepare(CUgraphExec executable, CUstream stream, bool launch) {
     ENTER;
+    CUcontext ctx;
     REQUIRE(object_is(GRAPH_EXEC, executable), INVALID_VALUE);
-    CUgraph graph = (CUgraph)executable;
-    for (size_t i = 0; i < graph->length; i++) TRY(launch_submit(stream, &graph->launches[i]));
+    TRY(stream_context(stream, &ctx));
+    TRY(stream_not_capturing(stream));
+    TRY(graph_memory_prepare(&executable->graph, ctx->card, launch && executable->auto_free));
+    if (!launch) return CUDA_SUCCESS;
+    for (CUgraphNode at = executable->graph.first; at; at = at->next) TRY(at->work.submit(stream, &at->work));
+    graph_memory_launched(ctx->card);
     return CUDA_SUCCESS;
 }
+
+API cuGraphUpload(CUgraphExec executable, CUstream stream) { return prepare(executable, stream, false); }
+API cuGraphLaunch(CUgraphExec executable, CUstream stream) { return prepare(executable, stream, true); }
 
 static CUresult destroy(enum kind kind, void *graph) {
     ENTER;
@@ -87,3 +75,14 @@ static CUresult destroy(enum kind kind, void *graph) {
 
 API cuGraphDestroy(CUgraph graph) { return destroy(GRAPH, graph); }
 API cuGraphExecDestroy(CUgraphExec executable) { return destroy(GRAPH_EXEC, executable); }
+
+API cuGraphInstantiateWithParams(CUgraphExec *out, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *options) {
+    REQUIRE(options, INVALID_VALUE);
+    options->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
+    uint64_t upload = options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
+    TRY(cuGraphInstantiateWithFlags(out, graph, options->flags - upload));
+    CUresult result = upload ? cuGraphUpload(*out, options->hUploadStream) : CUDA_SUCCESS;
+    if (result) cuGraphExecDestroy(*out);
+    else options->result_out = CUDA_GRAPH_INSTANTIATE_SUCCESS;
+    return result;
+}

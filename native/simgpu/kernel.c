@@ -41,9 +41,10 @@ static const struct kernel kernels[] = {
     {"gpufrac_checksum", 3, checksum},
 };
 
-CUresult launch_submit(CUstream stream, const struct launch *launch) {
+static CUresult submit(CUstream stream, const struct work *launch) {
     const uint64_t *arguments = launch->arguments;
-    struct operation op = {.effect = launch->kernel->effect, .ns = arguments[0] ? arguments[0] : 1};
+    const struct kernel *kernel = launch->what;
+    struct operation op = {.effect = kernel->effect, .ns = arguments[0] ? arguments[0] : 1};
     if (op.effect) {
         op.size = arguments[1];
         op.ns = op.size / WORDS_PER_NS + 1;
@@ -130,8 +131,7 @@ API cuKernelGetFunction(CUfunction *out, CUkernel kernel) {
     return CUDA_SUCCESS;
 }
 
-static CUresult read_arguments(struct launch *launch, void **parameters, void **extra) {
-    size_t count = launch->kernel->parameters;
+static CUresult read_arguments(struct work *launch, size_t count, void **parameters, void **extra) {
     REQUIRE(!parameters != !extra, INVALID_VALUE);
     for (size_t i = 0; parameters && i < count; i++) {
         REQUIRE(parameters[i], INVALID_VALUE);
@@ -163,10 +163,9 @@ API cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **p
     REQUIRE(config->gridDimX && config->gridDimY && config->gridDimZ && threads && threads <= 1024,
             INVALID_VALUE);
     REQUIRE(function->kernel, NOT_SUPPORTED);
-    struct launch launch = {.kernel = function->kernel};
-    TRY(read_arguments(&launch, parameters, extra));
-    if (object_is(STREAM, stream) && stream->capture) return graph_append(stream->capture, &launch);
-    return launch_submit(stream, &launch);
+    struct work launch = {.type = CU_GRAPH_NODE_TYPE_KERNEL, .submit = submit, .what = function->kernel};
+    TRY(read_arguments(&launch, function->kernel->parameters, parameters, extra));
+    return run_or_capture(stream, launch);
 }
 
 API cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -174,4 +173,11 @@ API cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsign
                    CUstream stream, void **parameters, void **extra) {
     CUlaunchConfig config = {grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, stream, NULL, 0};
     return cuLaunchKernelEx(&config, function, parameters, extra);
+}
+
+API cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                              unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                              CUstream stream, void **parameters) {
+    return cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, stream,
+                          parameters, NULL);
 }

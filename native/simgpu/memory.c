@@ -1,73 +1,38 @@
-/* Device memory. It comes in blocks of whole 2 MiB pages; small allocations share a page.
- *
- * A block's device addresses are a range with no access, so host code that follows a device pointer
- * crashes as it would on hardware. The bytes live in a second mapping, which costs no RAM until it
- * is touched. */
-#include <search.h>
+/* Ordinary allocations. They come in blocks of whole 2 MiB pages; small ones share a page. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "driver.h"
 
-#define PAGE (2ull << 20)
-enum { SMALLEST = 512, SIZE_CLASSES = 12 /* 512 B to 1 MiB */ };
-enum place { DEVICE, MANAGED, PINNED };
+enum { SIZE_CLASSES = 12 /* 512 B to 1 MiB */ };
 
 struct block {
-    char *address, *bytes;
-    size_t size, piece;
-    enum place place;
+    struct store *store;
+    uintptr_t address;
+    size_t piece;
     CUcontext ctx;
     unsigned live, carved;
-    struct allocation *spare;
+    struct range *spare;
     struct block *next, **link; /* among the pages of its size class that have a piece left */
+    struct block *later, **place; /* among all blocks */
 };
 
-struct allocation {
-    uintptr_t address;
-    size_t size;
-    struct block *block;
-    struct allocation *next;
-};
+static struct block *open_pages[SIZE_CLASSES], *blocks;
 
-uint64_t footprint[MAX_DEVICES];
-bool shares_memory;
-
-static void *allocations;
-static struct block *open_pages[SIZE_CLASSES];
-
-bool memory_charge(int card, uint64_t bytes) {
-    if (!node_charge(own_slot, card, bytes)) return false;
-    footprint[card] += bytes;
-    return true;
-}
-
-void memory_credit(int card, uint64_t bytes) {
-    footprint[card] -= bytes;
-    own_slot->on[card].bytes -= bytes;
-}
-
-static char *map(size_t size, int protection) {
-    char *range = mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (range == MAP_FAILED) abort();
-    madvise(range, size, MADV_DONTFORK);
-    return range;
-}
-
-static struct block *block_new(CUcontext ctx, enum place place, size_t size, size_t piece) {
-    if (place != PINNED && !memory_charge(ctx->card, size)) return NULL;
+static struct block *block_new(CUcontext ctx, enum use use, size_t size, size_t piece) {
+    struct store *store = store_new(use == PINNED ? ON_HOST : ctx->card, size);
+    if (!store) return NULL;
     struct block *block = malloc(sizeof *block);
     if (!block) abort();
-    char *bytes = map(size, PROT_READ | PROT_WRITE);
-    memset(bytes, 0xA5, SMALLEST); /* new memory is not cleared; show that where it is cheap */
-    *block = (struct block){.address = place == DEVICE ? map(size, PROT_NONE) : bytes,
-                            .bytes = bytes, .size = size, .piece = piece, .place = place, .ctx = ctx};
-    return block;
+    store->stays = use != DEVICE;
+    *block = (struct block){.store = store, .piece = piece, .ctx = ctx, .later = blocks, .place = &blocks,
+                            .address = store->stays ? (uintptr_t)store->bytes : addresses_reserve(size)};
+    if (blocks) blocks->place = &block->later;
+    return blocks = block;
 }
 
 static void open_page(struct block *block) {
-    block->link = &open_pages[__builtin_ctzl(block->piece / SMALLEST)];
+    block->link = &open_pages[__builtin_ctzl(block->piece / ALIGNMENT)];
     block->next = *block->link;
     if (block->next) block->next->link = &block->next;
     *block->link = block;
@@ -82,113 +47,69 @@ static void close_page(struct block *block) {
 
 static void block_free(struct block *block) {
     close_page(block);
-    for (struct allocation *a = block->spare, *next; a; a = next) {
-        next = a->next;
-        free(a);
+    for (struct range *range = block->spare, *next; range; range = next) {
+        next = range->next;
+        free(range);
     }
-    munmap(block->bytes, block->size);
-    if (block->place == DEVICE) munmap(block->address, block->size);
-    if (block->place != PINNED) memory_credit(block->ctx->card, block->size);
+    *block->place = block->later;
+    if (block->later) block->later->place = block->place;
+    if (!block->store->stays) addresses_free(block->address, block->store->size);
+    store_drop(block->store);
     free(block);
 }
 
-static struct block *block_for(CUcontext ctx, enum place place, size_t size) {
-    if (place != DEVICE || size > PAGE / 2) {
-        size = (size + PAGE - 1) / PAGE * PAGE;
-        return block_new(ctx, place, size, size);
-    }
-    size_t piece = SMALLEST;
+static struct block *block_for(CUcontext ctx, enum use use, size_t size) {
+    if (use == PINNED || size > PAGE / 2)
+        return block_new(ctx, use, ROUND_UP(size, PAGE), ROUND_UP(size, PAGE));
+    size_t piece = ALIGNMENT;
     while (piece < size) piece *= 2;
-    struct block *block = open_pages[__builtin_ctzl(piece / SMALLEST)];
-    while (block && block->ctx != ctx) block = block->next;
-    if (!block && (block = block_new(ctx, place, PAGE, piece))) open_page(block);
+    struct block *block = open_pages[__builtin_ctzl(piece / ALIGNMENT)];
+    while (block && (block->ctx != ctx || block->store->stays != (use == MANAGED))) block = block->next;
+    if (!block && (block = block_new(ctx, use, PAGE, piece))) open_page(block);
     return block;
 }
 
-static int by_range(const void *left, const void *right) {
-    const struct allocation *a = left, *b = right;
-    return (a->address >= b->address + b->size) - (b->address >= a->address + a->size);
-}
-
-static struct allocation *find(uintptr_t address, size_t size) {
-    struct allocation key = {.address = address, .size = 1};
-    struct allocation **found = tfind(&key, &allocations, by_range);
-    return found && size <= (*found)->address + (*found)->size - address ? *found : NULL;
-}
-
-static CUresult allocate(CUcontext ctx, enum place place, size_t size, void *out) {
+static CUresult allocate(CUcontext ctx, enum use use, size_t size, void *out) {
     REQUIRE(out && size, INVALID_VALUE);
-    struct block *block = size >> 40 ? NULL : block_for(ctx, place, size);
+    TRY(unsafe_call());
+    struct block *block = TOO_LARGE(size) ? NULL : block_for(ctx, use, size);
     REQUIRE(block, OUT_OF_MEMORY);
-    struct allocation *a = block->spare;
-    if (a) {
-        block->spare = a->next;
+    struct range *range = block->spare;
+    if (range) {
+        block->spare = range->next;
     } else {
-        if (!(a = malloc(sizeof *a))) abort();
-        a->address = (uintptr_t)block->address + block->carved++ * block->piece;
-        a->block = block;
+        if (!(range = malloc(sizeof *range))) abort();
+        size_t offset = block->carved++ * block->piece;
+        *range = (struct range){block->address + offset, 0, use, block->store, offset, block, NULL};
     }
-    a->size = size;
-    if (++block->live == block->size / block->piece) close_page(block);
-    if (!tsearch(a, &allocations, by_range)) abort();
-    memcpy(out, &a->address, sizeof a->address);
+    range->size = size;
+    if (++block->live == block->store->size / block->piece) close_page(block);
+    range_add(range);
+    memcpy(out, &range->address, sizeof range->address);
     return CUDA_SUCCESS;
 }
 
-static void release(struct allocation *a) {
-    struct block *block = a->block;
-    tdelete(a, &allocations, by_range);
-    queue_drain(block->ctx->card); /* a free synchronises */
-    a->next = block->spare;
-    block->spare = a;
-    if (--block->live == 0) block_free(block);
-    else if (!block->link) open_page(block);
-}
-
-char *memory_at(CUdeviceptr address, size_t size) {
-    struct allocation *a = find(address, size);
-    return a ? a->block->bytes + (address - (uintptr_t)a->block->address) : NULL;
-}
-
-bool memory_is_pinned(const void *host, size_t size) {
-    struct allocation *a = find((uintptr_t)host, size);
-    return a && a->block->place == PINNED;
-}
-
-static struct allocation *listed;
-
-static void list_one(const void *tree_node, VISIT visit, int depth) {
-    (void)depth;
-    struct allocation *a = *(struct allocation *const *)tree_node;
-    if (visit != postorder && visit != leaf) return;
-    a->next = listed;
-    listed = a;
-}
-
-/* Every live allocation, in order of address, so those of one block are together. */
-static struct allocation *list_all(void) {
-    listed = NULL;
-    twalk(allocations, list_one);
-    return listed;
+/* Returns whether its block is still there. */
+static bool release(struct range *range) {
+    struct block *block = range->owner;
+    range_remove(range);
+    range->next = block->spare;
+    block->spare = range;
+    if (--block->live == 0) {
+        block_free(block);
+        return false;
+    }
+    if (!block->link) open_page(block);
+    return true;
 }
 
 void memory_free_all(CUcontext ctx) {
-    /* `release` must not wait, and so let another thread in, while we walk the list. */
-    while (!queues_empty()) pthread_cond_wait(&driver_changed, &driver_lock);
-    for (struct allocation *a = list_all(), *next; a; a = next) {
-        next = a->next;
-        if (a->block->ctx == ctx) release(a);
-    }
-}
-
-void memory_move_all(void) {
-    struct block *last = NULL;
-    for (struct allocation *a = list_all(); a; last = a->block, a = a->next) {
-        struct block *block = a->block;
-        if (block == last || block->place != DEVICE) continue;
-        block->bytes = mremap(block->bytes, block->size, block->size, MREMAP_MAYMOVE | MREMAP_FIXED,
-                              map(block->size, PROT_NONE));
-        if (block->bytes == MAP_FAILED) abort();
+    for (struct block *block = blocks, *later; block; block = later) {
+        later = block->later;
+        for (uintptr_t at = block->address; block->ctx == ctx; at += block->piece) {
+            struct range *range = range_at(at);
+            if (range && !release(range)) break;
+        }
     }
 }
 
@@ -201,7 +122,7 @@ API cuMemAllocPitch_v2(CUdeviceptr *out, size_t *pitch, size_t width, size_t hei
                        unsigned element) {
     ENTER_CONTEXT;
     REQUIRE(pitch && (element == 4 || element == 8 || element == 16), INVALID_VALUE);
-    *pitch = (width + SMALLEST - 1) / SMALLEST * SMALLEST;
+    *pitch = ROUND_UP(width, ALIGNMENT);
     size_t size;
     REQUIRE(!__builtin_mul_overflow(*pitch, height, &size), OUT_OF_MEMORY);
     return allocate(ctx, DEVICE, size, out);
@@ -223,24 +144,57 @@ API cuMemHostAlloc(void **out, size_t size, unsigned flags) {
 
 API cuMemAllocHost_v2(void **out, size_t size) { return cuMemHostAlloc(out, size, 0); }
 
-static CUresult free_at(uintptr_t address, bool pinned) {
-    ENTER_CONTEXT;
+static struct range *starting_at(uintptr_t address, bool pinned) {
+    struct range *range = range_at(address);
+    bool freeable = range && range->use < MAPPED && (range->use == PINNED) == pinned;
+    return freeable && range->address == address ? range : NULL;
+}
+
+static CUresult free_at(uintptr_t address, bool pinned, CUcontext ctx) {
     if (!address) return CUDA_SUCCESS;
-    struct allocation *a = find(address, 1);
-    REQUIRE(a && a->address == address && (a->block->place == PINNED) == pinned, INVALID_VALUE);
-    release(a);
+    struct range *range = starting_at(address, pinned);
+    if (range && range->use < POOLED && !queues_empty()) { /* only such a free synchronises */
+        queue_drain(((struct block *)range->owner)->ctx->card);
+        range = starting_at(address, pinned);
+    }
+    REQUIRE(range, INVALID_VALUE);
+    if (range->use == POOLED) pool_free(range, ctx->card);
+    else if (range->use == GRAPHED) graph_memory_free(range);
+    else release(range);
     return CUDA_SUCCESS;
 }
 
-API cuMemFree_v2(CUdeviceptr address) { return free_at(address, false); }
-API cuMemFreeHost(void *host) { return free_at((uintptr_t)host, true); }
+API cuMemFree_v2(CUdeviceptr address) {
+    ENTER_CONTEXT;
+    TRY(unsafe_call());
+    return free_at(address, false, ctx);
+}
+
+API cuMemFreeHost(void *host) {
+    ENTER_CONTEXT;
+    TRY(unsafe_call());
+    return free_at((uintptr_t)host, true, ctx);
+}
+
+API cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+    ENTER;
+    CUcontext ctx;
+    TRY(stream_context(stream, &ctx));
+    struct work work;
+    if (!is_capturing(stream)) {
+        TRY(free_at(address, false, ctx));
+        return stream_submit(stream, (struct operation){0}, false);
+    }
+    TRY(graph_deallocation(address, &work));
+    return run_or_capture(stream, work);
+}
 
 API cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr address) {
     ENTER_CONTEXT;
-    struct allocation *a = find(address, 1);
-    REQUIRE(a, NOT_FOUND);
-    if (base) *base = a->address;
-    if (size) *size = a->size;
+    struct range *range = range_at(address);
+    REQUIRE(range, NOT_FOUND);
+    if (base) *base = range->address;
+    if (size) *size = range->size;
     return CUDA_SUCCESS;
 }
 
@@ -256,10 +210,10 @@ API cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
 /* Only the export is simulated: it is what makes a process impossible to checkpoint. */
 API cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
     ENTER_CONTEXT;
-    struct allocation *a = find(address, 1);
-    REQUIRE(handle && a && a->block->place == DEVICE, INVALID_VALUE);
+    struct range *range = range_at(address);
+    REQUIRE(handle && range && range->use == DEVICE, INVALID_VALUE);
     memset(handle, 0, sizeof *handle);
-    memcpy(handle, &a->address, sizeof a->address);
+    memcpy(handle, &range->address, sizeof range->address);
     shares_memory = true;
     return CUDA_SUCCESS;
 }

@@ -24,7 +24,7 @@ struct card {
 };
 
 struct usage {
-    _Atomic uint64_t bytes;
+    _Atomic uint64_t bytes, busy_in_all;
     struct {
         _Atomic uint64_t period, ns;
     } busy[PERIODS];

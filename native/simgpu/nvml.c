@@ -83,6 +83,10 @@ API nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
     return NVML_SUCCESS;
 }
 
+API nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device) {
+    return nvmlDeviceGetHandleByIndex_v2(index, device);
+}
+
 API nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
     ENTER(uuid && device);
     for (int card = 0; card < card_count; card++)
@@ -153,6 +157,17 @@ API nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count
     return give_count(count, found, processes);
 }
 
+API nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count,
+                                         nvmlProcessInfo_v1_t *processes) {
+    ENTER(count);
+    nvmlProcessInfo_t all[MAX_SLOTS];
+    unsigned found = MAX_SLOTS;
+    nvmlReturn_t result = nvmlDeviceGetComputeRunningProcesses_v3(device, &found, all);
+    for (unsigned i = 0; !result && processes && i < found && i < *count; i++)
+        processes[i] = (nvmlProcessInfo_v1_t){all[i].pid, all[i].usedGpuMemory};
+    return result ? result : give_count(count, found, processes);
+}
+
 API nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
                                              nvmlProcessInfo_t *processes) {
     ENTER_DEVICE(count);
@@ -201,6 +216,13 @@ API nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationS
     }
     REQUIRE(found, NOT_FOUND);
     return give_count(count, found, samples);
+}
+
+/* Not NVIDIA's: the card's exact record of how long it has worked for a process, for benchmarks. */
+EXPORT uint64_t gpufrac_sim_busy_ns(int card, int pid) {
+    for (int i = 0; node_open() && card >= 0 && card < card_count && i < node->slots_seen; i++)
+        if (node->slots[i].pid == pid) return node->slots[i].on[card].busy_in_all;
+    return 0;
 }
 
 #ifndef NVIDIA_HEADERS

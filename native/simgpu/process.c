@@ -90,6 +90,7 @@ void object_free_children(void *handle) {
 void object_free(void *handle) {
     struct object *object = handle;
     object_free_children(object);
+    if (object->on_free) object->on_free(object);
     if (object->link) *object->link = object->next;
     if (object->next) object->next->link = object->link;
     tdelete(object, &handles, by_address);

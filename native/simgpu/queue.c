@@ -23,6 +23,7 @@ static void record_busy(int card, uint64_t end, uint64_t ns) {
         busy->period = period;
     }
     busy->ns += ns;
+    own_slot->on[card].busy_in_all += ns;
 }
 
 /* Book one slice, as early as `ready` so that this thread's own delays leave no gaps on the card. */
@@ -84,7 +85,13 @@ void queue_wait(int card, uint64_t ticket) {
     while (!queue_reached(card, ticket)) pthread_cond_wait(&driver_changed, &driver_lock);
 }
 
-void queue_drain(int card) { queue_wait(card, queues[card].submitted); }
+uint64_t queue_last(int card) { return queues[card].submitted; }
+
+void queue_drain(int card) { queue_wait(card, queue_last(card)); }
+
+void queues_drain(void) {
+    while (!queues_empty()) pthread_cond_wait(&driver_changed, &driver_lock);
+}
 
 bool queues_empty(void) {
     for (int card = 0; card < card_count; card++)

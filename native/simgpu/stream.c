@@ -27,12 +27,6 @@ CUresult stream_context(CUstream stream, CUcontext *ctx) {
     CUcontext ctx;   \
     TRY(stream_context(stream, &ctx))
 
-CUresult stream_not_capturing(CUstream stream) {
-    if (is_default(stream) || !stream->capture) return CUDA_SUCCESS;
-    graph_spoil(stream->capture);
-    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-}
-
 CUresult stream_submit(CUstream stream, struct operation op, bool wait) {
     TRY(stream_context(stream, &op.ctx));
     TRY(stream_not_capturing(stream));
@@ -46,6 +40,7 @@ API cuStreamCreateWithPriority(CUstream *out, unsigned flags, int priority) {
     ENTER_CONTEXT;
     REQUIRE(out && flags <= CU_STREAM_NON_BLOCKING, INVALID_VALUE);
     CUstream stream = *out = object_new(STREAM, sizeof *stream, ctx);
+    stream->object.on_free = capture_abandon;
     stream->ctx = ctx;
     stream->flags = flags;
     stream->priority = priority;
@@ -87,13 +82,16 @@ API cuStreamGetCtx(CUstream stream, CUcontext *out) { return cuStreamGetCtx_v2(s
 API cuStreamQuery(CUstream stream) {
     ENTER_STREAM;
     TRY(stream_not_capturing(stream));
+    TRY(unsafe_call());
     return queue_reached(ctx->card, *ticket_of(stream, ctx)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 API cuStreamSynchronize(CUstream stream) {
     ENTER_STREAM;
     TRY(stream_not_capturing(stream));
+    TRY(unsafe_call());
     queue_wait(ctx->card, *ticket_of(stream, ctx));
+    pools_synchronised(ctx->card);
     return ctx->fault;
 }
 
@@ -140,19 +138,31 @@ API cuEventRecord(CUevent event, CUstream stream) {
     return CUDA_SUCCESS;
 }
 
+API cuCtxRecordEvent(CUcontext ctx, CUevent event) {
+    ENTER_EVENT;
+    TRY(context_usable(ctx));
+    REQUIRE(event->ctx == ctx, INVALID_HANDLE);
+    TRY(context_not_capturing(ctx));
+    event->ticket = queue_submit((struct operation){.effect = stamp, .ctx = ctx, .from = (char *)event});
+    return CUDA_SUCCESS;
+}
+
 static CUresult event_state(CUevent event) {
     return queue_reached(event->ctx->card, event->ticket) ? event->ctx->fault : CUDA_ERROR_NOT_READY;
 }
 
 API cuEventQuery(CUevent event) {
     ENTER_EVENT;
+    TRY(unsafe_call());
     return event_state(event);
 }
 
 API cuEventSynchronize(CUevent event) {
     ENTER_EVENT;
     CUcontext ctx = event->ctx;
+    TRY(unsafe_call());
     queue_wait(ctx->card, event->ticket);
+    pools_synchronised(ctx->card);
     return ctx->fault;
 }
 

@@ -14,7 +14,10 @@ def facts_in(header):
     """A C expression for each constant, size and offset that our header states."""
     text = re.sub(r"/\*.*?\*/", "", (NATIVE / "abi" / header).read_text(), flags=re.S)
     facts = set(
-        re.findall(r"\b(?:CU_|CUDA_SUCCESS|CUDA_ERROR_|NVML_(?!NO_)|nvmlMemory_v2\b)\w*", text)
+        re.findall(
+            r"\b(?:CU_|CUDA_SUCCESS|CUDA_ARRAY3D_(?!DESC)|CUDA_GRAPH_INSTANTIATE_(?!PARAMS)|CUDA_ERROR_|NVML_(?!NO_)|nvmlMemory_v2\b)\w*",
+            text,
+        )
     )
     for body, names in re.findall(r"typedef struct \{(.*?)\} ([^;]+);", text, re.S):
         members = re.findall(r"(\w+)(?:\[\d+\])?[,;]", body)
