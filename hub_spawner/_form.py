@@ -8,19 +8,21 @@ from jupyter_gpufrac.units import format_size
 
 from ._profiles import Profile, default_of
 
-OPTION = "gpu_profile"
+OPTION, BURST_OPTION = "gpu_profile", "gpu_burst"
+
+
+def _percent(fraction: float) -> str:
+    return f"{fraction * 100:.3g}%"
 
 
 def _format_amount(amount: Amount) -> str:
     if amount.size:
         return format_size(amount.size)
-    return (
-        "a whole GPU" if amount.fraction == 1 else f"{float(amount.fraction) * 100:.3g}% of a GPU"
-    )
+    return "a whole GPU" if amount.fraction == 1 else f"{_percent(float(amount.fraction))} of a GPU"
 
 
 _templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
-_templates.filters |= {"size": format_size, "amount": _format_amount}
+_templates.filters |= {"size": format_size, "amount": _format_amount, "percent": _percent}
 
 
 def render(
@@ -29,6 +31,7 @@ def render(
     available = [profile for profile in profiles if profile.slug not in refusals]
     return _templates.get_template("_form.html").render(
         option=OPTION,
+        burst_option=BURST_OPTION,
         profiles=profiles,
         refusals=refusals,
         checked=default_of(available) if available else None,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jupyter_gpufrac.errors import BadInput, Forbidden
+from jupyter_gpufrac.options import as_text
 from jupyter_gpufrac.policy.share import Share, parse_share
 
 KEYS: dict[str, tuple[type, ...]] = {
@@ -17,8 +18,12 @@ KEYS: dict[str, tuple[type, ...]] = {
     "groups": (list, tuple, set),
     "gpu_guarantee": (int, float, str),
     "gpu_limit": (int, float, str),
+    "compute_guarantee": (int, float, str),
+    "compute_limit": (int, float, str),
+    "priority": (int,),
     "idle_after": (int, float),
 }
+SHARE_KEYS = ("gpu_guarantee", "gpu_limit", "compute_guarantee", "compute_limit", "priority")
 
 DEFAULT_PROFILES = [
     {"slug": "quarter", "display_name": "0.25 guaranteed", "gpu_guarantee": 0.25},
@@ -41,7 +46,18 @@ class Profile:
     @property
     def request(self) -> dict[str, str]:
         assert self.share
-        return {"size": self.share.size.text, "limit": self.share.limit.text}
+        compute = self.share.compute
+        return as_text(
+            size=self.share.size,
+            limit=self.share.limit,
+            compute=compute.share,
+            compute_limit=compute.limit,
+            priority=compute.priority,
+        )
+
+    @property
+    def bursts(self) -> bool:
+        return self.share is not None and self.share.limit != self.share.size
 
 
 def _parse(raw: dict[str, Any]) -> Profile:
@@ -52,11 +68,12 @@ def _parse(raw: dict[str, Any]) -> Profile:
             raise BadInput(f"{key!r} is not a profile key. {remedy}")
         if value is not None and type(value) not in KEYS[key]:
             raise BadInput(f"{key} is {value!r}. Make it a {KEYS[key][0].__name__}.")
-    guarantee, limit, groups = (raw.get(key) for key in ("gpu_guarantee", "gpu_limit", "groups"))
+    guarantee, groups = raw.get("gpu_guarantee"), raw.get("groups")
     if not raw.get("slug"):
         raise BadInput("It has no slug. Give it a short name, such as 'small'.")
-    if guarantee is None and limit is not None:
-        raise BadInput("It has a gpu_limit but no gpu_guarantee. Add one.")
+    for key in SHARE_KEYS:
+        if guarantee is None and raw.get(key) is not None:
+            raise BadInput(f"It has a {key} but no gpu_guarantee. Add one.")
     if not 0 <= (raw.get("idle_after") or 0) < math.inf:
         raise BadInput(f"idle_after is {raw['idle_after']}. Give seconds, 0 or more.")
     return Profile(
@@ -65,7 +82,7 @@ def _parse(raw: dict[str, Any]) -> Profile:
         description=raw.get("description") or "",
         default=bool(raw.get("default")),
         groups=None if groups is None else frozenset(map(str, groups)),
-        share=None if guarantee is None else parse_share(guarantee, limit),
+        share=None if guarantee is None else parse_share(*map(raw.get, SHARE_KEYS)),
         idle_after=raw.get("idle_after"),
     )
 
@@ -108,3 +125,11 @@ def choose(allowed: list[Profile], slug: object) -> Profile:
     raise BadInput(
         f"There is no GPU profile {repr(slug)[:60]} open to you. Choose one of: {slugs}."
     )
+
+
+def may_burst(option: object) -> bool:
+    """The spawn option `gpu_burst`, from JSON, a form or a query."""
+    words = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+    if option is not None and str(option).lower() not in words:
+        raise BadInput(f"gpu_burst is {repr(option)[:60]}. Make it true or false.")
+    return words.get(str(option).lower(), True)

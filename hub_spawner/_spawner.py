@@ -20,8 +20,8 @@ from jupyter_gpufrac.client import Client, Json
 from jupyter_gpufrac.errors import BrokerAway, GPUFracError, Unavailable
 
 from . import _form
-from ._form import OPTION
-from ._profiles import DEFAULT_PROFILES, Profile, choose, open_to, parse_profiles
+from ._form import BURST_OPTION, OPTION
+from ._profiles import DEFAULT_PROFILES, Profile, choose, may_burst, open_to, parse_profiles
 
 BROKER_TIMEOUT = 3.0
 BROKER_AWAY = (
@@ -53,7 +53,8 @@ class GPUFracMixin(LoggingConfigurable):
         default: chosen when none is named. groups: only these hub groups may choose it.
         gpu_guarantee: memory that the server always gets, as 0.25, "25%" or "10GiB"; without it
         the server sees no GPU. gpu_limit: what it may grow to, by default its guarantee.
-        idle_after: overrides `Broker.idle_after`.
+        compute_guarantee, compute_limit: the least and the most of the GPU's time that it gets.
+        priority: a higher one gets the GPU's time first. idle_after: overrides `Broker.idle_after`.
         """,
     ).tag(config=True)
 
@@ -145,6 +146,7 @@ class GPUFracMixin(LoggingConfigurable):
         claim = await asyncio.to_thread(
             self._broker.create_claim,
             **profile.request,
+            burst=may_burst(self._spawner.user_options.get(BURST_OPTION)),
             key=self._gpu_key,
             user=self._spawner.user.name,
             idle_after=profile.idle_after,
@@ -163,8 +165,9 @@ class GPUFracMixin(LoggingConfigurable):
 
 async def _with_choice(parse: Any, data: dict[str, list[str]]) -> Json:
     """The other spawner's parser sees only its own fields."""
-    options = await maybe_future(parse({key: data[key] for key in data if key != OPTION}))
-    return {**(options or {}), **({OPTION: data[OPTION][0]} if data.get(OPTION) else {})}
+    ours = (OPTION, BURST_OPTION)
+    options = await maybe_future(parse({key: data[key] for key in data if key not in ours}))
+    return {**(options or {}), **{key: data[key][0] for key in ours if data.get(key)}}
 
 
 class GPUFracSpawner(GPUFracMixin, hub.LocalProcessSpawner):  # type: ignore[misc]

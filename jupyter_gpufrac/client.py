@@ -118,6 +118,9 @@ class Client:
             pass
         return answer
 
+    def resize(self, claim: str = "own", **change: object) -> Json:
+        return self._json("POST", f"/claims/{_segment(claim)}/resize", change)
+
     def submit(self, **request: object) -> Json:
         return self._json("POST", "/jobs", request)
 
@@ -132,8 +135,8 @@ class Client:
     def cancel(self, job: str) -> Json:
         return self._json("POST", f"/jobs/{_segment(job)}/cancel", {})
 
-    def finish(self, job: str, exit_code: int) -> None:
-        self._json("POST", f"/jobs/{_segment(job)}/finish", {"exit_code": exit_code})
+    def finish(self, job: str, exit_code: int) -> Json:
+        return self._json("POST", f"/jobs/{_segment(job)}/finish", {"exit_code": exit_code})
 
 
 def _segment(text: str) -> str:

@@ -8,6 +8,16 @@ GATE = NATIVE / "gate" / "libcuda.so.1"
 NO_GPU = "none"  # as GPUFRAC_CLAIM, tells the gate to hide every GPU
 
 _LISTS = ("LD_LIBRARY_PATH", "LD_PRELOAD")
+# JAX takes 75% of the limit at once and never more, and TensorFlow nearly all of it. Each setting
+# is left out if the user has set it, or one of the names beside it.
+_GROW_ON_DEMAND = {
+    "XLA_PYTHON_CLIENT_PREALLOCATE": ("false", ()),
+    "XLA_PYTHON_CLIENT_MEM_FRACTION": (
+        "1.0",
+        ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_PREALLOCATE"),
+    ),
+    "TF_FORCE_GPU_ALLOW_GROWTH": ("true", ()),
+}
 
 
 def for_claim(
@@ -21,16 +31,23 @@ def for_claim(
     if gated:
         # Both are needed: a binary with an RPATH escapes the search path, and a program that
         # searches for the file itself escapes the preload. LD_PRELOAD cannot hold a space.
+        # NVIDIA's libcuda.so is a link to the driver, so that name is preloaded too.
         folders.insert(0, str(GATE.parent))
-        added["LD_PRELOAD"] = GATE.name if " " in str(GATE) else str(GATE)
+        added["LD_PRELOAD"] = ":".join(
+            path.name if " " in str(path) else str(path) for path in (GATE, GATE.with_suffix(""))
+        )
     if folders:
         added["LD_LIBRARY_PATH"] = ":".join(folders)
     return added
 
 
 def extend(base: Mapping[str, str], added: Mapping[str, str]) -> dict[str, str]:
-    """Our libraries go before the user's own, which stay."""
+    """Our libraries go before the user's own, which stay, as do their frameworks' settings."""
     result = {**base, **added}
+    if added.get("GPUFRAC_CLAIM", NO_GPU) != NO_GPU:
+        for name, (value, rivals) in _GROW_ON_DEMAND.items():
+            if not any(rival in base for rival in rivals):
+                result.setdefault(name, value)
     for name in _LISTS:
         if name in added and base.get(name):
             entries = [*added[name].split(":"), *base[name].split(":")]

@@ -30,6 +30,13 @@ class Caller:
         if not self.admin:
             raise Forbidden(f"Only the hub and admins hand out guarantees on this node. {remedy}")
 
+    def require_priority(self, priority: int) -> None:
+        if priority > 0 and not self.admin:
+            raise Forbidden(
+                f"Priority {priority} is above the 0 that you may set: only the hub and admins "
+                "hand out priority on this node. Leave it out, or ask your admin."
+            )
+
 
 @lru_cache(4096)
 def _account_name(uid: int) -> str:

@@ -37,7 +37,8 @@ class Broker(Application):
     ).tag(config=True)
     min_stay = Float(
         10,
-        help="Seconds that a resumed process stays on the card, unless a guarantee needs its room.",
+        help="Seconds that a resumed process stays on the card, unless a guarantee needs its room. "
+        "A borrower that has to go sooner then stays off for as long.",
     ).tag(config=True)
     max_wait = Float(
         60,
@@ -51,6 +52,11 @@ class Broker(Application):
         False,
         help="With `use_gate` off, park processes all the same. Nothing then marks the ones that "
         "parking would destroy, or keeps others out of the room for a restore.",
+    ).tag(config=True)
+    stop_strays = Bool(
+        False,
+        help="Stop every CUDA process on a managed card that has no claim or has escaped the gate: "
+        "SIGTERM, then SIGKILL after ten seconds. By default they are only counted and reported.",
     ).tag(config=True)
     admin_users = Set(
         Unicode(),
@@ -111,6 +117,7 @@ class Broker(Application):
             policy=Settings(min_stay=self.min_stay, max_wait=self.max_wait),
             use_gate=self.use_gate,
             park_ungated=self.park_ungated,
+            stop_strays=self.stop_strays,
             admin_users=frozenset(self.admin_users),
         )
 

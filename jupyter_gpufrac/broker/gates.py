@@ -10,6 +10,8 @@ from . import procfs
 from .link import Link, Report
 from .node import Node
 from .records import ClaimRecord, ProcessRecord
+from .snapshot import review_turns
+from .timekeeper import UNHEARD_AFTER
 
 BACK_AT_WORK_AFTER = 2.0  # the loop may be resting, and should now watch NVML more closely
 NO_CLAIM = "the GPU share of this process has ended. Restart your server, or submit the job again."
@@ -27,16 +29,17 @@ async def serve(node: Node, stream: IOStream, pid: int, claim: ClaimRecord | Non
         await link.read()
         link.close()
         return
-    before = Report()
+    before, heard_before = Report(), link.heard_at
     while node.tracks(process) and process.link is link:
-        _take_report(node, process, link, before)
-        before, trimming = link.report, link.trimming
+        _take_report(node, process, link, before, heard_before)
+        before, heard_before, trimming = link.report, link.heard_at, link.trimming
         if not await link.read():
             break
         if trimming and not link.trimming:
             node.wake()
     if process.link is link:
         process.link = None
+        _keep_time(node, process)
         # One that is running has exited or exec'd. Any other is kept until it is seen to be dead.
         if process.phase is Phase.RUNNING:
             node.drop_process(process)
@@ -56,7 +59,9 @@ def _attach(node: Node, link: Link, pid: int, claim: ClaimRecord | None) -> Proc
         process = node.add_process(identity, claim)
     if process.link:
         process.link.close()
-    process.link = link
+    process.link, process.escaped = link, False
+    if node.claims[process.claim].gpu in node.cards:
+        review_turns(node, node.claims[process.claim].gpu)  # before its first launch
     if process.phase is Phase.RUNNING:
         link.order("open")  # a broker may have died between closing the gate and the park
     elif process.phase is Phase.LOST:
@@ -65,8 +70,20 @@ def _attach(node: Node, link: Link, pid: int, claim: ClaimRecord | None) -> Proc
     return process
 
 
-def _take_report(node: Node, process: ProcessRecord, link: Link, before: Report) -> None:
+def _keep_time(node: Node, process: ProcessRecord) -> None:
+    claim = node.claims.get(process.claim)
+    if claim and claim.gpu in node.timekeepers:
+        node.timekeepers[claim.gpu].step()
+
+
+def _take_report(
+    node: Node, process: ProcessRecord, link: Link, before: Report, heard_before: float
+) -> None:
     report, now, claim = link.report, time.monotonic(), node.claims[process.claim]
+    if (report.wants_turn, report.turns_ended) != (before.wants_turn, before.turns_ended):
+        _keep_time(node, process)  # first, since the card is idle meanwhile
+    elif link.wants_turn and now - heard_before > UNHEARD_AFTER:
+        _keep_time(node, process)  # it may have been stopped, and given up on
     process.counted = link.used
     if report.worked and not report.waiting:
         if now - process.worked_at > BACK_AT_WORK_AFTER:
@@ -126,19 +143,8 @@ def compare(node: Node, claim: ClaimRecord) -> None:
         if link:
             if max(0, seen - process.counted) != process.excess and not link.comparison:
                 link.comparison = (link.order("ping"), seen)
-        elif not seen and not claim.gated:
+        elif not seen and (process.escaped or not claim.gated):
             node.drop_process(process)
         elif seen != process.used:
             process.counted, process.excess, process.worked_at = seen, 0, time.monotonic()
     show_views(node, claim)
-
-
-def find_ungated(node: Node) -> None:
-    """With the gate off, a process on the card belongs to the claim whose owner started it."""
-    for uuid, watch in node.cards.items():
-        ungated = (c for c in node.claims.values() if c.gpu == uuid and not (c.gated or c.ended))
-        owners = {procfs.pid_of(claim.owner): claim for claim in ungated if claim.owner}
-        for pid in watch.sample.processes.keys() - node.processes.keys() if owners else ():
-            claim = next((owners[above] for above in procfs.lineage(pid) if above in owners), None)
-            if claim and (identity := procfs.identity(pid)):
-                node.add_process(identity, claim)

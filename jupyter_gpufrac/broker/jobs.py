@@ -20,6 +20,9 @@ from .records import NEXT_STAGES, ClaimRecord, JobRecord, Stage
 
 HISTORY = 1000  # ended jobs that are kept, with their logs
 LOG_PIECE = 2**20
+RESTARTS = 3
+# Between SIGTERM and SIGKILL. A restartable job gets long enough to save its state.
+GRACE, RESTART_GRACE = 10.0, 30.0
 
 
 class Jobs:
@@ -32,6 +35,8 @@ class Jobs:
         for claim in [c for c in node.claims.values() if c.kind == "job" and not c.ended]:
             if claim.id not in node.jobs or node.jobs[claim.id].stage is not Stage.RUNNING:
                 node.end_claim(claim)  # the last broker died between two writes
+            elif claim.stop_by:
+                procfs.send(node.jobs[claim.id].runner, signal.SIGTERM)
 
     def _path(self, job: JobRecord, suffix: str) -> Path:
         return self._folder / f"{job.id}.{suffix}"
@@ -67,7 +72,9 @@ class Jobs:
             created=job.created,
             reservation=planned.reservation,
             reserved=planned.reserved,
-            owner=job.runner,
+            owner=job.runner if job.foreground else None,
+            compute=planned.compute,
+            restartable=planned.restartable,
         )
         if job.foreground:
             self._node.ledger.save(claim)
@@ -78,7 +85,7 @@ class Jobs:
 
     def _spawn_shepherd(self, job: JobRecord) -> "subprocess.Popen[bytes]":
         self._path(job, "exit").unlink(missing_ok=True)
-        with self._path(job, "log").open("wb") as log:
+        with self._path(job, "log").open("ab" if job.restarts else "wb") as log:
             return subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.shepherd", self._path(job, "exit")],
                 stdin=subprocess.PIPE,
@@ -90,14 +97,16 @@ class Jobs:
             )
 
     async def _launch(self, job: JobRecord, claim: ClaimRecord) -> None:
-        node, setting, job.setting = self._node, job.setting or {}, None
+        node, setting = self._node, job.setting or {}
+        job.setting = setting if claim.restartable else None
         try:
             shepherd = self._shepherds[job.id] = await asyncio.to_thread(self._spawn_shepherd, job)
             job.runner = claim.owner = procfs.identity(shepherd.pid)
             stored = all(await asyncio.gather(node.ledger.save(claim), node.ledger.save(job)))
             variables = environment.extend(setting["environment"], node.environment_of(claim))
             order = {**setting, "environment": variables, "command": job.command}
-            text = json.dumps({**order, "uid": job.uid, "gid": job.gid})
+            grace = RESTART_GRACE if claim.restartable else GRACE
+            text = json.dumps({**order, "uid": job.uid, "gid": job.gid, "grace": grace})
             await asyncio.to_thread(_send, shepherd, text if stored and not job.cancelling else "")
         except OSError as error:
             node.log.error("Job %s could not be started: %s", job.id, error)
@@ -115,19 +124,54 @@ class Jobs:
             self.finish(job, None)
             return
         self._node.ledger.save(job)
-        if job.runner and job.id not in self._in_hand and procfs.alive(job.runner):
-            with suppress(ProcessLookupError):
-                os.kill(procfs.pid_of(job.runner), signal.SIGTERM)
+        if job.id not in self._in_hand:
+            procfs.send(job.runner, signal.SIGTERM)
+
+    def make_way(self, job: JobRecord) -> None:
+        """Stop a restartable job. It is queued again once it has ended."""
+        node, claim = self._node, self._node.claims[job.id]
+        claim.stop_by = time.time() + RESTART_GRACE
+        node.log.info("Job %s cannot be parked, and is stopped to make room", job.id)
+
+        async def stop() -> None:
+            await node.ledger.save(claim)  # first, or the next broker would take it for a failure
+            procfs.send(job.runner, signal.SIGTERM)
+
+        node.spawn(stop())
+
+    def _note_in_log(self, job: JobRecord, line: str) -> None:
+        def append() -> None:
+            with suppress(OSError), self._path(job, "log").open("a") as log:
+                log.write(f"gpufrac: {line}\n")
+
+        if not job.foreground:
+            self._node.spawn(asyncio.to_thread(append))
+
+    def _requeue(self, job: JobRecord, claim: ClaimRecord) -> None:
+        job.restarts += 1
+        self._note_in_log(
+            job, f"stopped to make room; restart {job.restarts} of {RESTARTS} follows"
+        )
+        self._enter(job, Stage.QUEUED)
+        self._node.ledger.save(job)
+        self._node.end_claim(claim)
 
     def finish(self, job: JobRecord, exit_code: int | None) -> None:
         if job.ended:
             return
-        node = self._node
+        node, claim = self._node, self._node.claims.get(job.id)
+        if claim and claim.stop_by and job.stage is Stage.RUNNING and not job.cancelling:
+            if job.restarts < RESTARTS:
+                return self._requeue(job, claim)
+            self._note_in_log(
+                job, f"stopped to make room after {RESTARTS} restarts, so it has failed"
+            )
+            exit_code = exit_code or 128 + signal.SIGTERM  # it may have left in good order
         job.exit_code, job.setting = exit_code, None
         outcome = Stage.DONE if exit_code == 0 and job.stage is Stage.RUNNING else Stage.FAILED
         self._enter(job, Stage.CANCELLED if job.cancelling else outcome)
         node.ledger.save(job)
-        if claim := node.claims.get(job.id):
+        if claim:
             node.end_claim(claim)
         # The newest is always kept, so no id is ever given twice.
         for old in [j for j in node.jobs.values() if j.ended and j.id not in node.claims][
@@ -144,6 +188,10 @@ class Jobs:
     def reap(self) -> None:
         for job_id in [i for i, child in self._shepherds.items() if child.poll() is not None]:
             del self._shepherds[job_id]
+        for claim in self._node.claims.values():
+            if claim.stop_by and claim.stop_by < time.time():  # `gpufrac run` has no shepherd
+                for process in claim.processes:
+                    procfs.send(process.id, signal.SIGKILL)
         for job in self._node.jobs.values():
             watched = job.stage is Stage.RUNNING or (job.foreground and job.stage is Stage.QUEUED)
             if watched and job.id not in self._in_hand and not procfs.alive(job.runner):

@@ -8,7 +8,8 @@ import json
 import logging
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
+from dataclasses import asdict, fields
+from enum import Enum
 from pathlib import Path
 from typing import TypeVar
 
@@ -64,7 +65,7 @@ class Ledger:
     def save(self, record: Record) -> "asyncio.Future[bool]":
         """Await the result where the next step must not happen unless this is stored."""
         stored = {f.name: getattr(record, f.name) for f in fields(record) if f.init}
-        text = json.dumps(stored, default=lambda member: member.value)
+        text = json.dumps(stored, default=lambda v: v.value if isinstance(v, Enum) else asdict(v))
         return self._write(f"REPLACE INTO {TABLES[type(record)]} VALUES (?, ?)", record.id, text)
 
     def delete(self, record: Record) -> "asyncio.Future[bool]":

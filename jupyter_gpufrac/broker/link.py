@@ -7,7 +7,10 @@ call has to wait, and four times a second while anything changes. The broker sen
     view UUID LIMIT OTHERS CONTEXT SHARED   the claim, and what the rest of it is charged
     deny TEXT                               there is no such claim
     grant SIZE / trim                       raise the grant / cut it to what is used
-    pin / refuse ASK TEXT                   answer the call that waits
+    pin REASON / refuse ASK TEXT            answer the call that waits
+    say TEXT                                tell the user, on standard error
+    pace 1 / pace 0                         launches need a turn / do not; the loss of the link is 0
+    turn MICROSECONDS / yield               launch, with about this much in flight / drain and stop
     close / open                            calls wait, also while no broker is there / go on
     hold / release                          the same, but ended by the loss of the link
     lost                                    every call fails from now on
@@ -37,11 +40,14 @@ class Report(NamedTuple):
     ask: int = 0  # numbers the calls that had to ask
     want: int = 0
     polls: int = 0
-    pinning: int = 0
+    pinning: int = 0  # these two give the reason, or 0
     pinned: int = 0
     closed: int = 0
     waiting: int = 0  # closed, with a call at the gate or already inside the driver
     worked: int = 0  # since the report before
+    wants_turn: int = 0
+    turns_ended: int = 0
+    turn_worked_ns: int = 0  # in the last of those
 
 
 class Link:
@@ -53,11 +59,13 @@ class Link:
         self._view = ""
         self._granted = (0, 0, 0)  # the last grant: its order, its size, and the want that it met
         self._answered_ask = 0
-        self._pin_sent = False
+        self._pin_sent = 0
+        self._paced = self._recalled = False
+        self._turns = 0
         self._trim: int | None = None
         self._trimmed_at = NEVER
         self.report = Report()
-        self.asked_at = NEVER
+        self.asked_at = self.heard_at = NEVER
         # To tell the driver's own allocations from ours: see `gates.compare`.
         self.peak = 0
         self.comparison: tuple[int, int] | None = None
@@ -73,7 +81,7 @@ class Link:
             return False
         before, self.report, now = self.report, Report(*numbers), time.monotonic()
         self.peak = max(self.peak, self.report.peak)
-        self._owed_since = now
+        self._owed_since = self.heard_at = now
         if self.report.ask != before.ask:
             self.asked_at = now
         if self._trim is not None and self.has_done(self._trim):
@@ -135,8 +143,8 @@ class Link:
         return self.report.want if waits else 0
 
     @property
-    def pinned(self) -> bool:
-        return self._pin_sent or bool(self.report.pinned)
+    def pinned(self) -> int:
+        return self._pin_sent or self.report.pinned
 
     @property
     def pinning(self) -> bool:
@@ -159,9 +167,37 @@ class Link:
             self._trim = self.order("trim")
 
     def pin(self) -> None:
-        self._answered_ask, self._pin_sent = self.report.ask, True
-        self.order("pin")
+        self._answered_ask, self._pin_sent = self.report.ask, self.report.pinning
+        self.order(f"pin {self._pin_sent}")
 
     def refuse(self, reason: str) -> None:
         self._answered_ask = self.report.ask
         self.order(f"refuse {self.report.ask} {reason}".rstrip())
+
+    # Turns
+
+    @property
+    def has_turn(self) -> bool:
+        return self._turns > self.report.turns_ended
+
+    @property
+    def wants_turn(self) -> bool:
+        return self._paced and bool(self.report.wants_turn) and not self.has_turn
+
+    def pace(self, on: bool) -> None:
+        if on != self._paced:
+            self._paced = on
+            self.order(f"pace {on:d}")
+
+    def begin_turn(self, depth: float) -> None:
+        self._turns, self._recalled = self._turns + 1, False
+        self.order(f"turn {depth * 1e6:.0f}")
+
+    def recall_turn(self) -> None:
+        if not self._recalled:
+            self._recalled = True
+            self.order("yield")
+
+    def ask_for_report(self) -> None:
+        if self.has_done(self._orders):
+            self.order("ping")

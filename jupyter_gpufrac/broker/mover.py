@@ -57,9 +57,11 @@ class Mover:
     async def stop(self) -> None:
         await asyncio.gather(*(helper.stop() for helper in self._helpers.values()))
 
-    def park(self, process: ProcessRecord, if_idle: bool) -> None:
+    def park(self, process: ProcessRecord, if_idle: bool, rest: bool) -> None:
         self._node.set_phase(process, Phase.PARKING)
         process.parked_at, process.problem = time.monotonic(), ""
+        process.rest_until = process.parked_at + self._node.options.policy.min_stay * rest
+        process.explained = False
         self._node.spawn(self._park(process, self._node.claims[process.claim].gpu, if_idle))
 
     def resume(self, process: ProcessRecord, turn: bool) -> None:

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from .. import environment
+from ..policy.share import Compute
 from ..policy.state import NEXT_PHASES, Phase, Settings
 from . import procfs
 from .cards import CardWatch
 from .ledger import Ledger
-from .records import ClaimRecord, JobRecord, ProcessRecord
+from .records import ClaimRecord, JobRecord, ProcessRecord, Stray
+from .timekeeper import Timekeeper
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Options:
     policy: Settings
     use_gate: bool
     park_ungated: bool
+    stop_strays: bool
     admin_users: frozenset[str]
 
 
@@ -44,6 +47,8 @@ class Node:
                 self._index(process)
             else:
                 ledger.delete(process)
+        self.timekeepers = {uuid: Timekeeper() for uuid in cards}
+        self.strays: dict[tuple[str, int], Stray] = {}
         self.epoch = 0  # counts the changes that make a reading of the cards out of date
         self.needs_plan = asyncio.Event()
         self._changed = asyncio.Event()
@@ -107,6 +112,7 @@ class Node:
         if not claim.ended:
             self.log.info("Claim %s of %r ended", claim.id, claim.user)
         claim.ended, claim.guarantee, claim.reservation = True, 0, 0
+        claim.compute = Compute(limit=claim.compute.limit, priority=min(0, claim.compute.priority))
         if claim.processes:
             self.ledger.save(claim)
         elif self.claims.pop(claim.id, None):
@@ -119,8 +125,10 @@ class Node:
         self.processes[process.pid] = process
         self.claims[process.claim].processes.append(process)
 
-    def add_process(self, identity: str, claim: ClaimRecord) -> ProcessRecord:
-        process = ProcessRecord(identity, claim.id)
+    def add_process(
+        self, identity: str, claim: ClaimRecord, escaped: bool = False
+    ) -> ProcessRecord:
+        process = ProcessRecord(identity, claim.id, escaped=escaped)
         self._index(process)
         self.ledger.save(process)
         return process

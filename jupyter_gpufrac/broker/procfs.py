@@ -1,5 +1,7 @@
 """Processes by identity, so that a reused pid is never taken for the old one."""
 
+import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -44,3 +46,24 @@ def lineage(pid: int) -> tuple[int, ...]:
         found.append(pid)
         pid = int(fields[1])
     return tuple(found)
+
+
+def send(who: str | None, number: int) -> None:
+    """Signal a process, if it is still the same one and ours to signal."""
+    if who and alive(who):
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid_of(who), number)
+
+
+def uid_of(pid: int) -> int | None:
+    try:
+        return os.stat(f"/proc/{pid}").st_uid
+    except OSError:
+        return None
+
+
+def has_loaded(pid: int, library: str) -> bool:
+    try:
+        return f"/{library}".encode() in Path(f"/proc/{pid}/maps").read_bytes()
+    except OSError:
+        return False

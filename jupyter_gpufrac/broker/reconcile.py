@@ -7,31 +7,34 @@ from contextlib import suppress
 from ..errors import Unavailable
 from ..gpu.nvml import Sample
 from ..policy import actions
-from ..policy.demands import demands_of, next_cell_deadline
+from ..policy.demands import Right, demands_of, next_deadline
 from ..policy.plan import plan
 from ..policy.state import Claim, Phase, State
-from . import gates
+from . import gates, notes
 from .jobs import Jobs
 from .link import ANSWER_TIME
 from .mover import Mover
 from .node import Node
 from .records import monotonic_at
-from .snapshot import snapshot
+from .snapshot import review_turns, snapshot
+from .watchdog import Watchdog
 
 TICK = 1.0
 QUIET_TICK = 4.0
 DRAINING_TICK = 0.02
 RELINK_TIME = 2.0
+EXPLAIN_AFTER = 0.5
 
 
 class Reconciler:
     def __init__(self, node: Node, mover: Mover, jobs: Jobs) -> None:
         self._node, self._mover, self._jobs = node, mover, jobs
+        self._watchdog = Watchdog(node)
 
     async def run(self) -> None:
         node = self._node
         # The gates of an earlier broker still hold grants, which only they can tell us.
-        gated = [p for p in node.processes.values() if node.claims[p.claim].gated]
+        gated = [p for p in node.processes.values() if node.claims[p.claim].gated and not p.escaped]
         await node.until(lambda: all(p.link for p in gated), RELINK_TIME)
         while True:
             node.needs_plan.clear()
@@ -66,9 +69,25 @@ class Reconciler:
         planned = plan(state, now)
         for action in planned:
             self._carry_out(action)
+        for uuid in node.cards:
+            review_turns(node, uuid, state)
+        self._explain_waits(state, now)
         if any(isinstance(action, actions.Trim) for action in planned):
             return ANSWER_TIME
-        return _rest(state, now)
+        return min(_rest(state, now), TICK if self._watchdog.on_alert else QUIET_TICK)
+
+    def _explain_waits(self, state: State, now: float) -> None:
+        """A blocked call can show nothing itself, so its gate tells a parked burster's user."""
+        for claim, process in ((c, p) for c in state.claims for p in c.processes):
+            record = self._node.processes[process.pid]
+            if record.explained or record.phase is not Phase.PARKED or not record.link:
+                continue
+            demand = notes.waiting_demand(claim, process, state.settings, now)
+            bursts = demand and demand.right in (Right.BURST, Right.TURN)
+            if demand and bursts and now - max(demand.since, process.moved_at) >= EXPLAIN_AFTER:
+                reason = notes.why_it_waits(claim, demand, state.settings, now)
+                record.link.order(f"say this process waits for the GPU: {reason}.")
+                record.explained = True
 
     async def observe(self) -> bool:
         """False if memory moved meanwhile, so that the reading cannot be set against the books."""
@@ -84,7 +103,7 @@ class Reconciler:
             elif watch.failure != sample:
                 watch.failure = sample
                 node.log.error("%s", sample)
-        gates.find_ungated(node)
+        self._watchdog.look()
         for uuid, watch in node.cards.items():
             claims = [claim for claim in node.claims.values() if claim.gpu == uuid]
             for claim in claims:
@@ -105,6 +124,8 @@ class Reconciler:
         node = self._node
         if isinstance(action, actions.Start):
             self._jobs.start(action.claim)
+        elif isinstance(action, actions.Requeue):
+            self._jobs.make_way(node.jobs[action.claim])
         elif isinstance(action, actions.Reserve | actions.Unreserve):
             claim = node.claims[action.claim]
             claim.reserved, claim.moved_at = isinstance(action, actions.Reserve), time.monotonic()
@@ -119,8 +140,8 @@ class Reconciler:
     def _act_on_process(self, action: actions.ProcessAction) -> None:
         process = self._node.processes[action.pid]
         match action, process.link:
-            case actions.Park(if_idle=if_idle), _:
-                self._mover.park(process, if_idle)
+            case actions.Park(if_idle=if_idle, rest=rest), _:
+                self._mover.park(process, if_idle, rest)
             case actions.Resume(turn=turn), _:
                 self._mover.resume(process, turn)
             case actions.Grant(size=size), link if link:
@@ -146,5 +167,5 @@ def _rest(state: State, now: float) -> float:
         return DRAINING_TICK
     if not state.queue and all(_quiet(claim, state, now) for claim in state.claims):
         return QUIET_TICK
-    deadline = next_cell_deadline(state.claims, now)
+    deadline = next_deadline(state.claims, state.settings, now)
     return TICK if deadline is None else min(TICK, deadline - now)

@@ -1,15 +1,17 @@
 """What the broker keeps about claims, processes and jobs.
 
-The ledger stores the fields that the constructors take: changing those changes its format. Fields
+The ledger stores the fields that the constructors take: a new one needs a default, and
+any other change to them is a new format. Fields
 marked `live` start afresh in each broker. Stored times are times of day; live ones are monotonic.
 """
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, TypeVar
 
-from ..policy.share import Share, parse_share
+from ..policy.resizing import Sizes
+from ..policy.share import Compute, Share, parse_share
 from ..policy.state import NEVER, Activity, Phase
 from . import procfs
 from .link import Link
@@ -19,6 +21,10 @@ T = TypeVar("T")
 
 def live(default: T) -> T:
     return field(default=default, init=False)
+
+
+def _from_json(kind: type[T], value: T | dict[str, Any]) -> T:
+    return kind(**value) if isinstance(value, dict) else value
 
 
 def monotonic_at(time_of_day: float) -> float:
@@ -33,6 +39,7 @@ class ProcessRecord:
     counted: int = 0  # by its gate; without one, by NVML
     excess: int = 0  # what NVML sees on top of that
     helper: str | None = None  # which helper has a checkpoint call in flight for it
+    escaped: bool = False  # its claim is gated, but it is not
 
     link: Link | None = live(None)
     worked_at: float = live(NEVER)
@@ -43,6 +50,8 @@ class ProcessRecord:
     moved_at: float = live(NEVER)
     stuck_until: float = live(NEVER)
     turn_until: float = live(NEVER)
+    rest_until: float = live(NEVER)
+    explained: bool = live(False)  # it has been told why it waits
     problem: str = live("")  # why its last move failed
     pid: int = field(init=False)
     lineage: tuple[int, ...] = field(init=False)
@@ -77,6 +86,10 @@ class ClaimRecord:
     owner: str | None = None  # the process whose death ends it
     expires: float | None = None  # unless its server has started by then
     ended: bool = False  # it stays, with no guarantee, until its last process is gone
+    compute: Compute = Compute()
+    ceiling: Sizes | None = None  # how far it may be resized, if not just to what it is
+    restartable: bool = False
+    stop_by: float | None = None  # its job is to be queued again; what is left then is killed
 
     moved_at: float = live(NEVER)
     since: float = field(init=False)
@@ -86,6 +99,13 @@ class ClaimRecord:
 
     def __post_init__(self) -> None:
         self.since = monotonic_at(self.created)
+        self.compute = _from_json(Compute, self.compute)
+        if ceiling := self.ceiling and _from_json(Sizes, self.ceiling):
+            self.ceiling = replace(ceiling, compute=_from_json(Compute, ceiling.compute))
+
+    @property
+    def most(self) -> Sizes:
+        return self.ceiling or Sizes(self.guarantee or self.reservation, self.limit, self.compute)
 
     def kernel_in(self, lineage: tuple[int, ...]) -> int | None:
         return next(
@@ -103,7 +123,7 @@ class Stage(Enum):
 
 NEXT_STAGES = {
     Stage.QUEUED: {Stage.RUNNING, Stage.CANCELLED, Stage.FAILED},
-    Stage.RUNNING: {Stage.DONE, Stage.FAILED, Stage.CANCELLED},
+    Stage.RUNNING: {Stage.QUEUED, Stage.DONE, Stage.FAILED, Stage.CANCELLED},
     Stage.DONE: set(),
     Stage.FAILED: set(),
     Stage.CANCELLED: set(),
@@ -121,13 +141,16 @@ class JobRecord:
     guaranteed: bool
     command: list[str]
     created: float
-    # Its folder, umask and environment. That holds tokens, so it is dropped once the job starts.
+    # Its folder, umask and environment. That holds tokens, so it is dropped after its last start.
     setting: dict[str, Any] | None = None
     foreground: bool = False  # its submitter runs it
     runner: str | None = None  # the submitter then, or else its shepherd
     stage: Stage = Stage.QUEUED
     cancelling: bool = False
     exit_code: int | None = None
+    compute: Compute = Compute()
+    restartable: bool = False
+    restarts: int = 0
 
     since: float = field(init=False)
     share: Share = field(init=False)
@@ -135,7 +158,8 @@ class JobRecord:
     def __post_init__(self) -> None:
         self.stage = Stage(self.stage)
         self.since = monotonic_at(self.created)
-        self.share = parse_share(self.size, self.limit)
+        self.compute = _from_json(Compute, self.compute)
+        self.share = replace(parse_share(self.size, self.limit), compute=self.compute)
 
     @property
     def ended(self) -> bool:
@@ -146,6 +170,17 @@ class JobRecord:
 class GpuRecord:
     id: str  # its UUID
     context: int  # the measured size of one
+
+
+@dataclass(frozen=True)
+class Stray:
+    """A process that the watchdog has found. It is not stored."""
+
+    pid: int
+    gpu: str
+    used: int
+    reason: str
+    claim: ClaimRecord | None
 
 
 Record = ProcessRecord | ClaimRecord | JobRecord | GpuRecord

@@ -3,7 +3,7 @@
     python -m jupyter_gpufrac.broker.shepherd EXIT_FILE < job.json > job.log
 
 It keeps the broker's own user and environment: the job's folder and variables come into play only
-in the child, once that has become the owner. SIGTERM cancels the job.
+in the child, once that has become the owner. SIGTERM stops the job.
 """
 
 import json
@@ -16,8 +16,6 @@ from pathlib import Path
 from typing import Any
 
 from ..children import adopt_orphans, end_descendants, exit_code_of
-
-GRACE = 10.0
 
 
 def _identity(uid: int, gid: int) -> dict[str, Any]:
@@ -60,9 +58,9 @@ def _run(job: dict[str, Any]) -> int:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == child.pid:
                 child.returncode = os.waitstatus_to_exitcode(ended[1])
-                end_descendants(GRACE)
+                end_descendants(job["grace"])
                 return exit_code_of(child.returncode)
-    end_descendants(GRACE)
+    end_descendants(job["grace"])
     return exit_code_of(child.wait())
 
 

@@ -32,7 +32,7 @@ def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: A
         want=link.want + p.excess if link and link.want else 0,
         pinning=bool(link and link.pinning),
         asked_at=link.asked_at if link else NEVER,
-        pinned=link.pinned if link else not _lendable(claim, options),
+        pinned=bool(link.pinned) if link else p.escaped or not _lendable(claim, options),
         activity=activity,
         # Once its server is gone, nothing could ever speak for an ungated process.
         woken_at=p.moved_at if claim.ended and not claim.gated else p.woken_at,
@@ -42,6 +42,7 @@ def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: A
         trimmed_at=link.trimmed_at if link else math.inf,
         stuck_until=math.inf if unreachable else p.stuck_until,
         turn_until=p.turn_until,
+        rest_until=p.rest_until,
     )
 
 
@@ -75,6 +76,9 @@ def claim_state(claim: ClaimRecord, options: Options) -> Claim:
         processes=tuple(
             _process(p, claim, options, activities[family_of[p.pid]]) for p in claim.processes
         ),
+        compute=claim.compute,
+        restartable=claim.restartable and not claim.ended,
+        stopping=claim.stop_by is not None,
     )
 
 
@@ -93,8 +97,17 @@ def snapshot(node: Node, without: ClaimRecord | None = None) -> State:
                 guaranteed=job.guaranteed or not pausable,
                 reserves=not (job.guaranteed and options.use_gate),
                 since=job.since,
+                restartable=job.restartable,
             )
             for job in node.jobs.values()
-            if job.stage is Stage.QUEUED
+            if job.stage is Stage.QUEUED and job.id not in node.claims  # of its last run
         ),
     )
+
+
+def review_turns(node: Node, uuid: str, state: State | None = None) -> None:
+    """Tell a card's timekeeper how things stand. `state` saves working that out again."""
+    records = [claim for claim in node.claims.values() if claim.gpu == uuid]
+    known = {claim.id: claim for claim in state.claims} if state else {}
+    claims = [known.get(record.id) or claim_state(record, node.options) for record in records]
+    node.timekeepers[uuid].review(node.cards[uuid].gpu, records, claims)

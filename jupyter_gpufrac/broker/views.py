@@ -3,15 +3,17 @@
 import time
 
 from ..client import Json
-from ..policy.admission import unpromised
+from ..policy.admission import unpromised, unpromised_time
 from ..policy.state import Claim, Phase, Process
+from . import procfs
 from .callers import Caller
 from .node import Node
-from .records import ClaimRecord, JobRecord, Stage
+from .notes import note_on
+from .records import ClaimRecord, JobRecord, Stage, Stray
 from .snapshot import claim_state, snapshot
+from .watchdog import EXPLANATIONS
 
 _MOST_ACTIVE_FIRST = ("active", "resuming", "parking", "idle", "parked", "lost")
-_CANNOT_BE_PARKED = "it cannot be parked: it has used managed or shared GPU memory"
 
 
 def _process_state(process: Process, claim: Claim) -> str:
@@ -37,7 +39,7 @@ def claim_view(node: Node, record: ClaimRecord) -> Json:
             "state": _process_state(process, claim),
             "used": 0 if process.phase is Phase.PARKED else process.used,
             "parked": process.used if process.phase is Phase.PARKED else 0,
-            "note": _CANNOT_BE_PARKED if process.pinned and record.gated else kept.problem,
+            "note": note_on(kept, claim, process, node.options.policy, time.monotonic()),
         }
         for process, kept in zip(claim.processes, record.processes, strict=True)
     ]
@@ -48,6 +50,9 @@ def claim_view(node: Node, record: ClaimRecord) -> Json:
         "gpu": record.gpu,
         "guarantee": record.guarantee,
         "limit": record.limit,
+        "compute": record.compute.share,
+        "compute_limit": record.compute.limit,
+        "priority": record.compute.priority,
         "used": sum(p.used for p in claim.processes if p.phase is not Phase.PARKED),
         "parked": sum(p.used for p in claim.processes if p.phase is Phase.PARKED),
         "state": _claim_word(claim),
@@ -69,6 +74,7 @@ def job_view(node: Node, job: JobRecord) -> Json:
         "exit_code": job.exit_code,
         "share": job.size,
         "command": job.command,
+        "restarts": job.restarts,
     }
 
 
@@ -83,9 +89,28 @@ def gpu_views(node: Node, without: ClaimRecord | None = None) -> list[Json]:
             "memory_used": watch.sample.used,
             "memory_usable": gpu.usable,
             "memory_unpromised": unpromised(gpu, state.claims_on(gpu)),
+            "compute_unpromised": unpromised_time(state.claims_on(gpu)),
         }
         for gpu, watch in zip(state.gpus, node.cards.values(), strict=True)
     ]
+
+
+def _may_see(caller: Caller, stray: Stray) -> bool:
+    if stray.claim:
+        return caller.may_touch(stray.claim)
+    return caller.admin or procfs.uid_of(stray.pid) == caller.uid
+
+
+def _stray_view(stray: Stray) -> Json:
+    claim = stray.claim and stray.claim.id
+    return {
+        "pid": stray.pid,
+        "gpu": stray.gpu,
+        "used": stray.used,
+        "reason": stray.reason,
+        "claim": claim,
+        "note": f"it {EXPLANATIONS[stray.reason]}",
+    }
 
 
 def status_view(node: Node, caller: Caller) -> Json:
@@ -93,4 +118,5 @@ def status_view(node: Node, caller: Caller) -> Json:
         "gpus": gpu_views(node),
         "claims": [claim_view(node, c) for c in node.claims.values() if caller.may_touch(c)],
         "jobs": [job_view(node, job) for job in node.jobs.values() if caller.may_touch(job)],
+        "strays": [_stray_view(s) for s in node.strays.values() if _may_see(caller, s)],
     }

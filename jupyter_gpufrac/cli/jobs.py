@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 import time
 from argparse import Namespace
@@ -11,6 +12,7 @@ from .. import environment
 from ..children import run_in_foreground
 from ..client import Client, Json
 from ..errors import BadInput, BrokerAway, GPUFracError
+from ..options import share_in
 from ..policy.share import parse_share
 
 ENDED = ("done", "failed", "cancelled")
@@ -19,15 +21,16 @@ FOLLOW_EVERY = 0.2
 
 
 def _request(arguments: Namespace) -> Json:
-    parse_share(arguments.gpu, arguments.limit)
+    share = share_in(arguments)
+    parse_share(**share)
     if not shutil.which(program := arguments.command[0]):
         raise BadInput(
             f"There is no command {program!r} that can be run. Check its name and your PATH; for a "
             "script, put its interpreter first, as in `-- python train.py`."
         )
     return {
-        "size": arguments.gpu,
-        "limit": arguments.limit,
+        **share,
+        "restartable": arguments.restartable,
         "guaranteed": arguments.guaranteed,
         "command": arguments.command,
     }
@@ -55,11 +58,8 @@ def _await(client: Client, job: Json, until: str) -> Json:
     return job
 
 
-def run(arguments: Namespace) -> int:
-    client = Client()
-    job = client.submit(**_request(arguments))
-    if sys.stderr.isatty():
-        print(f"gpufrac: job {job['id']} starts as soon as there is room", file=sys.stderr)
+def _run_once(client: Client, job: Json, command: list[str]) -> tuple[int, Json]:
+    """Returns the exit code, and the job as it then stands."""
     try:
         job = _await(client, {**job, "state": "queued"}, "started")
     except KeyboardInterrupt:
@@ -67,12 +67,26 @@ def run(arguments: Namespace) -> int:
         raise
     if "environment" not in job:
         raise GPUFracError(f"Job {job['id']} was cancelled before it started.")
-    exit_code = run_in_foreground(
-        arguments.command, environment.extend(os.environ, job["environment"])
-    )
+    exit_code = run_in_foreground(command, environment.extend(os.environ, job["environment"]))
     with suppress(GPUFracError):  # a broker that is away will see that we have gone
-        client.finish(job["id"], exit_code)
-    return exit_code
+        job = client.finish(job["id"], exit_code)
+    return job["exit_code"] or exit_code, job
+
+
+def run(arguments: Namespace) -> int:
+    client = Client()
+    job = client.submit(**_request(arguments))
+    if sys.stderr.isatty():
+        print(f"gpufrac: job {job['id']} starts as soon as there is room", file=sys.stderr)
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    while True:
+        restarts = job["restarts"]
+        exit_code, job = _run_once(client, job, arguments.command)
+        if job["restarts"] == restarts:
+            return exit_code
+        print("gpufrac: stopped to make room; it starts again when there is some", file=sys.stderr)
+        signal.sigtimedwait({signal.SIGTERM}, 0)  # the broker's, if the job ended before it came
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
 def logs(arguments: Namespace) -> None:

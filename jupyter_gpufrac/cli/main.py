@@ -7,13 +7,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from ..errors import BadInput, GPUFracError
-
-AMOUNT = "a fraction of a GPU (0.25, 25%%) or a size (10GiB)"
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise BadInput(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
+from ..options import AMOUNT, Parser, add_compute_options, add_resize_options
 
 
 def build_parser() -> Parser:
@@ -55,6 +49,12 @@ def build_parser() -> Parser:
         )
         job.add_argument("--limit", metavar="AMOUNT", help="what it may grow to (default: --gpu)")
         job.add_argument("--guaranteed", action="store_true", help="do not borrow, and never pause")
+        job.add_argument(
+            "--restartable",
+            action="store_true",
+            help="if it cannot be parked, stop it and queue it again when its room is needed",
+        )
+        add_compute_options(job)
     for runner in (sim, run, submit):
         runner.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -74,6 +74,11 @@ def build_parser() -> Parser:
         command("resume", "cli.moves", "bring a notebook server's GPU memory back now"),
     ):
         move.add_argument("claim", nargs="?", metavar="CLAIM", help="default: your own")
+    resize = command("resize", "cli.moves", "change a running claim's share, within its profile")
+    resize.add_argument(
+        "claim", nargs="?", metavar="CLAIM", help="or a job's id; default: your own"
+    )
+    add_resize_options(resize)
     return parser
 
 

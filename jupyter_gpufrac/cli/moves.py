@@ -1,10 +1,11 @@
-"""`gpufrac park` and `gpufrac resume`."""
+"""`gpufrac park`, `resume` and `resize`."""
 
 from argparse import Namespace
 
 from ..client import Client
 from ..errors import BadInput, NotFound
-from ..magics import describe_move
+from ..magics import describe, describe_move
+from ..options import change_in
 
 
 def _only_claim(client: Client) -> str:
@@ -16,10 +17,18 @@ def _only_claim(client: Client) -> str:
     return str(claims[0])
 
 
+def _meant(client: Client, arguments: Namespace) -> str:
+    return str(arguments.claim or ("own" if client.secret else _only_claim(client)))
+
+
 def park(arguments: Namespace) -> None:
     client, direction = Client(), arguments.function
-    claim = arguments.claim or ("own" if client.secret else _only_claim(client))
-    print(describe_move(direction, client.move(direction, claim)))
+    print(describe_move(direction, client.move(direction, _meant(client, arguments))))
 
 
 resume = park
+
+
+def resize(arguments: Namespace) -> None:
+    client = Client()
+    print(describe(client.resize(_meant(client, arguments), **change_in(arguments))))

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Sequence
 
 from ..client import Client, Json
+from ..magics import describe_compute
 from ..units import format_size
 from .jobs import ENDED
 
@@ -74,13 +75,18 @@ def status(arguments: Namespace) -> None:
             index.get(c["gpu"], "gone"),
             *(format_size(c[key]) for key in amounts),
             c["state"],
+            describe_compute(c),
         )
         for c in node["claims"]
     )
-    _table("CLAIM,USER,GPU,GUARANTEE,LIMIT,USED,PARKED,STATE", claims, "No claims.")
+    _table("CLAIM,USER,GPU,GUARANTEE,LIMIT,USED,PARKED,STATE,COMPUTE", claims, "No claims.")
     for claim in node["claims"]:
         for process in (p for p in claim["processes"] if p["note"]):
             print(f"{claim['id']}, process {process['pid']}: {process['note']}")
+    shown = {p["pid"] for claim in node["claims"] for p in claim["processes"] if p["note"]}
+    for stray in (stray for stray in node["strays"] if stray["pid"] not in shown):
+        where = f"{format_size(stray['used'])} on GPU {index[stray['gpu']]}"
+        print(f"Process {stray['pid']}, with {where}: {stray['note']}")
     print()
     older = [job for job in node["jobs"] if job["state"] in ENDED][:-RECENT]
     _job_table([job for job in node["jobs"] if job not in older])

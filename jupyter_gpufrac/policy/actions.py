@@ -38,6 +38,7 @@ class Trim:
 class Park:
     pid: int
     if_idle: bool = False  # call it off if the process turns out to have worked since
+    rest: bool = False  # it has only just come: keep it off for `min_stay`
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,13 @@ class Unreserve:
 
 
 @dataclass(frozen=True)
+class Requeue:
+    """Stop a restartable job that cannot be parked, to run it again later."""
+
+    claim: str
+
+
+@dataclass(frozen=True)
 class Start:
     """Run a queued job under this new claim."""
 
@@ -64,13 +72,15 @@ class Start:
 
 
 ProcessAction = Grant | Pin | Refuse | Trim | Park | Resume
-ClaimAction = ProcessAction | Reserve | Unreserve
+ClaimAction = ProcessAction | Reserve | Unreserve | Requeue
 Action = ClaimAction | Start
 
 
 def apply(claim: Claim, action: ClaimAction) -> Claim:
     if isinstance(action, Reserve | Unreserve):
         return replace(claim, reserved=isinstance(action, Reserve))
+    if isinstance(action, Requeue):
+        return replace(claim, stopping=True)
     changes: dict[str, Any] = {}
     process = next(p for p in claim.processes if p.pid == action.pid)
     match action:

@@ -43,6 +43,30 @@ def unpromised(gpu: Gpu, claims: Iterable[Claim]) -> int:
     return max(0, gpu.usable - sum(max(claim.guarantee, claim.pinned) for claim in claims))
 
 
+def unpromised_time(claims: Iterable[Claim]) -> float:
+    return max(0.0, round(1 - sum(claim.compute_guarantee for claim in claims), 9))
+
+
+def has_time_for(share: Share, claims: Iterable[Claim]) -> bool:
+    return round(share.compute.share or 0, 9) <= unpromised_time(claims)
+
+
+def too_little_time(wanted: float, left: float) -> Unavailable:
+    return Unavailable(
+        f"A compute guarantee of {wanted:.4g} would make those on the GPU add up to more than 1: "
+        f"{left:.4g} is left. Ask for less, or try again when a server or job has stopped."
+    )
+
+
+def with_time_for(state: State, share: Share) -> list[Gpu]:
+    """The GPUs that suit the share and can promise its compute; there is at least one."""
+    suited = [gpu for gpu in state.gpus if suits(gpu, share)]
+    if timely := [gpu for gpu in suited if has_time_for(share, state.claims_on(gpu))]:
+        return timely
+    left = max(unpromised_time(state.claims_on(gpu)) for gpu in suited)
+    raise too_little_time(share.compute.share or 0, left)
+
+
 def choose_gpu(room: dict[Gpu, int], share: Share) -> Gpu | None:
     """The tightest fit, to keep large shares possible; but not beside outsiders who fill a card."""
     left = {gpu: room[gpu] - share.size.of(gpu.usable) for gpu in room if suits(gpu, share)}
@@ -52,7 +76,7 @@ def choose_gpu(room: dict[Gpu, int], share: Share) -> Gpu | None:
 
 def admit(state: State, share: Share) -> Gpu:
     check_share(state.gpus, share)
-    room = {gpu: unpromised(gpu, state.claims_on(gpu)) for gpu in state.gpus}
+    room = {gpu: unpromised(gpu, state.claims_on(gpu)) for gpu in with_time_for(state, share)}
     if gpu := choose_gpu(room, share):
         return gpu
     best = max(room, key=lambda gpu: room[gpu])

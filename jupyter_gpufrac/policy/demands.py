@@ -107,12 +107,22 @@ def rank(demand: Demand, settings: Settings) -> tuple[int, float]:
     return demand.right.value, demand.since
 
 
-def next_cell_deadline(claims: Iterable[Claim], now: float) -> float | None:
-    """When a running cell next turns into a need, so that the broker can plan on time."""
-    due = (
-        max(p.activity.cell_at, p.moved_at) + CELL_PATIENCE
-        for claim in claims
-        for p in claim.processes
-        if p.phase is Phase.PARKED and p.activity.busy
-    )
+def rests(claim: Claim, demand: Demand, now: float) -> bool:
+    """Whether a parked borrower is kept off the card for now, though there may be room."""
+    if demand.kind is Kind.GROW or demand.right in (Right.GUARANTEE, Right.TURN):
+        return False
+    return any(p.rest_until > now for p in claim.processes if demand.pid in (None, p.pid))
+
+
+def _deadlines(p: Process, settings: Settings) -> Iterator[float]:
+    yield from (p.turn_until, p.rest_until)
+    if p.phase is Phase.PARKED and p.activity.busy:
+        yield max(p.activity.cell_at, p.moved_at) + CELL_PATIENCE
+    if p.woken_at is not None:
+        yield p.woken_at + settings.max_wait
+
+
+def next_deadline(claims: Iterable[Claim], settings: Settings, now: float) -> float | None:
+    """When time alone next changes a demand, so that the broker can plan on time."""
+    due = (time for claim in claims for p in claim.processes for time in _deadlines(p, settings))
     return min((time for time in due if time > now), default=None)

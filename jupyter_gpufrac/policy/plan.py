@@ -20,8 +20,8 @@ from .actions import (
     Unreserve,
     apply,
 )
-from .admission import choose_gpu, sizes_on, suits, unpromised
-from .demands import Demand, Kind, Right, demands_of, rank
+from .admission import choose_gpu, has_time_for, sizes_on, suits, unpromised
+from .demands import Demand, Kind, Right, demands_of, rank, rests
 from .room import Clearance, Room
 from .state import Claim, Phase, Process, QueuedJob, State
 from .victims import parkable
@@ -59,16 +59,17 @@ def _process(claim: Claim, pid: int | None) -> Process:
 def _only_guaranteed_room(claim: Claim) -> str:
     cause = "managed or shared GPU memory cannot be parked, so it must fit in a guarantee"
     if claim.borrows:
-        return f"{cause}, and this job only borrows. Submit it with --guaranteed."
+        return f"{cause}, and this job only borrows. Submit it with --restartable or --guaranteed."
     return f"{cause}, and yours is {format_size(claim.guarantee)}. Use less, or a larger share."
 
 
 def _decide_pin(room: Room, claim: Claim, pid: int) -> None:
     process = _process(claim, pid)
-    if process.phase is not Phase.RUNNING:
+    if process.phase is not Phase.RUNNING or (claim.restartable and claim.paused):
         return
     pinned = [p for p in claim.processes if p.pinned or p is process]
-    if claim.guarantee and sum(p.charge for p in pinned) <= claim.guarantee:
+    fits = claim.guarantee and sum(p.charge for p in pinned) <= claim.guarantee
+    if fits or claim.restartable:
         room.act(claim.id, Pin(pid))
     elif not room.trim_stale(claim, pinned, process.asked_at):
         room.act(claim.id, Refuse(pid, _only_guaranteed_room(claim)))
@@ -86,6 +87,8 @@ def _serve_all(room: Room) -> None:
 
 def _serve(room: Room, demand: Demand) -> None:
     claim = room.claims[demand.claim]
+    if rests(claim, demand, room.now):
+        return
     if demand.kind is Kind.GROW and not _may_grow(room, claim, _process(claim, demand.pid)):
         return
     actions = _fulfilment(claim, demand)
@@ -108,7 +111,8 @@ def _may_grow(room: Room, claim: Claim, process: Process) -> bool:
     siblings = [p for p in claim.processes if p is not process]
     growth = process.want - process.charge
     over_limit = claim.charge + growth > claim.limit
-    if not over_limit and not (process.pinned and claim.pinned + growth > claim.guarantee):
+    confined = process.pinned and not claim.restartable
+    if not over_limit and not (confined and claim.pinned + growth > claim.guarantee):
         return True
     if not room.trim_stale(claim, siblings, process.asked_at):
         room.act(claim.id, Refuse(process.pid, "" if over_limit else _only_guaranteed_room(claim)))
@@ -138,7 +142,7 @@ def _with_slack(room: Room, claim: Claim, action: ClaimAction, spare: int) -> Cl
     caps = [action.size, claim.limit - claim.charge, spare + claim.held - on_card]
     if on_card <= own:
         caps.append(own - on_card)
-    if process.pinned:
+    if process.pinned and not claim.restartable:
         caps.append(claim.guarantee - claim.pinned)
     return replace(action, size=action.size + max(0, min(caps)))
 
@@ -150,9 +154,11 @@ def _refuse_if_hopeless(room: Room, demand: Demand, clearance: Clearance) -> Non
     if demand.right is not Right.GUARANTEE:
         if overdue or not clearance.held_back:
             room.act(demand.claim, Refuse(demand.pid))
-    elif overdue and room.gpu.foreign:
+        return
+    escaped = sum(max(0, claim.pinned - claim.guarantee) for claim in room.claims.values())
+    if overdue and (outside := room.gpu.foreign + escaped):
         reason = (
-            f"processes outside gpufrac hold {format_size(room.gpu.foreign)} of this GPU, "
+            f"processes that gpufrac cannot move hold {format_size(outside)} of this GPU, "
             "so your guarantee cannot be met. Tell your admin."
         )
         room.act(demand.claim, Refuse(demand.pid, reason))
@@ -177,6 +183,8 @@ def _claim_for(room: Room, job: QueuedJob) -> Claim:
         reservation=size if job.reserves else 0,
         reserved=job.reserves,
         since=job.since,
+        compute=job.share.compute,
+        restartable=job.restartable and not job.guaranteed,
     )
 
 
@@ -184,7 +192,8 @@ def _place(rooms: list[Room], job: QueuedJob) -> bool:
     """On the GPU where least must be parked, then where it is least likely to be paused."""
     unpromised_on = {room.gpu: unpromised(room.gpu, room.claims.values()) for room in rooms}
     if job.guaranteed:
-        gpu = choose_gpu(unpromised_on, job.share)
+        timely = [room.gpu for room in rooms if has_time_for(job.share, room.claims.values())]
+        gpu = choose_gpu({gpu: unpromised_on[gpu] for gpu in timely}, job.share)
         rooms = [room for room in rooms if room.gpu == gpu]
     demand = Demand(
         Kind.RESERVE, Right.GUARANTEE if job.guaranteed else Right.LOAN, job.since, job.id

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from . import victims
-from .actions import Action, ClaimAction, Start, Trim, apply
+from .actions import Action, ClaimAction, Park, Start, Trim, apply
 from .demands import Demand, Right
 from .state import Claim, Gpu, Phase, Process, Settings
 
@@ -75,21 +75,34 @@ class Room:
         trimmed = [_trimmed(claim, {pid for _, pid in stale}) for claim in self.claims.values()]
         shortfall = need - self._free_soon(trimmed)
         everyone = victims.candidates(trimmed, demand, self.now)
-        stay = 0 if demand.right in (Right.GUARANTEE, Right.TURN) else self.settings.min_stay
-        chosen = victims.choose((v for v in everyone if self.now - v.moved_at >= stay), shortfall)
+        chosen = victims.choose((v for v in everyone if self._may_go(v, demand.right)), shortfall)
         return Clearance(
             stale, chosen, chosen is None and sum(v.size for v in everyone) >= shortfall
         )
+
+    def _just_came(self, victim: victims.Victim) -> bool:
+        return self.now - victim.moved_at < self.settings.min_stay
+
+    def _may_go(self, victim: victims.Victim, right: Right) -> bool:
+        """`min_stay` never delays a guarantee, and delays a turn only for another burster."""
+        exempt = right is Right.GUARANTEE or (
+            right is Right.TURN and victim.harm is not victims.Harm.BURSTER
+        )
+        return exempt or not self._just_came(victim)
 
     def clear(self, clearance: Clearance, need: int) -> None:
         """Trim first; park only on fresh figures. Keep what comes free from later demands."""
         self._earmarked += need
         for claim, pid in clearance.stale:
             self.act(claim, Trim(pid))
-        if not clearance.stale:
-            for victim in clearance.victims or ():
-                for action in victim.actions:
-                    self.act(victim.claim, action)
+        for victim in () if clearance.stale else clearance.victims or ():
+            # Or a neighbour that frees and allocates in a loop would move it to and fro.
+            borrowed = victim.harm in (victims.Harm.JOB, victims.Harm.BURSTER)
+            rest = borrowed and self._just_came(victim)
+            for action in victim.actions:
+                self.act(
+                    victim.claim, replace(action, rest=rest) if isinstance(action, Park) else action
+                )
 
 
 def _trimmed(claim: Claim, pids: set[int]) -> Claim:

@@ -1,4 +1,4 @@
-"""Amounts of GPU memory as people write them, and the shares that they make up."""
+"""Amounts of GPU memory and time as people write them, and the shares that they make up."""
 
 import re
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ _NUMBER = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
 # Powers of 1024 however they are spelt, as in JupyterHub's mem_limit and on a GPU's box.
 _UNITS = {"k": KiB, "m": MiB, "g": GiB, "t": TiB}
 _HOW = "Write a fraction of a GPU (0.25 or 25%) or a size (10GiB)."
+LEAST_TIME, MOST_PRIORITY = 0.001, 1000
 
 
 @dataclass(frozen=True)
@@ -27,17 +28,21 @@ class Amount:
         return self.text
 
 
+def _fraction(text: str) -> Fraction | None:
+    if match := re.fullmatch(rf"{_NUMBER}\s*%", text):
+        return Fraction(match[1]) / 100
+    if match := re.fullmatch(r"(\d{1,9})\s*/\s*([1-9]\d{0,8})", text):
+        return Fraction(int(match[1]), int(match[2]))
+    return Fraction(text) if re.fullmatch(_NUMBER, text) else None
+
+
 def parse_amount(value: object) -> Amount:
     text = str(value).strip()
     if match := re.fullmatch(rf"{_NUMBER}\s*([kmgt])i?b?", text, re.IGNORECASE):
         amount = Amount(text, size=int(Fraction(match[1]) * _UNITS[match[2].lower()]))
-    elif match := re.fullmatch(rf"{_NUMBER}\s*%", text):
-        amount = Amount(text, Fraction(match[1]) / 100)
-    elif match := re.fullmatch(r"(\d{1,9})\s*/\s*([1-9]\d{0,8})", text):
-        amount = Amount(text, Fraction(int(match[1]), int(match[2])))
-    elif re.fullmatch(_NUMBER, text):
-        amount = Amount(text, Fraction(text))
-        if amount.fraction > 1:
+    elif (fraction := _fraction(text)) is not None:
+        amount = Amount(text, fraction)
+        if amount.fraction > 1 and re.fullmatch(_NUMBER, text):
             percent = f"{text}% for a percentage, or " if amount.fraction <= 100 else ""
             raise BadInput(
                 f"{text} would be {text} whole GPUs, and a share is at most one. "
@@ -55,15 +60,75 @@ def parse_amount(value: object) -> Amount:
 
 
 @dataclass(frozen=True)
+class Compute:
+    """Fractions of a GPU's time. `share` is a guarantee, but for a borrowing job only a weight."""
+
+    share: float | None = None
+    limit: float = 1.0
+    priority: int = 0
+
+
+def parse_time(value: object) -> float:
+    text = str(value).strip()
+    fraction = _fraction(text)
+    if fraction is None or not LEAST_TIME <= float(fraction) <= 1:
+        raise BadInput(
+            f"{text[:40]!r} is not a part of a GPU's time. "
+            f"Write a fraction from {LEAST_TIME} to 1, as 0.25 or 25%."
+        )
+    return float(fraction)
+
+
+def parse_priority(value: object) -> int:
+    text = str(value).strip()
+    if not re.fullmatch(r"[-+]?\d{1,9}", text) or abs(int(text)) > MOST_PRIORITY:
+        raise BadInput(
+            f"{text[:40]!r} is not a priority. "
+            f"Write a whole number from -{MOST_PRIORITY} to {MOST_PRIORITY}; the usual one is 0."
+        )
+    return int(text)
+
+
+def parse_compute(share: object = None, limit: object = None, priority: object = None) -> Compute:
+    return checked(
+        Compute(
+            None if share is None else parse_time(share),
+            1.0 if limit is None else parse_time(limit),
+            0 if priority is None else parse_priority(priority),
+        )
+    )
+
+
+def checked(compute: Compute) -> Compute:
+    if compute.share and compute.share > compute.limit:
+        raise BadInput(
+            f"The compute limit of {compute.limit:.4g} is below the compute guarantee of "
+            f"{compute.share:.4g}. Raise the limit, or ask for less."
+        )
+    return compute
+
+
+@dataclass(frozen=True)
 class Share:
     """`size` is a guarantee, or what an ordinary job borrows."""
 
     size: Amount
     limit: Amount
+    compute: Compute = Compute()
 
 
-def parse_share(size: object, limit: object = None) -> Share:
-    share = Share(parse_amount(size), parse_amount(size if limit is None else limit))
+def parse_share(
+    size: object,
+    limit: object = None,
+    compute: object = None,
+    compute_limit: object = None,
+    priority: object = None,
+) -> Share:
+    share = Share(
+        parse_amount(size),
+        parse_amount(size if limit is None else limit),
+        parse_compute(compute, compute_limit, priority),
+    )
     # A fraction and a size can be compared only on a card; admission does that.
     if share.size.size > share.limit.size > 0 or share.size.fraction > share.limit.fraction > 0:
         raise above_limit(share)

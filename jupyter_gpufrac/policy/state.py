@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 
-from .share import Share
+from .share import Compute, Share
 
 NEVER = -math.inf
 
@@ -77,6 +77,7 @@ class Process:
     trimmed_at: float = NEVER  # when its grant last was exactly what it used
     stuck_until: float = NEVER  # a move failed, and is not tried again before this
     turn_until: float = NEVER
+    rest_until: float = NEVER  # it had to go as soon as it came, and stays off the card till then
 
     @property
     def charge(self) -> int:
@@ -113,6 +114,9 @@ class Claim:
     moved_at: float = NEVER  # when its reservation last came back or went
     activity: Activity = Activity()
     processes: tuple[Process, ...] = ()
+    compute: Compute = Compute()
+    restartable: bool = False  # a borrowing job that may be stopped if it cannot be parked
+    stopping: bool = False
 
     @property
     def borrows(self) -> bool:
@@ -132,6 +136,8 @@ class Claim:
 
     @property
     def held_after_parks(self) -> int:
+        if self.stopping:
+            return 0
         staying = sum(p.held for p in self.processes if p.staying)
         return max(self.reservation * self.reserved, staying)
 
@@ -141,7 +147,12 @@ class Claim:
 
     @property
     def pinned(self) -> int:
-        return sum(p.charge for p in self.processes if p.pinned)
+        """What can be neither parked nor stopped."""
+        return 0 if self.restartable else sum(p.charge for p in self.processes if p.pinned)
+
+    @property
+    def compute_guarantee(self) -> float:
+        return (self.compute.share or 0.0) if self.guarantee else 0.0
 
 
 @dataclass(frozen=True)
@@ -151,6 +162,7 @@ class QueuedJob:
     guaranteed: bool
     reserves: bool
     since: float
+    restartable: bool = False
 
 
 @dataclass(frozen=True)

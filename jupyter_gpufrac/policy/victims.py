@@ -5,21 +5,22 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 from itertools import groupby
 
-from .actions import ClaimAction, Park, Unreserve
+from .actions import ClaimAction, Park, Requeue, Unreserve
 from .demands import Demand, Right
-from .state import Claim, Phase, Process
+from .state import NEVER, Claim, Phase, Process
 
 
 class Harm(IntEnum):
     IDLE = auto()
     JOB = auto()
     BURSTER = auto()
+    RESTART = auto()
     GUARANTEED = auto()
 
 
 WORST_HARM = {
     Right.TURN: Harm.GUARANTEED,
-    Right.GUARANTEE: Harm.BURSTER,
+    Right.GUARANTEE: Harm.RESTART,
     Right.BURST: Harm.JOB,
     Right.LOAN: Harm.IDLE,
 }
@@ -41,7 +42,11 @@ def parkable(process: Process, now: float) -> bool:
 
 def _whole(claim: Claim, now: float) -> Iterator[Victim]:
     on_card = [p for p in claim.processes if p.staying and p.used]
-    if not claim.held_after_parks or not all(parkable(p, now) for p in on_card):
+    if not claim.held_after_parks:
+        return
+    if claim.restartable and any(p.pinned for p in on_card):
+        yield Victim(claim.id, Harm.RESTART, claim.held_after_parks, NEVER, (Requeue(claim.id),))
+    if not all(parkable(p, now) for p in on_card):
         return
     if claim.borrows:
         harm = Harm.JOB
@@ -73,6 +78,8 @@ def candidates(claims: Iterable[Claim], demand: Demand, now: float) -> list[Vict
         return []
     found: list[Victim] = []
     for claim in claims:
+        if claim.stopping:
+            continue
         if not claim.reservation:
             found += _one_by_one(claim, demand.pid, now)
         elif claim.id != demand.claim:

@@ -12,6 +12,7 @@ from traitlets import Any, Float
 from .. import environment
 from ..client import Client, Json
 from ..errors import GPUFracError
+from ..options import as_text
 from .kernels import Kernels
 
 KERNEL_EVENTS = "https://events.jupyter.org/jupyter_server/kernel_actions/v1"
@@ -33,6 +34,13 @@ class GPUFrac(ExtensionApp):
         help="Without a hub, what this server may grow to while there is room. By default, "
         "its guarantee."
     ).tag(config=True)
+    compute_guarantee = Any(
+        help="Without a hub, the part of the GPU's time that this server always gets: 0.5 or '50%'."
+    ).tag(config=True)
+    compute_limit = Any(
+        help="Without a hub, the most of the GPU's time that it may take. By default, all."
+    ).tag(config=True)
+    priority = Any(help="Without a hub, its priority for GPU time; 0 by default.").tag(config=True)
     idle_after = Float(
         None, min=0, allow_none=True, help="Without a hub, overrides `Broker.idle_after`."
     ).tag(config=True)
@@ -56,7 +64,14 @@ class GPUFrac(ExtensionApp):
             size, limit = DEFAULT_SHARE[0], self.gpu_limit or DEFAULT_SHARE[1]
         try:
             claim = Client(timeout=3).create_claim(
-                size=str(size), limit=str(limit), idle_after=self.idle_after
+                **as_text(
+                    size=size,
+                    limit=limit,
+                    compute=self.compute_guarantee,
+                    compute_limit=self.compute_limit,
+                    priority=self.priority,
+                ),
+                idle_after=self.idle_after,
             )
         except GPUFracError as error:
             self.log.warning("This server's GPU use is not managed. %s", error)

@@ -1,44 +1,83 @@
 /* This process's grant. Within it nobody is asked; past it, one thread at a time asks the broker.
  *
- * `used` rises before the driver allocates and falls after it has freed, so it is never too low. */
-#include <time.h>
-
+ * What is not in use lies in `spare`, or in the purse of the thread that freed it, so threads that
+ * allocate and free write to no memory that they share. Room is taken before the driver allocates
+ * and credited after it has freed, so the count is never too low. */
 #include "gate.h"
 
-enum { POLL_PATIENCE_NS = 500 * 1000 * 1000 };
+#define POLL_PATIENCE_NS (500 * MS)
 
-pthread_mutex_t gate_lock = PTHREAD_MUTEX_INITIALIZER;
-pthread_cond_t gate_changed = PTHREAD_COND_INITIALIZER;
 struct account account;
 _Atomic bool enforcing;
 
+static _Alignas(64) _Atomic uint64_t spare;
 static bool asking;
 
-static bool take(uint64_t size) {
-    if (account.used + size > account.grant) return false;
-    account.used += size;
-    if (account.used > account.peak) account.peak = account.used;
-    return true;
+static bool draw(_Atomic uint64_t *from, uint64_t size) {
+    uint64_t there = atomic_load_explicit(from, memory_order_relaxed);
+    while (there >= size)
+        if (atomic_compare_exchange_weak(from, &there, there - size)) return true;
+    return false;
+}
+
+bool account_take(uint64_t size) { return draw(&self->purse, size) || draw(&spare, size); }
+
+/* `spare` only falls between two of these, so what has left it bounds what was used at any time. */
+static void gather(void) {
+    uint64_t drawn = account.grant - spare;
+    if (drawn > account.peak) account.peak = drawn;
+    for (struct thread *thread = threads; thread; thread = thread->next)
+        if (thread->purse) spare += atomic_exchange(&thread->purse, 0);
+}
+
+uint64_t account_used(void) {
+    gather();
+    uint64_t used = account.grant - spare;
+    if (used > account.peak) account.peak = used;
+    return used;
+}
+
+void account_raise(uint64_t grant) {
+    if (grant <= account.grant) return;
+    gather();
+    spare += grant - account.grant;
+    account.grant = grant;
+}
+
+void account_trim(void) {
+    gather();
+    account.grant -= atomic_exchange(&spare, 0);
 }
 
 void account_answer(CUresult answer) {
     account.ask.answer = answer;
     account.ask.pending = false;
+    signals &= ~(unsigned)ASKING;
     pthread_cond_broadcast(&gate_changed);
 }
 
 /* The room is taken here, not by the thread that asked, so no trim can come between the two. */
-void account_settle(void) {
-    struct ask *ask = &account.ask;
-    if (ask->pending && signals & LOST) account_answer(CUDA_ERROR_DEVICE_UNAVAILABLE);
-    if (ask->pending && (ask->pin ? account.pinned : take(ask->size))) account_answer(CUDA_SUCCESS);
-    if (account.closing && !account.captures) signals |= CLOSED;
+static void answer_if_met(const struct ask *ask) {
+    gather();
+    if (signals & LOST) account_answer(CUDA_ERROR_DEVICE_UNAVAILABLE);
+    else if (ask->pin ? account.pinned != 0 : draw(&spare, ask->size)) account_answer(CUDA_SUCCESS);
 }
 
-static CUresult ask_broker(uint64_t size, bool pin) {
+void account_settle(void) {
+    if (account.ask.pending) answer_if_met(&account.ask);
+    /* Above a limit that was lowered, what is freed may not be used again. */
+    if (account.grant > account.limit) {
+        signals |= OVER_LIMIT;
+        account_trim();
+    }
+    if (account.grant <= account.limit && signals & OVER_LIMIT) signals &= ~(unsigned)OVER_LIMIT;
+}
+
+static CUresult ask_broker(uint64_t size, enum pin pin) {
     while (asking) pthread_cond_wait(&gate_changed, &gate_lock);
     asking = true;
     account.ask = (struct ask){.id = account.ask.id + 1, .size = size, .pin = pin, .pending = true};
+    signals |= ASKING;
     account_settle();
     link_report_soon();
     while (account.ask.pending) pthread_cond_wait(&gate_changed, &gate_lock);
@@ -50,37 +89,32 @@ static CUresult ask_broker(uint64_t size, bool pin) {
 CUresult account_reserve(uint64_t size) {
     pthread_mutex_lock(&gate_lock);
     CUresult result = CUDA_SUCCESS;
-    if (size > account.limit || account.used + size > account.limit) result = CUDA_ERROR_OUT_OF_MEMORY;
-    else if (!take(size)) result = ask_broker(size, false);
+    if (size > account.limit || account_used() + size > account.limit) result = CUDA_ERROR_OUT_OF_MEMORY;
+    else if (!draw(&spare, size)) result = ask_broker(size, 0);
     pthread_mutex_unlock(&gate_lock);
     return result;
 }
 
 void account_credit(uint64_t size) {
+    self->purse += size;
+    if (!UNLIKELY(signals & (ASKING | OVER_LIMIT))) return;
     pthread_mutex_lock(&gate_lock);
-    account.used -= size;
-    if (account.ask.pending) {
-        account_settle();
-        link_report_soon();
-    }
+    account_settle();
+    link_report_soon();
     pthread_mutex_unlock(&gate_lock);
 }
 
-CUresult account_pin(void) {
+CUresult account_pin(enum pin reason) {
     if (!enforcing) return CUDA_SUCCESS;
     pthread_mutex_lock(&gate_lock);
-    CUresult result = account.pinned ? CUDA_SUCCESS : ask_broker(0, true);
+    CUresult result = account.pinned ? CUDA_SUCCESS : ask_broker(0, reason);
     pthread_mutex_unlock(&gate_lock);
     return result;
 }
 
 /* Have the broker bring `others` up to date. If it is slow or away, the last figure will do. */
 static void poll_siblings(void) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_nsec += POLL_PATIENCE_NS;
-    deadline.tv_sec += deadline.tv_nsec / 1000000000;
-    deadline.tv_nsec %= 1000000000;
+    struct timespec deadline = time_of_day_in(POLL_PATIENCE_NS);
     uint64_t poll = ++account.polls;
     link_report_soon();
     while (linked && account.polls_answered < poll &&
@@ -90,24 +124,8 @@ static void poll_siblings(void) {
 void account_view(size_t *free_bytes, size_t *total) {
     pthread_mutex_lock(&gate_lock);
     if (free_bytes && account.shared) poll_siblings();
-    uint64_t charge = account.used + account.others;
+    uint64_t charge = account_used() + account.others;
     if (total) *total = account.limit;
     if (free_bytes) *free_bytes = charge < account.limit ? account.limit - charge : 0;
-    pthread_mutex_unlock(&gate_lock);
-}
-
-/* The gate does not close while a stream is being captured. */
-void capture_begin(void) {
-    pthread_mutex_lock(&gate_lock);
-    while (signals & CLOSED && !(signals & LOST)) pthread_cond_wait(&gate_changed, &gate_lock);
-    account.captures++;
-    pthread_mutex_unlock(&gate_lock);
-}
-
-void capture_end(void) {
-    pthread_mutex_lock(&gate_lock);
-    if (account.captures) account.captures--;
-    account_settle();
-    if (account.closing) link_report_soon();
     pthread_mutex_unlock(&gate_lock);
 }

@@ -4,6 +4,10 @@
  * from what each thread last saw, so that polling wakes nothing. */
 #include "gate.h"
 
+struct context contexts[MAX_CONTEXTS];
+_Atomic unsigned context_count;
+
+static _Atomic unsigned sole_owner; /* while there is only one context, as there mostly is */
 /* Two threads that retain the primary context at once must not both be charged for it. */
 static pthread_mutex_t primary_lock = PTHREAD_MUTEX_INITIALIZER;
 static CUcontext primary; /* of device 0, the only one that a claim has */
@@ -22,33 +26,66 @@ static CUcontext remembered_if_parked(void) {
     return (signals & (CLOSED | LOST)) == CLOSED ? remembered() : NULL;
 }
 
+static unsigned owner_of(CUcontext context) {
+    for (unsigned i = 0; context && i < context_count; i++)
+        if (contexts[i].handle == context) return 1 + i;
+    return 0;
+}
+
+unsigned current_owner(void) {
+    unsigned owner = atomic_load_explicit(&sole_owner, memory_order_relaxed);
+    CUcontext context;
+    return owner || REAL(cuCtxGetCurrent, CUcontext *)(&context) ? owner : owner_of(context);
+}
+
+static void find_sole_owner(void) {
+    unsigned live = 0, owner = 0;
+    for (unsigned i = 0; i < context_count; i++)
+        if (contexts[i].handle) live++, owner = 1 + i;
+    sole_owner = live == 1 ? owner : 0;
+}
+
 static CUresult before_creating(uint64_t *charge) {
     pthread_mutex_lock(&gate_lock);
     uint64_t size = enforcing ? account.context_size : 0;
     pthread_mutex_unlock(&gate_lock);
-    CUresult result = size ? account_reserve(size) : CUDA_SUCCESS;
+    CUresult result = size ? reserve_room(size) : CUDA_SUCCESS;
     *charge = result ? 0 : size;
     return result;
 }
 
-/* A context's own memory is one more block of it, under the context's address. */
+/* A context beyond our records is left for the broker to see in NVML. */
 static CUresult after_creating(CUresult result, const CUcontext *context, uint64_t charge) {
-    if (charge && result) {
-        account_credit(charge);
-    } else if (charge) {
-        pthread_mutex_lock(&gate_lock);
-        blocks_add((struct block){(uintptr_t)*context, charge, *context});
-        pthread_mutex_unlock(&gate_lock);
+    if (!charge) return result;
+    pthread_mutex_lock(&gate_lock);
+    unsigned i = 0;
+    while (i < context_count && contexts[i].handle) i++;
+    bool kept = !result && i < MAX_CONTEXTS;
+    if (kept) {
+        contexts[i].charge = charge;
+        contexts[i].handle = *context;
+        if (i == context_count) context_count++;
+        find_sole_owner();
     }
+    pthread_mutex_unlock(&gate_lock);
+    if (!kept) account_credit(charge);
     return result;
 }
 
-static void after_destroying(CUcontext context) {
+/* `owner` was looked up before the context went, since another thread may now have its handle. */
+static void after_destroying(unsigned owner) {
     context_era++;
+    if (!owner) return;
+    blocks_free_all(owner);
+    struct context *context = &contexts[owner - 1];
     pthread_mutex_lock(&gate_lock);
-    uint64_t size = blocks_take_all(context);
+    uint64_t charge = context->charge;
+    for (int i = 0; i < MARKERS; i++) context->markers[i] = NULL;
+    context->handle = NULL;
+    find_sole_owner();
     pthread_mutex_unlock(&gate_lock);
-    account_credit(size);
+    account_credit(charge);
+    caches_settle();
 }
 
 #define CREATE(call)                            \
@@ -75,8 +112,11 @@ API cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *options, unsigned flag
 
 static CUresult destroy_with(int id, CUcontext context) {
     TRY(enter(WORK));
+    disturbance_begin();
+    unsigned owner = owner_of(context);
     CUresult result = ((CUresult(*)(CUcontext))real[id])(context);
-    if (!result) after_destroying(context);
+    if (!result) after_destroying(owner);
+    disturbance_end();
     return leave(WORK, result);
 }
 
@@ -108,8 +148,10 @@ static CUresult drop_primary_with(int id, CUdevice device) {
     TRY(enter(QUERY));
     bool counted = enforcing;
     if (counted) pthread_mutex_lock(&primary_lock);
+    disturbance_begin();
     CUresult result = ((CUresult(*)(CUdevice))real[id])(device);
-    if (!result && counted && primary && primary_is_inactive(device)) after_destroying(primary);
+    if (!result && counted && primary_is_inactive(device)) after_destroying(owner_of(primary));
+    disturbance_end();
     if (counted) pthread_mutex_unlock(&primary_lock);
     return leave(QUERY, result);
 }
@@ -159,6 +201,7 @@ API cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
         CUresult result = REAL(cuMemGetInfo_v2, size_t *, size_t *)(free_bytes, total);
         CUcontext context;
         if (!result && !REAL(cuCtxGetCurrent, CUcontext *)(&context)) remember(context);
+        caches_settle();
         TRY(leave(QUERY, result));
     }
     if (enforcing) account_view(free_bytes, total);

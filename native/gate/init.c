@@ -26,7 +26,9 @@ static void after_fork(void) { pthread_mutex_unlock(&gate_lock); }
 static void in_forked_child(void) {
     enforcing = false;
     signals = 0;
-    account.ask.pending = account.closing = false;
+    account.ask.pending = false;
+    cache_count = 0;
+    captures_forget();
     link_drop_in_child();
     forget_other_threads();
     pthread_mutex_init(&init_lock, NULL);

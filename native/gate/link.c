@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,18 +63,19 @@ static void obey(const char *line) {
     uint64_t number = strtoull(arguments, NULL, 10);
     if (is(line, "view")) set_view(arguments);
     if (is(line, "deny")) snprintf(denial, sizeof denial, "%s", arguments + (*arguments != '\0'));
-    if (is(line, "grant") && number > account.grant) account.grant = number;
-    if (is(line, "trim")) account.grant = account.used;
+    if (is(line, "say")) say("%s", arguments + (*arguments != '\0'));
+    if (is(line, "grant")) account_raise(number);
+    if (is(line, "trim")) account_trim();
     if (is(line, "refuse")) refuse(arguments);
-    if (is(line, "pin")) account.pinned = true;
+    if (is(line, "pin")) account.pinned = (enum pin)number;
     if (is(line, "polled")) account.polls_answered = number;
     if (is(line, "hold")) signals |= HELD;
     if (is(line, "release")) signals &= ~(unsigned)HELD;
-    if (is(line, "close")) account.closing = true;
-    if (is(line, "open")) {
-        account.closing = false;
-        signals &= ~(unsigned)CLOSED;
-    }
+    if (is(line, "close")) close_when_clear(true);
+    if (is(line, "open")) close_when_clear(false);
+    if (is(line, "pace")) turn_pace(number);
+    if (is(line, "turn")) turn_begin(number * 1000);
+    if (is(line, "yield")) turn_yield();
     if (is(line, "lost") && !(atomic_fetch_or(&signals, LOST) & LOST))
         say("the driver could not bring back this process's GPU state. Save your work and restart it.");
     orders_done++;
@@ -103,13 +103,17 @@ static bool report(void) {
     uint32_t inside = calls_inside();
     bool worked = !(atomic_fetch_or(&signals, RESTING) & RESTING) || inside >= WORK;
     bool closed = signals & CLOSED;
-    snprintf(line, sizeof line,
-             "%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64
-             " %d %d %d %d %d\n",
-             orders_done, account.used, account.peak, account.grant, ask->id,
-             ask->pending && !ask->pin ? account.used + ask->size : 0, account.polls,
-             ask->pending && ask->pin, account.pinned, closed, closed && inside, worked);
-    account.peak = account.used;
+    uint64_t used = account_used();
+    const uint64_t fields[] = {
+        orders_done, used, account.peak, account.grant,
+        ask->id, ask->pending && !ask->pin ? used + ask->size : 0, account.polls,
+        ask->pending ? ask->pin : 0, account.pinned, closed, closed && inside, worked,
+        turn.waiters && !(signals & (CLOSED | HELD | LOST)), turn.ended, turn.worked_ns,
+    };
+    char *end = line;
+    for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) end += sprintf(end, "%" PRIu64 " ", fields[i]);
+    end[-1] = '\n';
+    account.peak = used;
     pthread_mutex_unlock(&gate_lock);
     if (!worked && !strcmp(line, last_report)) return true;
     strcpy(last_report, line);
@@ -150,6 +154,8 @@ static bool hang_up(int tries, bool *explained) {
     if (linked) *explained = false;
     linked = false;
     signals &= ~(unsigned)HELD; /* running work goes on without a broker */
+    turn_pace(false);
+    turn.ended = 0;
     bool waits = account.ask.pending || (signals & CLOSED && calls_inside());
     if (*denial && account.ask.pending) {
         say("%s", denial);
@@ -178,17 +184,6 @@ static void *keep_linked(void *unused) {
     }
 }
 
-static bool start_thread(void) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before); /* signals are for the program's own threads */
-    pthread_t thread;
-    bool started = !pthread_create(&thread, NULL, keep_linked, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (started) pthread_detach(thread);
-    return started;
-}
-
 CUresult link_start(const char *secret, const char **uuid) {
     const char *path = getenv("GPUFRAC_SOCKET");
     snprintf(broker.sun_path, sizeof broker.sun_path, "%s", path ? path : "/run/gpufrac/broker.sock");
@@ -196,7 +191,7 @@ CUresult link_start(const char *secret, const char **uuid) {
     *denial = '\0';
     gave_up = false;
     if (bell_fd < 0) bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (bell_fd < 0 || !start_thread()) return CUDA_ERROR_OPERATING_SYSTEM;
+    if (bell_fd < 0 || !start_thread(keep_linked)) return CUDA_ERROR_OPERATING_SYSTEM;
     pthread_mutex_lock(&gate_lock);
     while (!*gpu && !gave_up) pthread_cond_wait(&gate_changed, &gate_lock);
     bool failed = gave_up;

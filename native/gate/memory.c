@@ -1,48 +1,86 @@
-/* Allocations, counted against the grant. What is not counted here, the broker learns from NVML. */
+/* Allocations, counted against the grant. What is not counted, the broker learns from NVML. */
+#include <string.h>
+
 #include "gate.h"
 
-#define PAGE (2ull << 20)
-enum { ALIGNMENT = 512 };
+enum { ALIGNMENT = 512, OWNER_BITS = 12 };
+_Static_assert(FIRST_CACHE + MAX_POOLS < 1 << OWNER_BITS, "an owner must fit beside a size");
 
-static uint64_t round_up(uint64_t size, uint64_t unit) {
-    return size > UINT64_MAX - unit ? UINT64_MAX : (size + unit - 1) / unit * unit;
+/* By device address, or by an array's handle, which points into the same address space. */
+static struct table blocks;
+
+static uint64_t packed(struct block block) { return block.size << OWNER_BITS | block.owner; }
+
+static struct block unpacked(uint64_t bits) {
+    return (struct block){bits >> OWNER_BITS, (unsigned)(bits % (1 << OWNER_BITS))};
+}
+
+static void give_back(struct block block) {
+    if (UNLIKELY(block.owner >= FIRST_CACHE)) caches[block.owner - FIRST_CACHE].live--;
+    else if (block.size) account_credit(block.size);
 }
 
 /* The driver packs small allocations into shared pages, and gives larger ones whole pages. */
-static uint64_t charge_for(uint64_t size) { return round_up(size, size > PAGE / 2 ? PAGE : ALIGNMENT); }
+static uint64_t charge_for(uint64_t size) {
+    return size > PAGE / 2 ? round_up(size, PAGE) : round_up(size, ALIGNMENT);
+}
 
-/* An empty block is not counted: the call is the driver's to refuse, or there is no claim. */
-static CUresult before_allocating(uint64_t size, struct block *block) {
+/* An empty block is not counted: there is no claim, or the call is the driver's to refuse. */
+CUresult block_begin(uint64_t size, struct block *block) {
     *block = (struct block){0};
-    if (!enforcing || REAL(cuCtxGetCurrent, CUcontext *)(&block->context) || !block->context)
-        return CUDA_SUCCESS;
-    TRY(account_reserve(charge_for(size)));
-    block->size = charge_for(size);
+    if (!atomic_load_explicit(&enforcing, memory_order_relaxed)) return CUDA_SUCCESS;
+    size = charge_for(size);
+    if (UNLIKELY(!account_take(size))) {
+        CUcontext context;
+        if (REAL(cuCtxGetCurrent, CUcontext *)(&context) || !context) return CUDA_SUCCESS;
+        TRY(reserve_room(size));
+    }
+    *block = (struct block){size, current_owner()};
     return CUDA_SUCCESS;
 }
 
-static void keep(struct block block) {
-    pthread_mutex_lock(&gate_lock);
-    blocks_add(block);
-    pthread_mutex_unlock(&gate_lock);
+void block_keep(uint64_t key, struct block block) {
+    /* The driver reuses an address only once it is free, so any old block went behind our back. */
+    uint64_t old = atomic_exchange(table_word(&blocks, key, true), packed(block));
+    if (UNLIKELY(old)) give_back(unpacked(old));
 }
 
-static CUresult after_allocating(CUresult result, const CUdeviceptr *address, struct block block) {
+CUresult block_finish(CUresult result, const void *key, struct block block) {
+    uint64_t bits;
     if (block.size && result) {
         account_credit(block.size);
     } else if (block.size) {
-        block.address = *address;
-        keep(block);
+        memcpy(&bits, key, sizeof bits);
+        block_keep(bits, block);
     }
     return leave(WORK, result);
 }
 
+/* The block is taken out first, since another thread may get its address the moment it is free. */
+CUresult block_free_with(int id, uint64_t key, CUstream stream) {
+    TRY(enter(WORK));
+    word *place = table_word(&blocks, key, false);
+    uint64_t bits = place ? atomic_exchange(place, 0) : 0;
+    CUresult result = ((CUresult(*)(uint64_t, CUstream))real[id])(key, stream);
+    if (!result) give_back(unpacked(bits));
+    else if (bits) block_keep(key, unpacked(bits));
+    return leave(WORK, result);
+}
+
+static void free_if_owned(word *place, void *owner) {
+    uint64_t bits = *place;
+    if (unpacked(bits).owner == *(unsigned *)owner && atomic_compare_exchange_strong(place, &bits, 0))
+        give_back(unpacked(bits));
+}
+
+void blocks_free_all(unsigned owner) { table_visit(&blocks, free_if_owned, &owner); }
+
 API cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
     TRY(enter(WORK));
     struct block block;
-    CUresult result = before_allocating(size, &block);
+    CUresult result = block_begin(size, &block);
     if (!result) result = REAL(cuMemAlloc_v2, CUdeviceptr *, size_t)(address, size);
-    return after_allocating(result, address, block);
+    return block_finish(result, address, block);
 }
 
 API cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
@@ -51,40 +89,29 @@ API cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t
     uint64_t size;
     if (__builtin_mul_overflow(round_up(width, ALIGNMENT), height, &size)) size = UINT64_MAX;
     struct block block;
-    CUresult result = before_allocating(size, &block);
+    CUresult result = block_begin(size, &block);
     if (!result)
         result = REAL(cuMemAllocPitch_v2, CUdeviceptr *, size_t *, size_t, size_t, unsigned)(
             address, pitch, width, height, element);
-    return after_allocating(result, address, block);
+    return block_finish(result, address, block);
 }
 
+/* The pin comes last: it is for good, and an allocation that is refused should leave none. */
 API cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags) {
     TRY(enter(WORK));
     struct block block;
-    CUresult result = before_allocating(size, &block);
-    if (!result) result = account_pin();
+    CUresult result = block_begin(size, &block);
+    if (!result && block.size) result = account_pin(PIN_MANAGED);
     if (!result) result = REAL(cuMemAllocManaged, CUdeviceptr *, size_t, unsigned)(address, size, flags);
-    return after_allocating(result, address, block);
+    return block_finish(result, address, block);
 }
 
-/* The block is taken out first, since another thread may get its address the moment it is free. */
-static CUresult free_with(int id, CUdeviceptr address, CUstream stream) {
-    TRY(enter(WORK));
-    pthread_mutex_lock(&gate_lock);
-    struct block block = blocks_take(address);
-    pthread_mutex_unlock(&gate_lock);
-    CUresult result = ((CUresult(*)(CUdeviceptr, CUstream))real[id])(address, stream);
-    if (block.size && result) keep(block);
-    else if (block.size) account_credit(block.size);
-    return leave(WORK, result);
-}
-
-API cuMemFree_v2(CUdeviceptr address) { return free_with(ID_cuMemFree_v2, address, NULL); }
+API cuMemFree_v2(CUdeviceptr address) { return block_free_with(ID_cuMemFree_v2, address, NULL); }
 
 API cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
-    return free_with(ID_cuMemFreeAsync, address, stream);
+    return block_free_with(ID_cuMemFreeAsync, address, stream);
 }
 
 API cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream) {
-    return free_with(ID_cuMemFreeAsync_ptsz, address, stream);
+    return block_free_with(ID_cuMemFreeAsync_ptsz, address, stream);
 }

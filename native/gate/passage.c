@@ -1,4 +1,6 @@
-/* The slow path into a call: a thread's first call, its first work after a rest, a closed gate. */
+/* The slow path into a call: a thread's first call, its first work after a rest, a closed gate,
+ * a launch that needs a turn. */
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,9 +9,11 @@
 #include "gate.h"
 
 __thread struct thread *self __attribute__((tls_model("initial-exec")));
-_Atomic unsigned signals;
+struct thread *threads;
+_Alignas(64) _Atomic unsigned signals;
+_Alignas(64) pthread_mutex_t gate_lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_cond_t gate_changed = PTHREAD_COND_INITIALIZER;
 
-static struct thread *threads; /* records are reused, never freed */
 static pthread_key_t at_thread_exit;
 
 void say(const char *format, ...) {
@@ -19,6 +23,24 @@ void say(const char *format, ...) {
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     dprintf(STDERR_FILENO, "gpufrac: %s\n", line);
+}
+
+bool start_thread(void *(*run)(void *)) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before); /* signals are for the program's own threads */
+    pthread_t thread;
+    bool started = !pthread_create(&thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started) pthread_detach(thread);
+    return started;
+}
+
+struct timespec time_of_day_in(uint64_t ns) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    ns += (uint64_t)now.tv_nsec;
+    return (struct timespec){now.tv_sec + (time_t)(ns / (1000 * MS)), (long)(ns % (1000 * MS))};
 }
 
 static void retire(void *record) {
@@ -44,7 +66,24 @@ static void enrol(void) {
     pthread_setspecific(at_thread_exit, self = thread);
 }
 
-CUresult enter_slowly(uint32_t weight) {
+static void wait_to_pass(bool launch) {
+    bool waited_for_turn = false;
+    for (;; pthread_cond_wait(&gate_changed, &gate_lock)) {
+        if (signals & LOST) break;
+        if (signals & (CLOSED | HELD)) continue;
+        if (!launch || !(signals & PACED) || (self->paced = turn_admit())) break;
+        if (!waited_for_turn && !turn.waiters++ && turn.state == NO_TURN) link_report_soon();
+        waited_for_turn = true;
+    }
+    turn.waiters -= waited_for_turn;
+}
+
+CUresult enter_slowly(uint32_t weight, unsigned heeded) {
+    if (self && (signals & heeded) == RESTING) {
+        mark(self, weight);
+        signals &= ~(unsigned)RESTING;
+        return CUDA_SUCCESS;
+    }
     if (!driver_load()) return CUDA_ERROR_NO_DEVICE;
     pthread_mutex_lock(&gate_lock);
     if (!self) enrol();
@@ -52,8 +91,7 @@ CUresult enter_slowly(uint32_t weight) {
     bool nested = self->inside;
     mark(self, weight);
     if (signals & CLOSED) link_report_soon();
-    while (!nested && signals & (CLOSED | HELD) && !(signals & LOST))
-        pthread_cond_wait(&gate_changed, &gate_lock);
+    if (!nested) wait_to_pass(heeded & PACED);
     if (weight == WORK) signals &= ~(unsigned)RESTING;
     bool lost = signals & LOST;
     pthread_mutex_unlock(&gate_lock);

@@ -24,19 +24,34 @@ static bool ends_capture(CUresult result) {
         self->context = NULL;                 \
         return leave(QUERY, CALL(ID_##name)); \
     }
-#define STUB_PIN(name)                                           \
-    API name(ANY_PARAMS) {                                       \
-        TRY(enter(WORK));                                        \
-        CUresult refused = account_pin();                        \
-        return leave(WORK, refused ? refused : CALL(ID_##name)); \
+#define STUB_LAUNCH(name)                     \
+    API name(ANY_PARAMS) {                    \
+        TRY(enter_launch());                  \
+        return leave_launch(CALL(ID_##name)); \
     }
-#define STUB_CAPTURE(name)                 \
+#define STUB_SETTLE(name)                  \
     API name(ANY_PARAMS) {                 \
         TRY(enter(WORK));                  \
+        CUresult result = CALL(ID_##name); \
+        caches_settle();                   \
+        return leave(WORK, result);        \
+    }
+#define PINNING(name, reason)                                    \
+    API name(ANY_PARAMS) {                                       \
+        TRY(enter(WORK));                                        \
+        CUresult refused = account_pin(reason);                  \
+        return leave(WORK, refused ? refused : CALL(ID_##name)); \
+    }
+#define STUB_MANAGED(name) PINNING(name, PIN_MANAGED)
+#define STUB_SHARED(name) PINNING(name, PIN_SHARED)
+#define STUB_GRAPHICS(name) PINNING(name, PIN_GRAPHICS)
+#define STUB_CAPTURE(name)                 \
+    API name(ANY_PARAMS) {                 \
+        TRY(enter_launch());               \
         capture_begin();                   \
         CUresult result = CALL(ID_##name); \
         if (result) capture_end();         \
-        return leave(WORK, result);        \
+        return leave_launch(result);       \
     }
 #define STUB_CAPTURED(name)                      \
     API name(ANY_PARAMS) {                       \

@@ -95,7 +95,7 @@ def test_no_park_begins_during_a_capture(claim, program, threads):
 @pytest.mark.any_driver
 def test_managed_memory_keeps_a_process_on_the_card_and_says_so(broker, claim, program):
     program("check(cuda.cuMemAllocManaged(MiB, 1))")
-    with pytest.raises(Unavailable, match="managed or shared"):
+    with pytest.raises(Unavailable, match="has used managed memory"):
         claim.park()
     job = broker.train()
     claim.becomes("idle")

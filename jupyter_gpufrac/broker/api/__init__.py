@@ -4,7 +4,7 @@ from tornado.web import Application
 
 from ..jobs import Jobs
 from ..node import Node
-from . import claims, jobs, node
+from . import claims, jobs, moves, node
 
 _ID = "([^/]+)"
 
@@ -19,8 +19,9 @@ def application(the_node: Node, the_jobs: Jobs) -> Application:
         f"/claims/{_ID}": claims.OneClaim,
         f"/claims/{_ID}/confirm": claims.Confirm,
         f"/claims/{_ID}/kernels": claims.Kernels,
-        f"/claims/{_ID}/park": claims.Park,
-        f"/claims/{_ID}/resume": claims.Resume,
+        f"/claims/{_ID}/park": moves.Park,
+        f"/claims/{_ID}/resume": moves.Resume,
+        f"/claims/{_ID}/resize": claims.Resize,
         "/jobs": jobs.Submit,
         f"/jobs/{_ID}": jobs.OneJob,
         f"/jobs/{_ID}/logs": jobs.Logs,

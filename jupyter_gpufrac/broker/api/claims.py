@@ -1,24 +1,38 @@
 """Routes for notebook servers' claims."""
 
+import asyncio
 import secrets
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
-from ...client import LONG_POLL, Json
+from ...client import Json
 from ...errors import BadInput, GPUFracError, NotFound, Unavailable
 from ...policy.admission import admit, sizes_on
-from ...policy.share import Share, parse_share
-from ...policy.state import NEVER, Activity, Phase
+from ...policy.resizing import Change, Sizes, resize
+from ...policy.share import Compute, Share, parse_amount, parse_priority, parse_share, parse_time
+from ...policy.state import NEVER, Activity
 from .. import gates, procfs
-from ..records import ClaimRecord, ProcessRecord, monotonic_at
-from ..snapshot import snapshot
+from ..records import ClaimRecord, monotonic_at
+from ..snapshot import claim_state, review_turns, snapshot
 from ..views import claim_view, gpu_views
 from .base import Handler, NoneType, field
 
+T = TypeVar("T")
 _ASK_THE_HUB = "Start your server from the hub, or borrow a GPU with `gpufrac run`."
 
 
 def share_in(body: object) -> Share:
-    return parse_share(field(body, "size", str), field(body, "limit", str, NoneType))
+    optional = ("limit", "compute", "compute_limit", "priority")
+    return parse_share(field(body, "size", str), *(field(body, n, str, NoneType) for n in optional))
+
+
+def require_gate_for(compute: Compute, gated: bool) -> None:
+    if compute != Compute() and not gated:
+        raise Unavailable(
+            "Compute shares, limits and priorities need the gate, which is off on this node. "
+            "Leave them out, or ask your admin."
+        )
 
 
 class Offers(Handler):
@@ -30,6 +44,7 @@ class Offers(Handler):
 
         def refusal(share: object) -> str | None:
             try:
+                require_gate_for(share_in(share).compute, self.node.options.use_gate)
                 admit(state, share_in(share))
             except GPUFracError as error:
                 return str(error)
@@ -49,6 +64,7 @@ class Claims(Handler):
         """With `start_timeout` it is for a server yet to start; without, for the caller itself."""
         self.caller.require_admin(_ASK_THE_HUB)
         node, share = self.node, share_in(self.body)
+        require_gate_for(share.compute, node.options.use_gate)
         key = self.field("key", str, NoneType) or ""
         user = self.field("user", str, NoneType) or self.caller.user
         idle_after = self.field("idle_after", int, float, NoneType)
@@ -66,7 +82,9 @@ class Claims(Handler):
             uid=self.caller.uid if timeout is None else None,
             gpu=gpu.uuid,
             guarantee=guarantee,
-            limit=limit,
+            limit=guarantee if self.field("burst", bool, NoneType) is False else limit,
+            compute=share.compute,
+            ceiling=Sizes(guarantee, limit, share.compute),
             created=time.time(),
             key=key,
             idle_after=idle_after,
@@ -90,7 +108,7 @@ class Release(Handler):
         self.write({})
 
 
-class _ClaimHandler(Handler):
+class ClaimHandler(Handler):
     def find(self, claim_id: str) -> ClaimRecord:
         if claim_id == "own":
             if self.caller.claim is None:
@@ -114,14 +132,46 @@ class _ClaimHandler(Handler):
         return {**claim_view(self.node, claim), "card": gpu}
 
 
-class OneClaim(_ClaimHandler):
+class OneClaim(ClaimHandler):
     async def get(self, claim_id: str) -> None:
         claim = self.find(claim_id)
         await gates.refresh([claim])
         self.write(self.view(claim))
 
 
-class Confirm(_ClaimHandler):
+class Resize(ClaimHandler):
+    def parsed(self, name: str, parse: Callable[[str], T]) -> T | None:
+        text = self.field(name, str, NoneType)
+        return None if text is None else parse(text)
+
+    async def post(self, claim_id: str) -> None:
+        node, claim = self.node, self.find(claim_id)
+        change = Change(
+            self.parsed("size", parse_amount),
+            self.parsed("limit", parse_amount),
+            self.field("burst", bool, NoneType) is not False,
+            self.parsed("compute", parse_time),
+            self.parsed("compute_limit", parse_time),
+            self.parsed("priority", parse_priority),
+        )
+        if change == Change():
+            raise BadInput("Nothing is to be changed. Give --gpu, --limit or another option.")
+        if claim.ended or claim.gpu not in node.cards:
+            raise Unavailable(f"Claim {claim.id} has ended, or its GPU has gone. Start a new one.")
+        gpu, most = node.cards[claim.gpu].gpu, claim.most
+        others = list(snapshot(node, without=claim).claims_on(gpu))
+        after = resize(gpu, claim_state(claim, node.options), others, most, change)
+        require_gate_for(after.compute, claim.gated)
+        claim.guarantee, claim.limit, claim.compute = after.guarantee, after.limit, after.compute
+        claim.reservation, claim.reserved, claim.ceiling = after.reservation, after.reserved, most
+        gates.show_views(node, claim)
+        review_turns(node, claim.gpu)
+        node.wake()
+        await asyncio.gather(node.ledger.save(claim), gates.refresh([claim]))
+        self.write(self.view(claim))
+
+
+class Confirm(ClaimHandler):
     def post(self, claim_id: str) -> None:
         self.caller.require_admin(_ASK_THE_HUB)
         pid = self.field("pid", int, NoneType)
@@ -129,7 +179,7 @@ class Confirm(_ClaimHandler):
         self.write({})
 
 
-class Kernels(_ClaimHandler):
+class Kernels(ClaimHandler):
     def post(self, claim_id: str) -> None:
         claim, server = self.find(claim_id), procfs.identity(self.caller.pid)
         kernels = {field(k, "pid", int): _activity(k) for k in self.field("kernels", list)}
@@ -147,70 +197,3 @@ def _activity(kernel: object) -> Activity:
         cell_at=NEVER if cell_at is None else monotonic_at(cell_at),
         busy=field(kernel, "busy", bool),
     )
-
-
-class _MoveHandler(_ClaimHandler):
-    async def chosen(self, claim: ClaimRecord) -> list[ProcessRecord]:
-        if claim.kind == "job":
-            raise BadInput("A job is paused and resumed as room allows. To stop it, cancel it.")
-        await gates.refresh([claim])
-        processes = [p for p in claim.processes if p.used or p.phase is Phase.LOST]
-        if self.field("kernel", bool):
-            kernel = claim.kernel_in(procfs.lineage(self.caller.pid)) or self.caller.pid
-            return [p for p in processes if kernel in p.lineage]
-        return processes
-
-    def answer(self, claim: ClaimRecord, chosen: list[ProcessRecord], settled: bool) -> None:
-        for process in chosen:
-            if process.phase is Phase.LOST:
-                raise Unavailable(
-                    f"The driver lost the GPU state of process {process.pid}. Restart it."
-                )
-        self.write({**self.view(claim), "settled": settled, "size": sum(p.used for p in chosen)})
-
-
-class Park(_MoveHandler):
-    async def post(self, claim_id: str) -> None:
-        node, claim = self.node, self.find(claim_id)
-        if not (claim.gated or node.options.park_ungated):
-            raise Unavailable("Parking is off on this node, since its gate is. Ask your admin.")
-        chosen = await self.chosen(claim)
-        notes = {p["pid"]: p["note"] for p in claim_view(node, claim)["processes"]}
-        for process in chosen:
-            if (process.link and process.link.pinned) or process.stuck_until == float("inf"):
-                raise Unavailable(f"Process {process.pid} stays on the GPU: {notes[process.pid]}.")
-        await node.until(lambda: all(p.phase is not Phase.RESUMING for p in chosen), LONG_POLL / 2)
-        for process in chosen:
-            if process.phase is Phase.RUNNING:
-                process.park_asked, process.stuck_until, process.turn_until = True, NEVER, NEVER
-            elif process.phase is Phase.PARKED:
-                process.parked_at = time.monotonic()  # the cell that asks is no reason to resume
-        node.wake()
-
-        def settled() -> bool:
-            pending = (
-                p.park_asked or p.phase in (Phase.PARKING, Phase.RESUMING)
-                for p in chosen
-                if node.tracks(p)
-            )
-            return not any(pending)
-
-        done = await node.until(settled, LONG_POLL / 2)
-        for process in chosen:
-            if done and process.phase is Phase.RUNNING and process.problem:
-                raise Unavailable(f"Process {process.pid} stays on the GPU: {process.problem}.")
-        self.answer(claim, chosen, done)
-
-
-class Resume(_MoveHandler):
-    async def post(self, claim_id: str) -> None:
-        node, claim = self.node, self.find(claim_id)
-        chosen = await self.chosen(claim)
-        for process in chosen:
-            if process.phase in (Phase.PARKING, Phase.PARKED, Phase.RESUMING):
-                process.resume_asked, process.woken_at = True, process.woken_at or time.monotonic()
-        node.wake()
-        done = await node.until(
-            lambda: not any(p.resume_asked and node.tracks(p) for p in chosen), LONG_POLL
-        )
-        self.answer(claim, chosen, done)

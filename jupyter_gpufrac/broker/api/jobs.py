@@ -4,12 +4,13 @@ import os
 
 from ...client import LONG_POLL, Json
 from ...errors import BadInput, Forbidden, NotFound, Unavailable
-from ...policy.admission import check_share
+from ...policy.admission import check_share, with_time_for
 from .. import procfs
 from ..records import JobRecord, Stage
+from ..snapshot import snapshot
 from ..views import job_view
 from .base import Handler, NoneType, field
-from .claims import share_in
+from .claims import require_gate_for, share_in
 
 
 def _texts(values: list[object], what: str) -> list[str]:
@@ -33,6 +34,9 @@ class Submit(Handler):
         check_share((watch.gpu for watch in self.node.cards.values()), share)
         if guaranteed := self.field("guaranteed", bool):
             caller.require_admin("Leave out --guaranteed to borrow instead.")
+            with_time_for(snapshot(self.node), share)
+        caller.require_priority(share.compute.priority)
+        require_gate_for(share.compute, self.node.options.use_gate)
         command = _texts(self.field("command", list), "command")
         if not command:
             raise BadInput("The job has no command. Give one after `--`.")
@@ -43,7 +47,9 @@ class Submit(Handler):
             gid=caller.gid,
             size=share.size.text,
             limit=share.limit.text,
+            compute=share.compute,
             guaranteed=guaranteed,
+            restartable=bool(self.field("restartable", bool, NoneType)),
             command=command,
             setting=None if setting is None else self._checked(setting),
             foreground=setting is None,
@@ -111,4 +117,4 @@ class Finish(_JobHandler):
         if not self.runs(job):
             raise Forbidden("Only the `gpufrac run` that runs a job can say how it ended.")
         self.jobs.finish(job, self.field("exit_code", int))
-        self.write({})
+        self.write(job_view(self.node, job))

@@ -1,0 +1,79 @@
+"""Routes by which an owner parks and resumes a notebook server."""
+
+import time
+
+from ...client import LONG_POLL
+from ...errors import BadInput, Unavailable
+from ...policy.state import NEVER, Phase
+from .. import gates, procfs
+from ..records import ClaimRecord, ProcessRecord
+from ..views import claim_view
+from .claims import ClaimHandler
+
+
+class _MoveHandler(ClaimHandler):
+    async def chosen(self, claim: ClaimRecord) -> list[ProcessRecord]:
+        if claim.kind == "job":
+            raise BadInput("A job is paused and resumed as room allows. To stop it, cancel it.")
+        await gates.refresh([claim])
+        processes = [p for p in claim.processes if p.used or p.phase is Phase.LOST]
+        if self.field("kernel", bool):
+            kernel = claim.kernel_in(procfs.lineage(self.caller.pid)) or self.caller.pid
+            return [p for p in processes if kernel in p.lineage]
+        return processes
+
+    def answer(self, claim: ClaimRecord, chosen: list[ProcessRecord], settled: bool) -> None:
+        for process in chosen:
+            if process.phase is Phase.LOST:
+                raise Unavailable(
+                    f"The driver lost the GPU state of process {process.pid}. Restart it."
+                )
+        self.write({**self.view(claim), "settled": settled, "size": sum(p.used for p in chosen)})
+
+
+class Park(_MoveHandler):
+    async def post(self, claim_id: str) -> None:
+        node, claim = self.node, self.find(claim_id)
+        if not (claim.gated or node.options.park_ungated):
+            raise Unavailable("Parking is off on this node, since its gate is. Ask your admin.")
+        chosen = await self.chosen(claim)
+        notes = {p["pid"]: p["note"] for p in claim_view(node, claim)["processes"]}
+        for process in chosen:
+            pinned = process.escaped or (process.link and process.link.pinned)
+            if pinned or process.stuck_until == float("inf"):
+                raise Unavailable(f"Process {process.pid} stays on the GPU: {notes[process.pid]}.")
+        await node.until(lambda: all(p.phase is not Phase.RESUMING for p in chosen), LONG_POLL / 2)
+        for process in chosen:
+            if process.phase is Phase.RUNNING:
+                process.park_asked, process.stuck_until, process.turn_until = True, NEVER, NEVER
+            elif process.phase is Phase.PARKED:
+                process.parked_at = time.monotonic()  # the cell that asks is no reason to resume
+        node.wake()
+
+        def settled() -> bool:
+            pending = (
+                p.park_asked or p.phase in (Phase.PARKING, Phase.RESUMING)
+                for p in chosen
+                if node.tracks(p)
+            )
+            return not any(pending)
+
+        done = await node.until(settled, LONG_POLL / 2)
+        for process in chosen:
+            if done and process.phase is Phase.RUNNING and process.problem:
+                raise Unavailable(f"Process {process.pid} stays on the GPU: {process.problem}.")
+        self.answer(claim, chosen, done)
+
+
+class Resume(_MoveHandler):
+    async def post(self, claim_id: str) -> None:
+        node, claim = self.node, self.find(claim_id)
+        chosen = await self.chosen(claim)
+        for process in chosen:
+            if process.phase in (Phase.PARKING, Phase.PARKED, Phase.RESUMING):
+                process.resume_asked, process.woken_at = True, process.woken_at or time.monotonic()
+        node.wake()
+        done = await node.until(
+            lambda: not any(p.resume_asked and node.tracks(p) for p in chosen), LONG_POLL
+        )
+        self.answer(claim, chosen, done)

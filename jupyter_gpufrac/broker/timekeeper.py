@@ -1,0 +1,75 @@
+"""Hands out one card's turns, as `policy.turns` says.
+
+A change of turn idles the card until the next gate has heard of it. So this runs straight from
+the gates' reports and its own timer, and never waits for the planning loop or for NVML.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from ..policy import compute, turns
+from ..policy.state import Claim, Gpu
+from .link import Link
+from .records import ClaimRecord
+
+# A gate that works or waits reports four times a second, and a holder is asked if it does not. One
+# that has said nothing for this long is stopped, and the others go on without it.
+ASK_AFTER, UNHEARD_AFTER = 0.2, 0.55
+WATCH_EVERY = 0.1
+
+
+class Timekeeper:
+    def __init__(self) -> None:
+        self._turns = turns.Turns(at=time.monotonic())
+        self._paced: list[tuple[ClaimRecord, compute.Terms]] = []
+        self._timer: asyncio.TimerHandle | None = None
+
+    def review(self, gpu: Gpu, records: Sequence[ClaimRecord], claims: Sequence[Claim]) -> None:
+        """Work out who takes turns, and on what terms."""
+        paced = compute.paced(claims, time.monotonic())
+        self._paced = [
+            (record, compute.terms_of(claim, gpu))
+            for record, claim in zip(records, claims, strict=True)
+            if claim.id in paced
+        ]
+        for record in records:
+            for link in _links(record).values():
+                link.pace(record.id in paced)
+        self.step()
+
+    def step(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        now, contenders = time.monotonic(), []
+        links: dict[int, Link] = {}
+        for record, terms in self._paced:
+            own = _links(record)
+            heard = {pid: link for pid, link in own.items() if now - link.heard_at < UNHEARD_AFTER}
+            waiting = tuple(pid for pid, link in heard.items() if link.wants_turn)
+            holding = tuple(pid for pid, link in heard.items() if link.has_turn)
+            contenders.append(turns.Contender(record.id, terms, waiting, holding))
+            links |= own
+        holders = {turn.pid: links[turn.pid] for turn in self._turns.running if turn.pid in links}
+        worked = {
+            pid: 0 if link.has_turn else link.report.turn_worked_ns / 1e9
+            for pid, link in holders.items()
+        }
+        self._turns, orders, rest = turns.step(self._turns, contenders, worked, now)
+        for order in orders:
+            if isinstance(order, turns.Begin):
+                links[order.pid].begin_turn(order.depth)
+            else:
+                links[order.pid].recall_turn()
+        for link in (link for link in holders.values() if link.has_turn):
+            if now - link.heard_at >= UNHEARD_AFTER:
+                link.recall_turn()  # for when it runs again
+            elif now - link.heard_at >= ASK_AFTER:
+                link.ask_for_report()
+        if self._turns.running or any(contender.waiting for contender in contenders):
+            self._timer = asyncio.get_running_loop().call_later(min(rest, WATCH_EVERY), self.step)
+
+
+def _links(record: ClaimRecord) -> dict[int, Link]:
+    return {process.pid: process.link for process in record.processes if process.link}

@@ -1,0 +1,54 @@
+"""The options that name a share, for the command line and `%gpufrac`. Standard library only."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from typing import Any, NoReturn
+
+from .errors import BadInput
+
+AMOUNT = "a fraction of a GPU (0.25, 25%%) or a size (10GiB)"
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def add_compute_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--compute",
+        metavar="F",
+        help="the part of the GPU's time that it always gets (0.5, 50%%); for a job that borrows, "
+        "only its weight",
+    )
+    parser.add_argument(
+        "--compute-limit", metavar="F", help="the most of the GPU's time that it may take"
+    )
+    parser.add_argument("--priority", metavar="N", help="a higher one gets the GPU's time first")
+
+
+def add_resize_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--gpu", metavar="AMOUNT", help=f"its guarantee or reservation: {AMOUNT}")
+    parser.add_argument("--limit", metavar="AMOUNT", help="what it may grow to")
+    parser.add_argument("--no-burst", action="store_true", help="make the limit equal to --gpu")
+    add_compute_options(parser)
+
+
+def as_text(**values: object) -> dict[str, str]:
+    """A share travels to the broker as text, without what was not given."""
+    return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def share_in(arguments: Namespace) -> dict[str, str]:
+    return as_text(
+        size=arguments.gpu,
+        limit=arguments.limit,
+        compute=arguments.compute,
+        compute_limit=arguments.compute_limit,
+        priority=arguments.priority,
+    )
+
+
+def change_in(arguments: Namespace) -> dict[str, Any]:
+    return {**share_in(arguments), "burst": not arguments.no_burst}

@@ -1,0 +1,188 @@
+/* Launches while the broker hands out turns.
+ *
+ * A launch waits for a turn, and for room in a window of work in flight: without one, a turn could
+ * queue minutes of it. The window is sized from how fast markers are reached, to hold about the
+ * depth that the broker names. A thread of ours, the pacer, watches the markers, and ends the turn
+ * when the work has drained and either the broker wants the turn back or the process has gone quiet. */
+#include <stdlib.h>
+
+#include "gate.h"
+
+enum { WIDEST = 64 };
+#define LONG_LAUNCH_NS (25 * MS) /* after one this long, a gap on the card costs too little to fill */
+#define FORGET_AFTER_NS (1000 * MS)
+/* Work may wait for a launch that we hold back. So what has made no progress for this long counts
+ * as drained, and is left to the driver's own time slices. */
+#define STUCK_NS (5000 * MS)
+
+struct turn turn;
+
+/* Counts of launches, each at most the one before: let in, returned, behind a marker, run. */
+static uint64_t admitted, submitted, marked, drained;
+static uint64_t window = 1, depth_ns, launch_ns, began_at, progress_at;
+static uint64_t marker_counts[MARKERS], oldest, newest;
+static bool recording, pacer_started;
+static pthread_cond_t pacer_wake;
+
+static uint64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 * MS + (uint64_t)now.tv_nsec;
+}
+
+static uint64_t clamp(uint64_t value, uint64_t low, uint64_t high) {
+    return value < low ? low : value > high ? high : value;
+}
+
+bool turn_admit(void) {
+    if (turn.state == NO_TURN) {
+        /* After a pause, the next cell's kernels may be nothing like the last one's. */
+        if (!turn.waiters && now_ns() - progress_at > FORGET_AFTER_NS) window = 1, launch_ns = 0;
+        return false;
+    }
+    /* A capture can be neither observed nor interrupted. */
+    if (!captures && (turn.state == YIELDING || admitted - drained >= window)) return false;
+    if (admitted++ == drained) {
+        progress_at = now_ns();
+        pthread_cond_signal(&pacer_wake);
+    }
+    return true;
+}
+
+static void record(void) {
+    if (recording || newest - oldest == MARKERS || !observation_begin()) return;
+    recording = true;
+    uint64_t count = submitted, marker = newest % MARKERS;
+    pthread_mutex_unlock(&gate_lock);
+    marker_record((unsigned)marker);
+    pthread_mutex_lock(&gate_lock);
+    marker_counts[marker] = count;
+    if (count > marked) marked = count;
+    newest++;
+    recording = false;
+    observation_end();
+}
+
+/* Two markers to a window, so that one half can be refilled while the other runs. */
+void turn_launched(void) {
+    self->paced = false;
+    pthread_mutex_lock(&gate_lock);
+    if (++submitted >= marked + (window + 1) / 2 && turn.state != NO_TURN) record();
+    pthread_mutex_unlock(&gate_lock);
+}
+
+static void resize_window(uint64_t widest) {
+    window = clamp(depth_ns / (launch_ns + 1), launch_ns < LONG_LAUNCH_NS ? 2 : 1, WIDEST);
+    if (window > widest) window = widest;
+}
+
+static void advance(uint64_t count) {
+    drained = count;
+    if (marked < count) marked = count;
+    progress_at = now_ns();
+    pthread_cond_broadcast(&gate_changed);
+}
+
+static bool oldest_is_reached(void) {
+    if (oldest == newest) return false;
+    uint64_t marker = oldest % MARKERS, count = marker_counts[marker];
+    if (count > drained) {
+        if (!observation_begin()) return false;
+        pthread_mutex_unlock(&gate_lock);
+        bool reached = marker_reached((unsigned)marker);
+        pthread_mutex_lock(&gate_lock);
+        observation_end();
+        if (!reached) return false;
+    }
+    oldest++;
+    if (count <= drained) return true;
+    /* Markers that are seen together seem to have taken no time, so the estimate falls slowly. */
+    uint64_t each = (now_ns() - progress_at) / (count - drained);
+    launch_ns = each > launch_ns - launch_ns / 4 ? each : launch_ns - launch_ns / 4;
+    resize_window(2 * window);
+    advance(count);
+    return true;
+}
+
+void turn_end(void) {
+    if (turn.state == NO_TURN) return;
+    if (drained < admitted) advance(admitted);
+    turn = (struct turn){NO_TURN, turn.waiters, turn.ended + 1, progress_at - began_at};
+    link_report_soon();
+}
+
+/* Returns how long the pacer may sleep; 0 is until it is woken. */
+static uint64_t pace(void) {
+    while (oldest_is_reached()) {}
+    if (turn.state == NO_TURN) return 0;
+    if (oldest == newest && submitted > marked) record();
+    uint64_t now = now_ns();
+    if (captures) {
+        progress_at = now;
+        return MS;
+    }
+    if (drained < admitted) {
+        if (now - progress_at < STUCK_NS) return clamp(launch_ns * window / 16, MS / 20, MS / 2);
+        window = clamp(2 * window, 1, WIDEST);
+        advance(admitted);
+        return MS;
+    }
+    /* The gap between two steps of a loop must not cost the turn, nor a finished burst keep it. */
+    uint64_t grace = clamp((progress_at - began_at) / 20, 2 * MS, 10 * MS);
+    if (turn.state == HOLDING) {
+        if (turn.waiters && !(signals & HELD)) return MS;
+        if (now - progress_at < grace) return progress_at + grace - now;
+    }
+    turn_end();
+    return 0;
+}
+
+static void *run_pacer(void *unused) {
+    pthread_mutex_lock(&gate_lock);
+    for (;;) {
+        uint64_t nap = pace(), until = now_ns() + nap;
+        if (!nap) pthread_cond_wait(&pacer_wake, &gate_lock);
+        else pthread_cond_timedwait(&pacer_wake, &gate_lock,
+                                    &(struct timespec){(time_t)(until / (1000 * MS)), (long)(until % (1000 * MS))});
+    }
+    return unused;
+}
+
+static bool start_pacer(void) {
+    pthread_condattr_t steady;
+    pthread_condattr_init(&steady);
+    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
+    pthread_cond_init(&pacer_wake, &steady);
+    return start_thread(run_pacer);
+}
+
+void turn_pace(bool on) {
+    if (!on) {
+        turn_end();
+        signals &= ~(unsigned)PACED;
+        pthread_cond_broadcast(&gate_changed);
+    } else if (!(signals & PACED) && (pacer_started || (pacer_started = start_pacer()))) {
+        signals |= PACED;
+        /* Whatever was launched before counts as one launch, for the first turn to drain. */
+        admitted++;
+        submitted++;
+    }
+}
+
+void turn_begin(uint64_t depth) {
+    static bool told_of_exit;
+    /* Handlers run last first, and by now the driver has registered its own. */
+    if (!told_of_exit) told_of_exit = !atexit(disturb_for_good);
+    depth_ns = depth;
+    resize_window(window);
+    turn.state = HOLDING;
+    began_at = progress_at = now_ns();
+    if (signals & CLOSED || !(signals & PACED)) turn_end();
+    else pthread_cond_signal(&pacer_wake);
+}
+
+void turn_yield(void) {
+    if (turn.state != HOLDING) return;
+    turn.state = YIELDING;
+    pthread_cond_signal(&pacer_wake);
+}
