@@ -32,6 +32,11 @@ def pytest_addoption(parser):
         metavar="FOLDER",
         help="where NVIDIA's libcuda.so.1 is, to test the gate over it; no GPU is needed",
     )
+    parser.addoption(
+        "--sanitizers",
+        action="store_true",
+        help="also run the C checks under AddressSanitizer and ThreadSanitizer",
+    )
 
 
 def pytest_configure(config):

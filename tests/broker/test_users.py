@@ -9,6 +9,7 @@ import pytest
 
 from jupyter_gpufrac import errors
 from jupyter_gpufrac.client import Client
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
@@ -106,3 +107,23 @@ def test_an_account_can_be_made_an_admin(machine):
 
 def test_the_ledger_and_logs_are_closed_to_users(broker):
     assert subprocess.run(["ls", broker.state_dir], user=FIRST, capture_output=True).returncode == 2
+
+
+def test_only_an_admin_raises_a_priority_and_anyone_lowers_theirs(broker):
+    def ask(priority):
+        request = {"size": "0.1", "guaranteed": False, "command": ["true"], "priority": priority}
+        return as_user(FIRST, lambda: broker.client.submit(**request))
+
+    with pytest.raises(errors.Forbidden, match="Priority 1 is above the 0 that you may set"):
+        ask("1")
+    assert ask("-1")["state"] == "queued"
+
+
+def test_a_user_can_neither_resize_anothers_claim_nor_see_their_strays(module_machine, broker):
+    claim, outsider = broker.claim(0.1), module_machine.program()
+    outsider("Gpu()")
+    until(lambda: broker.client.status()["strays"])
+    assert as_user(FIRST, broker.client.status)["strays"] == []
+    with pytest.raises(errors.NotFound):
+        as_user(FIRST, lambda: claim.resize(size=0.05))
+    outsider.kill()

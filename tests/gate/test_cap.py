@@ -1,8 +1,11 @@
 """A limit holds across a claim's processes, and all that is freed comes back."""
 
+import os
+import signal
+
 import pytest
 
-from tests.support.waiting import becomes
+from tests.support.waiting import becomes, until
 
 MiB = 2**20
 OUT_OF_MEMORY, NOT_PERMITTED = 2, 800
@@ -128,3 +131,33 @@ def test_a_borrower_cannot_make_itself_impossible_to_park(machine, broker, call)
     assert int(ran.stdout) == NOT_PERMITTED
     assert "cannot be parked" in ran.stderr
     assert "--guaranteed" in ran.stderr
+
+
+@pytest.mark.any_driver
+def test_every_guarantee_on_a_full_card_can_be_filled(broker):
+    """Fractions of the total, with the driver's reserve in it, would fail the last to come."""
+    for program in [started(broker.claim(0.25)) for _ in range(4)]:
+        assert program("code_of(cuda.cuMemAlloc(gpu.memory()[0] // (2 * MiB) * 2 * MiB))") == 0
+
+
+def test_a_dead_process_gives_its_room_back_once_its_forked_child_has_gone(broker):
+    first, second = started(broker.claim(0.1, 0.9)), started(broker.claim(0.9))
+    child = first("check(cuda.cuMemAlloc(300 * MiB)); os.fork() or time.sleep(600)")
+    first.kill()
+    second.begin("code_of(cuda.cuMemAlloc(300 * MiB))")
+    assert broker.client.status()["gpus"][0]["memory_used"] > 300 * MiB
+    assert not second.answered()
+    os.kill(child, signal.SIGKILL)
+    assert second.result() == 0
+
+
+def test_a_process_killed_in_mid_allocation_blocks_no_other(broker):
+    """HAMi-core's processes shared a lock, which a dead one could keep."""
+    claim = broker.claim(0.5)
+    survivor = started(claim)
+    for _ in range(3):
+        victim = started(claim)
+        victim.begin("while True: cuda.cuMemFree(cuda.cuMemAlloc(64 * MiB)[1])")
+        until(lambda: claim["used"] > 64 * MiB)
+        victim.kill()
+        assert survivor("check(cuda.cuMemFree(check(cuda.cuMemAlloc(200 * MiB))))") == []

@@ -118,3 +118,50 @@ def test_a_wrong_secret_gets_no_gpu_and_a_reason(claim):
     program = claim.program(GPUFRAC_CLAIM="0" * 32)
     assert program("code_of(cuda.cuInit(0))") == 100
     assert "share of this process has ended" in program.stderr
+
+
+def test_the_drivers_own_libcuda_so_first_on_the_search_path_does_not_escape(
+    module_machine, claim, tmp_path
+):
+    """NVIDIA's is a symbolic link, and conda puts its own folders first."""
+    for name in ("libcuda.so", "libcuda.so.1"):
+        (tmp_path / name).symlink_to(simulator.DRIVER_DIR / "libcuda.so.1")
+    program = module_machine.program(claim.environment, ("env", f"LD_LIBRARY_PATH={tmp_path}"))
+    assert program("""
+        driver, total = ctypes.CDLL("libcuda.so"), ctypes.c_size_t()
+        driver.cuInit(0), driver.cuDeviceTotalMem_v2(ctypes.byref(total), 0), total.value
+    """) == [0, 0, claim["limit"]]
+
+
+def test_no_name_but_the_drivers_is_taken_over(module_machine, claim, tmp_path):
+    """Replacing dlsym broke RTLD_NEXT for HAMi-core, and matching by prefix caught cuDNN."""
+    library = """
+        #include <dlfcn.h>
+        int cudnnCreate(void) { return 42; }
+        int getpid(void) { return -((int (*)(void))dlsym(RTLD_NEXT, "getpid"))(); }
+    """
+    cc("-", "-shared", "-fPIC", "-o", tmp_path / "other.so", "-ldl", source=library)
+    source = "import ctypes; own = ctypes.CDLL(None); print(own.cudnnCreate(), own.getpid() < 0)"
+    added = environment.extend({"LD_PRELOAD": str(tmp_path / "other.so")}, claim.environment)
+    assert module_machine.run(sys.executable, "-c", source, added=added).stdout == "42 True\n"
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ({}, ["false", "1.0", "true"]),
+        ({"TF_FORCE_GPU_ALLOW_GROWTH": "false"}, ["false", "1.0", "false"]),
+        ({"XLA_PYTHON_CLIENT_MEM_FRACTION": ".5"}, ["false", ".5", "true"]),
+        ({"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}, ["true", "", "true"]),
+        (
+            {"XLA_CLIENT_MEM_FRACTION": ".5"},
+            ["false", "", "true"],
+        ),  # JAX refuses both names at once
+    ],
+)
+def test_frameworks_grow_on_demand_unless_the_user_has_chosen(module_machine, claim, own, expected):
+    names = (
+        "$XLA_PYTHON_CLIENT_PREALLOCATE,$XLA_PYTHON_CLIENT_MEM_FRACTION,$TF_FORCE_GPU_ALLOW_GROWTH"
+    )
+    ran = module_machine.gpufrac("run", "--gpu", "0.1", "sh", "-c", f"echo {names}", added=own)
+    assert ran.stdout.strip().split(",") == expected

@@ -17,6 +17,12 @@ from jupyter_gpufrac.errors import BadInput, Forbidden
         ([{"slug": "a", "gpu_limit": 0.5}], "no gpu_guarantee"),
         ([{"slug": "a", "gpu_guarantee": 0.5, "gpu_limit": "25%"}], "above its limit"),
         ([{"slug": "a", "gpu_guarantee": 25}], "25% for a percentage"),
+        ([{"slug": "a", "priority": 1}], "a priority but no gpu_guarantee"),
+        ([{"slug": "a", "gpu_guarantee": 0.5, "priority": 0.5}], "priority is 0.5"),
+        (
+            [{"slug": "a", "gpu_guarantee": 0.5, "compute_guarantee": 0.5, "compute_limit": "1/4"}],
+            "below the compute guarantee",
+        ),
         ([{"slug": "a", "idle_after": -1}], "0 or more"),
     ],
 )

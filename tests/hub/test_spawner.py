@@ -20,6 +20,9 @@ PROFILES = [
         "display_name": "<b>Quarter</b>",
         "gpu_guarantee": 0.25,
         "gpu_limit": 0.8,
+        "compute_guarantee": "25%",
+        "compute_limit": 0.5,
+        "priority": 2,
         "default": True,
     },
     {"slug": "half", "gpu_guarantee": "50%", "idle_after": 0},
@@ -96,6 +99,18 @@ def test_the_form_shows_what_is_free_and_starts_what_is_chosen(hub, broker):
         broker.usable // 2,
         "idle",
     )
+
+
+def test_a_user_can_choose_never_to_burst_and_gets_the_profiles_compute(hub, broker):
+    browser = Browser(hub, "student")
+    assert "At least 25% of its time" in browser.get("spawn")
+    assert "true or false" in hub.refusal("student", {"gpu_burst": "perhaps"})[1]
+    browser.post("spawn", gpu_profile="small", gpu_burst="false")
+    until(lambda: hub.servers("student")[""]["ready"])
+    (claim,) = broker.claims()
+    assert claim["limit"] == claim["guarantee"] == broker.usable // 4
+    assert (claim["compute"], claim["compute_limit"], claim["priority"]) == (0.25, 0.5, 2)
+    assert broker.client.resize(claim["id"], limit="0.8")["limit"] == broker.usable * 4 // 5
 
 
 def test_a_profile_is_only_for_its_groups_on_the_form_and_by_rest(hub, broker):

@@ -3,11 +3,23 @@
 The checks work from what processes really hold, not from the policy's own sums.
 """
 
+from contextlib import suppress
+
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from jupyter_gpufrac.policy.actions import Park, Refuse, Resume, Start, Unreserve
+from jupyter_gpufrac.errors import Unavailable
+from jupyter_gpufrac.policy.actions import (
+    Grant,
+    Park,
+    Pin,
+    Refuse,
+    Requeue,
+    Resume,
+    Start,
+    Unreserve,
+)
 from jupyter_gpufrac.policy.state import Phase
 
 from .world import IDLE_AFTER, SETTINGS, World
@@ -56,6 +68,7 @@ class CheckedWorld(World):
             self._check_refusal(action)
             self.carry_out(action)
             self._check_room()
+            self._check_bounds(action)
         return planned
 
     def _claim_of(self, move):
@@ -83,9 +96,20 @@ class CheckedWorld(World):
             assert granted <= 100, "promise 4: more is granted or restored than the card holds"
             assert self.room(gpu.uuid) >= 0, "promise 4: a reservation is not backed"
             assert sum(claim.guarantee for claim in claims) <= 100, "promise 2: over-promised"
-        for claim in self.claims.values():
-            assert sum(p.grant for p in claim.processes) <= claim.limit, "promise 3"
-            assert sum(p.grant for p in claim.processes if p.pinned) <= claim.guarantee
+
+    def _check_bounds(self, action):
+        """A claim that was shrunk may be above them, but is given nothing more while it is."""
+        if isinstance(action, Grant | Pin):
+            claim, process = self.find(action.pid)
+            granted = sum(p.grant for p in claim.processes)
+            assert isinstance(action, Pin) or granted <= claim.limit, "promise 3"
+            if process.pinned and not claim.restartable:
+                assert sum(p.grant for p in claim.processes if p.pinned) <= claim.guarantee
+        if isinstance(action, Requeue):
+            claim = self.claims[action.claim]
+            assert claim.restartable, "promise 1: it did not say that it may be stopped"
+            assert any(p.pinned for p in claim.processes), "promise 1: it could have been parked"
+            assert any(c and c.guarantee for c, *_ in self.needs(claim.gpu)), "stopped for a loan"
 
     def _check_parks(self, uuid, moves):
         parked = [self.find(move.pid) for move in moves if isinstance(move, Park)]
@@ -97,7 +121,7 @@ class CheckedWorld(World):
         needs = self.needs(uuid)
         assert needs, "promise 5: parked for nobody"
         staying = (Phase.RUNNING, Phase.RESUMING)
-        claims = [claim for claim in self.claims.values() if claim.gpu == uuid]
+        claims = [c for c in self.claims.values() if c.gpu == uuid and not c.stopping]
 
         def held(claim):
             granted = sum(p.grant for p in claim.processes if p.phase in staying)
@@ -143,9 +167,9 @@ class Node(RuleBasedStateMachine):
         if claim := self.world.notebook(min(first, second), max(first, second)):
             self.world.allocate(self.world.spawn(claim), size)
 
-    @rule(first=SIZES, second=SIZES, guaranteed=st.sampled_from([False, False, True]))
-    def submit(self, first, second, guaranteed):
-        self.world.submit(first, max(first, second), guaranteed)
+    @rule(first=SIZES, second=SIZES, kind=st.sampled_from(["", "", "guaranteed", "restartable"]))
+    def submit(self, first, second, kind):
+        self.world.submit(first, max(first, second), kind == "guaranteed", kind == "restartable")
         for action in self.world.step():
             if isinstance(action, Start):
                 self.world.allocate(self.world.spawn(action.claim.id), first - 1)
@@ -154,6 +178,12 @@ class Node(RuleBasedStateMachine):
     @rule(pick=PICK, size=SIZES)
     def start_process(self, pick, size):
         self.world.allocate(self.world.spawn(self.claim(pick)), size)
+
+    @with_claims
+    @rule(pick=PICK, first=SIZES, second=SIZES)
+    def resize(self, pick, first, second):
+        with suppress(Unavailable):
+            self.world.resize(self.claim(pick), min(first, second), max(first, second))
 
     @with_claims
     @rule(pick=PICK)
@@ -194,7 +224,8 @@ class Node(RuleBasedStateMachine):
         for gpu in world.gpus:
             turn = any(p.turn_until > world.now for c in world.claims.values() for p in c.processes)
             for claim, process, size in world.needs(gpu.uuid):
-                assert size > world.room(gpu.uuid), "promise 5: it waits though there is room"
+                rests = claim and any(p.rest_until > world.now for p in claim.processes)
+                assert size > world.room(gpu.uuid) or rests, "promise 5: it waits in spite of room"
                 if process and world.on_card(claim) + size <= claim.guarantee:
                     assert turn, "promise 2: a guarantee waits, and not for a burster's turn"
 
@@ -207,7 +238,7 @@ class Node(RuleBasedStateMachine):
         if process.phase is not Phase.PARKED or not claim.guarantee or blocked:
             return
         world.call(pid)
-        deadline = world.now + SETTINGS.max_wait + (SETTINGS.turn + 1) * len(world.real)
+        deadline = world.now + SETTINGS.max_wait + (SETTINGS.min_stay + 1) * len(world.real)
         while not any(isinstance(a, Resume) and a.pid == pid for a in world.settle(1)):
             assert world.now < deadline, "a parked burster never got its turn"
 

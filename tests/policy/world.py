@@ -10,7 +10,8 @@ from jupyter_gpufrac.errors import Unavailable
 from jupyter_gpufrac.policy import actions
 from jupyter_gpufrac.policy.admission import admit, sizes_on
 from jupyter_gpufrac.policy.plan import plan
-from jupyter_gpufrac.policy.share import parse_share
+from jupyter_gpufrac.policy.resizing import Change, Sizes, resize
+from jupyter_gpufrac.policy.share import Compute, parse_amount, parse_share
 from jupyter_gpufrac.policy.state import (
     NEXT_PHASES,
     Activity,
@@ -67,12 +68,22 @@ class World:
         self.claims[claim.id] = claim
         return claim.id
 
-    def submit(self, size, limit=None, guaranteed=False):
+    def submit(self, size, limit=None, guaranteed=False, restartable=False):
         share = parse_share(f"{size}%", f"{limit or size}%")
         self.queue.append(
-            QueuedJob(f"job{next(self._ids)}", share, guaranteed, not guaranteed, self.now)
+            QueuedJob(
+                f"job{next(self._ids)}", share, guaranteed, not guaranteed, self.now, restartable
+            )
         )
         return self.queue[-1].id
+
+    def resize(self, claim_id, size, limit):
+        """Within a ceiling of the whole card."""
+        claim = self.claims[claim_id]
+        gpu = next(gpu for gpu in self.gpus if gpu.uuid == claim.gpu)
+        others = [other for other in self.state.claims_on(gpu) if other is not claim]
+        change = Change(parse_amount(f"{size}%"), parse_amount(f"{limit}%"))
+        self.claims[claim_id] = resize(gpu, claim, others, Sizes(100, 100, Compute()), change)
 
     def spawn(self, claim_id):
         claim, process = (
@@ -156,6 +167,8 @@ class World:
             self.claims[action.claim] = replace(
                 self.claims[action.claim], reserved=reserved, moved_at=self.now
             )
+        elif isinstance(action, actions.Requeue):
+            self.claims[action.claim] = replace(self.claims[action.claim], stopping=True)
         elif isinstance(action, actions.Grant):
             self.real[action.pid] = self.process(action.pid).want
             self.change(action.pid, grant=action.size, used=self.real[action.pid], want=0)
@@ -166,7 +179,8 @@ class World:
         elif isinstance(action, actions.Trim):
             self.trimming.add(action.pid)
         elif isinstance(action, actions.Park):
-            self.change(action.pid, phase=Phase.PARKING, parked_at=self.now)
+            rest_until = self.now + SETTINGS.min_stay * action.rest
+            self.change(action.pid, phase=Phase.PARKING, parked_at=self.now, rest_until=rest_until)
         else:
             (self.turns.add if action.turn else self.turns.discard)(action.pid)
             self.change(action.pid, phase=Phase.RESUMING)
@@ -185,6 +199,8 @@ class World:
             self.now += 0.001
             for pid in list(self.real):
                 self.answer(pid)
+            for claim in [claim for claim in self.claims.values() if claim.stopping]:
+                self.end(claim.id)
             if not (planned := self.step()):
                 return done
             done += planned

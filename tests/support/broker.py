@@ -4,6 +4,7 @@ import sys
 
 from jupyter_gpufrac.client import Client
 from jupyter_gpufrac.errors import BrokerAway
+from jupyter_gpufrac.options import as_text
 
 from .waiting import becomes, until
 
@@ -68,8 +69,9 @@ class Broker:
 
     def claim(self, size, limit=None, **more):
         """A notebook claim, which lasts as long as the test's own process."""
+        share = {name: more.pop(name, None) for name in ("compute", "compute_limit", "priority")}
         return Claim(
-            self, self.client.create_claim(size=str(size), limit=limit and str(limit), **more)
+            self, self.client.create_claim(**as_text(size=size, limit=limit, **share), **more)
         )
 
     def submit(self, size, *command, options=()):
@@ -101,6 +103,12 @@ class Claim:
 
     def park(self):
         return self._broker.client.move("park", self.id)
+
+    def resize(self, **change):
+        return self._broker.client.resize(self.id, **as_text(**change))
+
+    def notes(self):
+        return " ".join(process["note"] for process in self["processes"])
 
 
 class Job:

@@ -40,6 +40,11 @@ class Program:
     def answered(self, patience=0):
         return bool(select.select([self.process.stdout], [], [], patience)[0])
 
+    def load(self, name):
+        """Run a file of tests/support there."""
+        self(Path(__file__).with_name(name).read_text())
+        return self
+
     def result(self):
         assert self.answered(PATIENCE), "the program is blocked"
         line = self.process.stdout.readline()

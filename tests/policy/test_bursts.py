@@ -1,0 +1,140 @@
+"""Bursts, minimum stays, restarts and resizing on the pure policy. A card has 100 bytes."""
+
+from itertools import pairwise
+
+import pytest
+
+from jupyter_gpufrac.errors import BadInput, Forbidden, Unavailable
+from jupyter_gpufrac.policy.actions import Refuse, Requeue, Resume
+from jupyter_gpufrac.policy.resizing import Change, Sizes, resize
+from jupyter_gpufrac.policy.share import Compute, parse_amount
+from jupyter_gpufrac.policy.state import Claim, Gpu
+
+from .world import IDLE_AFTER, SETTINGS, World
+
+
+def resumes_while(world, act, seconds):
+    """(time, pid) of each resume, while `act` is done twice a second."""
+    found = []
+    for _ in range(2 * seconds):
+        act()
+        found += [(world.now, a.pid) for a in world.settle(0.5) if isinstance(a, Resume)]
+    return found
+
+
+def test_two_busy_claims_that_want_each_others_room_are_both_refused_at_once():
+    world = World()
+    pids = [world.holding(world.notebook(45, 90), 45) for _ in range(2)]
+    for pid in pids:
+        world.allocate(pid, 40)
+    assert {action.pid for action in world.settle() if isinstance(action, Refuse)} == set(pids)
+    assert world.phases(*pids) == ["running", "running"]
+
+
+def test_two_bursters_that_cannot_both_fit_take_long_turns():
+    world = World()
+    first = world.holding(world.notebook(25, 80), 70)
+    world.settle(IDLE_AFTER)
+    second = world.holding(world.notebook(25, 80), 70)
+    resumes = resumes_while(world, lambda: [world.call(first), world.call(second)], 130)
+    assert [pid for _, pid in resumes] == [first, second, first, second]
+    stays = [later - sooner for (sooner, _), (later, _) in pairwise(resumes)]
+    assert all(SETTINGS.min_stay <= stay <= SETTINGS.max_wait + 2 for stay in stays)
+
+
+def test_a_guarantee_that_comes_and_goes_never_waits_and_does_not_thrash_a_burster():
+    world = World()
+    burster, owner = world.holding(world.notebook(25, 80), 80), world.holding(world.notebook(50), 1)
+
+    def act():
+        world.call(burster)
+        world.allocate(owner, 40)
+        world.settle()
+        assert world.real[owner] == 41
+        world.free(owner, 40)
+
+    resumes = resumes_while(world, act, 30)
+    assert 3 <= len(resumes) <= 1 + 30 / SETTINGS.min_stay
+
+
+def test_a_restartable_job_is_stopped_only_for_a_guarantee_and_only_if_it_cannot_be_parked():
+    for pinned in (False, True):
+        world = World()
+        notebook, job = (
+            world.holding(world.notebook(40, 90), 10),
+            world.submit(80, restartable=True),
+        )
+        pid = world.holding(job, 70)
+        if pinned:
+            world.pin(pid)
+            world.settle()
+            world.allocate(notebook, 70)
+            assert Refuse(notebook) in world.settle()
+        world.allocate(notebook, 30)
+        assert (Requeue(job) in world.settle(), world.real[notebook]) == (pinned, 40)
+
+
+def test_a_process_that_cannot_be_parked_stays_within_its_guarantee():
+    world = World()
+    pid = world.holding(world.notebook(25, 80), 20)
+    world.pin(pid)
+    world.settle()
+    world.allocate(pid, 10)
+    (refusal,) = (action for action in world.settle() if isinstance(action, Refuse))
+    assert "must fit in a guarantee" in refusal.reason
+
+
+def test_shrinking_frees_only_the_guarantee_that_can_really_be_taken():
+    world = World()
+    pid = world.holding(claim := world.notebook(60), 50)
+    world.pin(pid)
+    world.settle()
+    world.resize(claim, 10, 10)
+    assert (world.settle(IDLE_AFTER).count(Refuse(pid)), world.real[pid]) == (0, 50)
+    assert (world.notebook(60), bool(world.notebook(50))) == (None, True)
+
+
+GPU = Gpu("GPU", usable=1000, context=10)
+PROFILE = Sizes(500, 800, Compute(0.5, 0.9, 1))
+
+
+def resized(now, others=(), **change):
+    amounts = {key: parse_amount(change.pop(key)) for key in ("size", "limit") if key in change}
+    claim = Claim("nb", "GPU", now.size, now.limit, compute=now.compute)
+    after = resize(GPU, claim, others, PROFILE, Change(**amounts, **change))
+    return Sizes(after.guarantee, after.limit, after.compute)
+
+
+def test_a_share_goes_down_and_back_up_to_its_profile():
+    small = resized(PROFILE, size=0.1, limit=0.2, compute=0.1, compute_limit=0.2, priority=-3)
+    assert small == Sizes(100, 200, Compute(0.1, 0.2, -3))
+    assert (
+        resized(small, size=0.5, limit=0.8, compute=0.5, compute_limit=0.9, priority=1) == PROFILE
+    )
+
+
+def test_a_limit_that_equals_its_guarantee_follows_it():
+    strict = resized(PROFILE, burst=False, compute_limit=0.5)
+    assert resized(strict, size=0.2, compute=0.3) == Sizes(200, 200, Compute(0.3, 0.3, 1))
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "says"),
+    [
+        ({"size": 0.6}, Forbidden, "share of 600 B is above the 500 B that its profile allows"),
+        ({"limit": 0.9}, Forbidden, "limit of 900 B"),
+        ({"compute": 0.6}, Forbidden, "compute share of 0.6"),
+        ({"compute_limit": 1}, Forbidden, "compute limit of 1"),
+        ({"priority": 2}, Forbidden, "priority of 2 is above the 1"),
+        ({"limit": 0.1}, BadInput, "above its limit"),
+        ({"compute_limit": 0.1}, BadInput, "below the compute guarantee"),
+        ({"size": 0.01}, BadInput, "CUDA context"),
+        ({"limit": 0.5, "burst": False}, BadInput, "Give one of them"),
+        ({"size": 0.5}, Unavailable, "only 300 B left"),
+        ({"compute": 0.5}, Unavailable, "add up to more than 1: 0.3 is left"),
+    ],
+)
+def test_a_change_that_cannot_be_had_is_refused_with_its_cause(change, error, says):
+    neighbour = Claim("other", "GPU", 700, 700, compute=Compute(0.7))
+    with pytest.raises(error, match=says):
+        resized(Sizes(200, 800, Compute(0.2, 0.9)), [neighbour], **change)
