@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 from . import _spawner, _startup
+from ._service import admin_service
 
-__all__ = ["GPUFracMixin", "GPUFracSpawner"]
+__all__ = ["GPUFracMixin", "GPUFracSpawner", "admin_service"]
 
 if TYPE_CHECKING:
     from ._spawner import GPUFracMixin, GPUFracSpawner

@@ -22,6 +22,7 @@ KEYS: dict[str, tuple[type, ...]] = {
     "compute_limit": (int, float, str),
     "priority": (int,),
     "idle_after": (int, float),
+    "max_keep": (int, float),
 }
 SHARE_KEYS = ("gpu_guarantee", "gpu_limit", "compute_guarantee", "compute_limit", "priority")
 
@@ -42,6 +43,7 @@ class Profile:
     groups: frozenset[str] | None  # None is everyone
     share: Share | None
     idle_after: float | None
+    max_keep: float | None
 
     @property
     def request(self) -> dict[str, str]:
@@ -74,8 +76,9 @@ def _parse(raw: dict[str, Any]) -> Profile:
     for key in SHARE_KEYS:
         if guarantee is None and raw.get(key) is not None:
             raise BadInput(f"It has a {key} but no gpu_guarantee. Add one.")
-    if not 0 <= (raw.get("idle_after") or 0) < math.inf:
-        raise BadInput(f"idle_after is {raw['idle_after']}. Give seconds, 0 or more.")
+    for key in ("idle_after", "max_keep"):
+        if not 0 <= (raw.get(key) or 0) < math.inf:
+            raise BadInput(f"{key} is {raw[key]}. Give seconds, 0 or more.")
     return Profile(
         slug=raw["slug"],
         display_name=raw.get("display_name") or raw["slug"],
@@ -84,6 +87,7 @@ def _parse(raw: dict[str, Any]) -> Profile:
         groups=None if groups is None else frozenset(map(str, groups)),
         share=None if guarantee is None else parse_share(*map(raw.get, SHARE_KEYS)),
         idle_after=raw.get("idle_after"),
+        max_keep=raw.get("max_keep"),
     )
 
 

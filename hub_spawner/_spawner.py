@@ -5,6 +5,7 @@ through a hub restart, and can be released after the hub has cleared the spawner
 """
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +19,7 @@ from traitlets.config import LoggingConfigurable
 from jupyter_gpufrac import environment
 from jupyter_gpufrac.client import Client, Json
 from jupyter_gpufrac.errors import BrokerAway, GPUFracError, Unavailable
+from jupyter_gpufrac.units import format_size
 
 from . import _form
 from ._form import BURST_OPTION, OPTION
@@ -54,11 +56,13 @@ class GPUFracMixin(LoggingConfigurable):
         gpu_guarantee: memory that the server always gets, as 0.25, "25%" or "10GiB"; without it
         the server sees no GPU. gpu_limit: what it may grow to, by default its guarantee.
         compute_guarantee, compute_limit: the least and the most of the GPU's time that it gets.
-        priority: a higher one gets the GPU's time first. idle_after: overrides `Broker.idle_after`.
+        priority: a higher one gets the GPU's time first. idle_after, max_keep: override the
+        broker's.
         """,
     ).tag(config=True)
 
     _gpu_environment: dict[str, str] | None = None
+    _gpu_news: str | None = None  # of this spawn's claim, once that is settled
 
     @default("apply_user_options")
     def _take_no_other_options(self) -> Any:
@@ -117,6 +121,14 @@ class GPUFracMixin(LoggingConfigurable):
     def get_env(self) -> dict[str, str]:
         return environment.extend(self._base.get_env(), self._gpu_environment or {})
 
+    async def progress(self) -> AsyncIterator[Json]:
+        yield {"progress": 10, "message": "Reserving your GPU share..."}
+        while self._gpu_news is None:  # noqa: ASYNC110 (the hub ends this when the spawn ends)
+            await asyncio.sleep(0.05)
+        yield {"progress": 30, "message": self._gpu_news}
+        async for event in self._base.progress():
+            yield event
+
     async def start(self) -> Any:
         # The checks are here because a REST spawn skips the form, and saved options are replayed.
         try:
@@ -142,6 +154,7 @@ class GPUFracMixin(LoggingConfigurable):
             }
             with suppress(GPUFracError):
                 self._gpu_environment = (await self._offers([]))["without_gpu"]
+            self._gpu_news = "This profile has no GPU."
             return None
         claim = await asyncio.to_thread(
             self._broker.create_claim,
@@ -150,14 +163,17 @@ class GPUFracMixin(LoggingConfigurable):
             key=self._gpu_key,
             user=self._spawner.user.name,
             idle_after=profile.idle_after,
+            max_keep=profile.max_keep,
             start_timeout=self._spawner.start_timeout + self._spawner.http_timeout,
         )
         self._gpu_environment = claim["environment"]
+        card = f"GPU {claim['card']['index']}, {claim['card']['name']}"
+        self._gpu_news = f"{format_size(claim['guarantee'])} is yours on {card}."
         return str(claim["id"])
 
     async def run_post_stop_hook(self) -> Any:
         """Unlike `stop`, this is called after a crash and after a failed start too."""
-        self._gpu_environment = None
+        self._gpu_environment = self._gpu_news = None
         with suppress(GPUFracError):  # the broker also ends the claim of a server that is gone
             await asyncio.to_thread(self._broker.release_claim, self._gpu_key)
         return await maybe_future(self._base.run_post_stop_hook())

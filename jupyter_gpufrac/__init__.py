@@ -1,13 +1,41 @@
 """An elastic GPU manager for Jupyter.
 
-Every module of this package is private. What is public is listed in docs/reference.md.
+The names in `__all__` are public, and docs/python.md describes them. Every module is private.
 """
 
 from __future__ import annotations
 
-import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__: list[str] = []
+__all__ = [
+    "GPUFracError",
+    "cancel",
+    "jobs",
+    "keep",
+    "logs",
+    "park",
+    "resize",
+    "resume",
+    "share",
+    "submit",
+    "wait",
+]
+
+if TYPE_CHECKING:
+    from .errors import GPUFracError
+    from .library import cancel, jobs, keep, logs, park, resize, resume, share, submit, wait
+else:
+
+    def __getattr__(name: str) -> object:
+        """Not at import: every kernel and every command starts through here."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = "errors" if name == "GPUFracError" else "library"
+        return getattr(import_module(f".{module}", __name__), name)
+
+    def __dir__() -> list[str]:
+        return __all__
 
 
 def _jupyter_server_extension_points() -> list[dict[str, object]]:
@@ -18,18 +46,6 @@ def _jupyter_server_extension_points() -> list[dict[str, object]]:
 
 def load_ipython_extension(shell: object) -> None:
     """The server extension calls this in each kernel; elsewhere, `%load_ext jupyter_gpufrac`."""
+    from .kernel.hooks import install
 
-    def gpufrac(line: str) -> None:
-        """`%gpufrac` shows your GPU share; `%gpufrac help` lists what else it does."""
-        from .magics import run  # not before it is used: every kernel starts through here
-
-        run(line)
-
-    def after_cell(result: object = None) -> None:
-        if "torch" in sys.modules or "cupy" in sys.modules:
-            from .caches import empty_if_bursting
-
-            empty_if_bursting()
-
-    shell.register_magic_function(gpufrac)  # type: ignore[attr-defined]
-    shell.events.register("post_run_cell", after_cell)  # type: ignore[attr-defined]
+    install(shell)

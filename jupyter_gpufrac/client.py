@@ -9,9 +9,10 @@ import json
 import os
 import socket
 import struct
+import time
 from http.client import HTTPConnection, HTTPException
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from .errors import BadInput, BrokerAway, Forbidden, GPUFracError, NotFound, Unavailable
 
@@ -23,6 +24,8 @@ Json: TypeAlias = "dict[str, Any]"
 NODE_SOCKET = "/run/gpufrac/broker.sock"
 # How long the broker keeps a request that waits for something, before it answers anyway.
 LONG_POLL = 20.0
+RESTART_PATIENCE = 60.0
+ENDED = ("done", "failed", "cancelled")
 _ERRORS = {kind.http_status: kind for kind in (BadInput, Forbidden, NotFound, Unavailable)}
 
 
@@ -111,12 +114,30 @@ class Client:
     def report_kernels(self, kernels: list[Json]) -> None:
         self._json("POST", "/claims/own/kernels", {"kernels": kernels})
 
-    def move(self, direction: str, claim: str = "own", kernel: bool = False) -> Json:
-        """Park or resume a claim, or only the caller's own kernel, and wait for it."""
-        route = f"/claims/{_segment(claim)}/{direction}"
-        while not (answer := self._json("POST", route, {"kernel": kernel}, LONG_POLL))["settled"]:
+    def move(
+        self, direction: str, claim: str = "own", kernel: int | None = None, wait: bool = True
+    ) -> Json:
+        """Park or resume a claim, or one kernel of it: that pid, or with True the caller's."""
+        route, body = f"/claims/{_segment(claim)}/{direction}", {"kernel": kernel, "wait": wait}
+        while not (answer := self._json("POST", route, body, LONG_POLL))["settled"] and wait:
             pass
         return answer
+
+    def keep(self, seconds: float, claim: str = "own") -> Json:
+        return self._json("POST", f"/claims/{_segment(claim)}/keep", {"seconds": seconds})
+
+    def watch(self, version: str = "") -> Json:
+        """The caller's claim and jobs, once they have left that version, or after a while."""
+        return self._json("GET", f"/watch?version={_segment(version)}", wait=LONG_POLL)
+
+    def drain(self, gpu: str, drained: bool = True) -> Json:
+        return self._json("POST", f"/gpus/{_segment(gpu)}/drain", {"drained": drained})
+
+    def report(self, kind: str, **query: object) -> list[Json]:
+        """`kind` is "events" or "usage"."""
+        given = {name: value for name, value in query.items() if value is not None}
+        rows: list[Json] = self._json("GET", f"/{kind}?{urlencode(given, errors='replace')}")[kind]
+        return rows
 
     def resize(self, claim: str = "own", **change: object) -> Json:
         return self._json("POST", f"/claims/{_segment(claim)}/resize", change)
@@ -128,8 +149,25 @@ class Client:
         """`until` is "started" or "ended"; the answer may still come before that."""
         return self._json("GET", f"/jobs/{_segment(job)}?until={until}", wait=LONG_POLL)
 
+    def await_job(self, job: Json, until: str) -> Json:
+        """For as long as it takes, and through a restart of the broker."""
+        give_up_at = None
+        while job["state"] == "queued" if until == "started" else job["state"] not in ENDED:
+            try:
+                job, give_up_at = self.job(job["id"], until), None
+            except BrokerAway:
+                give_up_at = give_up_at or time.monotonic() + RESTART_PATIENCE
+                if time.monotonic() > give_up_at:
+                    raise
+                time.sleep(0.2)
+        return job
+
+    def own_jobs(self) -> list[Json]:
+        jobs: list[Json] = self._json("GET", "/jobs")["jobs"]
+        return jobs
+
     def logs(self, job: str, offset: int = 0) -> bytes:
-        """The next piece of a job's output, or nothing at its present end."""
+        """The next piece of a job's output, or nothing at its present end. -N is N from the end."""
         return self._send("GET", f"/jobs/{_segment(job)}/logs?offset={offset}")
 
     def cancel(self, job: str) -> Json:

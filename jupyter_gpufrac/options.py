@@ -15,7 +15,7 @@ class Parser(ArgumentParser):
         raise BadInput(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
-def add_compute_options(parser: ArgumentParser) -> None:
+def _add_compute_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--compute",
         metavar="F",
@@ -28,11 +28,25 @@ def add_compute_options(parser: ArgumentParser) -> None:
     parser.add_argument("--priority", metavar="N", help="a higher one gets the GPU's time first")
 
 
+def add_job_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--gpu", required=True, metavar="AMOUNT", help=f"memory to reserve: {AMOUNT}"
+    )
+    parser.add_argument("--limit", metavar="AMOUNT", help="what it may grow to (default: --gpu)")
+    parser.add_argument("--guaranteed", action="store_true", help="do not borrow, and never pause")
+    parser.add_argument(
+        "--restartable",
+        action="store_true",
+        help="if it cannot be parked, stop it and queue it again when its room is needed",
+    )
+    _add_compute_options(parser)
+
+
 def add_resize_options(parser: ArgumentParser) -> None:
     parser.add_argument("--gpu", metavar="AMOUNT", help=f"its guarantee or reservation: {AMOUNT}")
     parser.add_argument("--limit", metavar="AMOUNT", help="what it may grow to")
     parser.add_argument("--no-burst", action="store_true", help="make the limit equal to --gpu")
-    add_compute_options(parser)
+    _add_compute_options(parser)
 
 
 def as_text(**values: object) -> dict[str, str]:
@@ -52,3 +66,8 @@ def share_in(arguments: Namespace) -> dict[str, str]:
 
 def change_in(arguments: Namespace) -> dict[str, Any]:
     return {**share_in(arguments), "burst": not arguments.no_burst}
+
+
+def job_in(arguments: Namespace) -> dict[str, Any]:
+    names = ("gpu", "limit", "compute", "compute_limit", "priority", "guaranteed", "restartable")
+    return {name: getattr(arguments, name) for name in names}

@@ -74,6 +74,18 @@ def _listen(path: str) -> socket.socket:
         ) from None
 
 
+def _serve_metrics(node: Node) -> None:
+    if not (port := node.options.metrics_port):
+        return
+    try:
+        api.metrics_application(node).listen(port, node.options.metrics_ip)
+    except OSError as error:
+        raise GPUFracError(
+            f"Cannot serve metrics at {node.options.metrics_ip} port {port} ({error.strerror}). "
+            "Choose another Broker.metrics_port or metrics_ip."
+        ) from None
+
+
 async def _serve(options: Options, log: logging.Logger) -> None:
     check_socket_is_free(options.socket)
     with ExitStack() as stack:
@@ -99,6 +111,7 @@ async def _run(node: Node, mover: Mover) -> None:
         loop.add_signal_handler(number, stopping.set)
     loop.add_signal_handler(signal.SIGCHLD, node.wake)
     server = HTTPServer(api.application(node, jobs), max_body_size=MAX_REQUEST)
+    _serve_metrics(node)
     server.add_socket(_listen(node.options.socket))
     node.log.info("Listening at %s", node.options.socket)
     tasks = [asyncio.create_task(reconciler.run()), asyncio.create_task(reconciler.watch_compute())]
@@ -109,6 +122,7 @@ async def _run(node: Node, mover: Mover) -> None:
     with suppress(OSError):
         os.unlink(node.options.socket)
     await node.finish_tasks(STOP_PATIENCE)
+    node.history.store()
     await server.close_all_connections()
     parked = sum(process.phase.value == "parked" for process in node.processes.values())
     node.log.info("Stopped. %d parked processes wait for the next broker.", parked)

@@ -19,8 +19,8 @@ TYPICAL_CONTEXT = 520 * MiB
 
 
 class CardWatch:
-    def __init__(self, nvml: Nvml, card: Card, context: int) -> None:
-        self.nvml, self.card, self.context = nvml, card, context
+    def __init__(self, nvml: Nvml, card: Card, record: GpuRecord) -> None:
+        self.nvml, self.card, self.record, self.context = nvml, card, record, record.context
         self.sample = Sample(0, 0)
         self.failure = ""
         self._foreign = 0
@@ -49,7 +49,8 @@ class CardWatch:
         draining = 0
         if time.monotonic() < self._expected_until:
             draining = max(0, min(self._expected, self._foreign - self._foreign_before))
-        return Gpu(self.card.uuid, self.card.usable, self.context, self._foreign, draining)
+        card, drained = self.card, self.record.drained
+        return Gpu(card.uuid, card.usable, self.context, self._foreign, draining, drained)
 
 
 async def _measure_context(nvml: Nvml, card: Card) -> int:
@@ -77,18 +78,19 @@ async def watch_cards(
         raise BadInput(
             f"Broker.gpus names {min(missing)!r}, which is no GPU here. Choose from {choices}."
         )
-    known = {record.id: record.context for record in ledger.load(GpuRecord)}
+    known = {record.id: record for record in ledger.load(GpuRecord)}
     in_use = {claim.gpu for claim in ledger.load(ClaimRecord)}
 
     async def watch(card: Card) -> CardWatch:
-        context = known.get(card.uuid, TYPICAL_CONTEXT)
+        record = known.get(card.uuid) or GpuRecord(card.uuid, TYPICAL_CONTEXT)
         try:
             if card.uuid not in in_use and (measured := await _measure_context(nvml, card)) > 0:
-                ledger.save(GpuRecord(card.uuid, context := measured))
+                record.context = measured
+                ledger.save(record)
         except DriverError as error:
             log.warning("GPU %d: could not measure a context (%s)", card.index, error)
-        sizes = format_size(card.usable), format_size(context)
+        sizes = format_size(card.usable), format_size(record.context)
         log.info("GPU %d: %s, %s usable, %s for a context", card.index, card.name, *sizes)
-        return CardWatch(nvml, card, context)
+        return CardWatch(nvml, card, record)
 
     return {w.card.uuid: w for w in await asyncio.gather(*map(watch, cards))}

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from traitlets import Bool, CUnicode, Float, List, Set, TraitError, Unicode, default, validate
+from traitlets import Bool, CUnicode, Float, Int, List, Set, TraitError, Unicode, default, validate
 from traitlets.config import Application, Config
 from traitlets.config.loader import KVArgParseConfigLoader, PyFileConfigLoader
 
@@ -45,6 +45,16 @@ class Broker(Application):
         help="Seconds after which a process that was parked above its guarantee gets a turn, "
         "which lasts a tenth as long.",
     ).tag(config=True)
+    max_keep = Float(
+        2 * 3600, help="The most seconds for which a user can ask not to have their memory lent."
+    ).tag(config=True)
+    metrics_port = Int(
+        None, allow_none=True, min=1, max=65535, help="Serve Prometheus metrics on this TCP port."
+    ).tag(config=True)
+    metrics_ip = Unicode("127.0.0.1", help="The address for `metrics_port`.").tag(config=True)
+    metrics_token = Unicode(
+        help="If set, a scrape must bring it as a bearer token. The metrics name every user."
+    ).tag(config=True)
     use_gate = Bool(
         True, help="Load the gate into new claims' processes. Without it, no limit is enforced."
     ).tag(config=True)
@@ -78,7 +88,7 @@ class Broker(Application):
             return "/var/lib/gpufrac"
         return os.path.join(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "gpufrac")
 
-    @validate("idle_after", "min_stay", "max_wait")
+    @validate("idle_after", "min_stay", "max_wait", "max_keep")
     def _seconds(self, proposal: Any) -> float:
         if not 0 <= proposal.value < math.inf:
             raise TraitError(f"{proposal.trait.name} is {proposal.value}; give seconds, 0 or more.")
@@ -118,6 +128,10 @@ class Broker(Application):
             use_gate=self.use_gate,
             park_ungated=self.park_ungated,
             stop_strays=self.stop_strays,
+            max_keep=self.max_keep,
+            metrics_ip=self.metrics_ip,
+            metrics_port=self.metrics_port,
+            metrics_token=self.metrics_token,
             admin_users=frozenset(self.admin_users),
         )
 

@@ -98,6 +98,7 @@ def _take_report(
     if report.polls > before.polls:
         node.spawn(_answer_poll(node, claim, link, report.polls))
     show_views(node, claim)
+    node.tell(claim.user)
     if link.want or link.pinning or report.waiting != before.waiting:
         node.wake()
 

@@ -45,18 +45,23 @@ class Jobs:
         node = self._node
         number = int(next(reversed(node.jobs), 0)) + 1
         job = JobRecord(id=str(number), created=time.time(), **fields)
-        node.jobs[job.id] = job
+        node.jobs[job.id] = node.jobs_of[job.user][job.id] = job
         if not await node.ledger.save(job):
             self.cancel(job)
             raise GPUFracError("The broker cannot write its ledger. Tell your admin.")
-        node.wake()
+        node.wake(job.user)
         return job
 
     def _enter(self, job: JobRecord, stage: Stage) -> None:
         assert stage in NEXT_STAGES[job.stage], (job.stage, stage)
         job.stage = stage
         self._node.log.info("Job %s of %r is %s", job.id, job.user, stage.value)
-        self._node.wake()
+        self._node.wake(job.user)
+
+    def _note(self, kind: str, job: JobRecord, seconds: float = 0) -> None:
+        claim = self._node.claims.get(job.id)
+        gpu, size = (claim.gpu, claim.guarantee or claim.reservation) if claim else (None, 0)
+        self._node.history.note(kind, gpu, job.user, job.id, size, seconds)
 
     def start(self, planned: Claim) -> None:
         job = self._node.jobs[planned.id]
@@ -76,6 +81,7 @@ class Jobs:
             compute=planned.compute,
             restartable=planned.restartable,
         )
+        self._note("started", job, time.monotonic() - job.since)
         if job.foreground:
             self._node.ledger.save(claim)
             self._node.ledger.save(job)
@@ -153,6 +159,7 @@ class Jobs:
             job, f"stopped to make room; restart {job.restarts} of {RESTARTS} follows"
         )
         self._enter(job, Stage.QUEUED)
+        self._note("requeued", job)
         self._node.ledger.save(job)
         self._node.end_claim(claim)
 
@@ -170,6 +177,7 @@ class Jobs:
         job.exit_code, job.setting = exit_code, None
         outcome = Stage.DONE if exit_code == 0 and job.stage is Stage.RUNNING else Stage.FAILED
         self._enter(job, Stage.CANCELLED if job.cancelling else outcome)
+        self._note(job.stage.value, job)
         node.ledger.save(job)
         if claim:
             node.end_claim(claim)
@@ -177,7 +185,7 @@ class Jobs:
         for old in [j for j in node.jobs.values() if j.ended and j.id not in node.claims][
             :-HISTORY
         ]:
-            del node.jobs[old.id]
+            del node.jobs[old.id], node.jobs_of[old.user][old.id]
             node.ledger.delete(old)
             node.spawn(asyncio.to_thread(self._remove_files, old))
 
@@ -213,7 +221,7 @@ class Jobs:
     async def _read(self, job: JobRecord, suffix: str, offset: int) -> bytes:
         def read() -> bytes:
             with suppress(OSError), self._path(job, suffix).open("rb") as file:
-                file.seek(offset)
+                file.seek(offset if offset >= 0 else max(0, file.seek(0, os.SEEK_END) + offset))
                 return file.read(LOG_PIECE)
             return b""
 

@@ -7,17 +7,23 @@ import asyncio
 import json
 import logging
 import sqlite3
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, fields
 from enum import Enum
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..errors import GPUFracError
 from .records import ClaimRecord, GpuRecord, JobRecord, ProcessRecord, Record
 
 VERSION = 1
 TABLES = {ClaimRecord: "claims", ProcessRecord: "processes", JobRecord: "jobs", GpuRecord: "gpus"}
+HISTORY_TABLES = (
+    "events (time REAL, kind TEXT, gpu TEXT, user TEXT, claim TEXT, size INTEGER, seconds REAL)",
+    "usage (hour INTEGER, user TEXT, guaranteed REAL, used REAL, lent REAL, borrowed REAL, "
+    "PRIMARY KEY (hour, user)) WITHOUT ROWID",
+)
 
 R = TypeVar("R", bound=Record)
 
@@ -46,7 +52,8 @@ class Ledger:
                 f"The ledger {self._path} has format {version}, and this gpufrac reads up to "
                 f"{VERSION}. Upgrade gpufrac, or choose another Broker.state_dir."
             )
-        tables = (f"{name} (id TEXT PRIMARY KEY, record TEXT NOT NULL)" for name in TABLES.values())
+        tables = [f"{name} (id TEXT PRIMARY KEY, record TEXT NOT NULL)" for name in TABLES.values()]
+        tables += HISTORY_TABLES
         # NORMAL survives the death of any process; what a power cut loses died with the machine.
         self._db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
@@ -66,21 +73,30 @@ class Ledger:
         """Await the result where the next step must not happen unless this is stored."""
         stored = {f.name: getattr(record, f.name) for f in fields(record) if f.init}
         text = json.dumps(stored, default=lambda v: v.value if isinstance(v, Enum) else asdict(v))
-        return self._write(f"REPLACE INTO {TABLES[type(record)]} VALUES (?, ?)", record.id, text)
+        return self.write(f"REPLACE INTO {TABLES[type(record)]} VALUES (?, ?)", [record.id, text])
 
     def delete(self, record: Record) -> "asyncio.Future[bool]":
-        return self._write(f"DELETE FROM {TABLES[type(record)]} WHERE id = ?", record.id)
+        return self.write(f"DELETE FROM {TABLES[type(record)]} WHERE id = ?", [record.id])
 
-    def _write(self, statement: str, *values: str) -> "asyncio.Future[bool]":
+    def write(self, statement: str, *rows: Sequence[object]) -> "asyncio.Future[bool]":
         def execute() -> bool:
             try:
-                self._db.execute(statement, values)
-            except sqlite3.Error as error:
+                self._db.executemany(statement, rows)
+            except (sqlite3.Error, UnicodeError) as error:
                 self._log.error("Cannot write %s: %s. Is the disk full?", self._path, error)
                 return False
             return True
 
         return asyncio.get_running_loop().run_in_executor(self._writer, execute)
+
+    async def read(self, statement: str, values: Sequence[object]) -> list[tuple[Any, ...]]:
+        """After all the writes that have been asked for."""
+        try:
+            return await asyncio.get_running_loop().run_in_executor(
+                self._writer, lambda: self._db.execute(statement, values).fetchall()
+            )
+        except sqlite3.Error as error:
+            raise self._unreadable(error) from None
 
     def close(self) -> None:
         self._writer.shutdown()

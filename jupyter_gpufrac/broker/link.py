@@ -2,7 +2,7 @@
 
 A gate asks for `GET /gate/1` with its claim's secret, and after the `101` both sides send lines.
 The gate sends only reports of its whole state (see `Report`): after each batch of orders, when a
-call has to wait, and four times a second while anything changes. The broker sends orders:
+call has to wait, and five times a second while anything changes. The broker sends orders:
 
     view UUID LIMIT OTHERS CONTEXT SHARED   the claim, and what the rest of it is charged
     deny TEXT                               there is no such claim
@@ -65,7 +65,7 @@ class Link:
         self._trim: int | None = None
         self._trimmed_at = NEVER
         self.report = Report()
-        self.asked_at = self.heard_at = NEVER
+        self.asked_at = self.heard_at = self.turn_wanted_at = NEVER
         # To tell the driver's own allocations from ours: see `gates.compare`.
         self.peak = 0
         self.comparison: tuple[int, int] | None = None
@@ -84,6 +84,8 @@ class Link:
         self._owed_since = self.heard_at = now
         if self.report.ask != before.ask:
             self.asked_at = now
+        if not before.wants_turn or self.report.turns_ended != before.turns_ended:
+            self.turn_wanted_at = now
         if self._trim is not None and self.has_done(self._trim):
             self._trim, self._trimmed_at = None, now
         self._changed.set()

@@ -114,7 +114,7 @@ class Mover:
             return False
         claim = claim_state(self._node.claims[process.claim], self._node.options)
         activity = next(p.activity for p in claim.processes if p.pid == process.pid)
-        return activity.idle(claim.idle_after, time.monotonic()) and process.woken_at is None
+        return claim.may_lend(activity, time.monotonic()) and process.woken_at is None
 
     async def _check_ram(self, process: ProcessRecord) -> None:
         available = await asyncio.to_thread(ram_available_to, process.pid)
@@ -207,6 +207,14 @@ class Mover:
             )
         process.problem, process.stuck_until = problem, time.monotonic() + delay
 
+    def _note_move(self, process: ProcessRecord) -> None:
+        claim, now = self._node.claims[process.claim], time.monotonic()
+        kind = "resumed" if process.phase is Phase.RUNNING else process.phase.value
+        seconds = now - process.moving_since
+        self._node.history.note(kind, claim.gpu, claim.user, claim.id, process.used, seconds)
+        if kind == "resumed" and claim.guarantee and process.woken_at is not None:
+            self._node.metrics.waited(now - process.woken_at)
+
     def _arrive(self, process: ProcessRecord, phase: Phase, moved: bool = True) -> None:
         node = self._node
         node.set_phase(process, phase)
@@ -214,6 +222,8 @@ class Mover:
         if not node.tracks(process):
             return
         node.ledger.save(process)
+        if moved:
+            self._note_move(process)
         if phase is not Phase.PARKED:
             process.woken_at, process.resume_asked = None, False
         if process.link:

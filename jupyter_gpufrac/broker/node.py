@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,9 @@ from ..policy.share import Compute
 from ..policy.state import NEXT_PHASES, Phase, Settings
 from . import procfs
 from .cards import CardWatch
+from .history import History
 from .ledger import Ledger
+from .metrics import Metrics
 from .records import ClaimRecord, JobRecord, ProcessRecord, Stray
 from .timekeeper import Timekeeper
 
@@ -31,6 +34,10 @@ class Options:
     use_gate: bool
     park_ungated: bool
     stop_strays: bool
+    max_keep: float
+    metrics_ip: str
+    metrics_port: int | None
+    metrics_token: str
     admin_users: frozenset[str]
 
 
@@ -41,6 +48,12 @@ class Node:
         self.options, self.ledger, self.cards, self.log = options, ledger, cards, log
         self.claims = {claim.id: claim for claim in ledger.load(ClaimRecord)}
         self.jobs = {job.id: job for job in sorted(ledger.load(JobRecord), key=lambda j: int(j.id))}
+        self.jobs_of: dict[str, dict[str, JobRecord]] = defaultdict(dict)
+        for job in self.jobs.values():
+            self.jobs_of[job.user][job.id] = job
+        self.metrics = Metrics({uuid: watch.card.index for uuid, watch in cards.items()})
+        self.history = History(ledger, self.metrics)
+        self.changes: dict[str, asyncio.Event] = defaultdict(asyncio.Event)  # by user
         self.processes: dict[int, ProcessRecord] = {}
         for process in ledger.load(ProcessRecord):
             if procfs.alive(process.id) and process.claim in self.claims:
@@ -54,7 +67,14 @@ class Node:
         self._changed = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def wake(self) -> None:
+    def tell(self, user: str) -> None:
+        """Something of theirs may have changed: have their watchers look."""
+        if changed := self.changes.pop(user, None):
+            changed.set()
+
+    def wake(self, user: str | None = None) -> None:
+        if user is not None:
+            self.tell(user)
         self.needs_plan.set()
         self._changed.set()
 
@@ -117,7 +137,7 @@ class Node:
             self.ledger.save(claim)
         elif self.claims.pop(claim.id, None):
             self.ledger.delete(claim)
-        self.wake()
+        self.wake(claim.user)
 
     # Processes
 
@@ -131,6 +151,7 @@ class Node:
         process = ProcessRecord(identity, claim.id, escaped=escaped)
         self._index(process)
         self.ledger.save(process)
+        self.tell(claim.user)
         return process
 
     def tracks(self, process: ProcessRecord) -> bool:
@@ -150,13 +171,15 @@ class Node:
         if claim.ended:
             self.end_claim(claim)
         self.epoch += 1
-        self.wake()
+        self.wake(claim.user)
 
     def set_phase(self, process: ProcessRecord, phase: Phase) -> None:
         assert phase in NEXT_PHASES[process.phase], (process.phase, phase)
         process.phase = phase
+        if phase in (Phase.PARKING, Phase.RESUMING):
+            process.moving_since = time.monotonic()
         self.epoch += 1
-        self.wake()
+        self.wake(claim.user if (claim := self.claims.get(process.claim)) else None)
 
     def reap(self) -> None:
         """Forget dead processes, and end the claims of servers that died or never came up."""

@@ -1,11 +1,17 @@
 """What a person is told about a process: why it cannot be parked, or why it waits."""
 
+from dataclasses import dataclass
+
 from ..policy.demands import Demand, Kind, Right, demands_of
 from ..policy.state import Claim, Phase, Process, Settings
 from ..units import format_size
 from .records import ProcessRecord
 from .watchdog import EXPLANATIONS
 
+# Shorter waits for room and for GPU time are the ordinary run of things.
+NOTICEABLE, LONG_FOR_A_TURN = 0.1, 2.0
+
+_MAKING_ROOM = "it waits while room is made for it"
 # By the gate's `enum pin`.
 _PINS = {
     1: "it has used managed memory",
@@ -26,7 +32,7 @@ def why_it_waits(claim: Claim, demand: Demand, settings: Settings, now: float) -
     if demand.right is Right.LOAN:
         return "it borrows, and its room is needed by others. It goes on when there is room again"
     if demand.right is Right.GUARANTEE:
-        return "it waits while room is made for it"
+        return _MAKING_ROOM
     left = demand.since + settings.max_wait - now
     return (
         f"it is parked because you hold {format_size(sum(p.used for p in claim.processes))}, above "
@@ -36,12 +42,36 @@ def why_it_waits(claim: Claim, demand: Demand, settings: Settings, now: float) -
     )
 
 
-def note_on(
+@dataclass(frozen=True)
+class Wait:
+    cause: str  # docs/reference.md lists them
+    since: float
+    words: str = ""
+
+
+def wait_of(
     record: ProcessRecord, claim: Claim, process: Process, settings: Settings, now: float
-) -> str:
+) -> Wait | None:
+    link = record.link
+    if process.phase is Phase.RESUMING:
+        return Wait("resume", record.moving_since)
+    if demand := waiting_demand(claim, process, settings, now):
+        cause = {Right.GUARANTEE: "room", Right.LOAN: "loan"}.get(demand.right, "turn")
+        return Wait(cause, demand.since, why_it_waits(claim, demand, settings, now))
+    if process.want and now - process.asked_at > NOTICEABLE:
+        return Wait("room", process.asked_at, _MAKING_ROOM)
+    if link and link.wants_turn and now - link.turn_wanted_at > LONG_FOR_A_TURN:
+        limit = claim.compute.limit
+        cause = f"its compute limit is {limit:.3g}" if limit < 1 else "others have a prior claim"
+        return Wait("time", link.turn_wanted_at, f"it waits for GPU time: {cause}")
+    return None
+
+
+def note_on(record: ProcessRecord, wait: Wait | None) -> str:
     if record.escaped:
         return f"it {EXPLANATIONS['escaped']}"
+    if record.problem or (wait and wait.words):
+        return record.problem or (wait.words if wait else "")
     if record.link and record.link.pinned:
         return f"it cannot be parked: {_PINS.get(record.link.pinned, _PINS[2])}"
-    demand = None if record.problem else waiting_demand(claim, process, settings, now)
-    return why_it_waits(claim, demand, settings, now) if demand else record.problem
+    return ""

@@ -66,6 +66,7 @@ class Reconciler:
         if not await self.observe():
             return 0
         state, now = snapshot(node), time.monotonic()
+        node.history.meter(state, {claim.id: claim.user for claim in node.claims.values()})
         planned = plan(state, now)
         for action in planned:
             self._carry_out(action)
@@ -133,7 +134,7 @@ class Reconciler:
                 if process.phase is Phase.RUNNING and claim.reserved:
                     process.worked_at = claim.moved_at
             node.ledger.save(claim)
-            node.wake()
+            node.wake(claim.user)
         else:
             self._act_on_process(action)
 

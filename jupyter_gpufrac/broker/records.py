@@ -23,6 +23,14 @@ def live(default: T) -> T:
     return field(default=default, init=False)
 
 
+_CLOCK_OFFSET = time.time() - time.monotonic()
+
+
+def time_of_day_at(monotonic: float) -> float:
+    """The same answer each time, so that a view that holds it does not seem to change."""
+    return monotonic + _CLOCK_OFFSET
+
+
 def _from_json(kind: type[T], value: T | dict[str, Any]) -> T:
     return kind(**value) if isinstance(value, dict) else value
 
@@ -47,6 +55,7 @@ class ProcessRecord:
     resume_asked: bool = live(False)
     park_asked: bool = live(False)
     parked_at: float = live(NEVER)
+    moving_since: float = live(NEVER)
     moved_at: float = live(NEVER)
     stuck_until: float = live(NEVER)
     turn_until: float = live(NEVER)
@@ -60,7 +69,7 @@ class ProcessRecord:
         self.phase = Phase(self.phase)
         self.pid = procfs.pid_of(self.id)
         self.lineage = procfs.lineage(self.pid)
-        self.worked_at = time.monotonic()
+        self.worked_at = self.moving_since = time.monotonic()
 
     @property
     def used(self) -> int:
@@ -90,6 +99,8 @@ class ClaimRecord:
     ceiling: Sizes | None = None  # how far it may be resized, if not just to what it is
     restartable: bool = False
     stop_by: float | None = None  # its job is to be queued again; what is left then is killed
+    kept_until: float | None = None
+    max_keep: float | None = None  # if not the broker's
 
     moved_at: float = live(NEVER)
     since: float = field(init=False)
@@ -151,6 +162,7 @@ class JobRecord:
     compute: Compute = Compute()
     restartable: bool = False
     restarts: int = 0
+    name: str = ""  # for people, where its command says little
 
     since: float = field(init=False)
     share: Share = field(init=False)
@@ -170,6 +182,7 @@ class JobRecord:
 class GpuRecord:
     id: str  # its UUID
     context: int  # the measured size of one
+    drained: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Turns the broker's records into the frozen state that the policy reads."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -79,6 +80,7 @@ def claim_state(claim: ClaimRecord, options: Options) -> Claim:
         compute=claim.compute,
         restartable=claim.restartable and not claim.ended,
         stopping=claim.stop_by is not None,
+        kept_until=time.monotonic() + claim.kept_until - time.time() if claim.kept_until else NEVER,
     )
 
 

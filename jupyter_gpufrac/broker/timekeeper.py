@@ -13,9 +13,9 @@ from ..policy.state import Claim, Gpu
 from .link import Link
 from .records import ClaimRecord
 
-# A gate that works or waits reports four times a second, and a holder is asked if it does not. One
+# A gate that works or waits reports five times a second, and a holder is asked if it does not. One
 # that has said nothing for this long is stopped, and the others go on without it.
-ASK_AFTER, UNHEARD_AFTER = 0.2, 0.55
+ASK_AFTER, UNHEARD_AFTER = 0.25, 0.55
 WATCH_EVERY = 0.1
 
 

@@ -1,15 +1,19 @@
 """The JSON that callers see. docs/reference.md lists the keys."""
 
+import shlex
 import time
+from dataclasses import asdict
 
 from ..client import Json
+from ..gpu.nvml import Card
 from ..policy.admission import unpromised, unpromised_time
+from ..policy.holdings import holdings
 from ..policy.state import Claim, Phase, Process
 from . import procfs
 from .callers import Caller
 from .node import Node
-from .notes import note_on
-from .records import ClaimRecord, JobRecord, Stage, Stray
+from .notes import note_on, wait_of
+from .records import ClaimRecord, JobRecord, ProcessRecord, Stage, Stray, time_of_day_at
 from .snapshot import claim_state, snapshot
 from .watchdog import EXPLANATIONS
 
@@ -31,16 +35,29 @@ def _claim_word(claim: Claim) -> str:
     return "idle" if claim.activity.idle(claim.idle_after, time.monotonic()) else "active"
 
 
+def _process_view(node: Node, record: ProcessRecord, claim: Claim, process: Process) -> Json:
+    wait = wait_of(record, claim, process, node.options.policy, time.monotonic())
+    resuming = process.phase is Phase.RESUMING
+    return {
+        "pid": process.pid,
+        "kernel": node.claims[claim.id].kernel_in(record.lineage),
+        "state": _process_state(process, claim),
+        "used": 0 if process.phase is Phase.PARKED else process.used,
+        "parked": process.used if process.phase is Phase.PARKED else 0,
+        "wait": wait
+        and {
+            "for": wait.cause,
+            "since": time_of_day_at(wait.since),
+            "expected": node.history.expected_resume(process.used) if resuming else None,
+        },
+        "note": note_on(record, wait),
+    }
+
+
 def claim_view(node: Node, record: ClaimRecord) -> Json:
     claim = claim_state(record, node.options)
     processes = [
-        {
-            "pid": process.pid,
-            "state": _process_state(process, claim),
-            "used": 0 if process.phase is Phase.PARKED else process.used,
-            "parked": process.used if process.phase is Phase.PARKED else 0,
-            "note": note_on(kept, claim, process, node.options.policy, time.monotonic()),
-        }
+        _process_view(node, kept, claim, process)
         for process, kept in zip(claim.processes, record.processes, strict=True)
     ]
     return {
@@ -56,7 +73,34 @@ def claim_view(node: Node, record: ClaimRecord) -> Json:
         "used": sum(p.used for p in claim.processes if p.phase is not Phase.PARKED),
         "parked": sum(p.used for p in claim.processes if p.phase is Phase.PARKED),
         "state": _claim_word(claim),
+        "kept_until": record.kept_until if (record.kept_until or 0) > time.time() else None,
         "processes": processes,
+    }
+
+
+def max_keep(node: Node, record: ClaimRecord) -> float:
+    return node.options.max_keep if record.max_keep is None else record.max_keep
+
+
+def own_claim_view(node: Node, record: ClaimRecord) -> Json:
+    """With what its owner needs in order to act on it."""
+    watch = node.cards.get(record.gpu)
+    return {
+        **claim_view(node, record),
+        "card": watch and _card_view(watch.card),
+        "max_guarantee": record.most.size,
+        "max_limit": record.most.limit,
+        "max_keep": max_keep(node, record),
+    }
+
+
+def _card_view(card: Card) -> Json:
+    return {
+        "index": card.index,
+        "uuid": card.uuid,
+        "name": card.name,
+        "memory_total": card.total,
+        "memory_usable": card.usable,
     }
 
 
@@ -74,6 +118,8 @@ def job_view(node: Node, job: JobRecord) -> Json:
         "exit_code": job.exit_code,
         "share": job.size,
         "command": job.command,
+        "name": job.name or shlex.join(job.command),
+        "submitted": job.created,
         "restarts": job.restarts,
     }
 
@@ -82,12 +128,10 @@ def gpu_views(node: Node, without: ClaimRecord | None = None) -> list[Json]:
     state = snapshot(node, without)
     return [
         {
-            "index": watch.card.index,
-            "uuid": gpu.uuid,
-            "name": watch.card.name,
-            "memory_total": watch.card.total,
+            **_card_view(watch.card),
+            "drained": gpu.drained,
             "memory_used": watch.sample.used,
-            "memory_usable": gpu.usable,
+            "memory_split": asdict(holdings(gpu, list(state.claims_on(gpu)))[0]),
             "memory_unpromised": unpromised(gpu, state.claims_on(gpu)),
             "compute_unpromised": unpromised_time(state.claims_on(gpu)),
         }
@@ -113,10 +157,14 @@ def _stray_view(stray: Stray) -> Json:
     }
 
 
-def status_view(node: Node, caller: Caller) -> Json:
+def status_view(node: Node, caller: Caller | None) -> Json:
+    """With no caller, everyone's."""
+    claims = (c for c in node.claims.values() if not caller or caller.may_touch(c))
+    jobs = (job for job in node.jobs.values() if not caller or caller.may_touch(job))
+    strays = (s for s in node.strays.values() if not caller or _may_see(caller, s))
     return {
         "gpus": gpu_views(node),
-        "claims": [claim_view(node, c) for c in node.claims.values() if caller.may_touch(c)],
-        "jobs": [job_view(node, job) for job in node.jobs.values() if caller.may_touch(job)],
-        "strays": [_stray_view(s) for s in node.strays.values() if _may_see(caller, s)],
+        "claims": [claim_view(node, claim) for claim in claims],
+        "jobs": [job_view(node, job) for job in jobs],
+        "strays": [_stray_view(stray) for stray in strays],
     }

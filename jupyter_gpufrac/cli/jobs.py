@@ -1,67 +1,35 @@
 """`gpufrac submit`, `run`, `logs`, `wait` and `cancel`."""
 
 import os
-import shutil
 import signal
 import sys
 import time
 from argparse import Namespace
 from contextlib import suppress
 
-from .. import environment
+from .. import environment, library
 from ..children import run_in_foreground
-from ..client import Client, Json
-from ..errors import BadInput, BrokerAway, GPUFracError
-from ..options import share_in
+from ..client import ENDED, Client, Json
+from ..errors import GPUFracError
+from ..options import job_in, share_in
 from ..policy.share import parse_share
+from ..text import printable
 
-ENDED = ("done", "failed", "cancelled")
-BROKER_PATIENCE = 60.0  # for one that restarts while we wait for a job
 FOLLOW_EVERY = 0.2
 
 
-def _request(arguments: Namespace) -> Json:
-    share = share_in(arguments)
-    parse_share(**share)
-    if not shutil.which(program := arguments.command[0]):
-        raise BadInput(
-            f"There is no command {program!r} that can be run. Check its name and your PATH; for a "
-            "script, put its interpreter first, as in `-- python train.py`."
-        )
-    return {
-        **share,
-        "restartable": arguments.restartable,
-        "guaranteed": arguments.guaranteed,
-        "command": arguments.command,
-    }
-
-
 def submit(arguments: Namespace) -> None:
-    request, umask = _request(arguments), os.umask(0o022)
-    try:
-        setting = {"cwd": os.getcwd(), "environment": dict(os.environ), "umask": umask}
-    except FileNotFoundError:
-        raise BadInput("The current folder no longer exists. Change to the job's folder.") from None
-    print(Client().submit(**request, setting=setting)["id"])
-
-
-def _await(client: Client, job: Json, until: str) -> Json:
-    give_up_at = None
-    while job["state"] == "queued" if until == "started" else job["state"] not in ENDED:
-        try:
-            job, give_up_at = client.job(job["id"], until), None
-        except BrokerAway:
-            give_up_at = give_up_at or time.monotonic() + BROKER_PATIENCE
-            if time.monotonic() > give_up_at:
-                raise
-            time.sleep(FOLLOW_EVERY)
-    return job
+    parse_share(**share_in(arguments))
+    job = library.submit(arguments.command, **job_in(arguments))
+    print(job["id"])
+    if job["command"] != arguments.command:
+        print(f"gpufrac: {printable(job['name'])}", file=sys.stderr)
 
 
 def _run_once(client: Client, job: Json, command: list[str]) -> tuple[int, Json]:
     """Returns the exit code, and the job as it then stands."""
     try:
-        job = _await(client, {**job, "state": "queued"}, "started")
+        job = client.await_job({**job, "state": "queued"}, "started")
     except KeyboardInterrupt:
         client.cancel(job["id"])
         raise
@@ -75,13 +43,16 @@ def _run_once(client: Client, job: Json, command: list[str]) -> tuple[int, Json]
 
 def run(arguments: Namespace) -> int:
     client = Client()
-    job = client.submit(**_request(arguments))
+    parse_share(**(share := share_in(arguments)))
+    with library.prepared(arguments.command) as (command, name):
+        flags = {"guaranteed": arguments.guaranteed, "restartable": arguments.restartable}
+        job = client.submit(**share, **flags, command=command, name=name)
     if sys.stderr.isatty():
         print(f"gpufrac: job {job['id']} starts as soon as there is room", file=sys.stderr)
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     while True:
         restarts = job["restarts"]
-        exit_code, job = _run_once(client, job, arguments.command)
+        exit_code, job = _run_once(client, job, command)
         if job["restarts"] == restarts:
             return exit_code
         print("gpufrac: stopped to make room; it starts again when there is some", file=sys.stderr)
@@ -103,8 +74,7 @@ def logs(arguments: Namespace) -> None:
 
 
 def wait(arguments: Namespace) -> int:
-    client = Client()
-    job = _await(client, client.job(arguments.job), "ended")
+    job = library.wait(arguments.job)
     if job["state"] == "cancelled" and not job["exit_code"]:
         raise GPUFracError(f"Job {job['id']} was cancelled.")
     if job["exit_code"] is None:
@@ -113,6 +83,5 @@ def wait(arguments: Namespace) -> int:
 
 
 def cancel(arguments: Namespace) -> None:
-    client = Client()
-    job = _await(client, client.cancel(arguments.job), "ended")
+    job = library.cancel(arguments.job)
     print(f"Job {job['id']} is {job['state']}.")

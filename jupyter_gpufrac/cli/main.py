@@ -7,7 +7,12 @@ from importlib import import_module
 from typing import NoReturn
 
 from ..errors import BadInput, GPUFracError
-from ..options import AMOUNT, Parser, add_compute_options, add_resize_options
+from ..options import Parser, add_job_options, add_resize_options
+
+NOTEBOOKS = (
+    "COMMAND may be a notebook: train.ipynb [-p NAME VALUE]... [--output FILE] [--kernel NAME]. "
+    "A copy is run and kept, by default as train.out.ipynb."
+)
 
 
 def build_parser() -> Parser:
@@ -44,17 +49,8 @@ def build_parser() -> Parser:
         "submit", "cli.jobs", "queue a job, and print its id", "--gpu AMOUNT [OPTIONS]"
     )
     for job in (run, submit):
-        job.add_argument(
-            "--gpu", required=True, metavar="AMOUNT", help=f"memory to reserve: {AMOUNT}"
-        )
-        job.add_argument("--limit", metavar="AMOUNT", help="what it may grow to (default: --gpu)")
-        job.add_argument("--guaranteed", action="store_true", help="do not borrow, and never pause")
-        job.add_argument(
-            "--restartable",
-            action="store_true",
-            help="if it cannot be parked, stop it and queue it again when its room is needed",
-        )
-        add_compute_options(job)
+        add_job_options(job)
+        job.epilog = NOTEBOOKS
     for runner in (sim, run, submit):
         runner.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -79,6 +75,23 @@ def build_parser() -> Parser:
         "claim", nargs="?", metavar="CLAIM", help="or a job's id; default: your own"
     )
     add_resize_options(resize)
+    keep = command("keep", "cli.moves", "do not lend a notebook server's idle memory for a while")
+    keep.add_argument("duration", metavar="DURATION", help="such as 30m or 2h; `off` ends it")
+    keep.add_argument("claim", nargs="?", metavar="CLAIM", help="default: your own")
+
+    command("top", "cli.top", "watch the GPUs, claims, jobs and handoffs")
+    usage = command("usage", "cli.usage", "report GPU-hours by user and period")
+    when = "a date (2027-01-31), a month (2027-01) or how long ago (7d)"
+    usage.add_argument("--since", metavar="WHEN", help=f"{when}; default: the beginning")
+    usage.add_argument("--until", metavar="WHEN", help="likewise, and included; default: now")
+    usage.add_argument("--by", choices=["day", "week", "month", "all"], default="all")
+    usage.add_argument("--user", metavar="NAME", help="only this user")
+    forms = usage.add_mutually_exclusive_group()
+    forms.add_argument("--csv", action="store_true", help="print CSV")
+    forms.add_argument("--json", action="store_true", help="print JSON")
+    drain = command("drain", "cli.moves", "let a GPU take no new servers or jobs")
+    drain.add_argument("gpu", metavar="GPU", help="its index or UUID")
+    drain.add_argument("--undo", action="store_true", help="let it take them again")
     return parser
 
 

@@ -1,11 +1,12 @@
-"""`gpufrac park`, `resume` and `resize`."""
+"""`gpufrac park`, `resume`, `keep`, `resize` and `drain`."""
 
 from argparse import Namespace
 
 from ..client import Client
+from ..describe import describe, describe_keep, describe_move
 from ..errors import BadInput, NotFound
-from ..magics import describe, describe_move
 from ..options import change_in
+from ..units import parse_duration
 
 
 def _only_claim(client: Client) -> str:
@@ -32,3 +33,14 @@ resume = park
 def resize(arguments: Namespace) -> None:
     client = Client()
     print(describe(client.resize(_meant(client, arguments), **change_in(arguments))))
+
+
+def keep(arguments: Namespace) -> None:
+    client, seconds = Client(), parse_duration(arguments.duration)
+    print(describe_keep(seconds, client.keep(seconds, _meant(client, arguments))))
+
+
+def drain(arguments: Namespace) -> None:
+    gpu = Client().drain(arguments.gpu, not arguments.undo)
+    effect = "no new servers or jobs; what runs there goes on" if gpu["drained"] else "work again"
+    print(f"GPU {gpu['index']} takes {effect}.")

@@ -10,7 +10,7 @@ from typing import Any
 from jupyterhub.auth import Authenticator
 from traitlets import Unicode
 
-from hub_spawner import GPUFracSpawner
+from hub_spawner import GPUFracSpawner, admin_service
 
 
 class LinkAuthenticator(Authenticator):  # type: ignore[misc]
@@ -45,7 +45,7 @@ class OwnSpawner(GPUFracSpawner):
 def hub_config(
     ports: list[int], user: str, token: str, notebooks: Path
 ) -> dict[str, dict[str, Any]]:
-    public, internal, proxy_api = (f"http://127.0.0.1:{port}" for port in ports)
+    public, internal, proxy_api = (f"http://127.0.0.1:{port}" for port in ports[:3])
     return {
         "JupyterHub": {
             "bind_url": public,
@@ -53,12 +53,13 @@ def hub_config(
             "authenticator_class": f"{__name__}.LinkAuthenticator",
             "spawner_class": f"{__name__}.OwnSpawner",
             "api_tokens": {token: user},
+            "services": [admin_service(ports[3])],
         },
         "ConfigurableHTTPProxy": {
             "api_url": proxy_api,
             "command": [sys.executable, "-m", f"{__package__}.proxy"],
         },
-        "Authenticator": {"allowed_users": [user]},
+        "Authenticator": {"allowed_users": [user], "admin_users": [user]},
         "LinkAuthenticator": {"token": token, "username": user},
         "Spawner": {
             "cmd": [sys.executable, "-m", "jupyterhub.singleuser"],

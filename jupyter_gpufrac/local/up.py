@@ -44,10 +44,11 @@ def _start_hub(stack: Stack, port: int, token: str, notebooks: Path) -> None:
     from .jupyter_api import call
 
     ports = [port]
-    while len(ports) < 3:
+    while len(ports) < 4:
         ports = list(dict.fromkeys([*ports, free_port()]))
     config = hub_config(ports, _user(), token, notebooks)
     config["Spawner"]["default_url"] = f"/lab/tree/{TOUR}/tour.ipynb"
+    config["JupyterHub"]["services"][0]["environment"]["GPUFRAC_SOCKET"] = own_socket()
     (stack.folder / "hub.json").write_text(json.dumps(config))
     stack.start("hub", ["jupyterhub", "--config=hub.json"])
     stack.wait_for("the hub", lambda: call(f"http://127.0.0.1:{port}/hub/api/user", token))
@@ -65,6 +66,7 @@ def up(arguments: Namespace) -> None:
         link = f"http://127.0.0.1:{port}/hub/login?next=/hub/&token={token}"
         print(
             f'\nOpen this link, and choose "0.5 guaranteed" for the tour:\n\n    {link}\n\n'
+            f"The admin's page is then at http://127.0.0.1:{port}/services/gpufrac/\n"
             f"Notebooks are in {notebooks}. Ctrl-C stops everything, jobs included.\n",
             flush=True,
         )

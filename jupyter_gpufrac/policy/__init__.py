@@ -6,6 +6,7 @@ admission  which GPU can promise a guarantee
 demands    who waits for room, in which order
 victims    who makes way
 plan       puts these together
+holdings   whose memory is whose, for reports
 resizing   how a claim's share may change
 compute    the one rule for GPU time, and `turns` how it is kept
 """

@@ -1,6 +1,7 @@
 """Whether a share makes sense on this node, and which GPU can promise it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ..errors import BadInput, Unavailable
 from ..units import format_size
@@ -76,7 +77,14 @@ def choose_gpu(room: dict[Gpu, int], share: Share) -> Gpu | None:
 
 def admit(state: State, share: Share) -> Gpu:
     check_share(state.gpus, share)
-    room = {gpu: unpromised(gpu, state.claims_on(gpu)) for gpu in with_time_for(state, share)}
+    open_gpus = tuple(gpu for gpu in state.gpus if suits(gpu, share) and not gpu.drained)
+    if not open_gpus:
+        raise Unavailable(
+            f"Every GPU that could hold {share.size} is being drained for maintenance. "
+            "Try again later, or ask your admin."
+        )
+    timely = with_time_for(replace(state, gpus=open_gpus), share)
+    room = {gpu: unpromised(gpu, state.claims_on(gpu)) for gpu in timely}
     if gpu := choose_gpu(room, share):
         return gpu
     best = max(room, key=lambda gpu: room[gpu])

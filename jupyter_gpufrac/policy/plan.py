@@ -33,7 +33,7 @@ def plan(state: State, now: float) -> list[Action]:
         for claim in list(room.claims.values()):
             _tidy(room, claim)
         _serve_all(room)
-    _start_jobs(rooms, state.queue)
+    _start_jobs([room for room in rooms if not room.gpu.drained], state.queue)
     return [action for room in rooms for action in room.actions]
 
 

@@ -45,6 +45,7 @@ class Gpu:
     context: int
     foreign: int = 0  # held by no claim
     draining: int = 0  # the part of that which processes that just ended are still giving back
+    drained: bool = False  # it takes no new claim or job
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,10 @@ class Claim:
     compute: Compute = Compute()
     restartable: bool = False  # a borrowing job that may be stopped if it cannot be parked
     stopping: bool = False
+    kept_until: float = NEVER  # its owner has asked that it not be lent
+
+    def may_lend(self, activity: Activity, now: float) -> bool:
+        return now >= self.kept_until and activity.idle(self.idle_after, now)
 
     @property
     def borrows(self) -> bool:

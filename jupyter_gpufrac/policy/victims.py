@@ -50,7 +50,7 @@ def _whole(claim: Claim, now: float) -> Iterator[Victim]:
         return
     if claim.borrows:
         harm = Harm.JOB
-    elif claim.activity.idle(claim.idle_after, now):
+    elif claim.may_lend(claim.activity, now):
         harm = Harm.IDLE
     else:
         harm = Harm.BURSTER if claim.used_on_card > claim.guarantee else Harm.GUARANTEED
@@ -61,9 +61,7 @@ def _whole(claim: Claim, now: float) -> Iterator[Victim]:
 
 def _one_by_one(claim: Claim, spared: int | None, now: float) -> Iterator[Victim]:
     def idle(process: Process) -> bool:
-        return process.activity.idle(claim.idle_after, now) and not (
-            process.want or process.pinning
-        )
+        return claim.may_lend(process.activity, now) and not (process.want or process.pinning)
 
     over = claim.used_on_card - claim.guarantee
     processes = [p for p in claim.processes if parkable(p, now) and p.pid != spared]

@@ -13,7 +13,10 @@ from .. import environment
 from ..client import Client, Json
 from ..errors import GPUFracError
 from ..options import as_text
+from .feed import Feed
+from .handlers import ROUTES
 from .kernels import Kernels
+from .progress import Progress
 
 KERNEL_EVENTS = "https://events.jupyter.org/jupyter_server/kernel_actions/v1"
 STARTUP_FILE = str(Path(__file__).with_name("kernel_startup.py"))
@@ -52,10 +55,19 @@ class GPUFrac(ExtensionApp):
         if os.environ.get("PYTHONSTARTUP") != STARTUP_FILE:
             os.environ["GPUFRAC_USER_PYTHONSTARTUP"] = os.environ.get("PYTHONSTARTUP", "")
             os.environ["PYTHONSTARTUP"] = STARTUP_FILE
-        if "GPUFRAC_CLAIM" not in os.environ and "JUPYTERHUB_SERVICE_PREFIX" not in os.environ:
+        # Under a hub the spawner decides; but one that knows nothing of us, as on Binder, cannot.
+        wanted = self.gpu_guarantee is not None or "JUPYTERHUB_SERVICE_PREFIX" not in os.environ
+        if wanted and "GPUFRAC_CLAIM" not in os.environ:
             self._take_claim()
+        assert self.serverapp
+        self._changed = asyncio.Event()
+        self._feed = Feed(Kernels(self.serverapp.kernel_manager, self._changed.set))
+        self.settings["gpufrac_feed"] = self._feed
         if os.environ.get("GPUFRAC_CLAIM", environment.NO_GPU) != environment.NO_GPU:
             IOLoop.current().add_callback(self._follow_kernels)
+
+    def initialize_handlers(self) -> None:
+        self.handlers.extend(ROUTES)
 
     def _take_claim(self) -> None:
         if self.gpu_guarantee is not None:
@@ -82,12 +94,17 @@ class GPUFrac(ExtensionApp):
     def _follow_kernels(self) -> None:
         assert self.serverapp
         assert self.serverapp.event_logger
-        changed = asyncio.Event()
-        kernels = Kernels(self.serverapp.kernel_manager, changed.set)
+        kernels, changed = self._feed.kernels, self._changed
 
         async def on_event(logger: object, schema_id: str, data: dict) -> None:  # type: ignore[type-arg]
             kernels.reconcile()
+            watch = kernels.watches.get(data.get("kernel_id", ""))
+            if watch and watch.cell and data.get("action") == "interrupt":
+                watch.interrupted = True
+                self._feed.announce()
 
+        Progress(self._feed)
+        self._feed.start()
         self.serverapp.event_logger.add_listener(schema_id=KERNEL_EVENTS, listener=on_event)
         self._reporter = asyncio.create_task(self._report(kernels, changed))
 

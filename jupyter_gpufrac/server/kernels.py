@@ -31,7 +31,8 @@ class KernelWatch:
     def __init__(self, manager: Any, pid: int, changed: Callable[[], None]) -> None:
         self.pid, self._changed, self._session = pid, changed, manager.session
         # By subshell. Each runs one cell at a time, so a lost "idle" is mended by the next cell.
-        self._cells: dict[str | None, str] = {}
+        self._cells: dict[str | None, Json] = {}
+        self.session, self.interrupted = "", False
         self._cell_at: float | None = None
         self._last_at: float | None = None
         self._stream = manager.connect_iopub()
@@ -55,10 +56,21 @@ class KernelWatch:
             return
         shell, self._last_at = parent.get("subshell_id"), _sent_at(header)
         if self._session.unpack(content).get("execution_state") == "busy":
-            self._cells[shell], self._cell_at = parent["msg_id"], self._last_at
-        elif self._cells.get(shell) == parent["msg_id"]:
+            self._cells[shell], self._cell_at = parent, self._last_at
+        elif self._cells.get(shell, {}).get("msg_id") == parent["msg_id"]:
             del self._cells[shell]
+        self.session, self.interrupted = header.get("session", ""), False
         self._changed()
+
+    def hint(self) -> None:
+        """Someone is typing. To the broker that is a cell that may never use the GPU."""
+        self._cell_at = self._last_at = time.time()
+        self._changed()
+
+    @property
+    def cell(self) -> Json | None:
+        """The header of the request that is running."""
+        return next(iter(self._cells.values()), None)
 
     @property
     def report(self) -> Json:
@@ -69,7 +81,7 @@ class KernelWatch:
 class Kernels:
     def __init__(self, kernel_manager: Any, changed: Callable[[], None]) -> None:
         self._manager, self._changed = kernel_manager, changed
-        self._watches: dict[str, KernelWatch] = {}
+        self.watches: dict[str, KernelWatch] = {}
 
     def reconcile(self) -> None:
         """A kernel that is remote, or not yet launched, has no pid and is not followed."""
@@ -78,18 +90,18 @@ class Kernels:
             key: getattr(getattr(m, "provisioner", None), "pid", None)
             for key, m in managers.items()
         }
-        for key in [key for key, watch in self._watches.items() if pids.get(key) != watch.pid]:
-            self._watches.pop(key).close()
+        for key in [key for key, watch in self.watches.items() if pids.get(key) != watch.pid]:
+            self.watches.pop(key).close()
             self._changed()
         for key, pid in pids.items():
-            if pid and key not in self._watches:
-                self._watches[key] = KernelWatch(managers[key], pid, self._changed)
+            if pid and key not in self.watches:
+                self.watches[key] = KernelWatch(managers[key], pid, self._changed)
                 self._changed()
 
     def close(self) -> None:
-        while self._watches:
-            self._watches.popitem()[1].close()
+        while self.watches:
+            self.watches.popitem()[1].close()
 
     @property
     def report(self) -> list[Json]:
-        return [watch.report for watch in self._watches.values()]
+        return [watch.report for watch in self.watches.values()]

@@ -16,7 +16,7 @@
 
 #include "gate.h"
 
-enum { REPORT_EVERY_MS = 250, RETRY_EVERY_MS = 200, FIRST_TRIES = 25, LINE = 512 };
+enum { REPORT_EVERY_MS = 200, RETRY_EVERY_MS = 200, FIRST_TRIES = 25, LINE = 512 };
 
 bool linked;
 

@@ -64,7 +64,7 @@ def test_up_serves_the_tour_behind_its_link_and_ctrl_c_leaves_nothing(machine):
     kernel = Kernel(f"{hub}/user/{user}", token)
     assert len(run_in_binary(kernel, "'x' * 12_000_000")) > 12_000_000
     tour = call(f"{hub}/user/{user}/api/contents/gpufrac-tour/tour.ipynb", token)["content"]
-    assert "gpufrac submit --gpu 0.8" in str(tour["cells"])
+    assert "gpufrac.submit(" in str(tour["cells"])
     kernel.run("!gpufrac submit --gpu 0.5 -- sleep 600")
     until(lambda: "sleep" in [p.name() for p in machine.processes()])
 

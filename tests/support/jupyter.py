@@ -12,6 +12,13 @@ from .waiting import until
 
 TOKEN = "a-token-that-only-the-tests-use"
 IDENTITY = "os.getpid(), data.checksum()"
+# None of these is wanted here: they search the disk, or the network, at each start.
+LIGHT_LAB = [
+    "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+    "--LabApp.extension_manager=readonly",
+    "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+]
 
 
 def answers(url, token=TOKEN):
@@ -41,9 +48,7 @@ class Server:
         self.process, self._log = machine.start(
             *(sys.executable, "-m", "jupyterlab", "--allow-root", "--no-browser", "--ip=127.0.0.1"),
             *(f"--port={port}", f"--IdentityProvider.token={TOKEN}", *options),
-            # Neither is wanted here, and the first searches the disk at each start.
-            "--ServerApp.jpserver_extensions=jupyter_lsp=False",
-            "--LabApp.extension_manager=readonly",
+            *LIGHT_LAB,
             added=added,
         )
         until(lambda: answers(f"{self.url}/api/status"), "the server")
@@ -59,24 +64,29 @@ class Server:
 class Hub:
     """The hub and proxy of `gpufrac up`, with any number of users and a token that can do all."""
 
-    def __init__(self, machine, profiles, python=""):
+    def __init__(self, machine, profiles, python="", admin_page=False, lab=False):
         self._machine = machine
-        ports = [free_port() for _ in range(3)]
+        ports = [free_port() for _ in range(4)]
         self.url = f"http://127.0.0.1:{ports[0]}"
         config = hub_config(ports, "unused", "unused-token", machine.folder)
         del config["LinkAuthenticator"]
-        config["Authenticator"] = {"allow_all": True}
-        scopes = ["admin:users", "admin:servers", "admin:groups", "access:servers"]
+        config["Authenticator"] = {"allow_all": True, "admin_users": ["admin"]}
+        (page,) = config["JupyterHub"]["services"]
+        page["environment"] = {"GPUFRAC_SOCKET": machine.socket}
+        scopes = ["admin:users", "admin:servers", "admin:groups", "access:servers", "tokens"]
         config["JupyterHub"] |= {
             "authenticator_class": "dummy",
             "api_tokens": {},
             "cleanup_servers": False,
             "allow_named_servers": True,
-            "services": [{"name": "tests", "api_token": TOKEN}],
+            "services": [{"name": "tests", "api_token": TOKEN}, *[page] * admin_page],
             "load_roles": [{"name": "tests", "scopes": scopes, "services": ["tests"]}],
         }
         config["Spawner"] |= {"poll_interval": 1, "consecutive_failure_limit": 0}
-        config["Spawner"]["environment"] = {"JUPYTERHUB_SINGLEUSER_APP": "jupyter_server"}
+        if lab:
+            config["Spawner"]["args"] += LIGHT_LAB
+        else:
+            config["Spawner"]["environment"] = {"JUPYTERHUB_SINGLEUSER_APP": "jupyter_server"}
         config["GPUFracMixin"] = {"gpu_profiles": profiles}
         lines = [f"c.{s}.{k} = {v!r}" for s, section in config.items() for k, v in section.items()]
         (machine.folder / "jupyterhub_config.py").write_text("\n".join([*lines, python]))

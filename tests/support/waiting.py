@@ -1,6 +1,6 @@
 import time
 
-PATIENCE = 60
+PATIENCE = 25
 
 
 def until(condition, what=""):

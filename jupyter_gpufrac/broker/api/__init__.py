@@ -1,35 +1,51 @@
-"""The broker's routes. They are private: `jupyter_gpufrac.client` and the gate are their users."""
+"""The broker's routes. docs/routes.md describes the public ones."""
 
-from tornado.web import Application
+from tornado.web import Application, RequestHandler
 
 from ..jobs import Jobs
 from ..node import Node
-from . import claims, jobs, moves, node
+from . import claims, jobs, moves, node, reports, watch
 
 _ID = "([^/]+)"
 
 
+ROUTES: dict[str, type[RequestHandler]] = {
+    "/status": node.Status,
+    "/watch": watch.Watch,
+    "/events": reports.Events,
+    "/usage": reports.Usage,
+    "/metrics": reports.Metrics,
+    f"/gpus/{_ID}/drain": node.Drain,
+    f"/claims/{_ID}": claims.OneClaim,
+    f"/claims/{_ID}/park": moves.Park,
+    f"/claims/{_ID}/resume": moves.Resume,
+    f"/claims/{_ID}/keep": moves.Keep,
+    f"/claims/{_ID}/resize": claims.Resize,
+    "/jobs": jobs.Queue,
+    f"/jobs/{_ID}": jobs.OneJob,
+    f"/jobs/{_ID}/logs": jobs.Logs,
+    f"/jobs/{_ID}/cancel": jobs.Cancel,
+}
+_PRIVATE_ROUTES: dict[str, type[RequestHandler]] = {
+    "/gate/1": node.Gate,
+    "/offers": claims.Offers,
+    "/release": claims.Release,
+    "/claims": claims.Claims,
+    f"/claims/{_ID}/confirm": claims.Confirm,
+    f"/claims/{_ID}/kernels": claims.Kernels,
+    f"/jobs/{_ID}/finish": jobs.Finish,
+}
+
+
 def application(the_node: Node, the_jobs: Jobs) -> Application:
-    routes = {
-        "/status": node.Status,
-        "/gate/1": node.Gate,
-        "/offers": claims.Offers,
-        "/release": claims.Release,
-        "/claims": claims.Claims,
-        f"/claims/{_ID}": claims.OneClaim,
-        f"/claims/{_ID}/confirm": claims.Confirm,
-        f"/claims/{_ID}/kernels": claims.Kernels,
-        f"/claims/{_ID}/park": moves.Park,
-        f"/claims/{_ID}/resume": moves.Resume,
-        f"/claims/{_ID}/resize": claims.Resize,
-        "/jobs": jobs.Submit,
-        f"/jobs/{_ID}": jobs.OneJob,
-        f"/jobs/{_ID}/logs": jobs.Logs,
-        f"/jobs/{_ID}/cancel": jobs.Cancel,
-        f"/jobs/{_ID}/finish": jobs.Finish,
-    }
     shared = {"node": the_node, "jobs": the_jobs}
     return Application(
-        [(path, handler, shared) for path, handler in routes.items()],
+        [(path, handler, shared) for path, handler in (ROUTES | _PRIVATE_ROUTES).items()],
         log_function=lambda handler: None,
+    )
+
+
+def metrics_application(the_node: Node) -> Application:
+    return Application(
+        [("/metrics", reports.Scrape, {"node": the_node})], log_function=lambda handler: None
     )

@@ -15,7 +15,7 @@ from ...policy.state import NEVER, Activity
 from .. import gates, procfs
 from ..records import ClaimRecord, monotonic_at
 from ..snapshot import claim_state, review_turns, snapshot
-from ..views import claim_view, gpu_views
+from ..views import gpu_views, own_claim_view
 from .base import Handler, NoneType, field
 
 T = TypeVar("T")
@@ -88,6 +88,7 @@ class Claims(Handler):
             created=time.time(),
             key=key,
             idle_after=idle_after,
+            max_keep=self.field("max_keep", int, float, NoneType),
             reservation=0 if node.options.use_gate else guarantee,
             reserved=not (node.options.use_gate or node.options.park_ungated),
             owner=procfs.identity(self.caller.pid) if timeout is None else None,
@@ -97,7 +98,7 @@ class Claims(Handler):
             node.end_claim(claim)
             raise GPUFracError("The broker cannot write its ledger. Tell your admin.")
         node.log.info("Claim %s of %r: %s guaranteed on %s", claim.id, user, share.size, gpu.uuid)
-        self.write({**claim_view(node, claim), "environment": node.environment_of(claim)})
+        self.write({**own_claim_view(node, claim), "environment": node.environment_of(claim)})
 
 
 class Release(Handler):
@@ -128,8 +129,7 @@ class ClaimHandler(Handler):
             self.node.ledger.save(claim)
 
     def view(self, claim: ClaimRecord) -> Json:
-        gpu = next((gpu for gpu in gpu_views(self.node) if gpu["uuid"] == claim.gpu), None)
-        return {**claim_view(self.node, claim), "card": gpu}
+        return own_claim_view(self.node, claim)
 
 
 class OneClaim(ClaimHandler):
@@ -166,7 +166,7 @@ class Resize(ClaimHandler):
         claim.reservation, claim.reserved, claim.ceiling = after.reservation, after.reserved, most
         gates.show_views(node, claim)
         review_turns(node, claim.gpu)
-        node.wake()
+        node.wake(claim.user)
         await asyncio.gather(node.ledger.save(claim), gates.refresh([claim]))
         self.write(self.view(claim))
 
@@ -186,7 +186,7 @@ class Kernels(ClaimHandler):
         if server:
             self.confirm(claim, server)
             claim.kernels[server] = kernels
-            self.node.wake()
+            self.node.wake(claim.user)
         self.write({})
 
 

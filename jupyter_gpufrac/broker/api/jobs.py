@@ -1,6 +1,7 @@
 """Routes for the job queue."""
 
 import os
+import re
 
 from ...client import LONG_POLL, Json
 from ...errors import BadInput, Forbidden, NotFound, Unavailable
@@ -27,12 +28,16 @@ def _shares_our_files(pid: int) -> bool:
         return False
 
 
-class Submit(Handler):
+class Queue(Handler):
+    def get(self) -> None:
+        own = filter(self.caller.may_touch, self.node.jobs_of[self.caller.user].values())
+        self.write({"jobs": [job_view(self.node, job) for job in own]})
+
     async def post(self) -> None:
         """With no `setting` the caller runs the job itself, in the foreground."""
         caller, share = self.caller, share_in(self.body)
         check_share((watch.gpu for watch in self.node.cards.values()), share)
-        if guaranteed := self.field("guaranteed", bool):
+        if guaranteed := bool(self.field("guaranteed", bool, NoneType)):
             caller.require_admin("Leave out --guaranteed to borrow instead.")
             with_time_for(snapshot(self.node), share)
         caller.require_priority(share.compute.priority)
@@ -51,6 +56,7 @@ class Submit(Handler):
             guaranteed=guaranteed,
             restartable=bool(self.field("restartable", bool, NoneType)),
             command=command,
+            name=(self.field("name", str, NoneType) or "")[:200],
             setting=None if setting is None else self._checked(setting),
             foreground=setting is None,
             runner=procfs.identity(caller.pid) if setting is None else None,
@@ -98,7 +104,7 @@ class Logs(_JobHandler):
         job, offset = self.find(job_id), self.get_query_argument("offset", "0")
         if job.foreground:
             raise Unavailable(f"Job {job.id} has no log: its output went to `gpufrac run`.")
-        if not (offset.isdecimal() and len(offset) < 18):
+        if not (re.fullmatch(r"-?[0-9]{1,17}", offset)):
             raise BadInput("The offset must be a number of bytes.")
         self.set_header("Content-Type", "application/octet-stream")
         self.write(await self.jobs.read_log(job, int(offset)))

@@ -1,26 +1,31 @@
-"""Routes by which an owner parks and resumes a notebook server."""
+"""Routes by which an owner parks, resumes and keeps a notebook server."""
 
 import time
 
 from ...client import LONG_POLL
-from ...errors import BadInput, Unavailable
+from ...errors import BadInput, Forbidden, Unavailable
 from ...policy.state import NEVER, Phase
 from .. import gates, procfs
 from ..records import ClaimRecord, ProcessRecord
-from ..views import claim_view
+from ..views import claim_view, max_keep
+from .base import NoneType
 from .claims import ClaimHandler
 
 
 class _MoveHandler(ClaimHandler):
+    @property
+    def patience(self) -> float:
+        return 0 if self.field("wait", bool, NoneType) is False else LONG_POLL
+
     async def chosen(self, claim: ClaimRecord) -> list[ProcessRecord]:
         if claim.kind == "job":
             raise BadInput("A job is paused and resumed as room allows. To stop it, cancel it.")
         await gates.refresh([claim])
         processes = [p for p in claim.processes if p.used or p.phase is Phase.LOST]
-        if self.field("kernel", bool):
+        kernel = self.field("kernel", bool, int, NoneType)
+        if kernel is True:
             kernel = claim.kernel_in(procfs.lineage(self.caller.pid)) or self.caller.pid
-            return [p for p in processes if kernel in p.lineage]
-        return processes
+        return [p for p in processes if not kernel or kernel in p.lineage]
 
     def answer(self, claim: ClaimRecord, chosen: list[ProcessRecord], settled: bool) -> None:
         for process in chosen:
@@ -58,22 +63,42 @@ class Park(_MoveHandler):
             )
             return not any(pending)
 
-        done = await node.until(settled, LONG_POLL / 2)
+        done = await node.until(settled, self.patience / 2)
         for process in chosen:
             if done and process.phase is Phase.RUNNING and process.problem:
                 raise Unavailable(f"Process {process.pid} stays on the GPU: {process.problem}.")
         self.answer(claim, chosen, done)
 
 
+def _ask_back(processes: list[ProcessRecord]) -> None:
+    for process in processes:
+        if process.phase in (Phase.PARKING, Phase.PARKED, Phase.RESUMING):
+            process.resume_asked, process.woken_at = True, process.woken_at or time.monotonic()
+
+
 class Resume(_MoveHandler):
     async def post(self, claim_id: str) -> None:
         node, claim = self.node, self.find(claim_id)
         chosen = await self.chosen(claim)
-        for process in chosen:
-            if process.phase in (Phase.PARKING, Phase.PARKED, Phase.RESUMING):
-                process.resume_asked, process.woken_at = True, process.woken_at or time.monotonic()
-        node.wake()
+        _ask_back(chosen)
+        node.wake(claim.user)
         done = await node.until(
-            lambda: not any(p.resume_asked and node.tracks(p) for p in chosen), LONG_POLL
+            lambda: not any(p.resume_asked and node.tracks(p) for p in chosen), self.patience
         )
         self.answer(claim, chosen, done)
+
+
+class Keep(ClaimHandler):
+    async def post(self, claim_id: str) -> None:
+        node, claim = self.node, self.find(claim_id)
+        asked, most = self.field("seconds", int, float), max_keep(node, claim)
+        if claim.kind == "job" or asked < 0:
+            raise BadInput("Only a notebook server can be kept, and for 0 seconds or more.")
+        if asked and not most:
+            raise Forbidden("Your profile does not let you keep idle memory. Ask your admin.")
+        claim.kept_until = time.time() + min(asked, most) if asked else None
+        if asked:
+            _ask_back(claim.processes)
+        node.wake(claim.user)
+        await node.ledger.save(claim)
+        self.write(self.view(claim))

@@ -1,11 +1,11 @@
-"""The node's status, and the way in for gates."""
+"""The node's status, draining a card, and the way in for gates."""
 
 import asyncio
 from contextlib import suppress
 
-from ...errors import Unavailable
+from ...errors import Forbidden, NotFound, Unavailable
 from .. import gates
-from ..views import status_view
+from ..views import gpu_views, status_view
 from .base import Handler
 
 
@@ -27,6 +27,22 @@ class Status(Handler):
             with suppress(Unavailable):
                 used[uuid] = watch.read().used
         return used
+
+
+class Drain(Handler):
+    async def post(self, name: str) -> None:
+        if not self.caller.admin:
+            raise Forbidden("Only admins drain a GPU.")
+        node, cards = self.node, self.node.cards.values()
+        watch = next((w for w in cards if name in (str(w.card.index), w.card.uuid)), None)
+        if watch is None:
+            indices = ", ".join(str(w.card.index) for w in cards)
+            raise NotFound(f"There is no GPU {name[:60]!r} here. Choose from {indices}.")
+        watch.record.drained = self.field("drained", bool)
+        node.log.info("GPU %d: drained is now %s", watch.card.index, watch.record.drained)
+        node.wake()
+        await node.ledger.save(watch.record)
+        self.write(next(gpu for gpu in gpu_views(node) if gpu["uuid"] == watch.card.uuid))
 
 
 class Gate(Handler):

@@ -10,8 +10,8 @@ import os
 import sys
 from contextlib import suppress
 
-from .client import Client
-from .errors import GPUFracError
+from ..client import Client
+from ..errors import GPUFracError
 
 BROKER_PATIENCE = 1.0
 

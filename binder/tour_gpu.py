@@ -1,0 +1,1 @@
+../jupyter_gpufrac/tour/tour_gpu.py

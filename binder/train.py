@@ -1,0 +1,1 @@
+../jupyter_gpufrac/tour/train.py

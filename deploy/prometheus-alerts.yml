@@ -1,0 +1,39 @@
+# Add this file to Prometheus's `rule_files`. The scrape job must be named gpufrac.
+groups:
+  - name: gpufrac
+    rules:
+      - alert: GPUFracBrokerDown
+        expr: up{job="gpufrac"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The broker on {{ $labels.instance }} is down, so parked notebooks cannot resume.
+      - alert: GPUFracProcessLost
+        expr: increase(gpufrac_lost_processes_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The driver lost a process on GPU {{ $labels.gpu }} of {{ $labels.instance }}.
+      - alert: GPUFracSlowResumes
+        expr: histogram_quantile(0.95, rate(gpufrac_resume_wait_seconds_bucket[30m])) > 30
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Notebooks on {{ $labels.instance }} wait over 30 s for the GPU.
+      - alert: GPUFracThrashing
+        expr: 60 * rate(gpufrac_handoffs_total{direction="park"}[15m]) > 4
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: GPU {{ $labels.gpu }} of {{ $labels.instance }} parks over four times a minute. Raise idle_after or min_stay.
+      - alert: GPUFracQueueStalled
+        expr: gpufrac_jobs{state="queued"} > 0 and ignoring (state) increase(gpufrac_job_wait_seconds_count[1h]) == 0
+        for: 5h
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs are queued on {{ $labels.instance }}, and none has started for hours.
+      - alert: GPUFracStrays
+        expr: gpufrac_strays > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a process that is {{ $labels.reason }}. See `gpufrac status`."

@@ -1,0 +1,1 @@
+"""The admin's page: a JupyterHub service, which `hub_spawner.admin_service` configures."""

@@ -1,0 +1,35 @@
+"""Lays recent events out as a lane for each claim, in bands of being on the card or off it."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+from ..client import Json
+
+MINUTES, MOST_LANES = 60, 12
+_AFTER = {"parked": "off", "resumed": "on", "started": "on"}
+_BEFORE = {"parked": "on", "resumed": "off", "started": None}
+
+
+@dataclass(frozen=True)
+class Timeline:
+    minutes: int
+    # By claim: its first event, and (state, left, width) with the last two as percentages.
+    lanes: list[tuple[Json, list[tuple[str, float, float]]]]
+
+
+def timeline(events: list[Json], live: set[str], now: float) -> Timeline:
+    """`events` has the newest first. A claim that is not `live` ends with its last event."""
+    recent = [event for event in events if event["gpu"] and event["time"] > now - 60 * MINUTES]
+    minutes = min(MINUTES, math.ceil((now - recent[-1]["time"] + 5) / 60)) if recent else MINUTES
+    lanes = []
+    for claim in list(dict.fromkeys(event["claim"] for event in recent))[:MOST_LANES]:
+        own = [event for event in reversed(recent) if event["claim"] == claim]
+        changes = [
+            (0.0, _BEFORE.get(own[0]["kind"], "on")),
+            *((100 - (now - e["time"]) / (0.6 * minutes), _AFTER.get(e["kind"])) for e in own),
+        ]
+        changes.append((100 if claim in live else changes[-1][0], None))
+        bands = [(state, a, b - a) for (a, state), (b, _) in pairwise(changes) if state]
+        lanes.append((own[0], bands))
+    return Timeline(minutes, sorted(lanes, key=lambda lane: (lane[0]["user"], lane[0]["claim"])))

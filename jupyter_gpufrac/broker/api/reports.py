@@ -1,0 +1,72 @@
+"""Routes for what has happened: events, usage and metrics."""
+
+import math
+import secrets
+
+from tornado.web import HTTPError, RequestHandler
+
+from ...errors import BadInput, Forbidden
+from ..history import EVENTS_KEPT, PERIODS
+from ..node import Node
+from ..views import status_view
+from .base import Handler
+
+
+class _Report(Handler):
+    def whose(self) -> str | None:
+        asked = self.get_query_argument("user", None, strip=False)
+        if self.caller.admin:
+            return asked
+        if asked not in (None, self.caller.user):
+            raise Forbidden("Only admins see other users' history. Leave out the user.")
+        return self.caller.user
+
+    def number(self, name: str, default: float) -> float:
+        try:
+            if 0 <= (value := float(self.get_query_argument(name, str(default)))) < math.inf:
+                return value
+        except ValueError:
+            pass
+        raise BadInput(f"The request's {name!r} must be a number, 0 or more.")
+
+
+class Events(_Report):
+    async def get(self) -> None:
+        limit = int(min(self.number("limit", 100), EVENTS_KEPT))
+        self.write({"events": await self.node.history.events(self.whose(), limit)})
+
+
+class Usage(_Report):
+    async def get(self) -> None:
+        if (by := self.get_query_argument("by", "all")) not in PERIODS:
+            raise BadInput(f"Usage cannot be grouped by {by[:40]!r}. Choose {', '.join(PERIODS)}.")
+        since, until = self.number("since", 0), self.number("until", 2**40)
+        self.write({"usage": await self.node.history.usage(self.whose(), since, until, by)})
+
+
+def _write_metrics(handler: RequestHandler, node: Node) -> None:
+    handler.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+    handler.write(node.metrics.render(status_view(node, None)))
+
+
+class Metrics(Handler):
+    def get(self) -> None:
+        if not self.caller.admin:
+            raise Forbidden("Only admins read the metrics, which name every user.")
+        _write_metrics(self, self.node)
+
+
+class Scrape(RequestHandler):
+    """The same over TCP, where there is no telling who calls."""
+
+    def initialize(self, node: Node) -> None:
+        self.node = node
+
+    def get(self) -> None:
+        token, given = (
+            self.node.options.metrics_token,
+            self.request.headers.get("Authorization", ""),
+        )
+        if token and not secrets.compare_digest(given.encode(), f"Bearer {token}".encode()):
+            raise HTTPError(403)
+        _write_metrics(self, self.node)

@@ -1,0 +1,56 @@
+"""The route that answers only when the caller's own claim or jobs have changed."""
+
+import asyncio
+import hashlib
+import json
+import time
+from contextlib import suppress
+
+from ...client import LONG_POLL, Json
+from ..snapshot import claim_state
+from ..views import job_view, own_claim_view
+from .base import Handler
+
+JOBS_SHOWN, ENDED_SHOWN = 50, 10
+CALM = 0.03  # between two looks, however much goes on
+WHILE_WAITING = 1.0
+
+
+class Watch(Handler):
+    _gone = False
+
+    def on_connection_close(self) -> None:
+        self._gone = True
+
+    def _view(self) -> Json:
+        node, claim = self.node, self.caller.claim
+        jobs = [j for j in node.jobs_of[self.caller.user].values() if self.caller.may_touch(j)]
+        shown = [job for job in jobs if job.ended][-ENDED_SHOWN:]
+        shown += [job for job in jobs if not job.ended][:JOBS_SHOWN]
+        return {
+            "claim": own_claim_view(node, claim) if claim and claim.id in node.claims else None,
+            "jobs": [job_view(node, job) for job in sorted(shown, key=lambda job: int(job.id))],
+        }
+
+    def _next_change(self, view: Json) -> float:
+        """How soon time alone may change the view."""
+        if not (view["claim"] and self.caller.claim):
+            return LONG_POLL
+        claim, now = claim_state(self.caller.claim, self.node.options), time.monotonic()
+        activities = [claim.activity, *(process.activity for process in claim.processes)]
+        due = [claim.kept_until, *(activity.last_at + claim.idle_after for activity in activities)]
+        if any(process["wait"] for process in view["claim"]["processes"]):
+            due.append(now + WHILE_WAITING)
+        return min((moment - now for moment in due if moment > now), default=LONG_POLL)
+
+    async def get(self) -> None:
+        known, deadline = self.get_query_argument("version", ""), time.monotonic() + LONG_POLL
+        while not self._gone:
+            changed, view = self.node.changes[self.caller.user], self._view()
+            version = hashlib.blake2s(json.dumps(view).encode(), digest_size=8).hexdigest()
+            if version != known or (left := deadline - time.monotonic()) <= 0:
+                return self.write({**view, "version": version})
+            calm_until = time.monotonic() + CALM
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(changed.wait(), min(left, self._next_change(view)))
+            await asyncio.sleep(calm_until - time.monotonic())

@@ -1,0 +1,60 @@
+"""`gpufrac usage`."""
+
+import csv
+import json
+import re
+import sys
+import time
+from argparse import Namespace
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from ..client import Client
+from ..errors import BadInput
+from ..text import spreadsheet_cell
+from ..units import parse_duration
+from .tables import show_table
+
+MEASURES = ("guaranteed", "used", "lent", "borrowed")
+
+
+def _moment(text: str, end: bool) -> float:
+    """A day or a month stands for its beginning, or for its end."""
+    if named := re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", text.strip()):
+        with suppress(ValueError, OverflowError):
+            moment = datetime(int(named[1]), int(named[2]), int(named[3] or 1))
+            if end:
+                moment += timedelta(days=1 if named[3] else 31)
+            return max(0, (moment if named[3] else moment.replace(day=1)).timestamp())
+    with suppress(BadInput):
+        return max(0, time.time() - parse_duration(text))
+    raise BadInput(
+        f"{text[:40]!r} is not a time. Give a date with the year first (2027-01-31), a month "
+        "(2027-01), or how long ago (7d)."
+    )
+
+
+def usage(arguments: Namespace) -> None:
+    since = _moment(arguments.since, end=False) if arguments.since else None
+    until = _moment(arguments.until, end=True) if arguments.until else None
+    if since is not None and until is not None and since >= until:
+        raise BadInput("--since is not before --until. Swap them.")
+    rows = Client().report("usage", since=since, until=until, by=arguments.by, user=arguments.user)
+    if arguments.json:
+        print(json.dumps(rows, indent=2))
+    elif arguments.csv:
+        writer = csv.writer(sys.stdout)
+        writer.writerow(["period", "user", *MEASURES])
+        for row in rows:
+            hours = (f"{row[measure]:.6f}" for measure in MEASURES)
+            writer.writerow([row["period"], spreadsheet_cell(row["user"]), *hours])
+    else:
+        totals = {measure: sum(row[measure] for row in rows) for measure in MEASURES}
+        shown = [*rows, {"period": "total", "user": "", **totals}] if len(rows) > 1 else rows
+        show_table(
+            "PERIOD,USER,GUARANTEED,USED,LENT,BORROWED",
+            ((r["period"], r["user"], *(f"{r[m]:.3f}" for m in MEASURES)) for r in shown),
+            "No use in that time.",
+        )
+        if rows:
+            print("\nIn GPU-hours: one is all of a card's memory for an hour.")

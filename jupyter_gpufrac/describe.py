@@ -1,0 +1,68 @@
+"""A claim in words, for the magic and the command line. Standard library only."""
+
+from __future__ import annotations
+
+import time
+
+from .client import Json
+from .units import format_duration, format_size
+
+
+def describe_compute(claim: Json) -> str:
+    """Empty if the claim names nothing of it."""
+    share, limit = claim["compute"], claim["compute_limit"]
+    parts = [
+        share and f"{100 * share:.3g}% {'guaranteed' if claim['guarantee'] else 'as a weight'}",
+        limit < 1 and f"at most {100 * limit:.3g}%",
+        claim["priority"] and f"priority {claim['priority']}",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _kept_for(claim: Json) -> str:
+    return format_duration(claim["kept_until"] - time.time()) if claim["kept_until"] else ""
+
+
+def facts(claim: Json) -> list[tuple[str, str]]:
+    def amount(size: int) -> str:
+        part = f" ({size / card['memory_usable']:.0%})" if card else ""
+        return format_size(size) + part
+
+    card = claim["card"]
+    rows = [
+        ("GPU", card["name"] if card else claim["gpu"]),
+        ("guarantee", amount(claim["guarantee"]) if claim["guarantee"] else "none: it borrows"),
+        ("limit", amount(claim["limit"])),
+        ("compute", describe_compute(claim)),
+        ("on the GPU", amount(claim["used"])),
+        ("parked", amount(claim["parked"])),
+        ("state", claim["state"]),
+        ("kept for", _kept_for(claim)),
+    ]
+    rows += [("note", f"process {p['pid']}: {p['note']}") for p in claim["processes"] if p["note"]]
+    return [(name, value) for name, value in rows if value]
+
+
+def describe(claim: Json) -> str:
+    return "\n".join(f"{name:<11} {value}" for name, value in facts(claim))
+
+
+def describe_move(direction: str, answer: Json) -> str:
+    size = format_size(answer["size"])
+    if not answer["size"]:
+        return f"There is nothing to {direction}: no GPU memory is held."
+    if direction == "park":
+        return f"Parked {size}. It comes back by itself when it is needed."
+    return f"{size} is on the GPU."
+
+
+def describe_keep(seconds: float, claim: Json) -> str:
+    if not claim["kept_until"]:
+        return "Your GPU memory may be lent again while it is idle."
+    capped = ", the most that your profile allows" if seconds > claim["max_keep"] else ""
+    return f"Your GPU memory will not be lent for {_kept_for(claim)}{capped}."
+
+
+def job_state(job: Json) -> str:
+    failed = job["state"] == "failed" and job["exit_code"] is not None
+    return f"failed (exit {job['exit_code']})" if failed else str(job["state"])

@@ -1,0 +1,56 @@
+"""The magic's tables, as HTML in Jupyter's colours, with text for front ends that have none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from ..client import Json
+from ..describe import describe, facts, job_state
+from ..text import printable
+
+_CELL = 'style="text-align: left; padding: 2px 12px 2px 0"'
+_OWN = "var(--jp-brand-color1, #1976d2)"
+_BURST = "var(--jp-warn-color1, #f57c00)"
+_PARKED = "var(--jp-brand-color3, #bbdefb)"
+
+
+def _table(rows: Iterable[Sequence[str]], head: Sequence[str] = ()) -> str:
+    def line(cells: Sequence[str], tag: str) -> str:
+        inner = "".join(f"<{tag} {_CELL}>{escape(cell)}</{tag}>" for cell in cells)
+        return f'<tr style="background: none">{inner}</tr>' if cells else ""
+
+    # The classes keep MathJax from reading a command's dollar signs as a formula.
+    body = line(head, "th") + "".join(line(row, "td") for row in rows)
+    return f'<table class="tex2jax_ignore mathjax_ignore" style="margin: 4px 0">{body}</table>'
+
+
+def _meter(claim: Json) -> str:
+    whole = max(claim["limit"], claim["used"] + claim["parked"])
+    own = min(claim["used"], claim["guarantee"])
+    parts = ((own, _OWN), (claim["used"] - own, _BURST), (claim["parked"], _PARKED))
+    fills = "".join(
+        f'<div style="width: {n / whole:.1%}; background: {c}"></div>' for n, c in parts
+    )
+    left = claim["guarantee"] / whole
+    mark = (
+        f'<div title="guarantee" style="position: absolute; left: {left:.1%}; '
+        'top: -3px; bottom: -3px; border-left: 2px solid"></div>'
+    )
+    return (
+        '<div style="position: relative; display: flex; width: 280px; height: 12px; margin: 6px 0; '
+        f'border: 1px solid var(--jp-border-color0, gray)">{fills}{mark}</div>'
+    )
+
+
+def of_claim(claim: Json) -> Json:
+    return {"text/plain": describe(claim), "text/html": _meter(claim) + _table(facts(claim))}
+
+
+def of_jobs(jobs: list[Json]) -> Json:
+    if not jobs:
+        return {"text/plain": "No jobs. Begin a cell with `%%gpufrac submit --gpu 0.5` to run one."}
+    head = ("job", "share", "state", "what")
+    rows = [(j["id"], j["share"], job_state(j), printable(j["name"])[:200]) for j in jobs]
+    lines = (f"{a:<6} {b:<8} {c:<18} {d}" for a, b, c, d in (head, *rows))
+    return {"text/plain": "\n".join(lines), "text/html": _table(rows, head)}

@@ -1,0 +1,37 @@
+"""Registers the magic, its completions and what follows a cell. The rest is imported on demand."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+
+def install(shell: Any) -> None:
+    if getattr(shell, "_gpufrac_installed", False):  # by the server, and then by %load_ext
+        return
+    shell._gpufrac_installed = True
+
+    def gpufrac(line: str, cell: str | None = None) -> None:
+        """Show your GPU share, or act on it. `%gpufrac help` lists how."""
+        from .magics import run
+
+        run(shell, line, cell)
+
+    def complete(_: object, event: Any) -> list[str]:
+        from .magics import completions
+
+        return completions(event.line, event.symbol)
+
+    def after_cell(result: Any = None) -> None:
+        if "torch" in sys.modules or "cupy" in sys.modules:
+            from .caches import empty_if_bursting
+
+            empty_if_bursting()
+        if error := getattr(result, "error_in_exec", None):
+            from .out_of_memory import explain
+
+            explain(error)
+
+    shell.register_magic_function(gpufrac, "line_cell")
+    shell.set_hook("complete_command", complete, re_key=r"\s*%%?gpufrac\s")
+    shell.events.register("post_run_cell", after_cell)

@@ -1,0 +1,135 @@
+"""The Python API, which docs/python.md describes. Standard library only."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from .client import Client, Json
+from .errors import BadInput
+from .notebooks import notebook_job
+from .options import as_text
+from .units import parse_duration
+
+
+def share() -> Json:
+    """The claim that this process is under: its bounds, its use and its state."""
+    return Client().claim()
+
+
+def park() -> Json:
+    """Move this kernel's GPU memory to host RAM, and wait for that. Returns the claim."""
+    Client().move("park", kernel=True)
+    return share()
+
+
+def resume() -> Json:
+    """Bring this kernel's GPU memory back, and wait for that. Returns the claim."""
+    Client().move("resume", kernel=True)
+    return share()
+
+
+def keep(duration: float | str) -> Json:
+    """Do not lend the claim's memory for so many seconds, or "30m"; 0 ends that."""
+    return Client().keep(parse_duration(duration) if isinstance(duration, str) else duration)
+
+
+def resize(
+    gpu: float | str | None = None,
+    *,
+    limit: float | str | None = None,
+    compute: float | str | None = None,
+    compute_limit: float | str | None = None,
+    priority: int | None = None,
+) -> Json:
+    """Change the claim's share, within its profile. What is not given stays. Returns the claim."""
+    return Client().resize(
+        **as_text(
+            size=gpu, limit=limit, compute=compute, compute_limit=compute_limit, priority=priority
+        )
+    )
+
+
+@contextmanager
+def prepared(command: Sequence[str | os.PathLike[str]]) -> Iterator[tuple[list[str], str | None]]:
+    """The command to run and a name for it. An error in the block undoes any preparing."""
+    if isinstance(command, (str, os.PathLike)):
+        command = [command]
+    words = [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
+    if words and words[0].lower().endswith(".ipynb"):
+        with notebook_job(words) as job:
+            yield job
+    elif words and shutil.which(words[0]):
+        yield words, None
+    else:
+        raise BadInput(
+            f"There is no command {''.join(words[:1])!r} that can be run. Check its name and your "
+            "PATH; for a script, put its interpreter first, as in `-- python train.py`."
+        )
+
+
+def _setting() -> Json:
+    try:
+        folder = os.getcwd()
+    except FileNotFoundError:
+        raise BadInput("The current folder no longer exists. Change to the job's folder.") from None
+    with open("/proc/self/status") as status:  # os.umask would change it, for every thread
+        umask = next((int(line.split()[1], 8) for line in status if "Umask:" in line), None)
+    if umask is None:
+        os.umask(umask := os.umask(0o077))
+    return {"cwd": folder, "environment": dict(os.environ), "umask": umask}
+
+
+def submit(
+    command: Sequence[str | os.PathLike[str]],
+    *,
+    gpu: float | str,
+    limit: float | str | None = None,
+    compute: float | str | None = None,
+    compute_limit: float | str | None = None,
+    priority: int | None = None,
+    guaranteed: bool = False,
+    restartable: bool = False,
+    name: str | None = None,
+) -> Json:
+    """Queue a command, or a notebook and its options, in this folder and environment."""
+    asked = as_text(
+        size=gpu, limit=limit, compute=compute, compute_limit=compute_limit, priority=priority
+    )
+    setting = _setting()
+    with prepared(command) as (words, own_name):
+        return Client().submit(
+            **asked,
+            guaranteed=guaranteed,
+            restartable=restartable,
+            command=words,
+            name=name or own_name,
+            setting=setting,
+        )
+
+
+def jobs() -> list[Json]:
+    """Your jobs, the oldest first."""
+    return Client().own_jobs()
+
+
+def logs(job: str | int) -> str:
+    """All that a job has printed so far."""
+    client, output = Client(), bytearray()
+    while piece := client.logs(str(job), len(output)):
+        output += piece
+    return output.decode(errors="replace")
+
+
+def wait(job: str | int) -> Json:
+    """Wait for a job to end, and return it."""
+    client = Client()
+    return client.await_job(client.job(str(job)), "ended")
+
+
+def cancel(job: str | int) -> Json:
+    """Stop a job or take it off the queue, wait for that, and return it."""
+    client = Client()
+    return client.await_job(client.cancel(str(job)), "ended")

@@ -1,0 +1,131 @@
+"""The widget's routes, under /gpufrac/api. They are private, and for the server's owner alone."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from jupyter_core.utils import ensure_async
+from jupyter_server.auth.decorator import authorized
+from jupyter_server.base.handlers import APIHandler, JupyterHandler
+from jupyter_server.base.websocket import WebSocketMixin
+from tornado import web
+from tornado.websocket import WebSocketClosedError, WebSocketHandler
+
+from ..client import Client, Json
+from ..errors import GPUFracError
+from ..text import without_escapes
+from .feed import Feed
+from .kernels import KernelWatch
+
+LOG_TAIL = 16_000
+
+
+class _Api(APIHandler):
+    auth_resource = "gpufrac"
+    _track_activity = False  # or an open tab would keep the server from the idle culler
+
+    @property
+    def feed(self) -> Feed:
+        feed: Feed = self.settings["gpufrac_feed"]
+        return feed
+
+    async def ask(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        try:
+            return await asyncio.to_thread(call, *arguments, **options)
+        except GPUFracError as error:
+            self.set_status(error.http_status)
+            await self.finish(json.dumps({"message": str(error)}))
+            raise web.Finish from None
+
+
+class Act(_Api):
+    def _kernel(self, body: Json) -> KernelWatch | None:
+        if body.get("kernel_id") is None:
+            return None
+        if watch := self.feed.kernels.watches.get(str(body["kernel_id"])):
+            return watch
+        raise web.HTTPError(404, "That kernel has ended.")
+
+    @web.authenticated
+    @authorized
+    async def post(self, verb: str) -> None:
+        body: Any = self.get_json_body() or {}
+        if not isinstance(body, dict):
+            raise web.HTTPError(400, "The request must be a JSON object.")
+        client, kernel = Client(), self._kernel(body)
+        if verb == "typing" and kernel:
+            kernel.hint()
+        elif verb in ("park", "resume"):
+            # A park is short, and may be refused; a resume can wait for minutes.
+            await self.ask(client.move, verb, kernel=kernel and kernel.pid, wait=verb == "park")
+        elif verb == "keep":
+            await self.ask(client.keep, body.get("seconds"))
+        elif verb == "resize":
+            await self.ask(client.resize, size=body.get("size"), limit=body.get("limit"))
+        self.write("{}")
+
+
+class _Job(_Api):
+    async def own(self, job: str) -> Client:
+        """A server that runs as an admin's account still acts only for its own user."""
+        client = Client()
+        if job not in {shown["id"] for shown in (await self.ask(client.watch))["jobs"]}:
+            raise web.HTTPError(404, "You have no such job.")
+        return client
+
+
+class Logs(_Job):
+    @web.authenticated
+    @authorized
+    async def get(self, job: str) -> None:
+        tail = await self.ask((await self.own(job)).logs, job, -LOG_TAIL)
+        self.write(json.dumps({"text": without_escapes(tail.decode(errors="replace"))}))
+
+
+class Cancel(_Job):
+    @web.authenticated
+    @authorized
+    async def post(self, job: str) -> None:
+        await self.ask((await self.own(job)).cancel, job)
+        self.write("{}")
+
+
+class Updates(WebSocketMixin, WebSocketHandler, JupyterHandler):
+    def set_default_headers(self) -> None:
+        """JupyterHandler's are not for a websocket."""
+
+    async def get(self, *arguments: Any, **options: Any) -> None:
+        user = self.current_user
+        if not user or not await ensure_async(
+            self.authorizer.is_authorized(self, user, "read", _Api.auth_resource)
+        ):
+            raise web.HTTPError(403)
+        await super().get(*arguments, **options)
+
+    def open(self, *arguments: Any, **options: Any) -> None:
+        super().open(*arguments, **options)
+        feed: Feed = self.settings["gpufrac_feed"]
+        feed.listeners.add(self._push)
+        feed.start()
+        if feed.known:
+            self._push()
+
+    def _push(self) -> None:
+        with suppress(WebSocketClosedError):
+            self.write_message(json.dumps(self.settings["gpufrac_feed"].state))
+
+    def on_message(self, message: str | bytes) -> None:
+        pass
+
+    def on_close(self) -> None:
+        self.settings["gpufrac_feed"].listeners.discard(self._push)
+
+
+ROUTES = [
+    ("/gpufrac/api/updates", Updates),
+    ("/gpufrac/api/(park|resume|typing|keep|resize)", Act),
+    (r"/gpufrac/api/jobs/(\d+)/logs", Logs),
+    (r"/gpufrac/api/jobs/(\d+)/cancel", Cancel),
+]

@@ -1,0 +1,120 @@
+/** The plugin: it puts the parts into JupyterLab. */
+import { ILayoutRestorer, JupyterFrontEnd, JupyterFrontEndPlugin } from '@jupyterlab/application';
+import { ICommandPalette } from '@jupyterlab/apputils';
+import { INotebookTracker } from '@jupyterlab/notebook';
+import { ISettingRegistry } from '@jupyterlab/settingregistry';
+import { IStatusBar } from '@jupyterlab/statusbar';
+import { LabIcon, ReactWidget } from '@jupyterlab/ui-components';
+import React from 'react';
+
+import { Actions } from './actions';
+import { ISettings, Model } from './model';
+import { Notices } from './notices';
+import { Panel } from './panel';
+import { Status } from './status';
+import { resumeOnTyping } from './typing';
+
+const ID = 'jupyter-gpufrac:plugin';
+
+const chip = new LabIcon({
+  name: 'jupyter-gpufrac:chip',
+  svgstr: `<svg xmlns="http://www.w3.org/2000/svg" width="16" viewBox="0 0 24 24">
+    <path class="jp-icon3" fill="#616161" fill-rule="evenodd" d="M4 4h4V1h2v3h4V1h2v3h4v4h3v2h-3v4h3v2h-3v4h-4v3h-2v-3h-4v3H8v-3H4v-4H1v-2h3v-4H1V8h3zm2 2v12h12V6zm2 6h8v4H8z"/>
+  </svg>`
+});
+
+/** Draws again whenever the model changes. */
+class View extends ReactWidget {
+  constructor(
+    model: Model,
+    private draw: () => React.ReactElement
+  ) {
+    super();
+    model.changed.connect(() => this.update());
+  }
+
+  render(): React.ReactElement {
+    return this.draw();
+  }
+
+  /** Once what was last asked for has been drawn. */
+  focus(selector: string): void {
+    const attempt = () => this.node.querySelector<HTMLElement>(selector)?.focus();
+    requestAnimationFrame(() => void this.renderPromise?.then(() => requestAnimationFrame(attempt)));
+  }
+}
+
+function activate(
+  app: JupyterFrontEnd,
+  statusBar: IStatusBar | null,
+  palette: ICommandPalette | null,
+  registry: ISettingRegistry | null,
+  notebooks: INotebookTracker | null,
+  restorer: ILayoutRestorer | null
+): void {
+  const model = new Model(app.serviceManager.serverSettings, app.serviceManager.sessions);
+  const actions = new Actions(model);
+  new Notices(model);
+
+  let resizing = false;
+  const setResizing = (on: boolean) => {
+    resizing = on;
+    panel.update();
+    panel.focus(on ? 'input' : '.gpufrac-resizer');
+  };
+  const panel = new View(model, () => <Panel {...{ model, actions, resizing, setResizing }} />);
+  panel.id = 'gpufrac-panel';
+  panel.title.icon = chip;
+  panel.title.caption = 'GPU Share';
+  app.shell.add(panel, 'right', { rank: 300 });
+  restorer?.add(panel, panel.id);
+  const open = () => {
+    app.shell.activateById(panel.id);
+    panel.focus('button');
+  };
+  statusBar?.registerStatusItem(ID, {
+    item: new View(model, () => <Status model={model} open={open} />),
+    align: 'left',
+    rank: 3
+  });
+
+  const claim = () => (model.state?.link === 'up' ? model.state.claim : null);
+  const commands: [string, string | (() => string), () => void, () => unknown][] = [
+    ['open', 'Show GPU Share', open, () => true],
+    ['park', 'Park GPU Memory', () => actions.park(), () => claim()?.used],
+    ['resume', 'Resume GPU Memory', () => actions.resume(), () => claim()?.parked],
+    [
+      'keep',
+      () => (claim()?.kept_until ? 'Stop Keeping GPU Memory' : 'Keep GPU Memory'),
+      () => actions.toggleKeep(),
+      () => claim()?.max_keep
+    ],
+    ['resize', 'Resize GPU Share…', () => (open(), setResizing(true)), claim]
+  ];
+  for (const [name, label, execute, enabled] of commands) {
+    app.commands.addCommand(`gpufrac:${name}`, { label, execute, isEnabled: () => !!enabled() });
+    palette?.addItem({ command: `gpufrac:${name}`, category: 'GPU Share' });
+  }
+
+  if (notebooks) {
+    resumeOnTyping(model, notebooks);
+  }
+  void registry?.load(ID).then(settings => {
+    const read = () => {
+      model.settings = settings.composite as unknown as ISettings;
+      model.changed.emit();
+    };
+    settings.changed.connect(read);
+    read();
+  });
+}
+
+const plugin: JupyterFrontEndPlugin<void> = {
+  id: ID,
+  description: "Shows this server's GPU share, and acts on it.",
+  autoStart: true,
+  optional: [IStatusBar, ICommandPalette, ISettingRegistry, INotebookTracker, ILayoutRestorer],
+  activate
+};
+
+export default plugin;

@@ -1,0 +1,121 @@
+/** The share as the server extension pushes it, and the requests that act on it. */
+import { URLExt } from '@jupyterlab/coreutils';
+import { ServerConnection, Session } from '@jupyterlab/services';
+import { Signal } from '@lumino/signaling';
+
+export interface IWait {
+  for: 'resume' | 'room' | 'turn' | 'loan' | 'time';
+  since: number;
+  expected: number | null;
+}
+
+export interface IProcess {
+  pid: number;
+  kernel_id: string | null;
+  state: string;
+  used: number;
+  parked: number;
+  wait: IWait | null;
+  note: string;
+  interrupted: boolean;
+}
+
+export interface IClaim {
+  card: { name: string } | null;
+  state: string;
+  guarantee: number;
+  limit: number;
+  used: number;
+  parked: number;
+  compute: number | null;
+  compute_limit: number;
+  priority: number;
+  kept_until: number | null;
+  max_guarantee: number;
+  max_limit: number;
+  max_keep: number;
+  processes: IProcess[];
+}
+
+export interface IJob {
+  id: string;
+  name: string;
+  share: string;
+  state: string;
+  exit_code: number | null;
+}
+
+/** When, then bytes on the GPU and bytes parked. */
+export type Sample = [number, number, number];
+
+export interface IState {
+  link: 'up' | 'no broker' | 'no server';
+  now: number;
+  claim: IClaim | null;
+  jobs: IJob[];
+  history: Sample[];
+}
+
+export interface ISettings {
+  typing: 'off' | 'free' | 'always';
+  notifyAfter: number;
+  warnAt: number;
+  keepMinutes: number;
+}
+
+const LONGEST_RETRY_MS = 15000;
+
+export class Model {
+  /** Null until the server has first answered. */
+  state: IState | null = null;
+  settings: ISettings = { typing: 'free', notifyAfter: 3, warnAt: 90, keepMinutes: 30 };
+  readonly changed = new Signal<this, void>(this);
+  private clockOffset = 0;
+
+  constructor(
+    private server: ServerConnection.ISettings,
+    private sessions: Session.IManager
+  ) {
+    sessions.runningChanged.connect(() => this.changed.emit());
+    this.connect(500);
+  }
+
+  /** In seconds, by the server's clock. */
+  get now(): number {
+    return Date.now() / 1000 + this.clockOffset;
+  }
+
+  nameOf(process: IProcess): string {
+    const names = [...this.sessions.running()]
+      .filter(session => session.kernel?.id === process.kernel_id)
+      .map(session => session.name || session.path);
+    return names.join(', ') || `${process.kernel_id ? 'Kernel' : 'Process'} ${process.pid}`;
+  }
+
+  async request<T>(route: string, body?: object): Promise<T> {
+    const url = URLExt.join(this.server.baseUrl, 'gpufrac/api', route);
+    const options = body ? { method: 'POST', body: JSON.stringify(body) } : {};
+    const response = await ServerConnection.makeRequest(url, options, this.server);
+    if (!response.ok) {
+      throw await ServerConnection.ResponseError.create(response);
+    }
+    return (await response.json()) as T;
+  }
+
+  private connect(retryMs: number): void {
+    const { wsUrl, appendToken, token, WebSocket } = this.server;
+    const query = appendToken && token ? URLExt.objectToQueryString({ token }) : '';
+    const socket = new WebSocket(URLExt.join(wsUrl, 'gpufrac/api/updates') + query);
+    socket.onmessage = message => {
+      retryMs = 500;
+      this.state = JSON.parse(message.data as string) as IState;
+      this.clockOffset = this.state.now - Date.now() / 1000;
+      this.changed.emit();
+    };
+    socket.onclose = () => {
+      this.state &&= { ...this.state, link: 'no server' };
+      this.changed.emit();
+      setTimeout(() => this.connect(Math.min(2 * retryMs, LONGEST_RETRY_MS)), retryMs);
+    };
+  }
+}

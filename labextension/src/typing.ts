@@ -1,0 +1,25 @@
+/** Typing in a parked notebook's code cell starts its resume, to be back before Shift-Enter. */
+import { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
+
+import { Model } from './model';
+
+const REPEAT_MS = 1000;
+
+export function resumeOnTyping(model: Model, notebooks: INotebookTracker): void {
+  const follow = (panel: NotebookPanel) => {
+    let sentAt = 0;
+    const typed = () => {
+      const kernel_id = panel.sessionContext.session?.kernel?.id;
+      const parked = model.state?.claim?.processes.some(p => p.kernel_id === kernel_id && p.parked);
+      const code = panel.content.activeCell?.model.type === 'code';
+      if (parked && code && model.settings.typing !== 'off' && Date.now() - sentAt > REPEAT_MS) {
+        sentAt = Date.now();
+        const route = model.settings.typing === 'always' ? 'resume' : 'typing';
+        model.request(route, { kernel_id }).catch(() => undefined); // the cell's own call will ask
+      }
+    };
+    panel.content.node.addEventListener('beforeinput', typed, true);
+  };
+  notebooks.forEach(follow);
+  notebooks.widgetAdded.connect((_, panel) => follow(panel));
+}

@@ -1,0 +1,79 @@
+/** How sizes and states are put to people. */
+import { IClaim, IProcess, IState, IWait } from './model';
+
+const MiB = 2 ** 20;
+const GiB = 2 ** 30;
+
+const STATES: Record<string, string> = { parking: 'lending', parked: 'lent' };
+const WAITS: Record<IWait['for'], string> = {
+  resume: 'resuming',
+  room: 'waiting for room',
+  loan: 'waiting for room',
+  turn: 'waiting for a turn',
+  time: 'waiting for GPU time'
+};
+const MEANINGS: Record<string, string> = {
+  active: 'Your GPU memory is in use, and stays where it is.',
+  idle: 'Nothing has run for a while, so your GPU memory may be lent. Nothing is lost if it is.',
+  lending: 'Your GPU memory is being moved to host RAM.',
+  lent: 'Your GPU memory is safe in host RAM. It comes back when a cell uses the GPU.',
+  resuming: 'Your GPU memory is on its way back.',
+  lost: 'The driver could not bring your GPU memory back. Save your work, and restart the kernel.'
+};
+
+export function size(bytes: number): string {
+  return bytes >= GiB ? `${+(bytes / GiB).toFixed(2)} GiB` : `${Math.round(bytes / MiB)} MiB`;
+}
+
+export function timeOfDay(seconds: number): string {
+  return new Date(1000 * seconds).toLocaleTimeString([], { hour: 'numeric', minute: '2-digit' });
+}
+
+export function sentence(note: string): string {
+  return `${note.charAt(0).toUpperCase()}${note.slice(1)}.`;
+}
+
+export function stateOf(process: IProcess): string {
+  return process.wait ? WAITS[process.wait.for] : (STATES[process.state] ?? process.state);
+}
+
+/** The process that has waited longest: a wait matters more than whatever else goes on. */
+export function waiter(claim: IClaim): IProcess | undefined {
+  return claim.processes.filter(p => p.wait).sort((a, b) => a.wait!.since - b.wait!.since)[0];
+}
+
+export function summary({ link, claim }: IState): { word: string; meaning: string } {
+  if (link === 'no server') {
+    return { word: 'offline', meaning: 'Your Jupyter server is not answering.' };
+  }
+  if (link === 'no broker') {
+    const effect = claim ? 'Running work goes on, and lent memory waits for it.' : '';
+    return { word: 'broker away', meaning: `The GPU broker is not answering. ${effect}` };
+  }
+  if (!claim) {
+    return { word: 'no share', meaning: 'This server has no GPU share. Jobs can still borrow one.' };
+  }
+  const waiting = waiter(claim);
+  const word = waiting ? stateOf(waiting) : (STATES[claim.state] ?? claim.state);
+  if (word === 'idle' && claim.kept_until) {
+    return { word: 'idle, kept', meaning: 'Nothing has run for a while, but you have kept your memory.' };
+  }
+  return { word, meaning: waiting?.note ? sentence(waiting.note) : (MEANINGS[word] ?? '') };
+}
+
+export function use(claim: IClaim): string {
+  const parked = claim.parked ? `, ${size(claim.parked)} in host RAM` : '';
+  const bounds = `guarantee ${size(claim.guarantee)}, limit ${size(claim.limit)}`;
+  return `${size(claim.used)} on the GPU${parked}; ${bounds}`;
+}
+
+export function compute({ compute, compute_limit, priority }: IClaim): string {
+  const percent = (fraction: number) => `${+(100 * fraction).toPrecision(3)}%`;
+  return [
+    compute && `${percent(compute)} guaranteed`,
+    compute_limit < 1 && `at most ${percent(compute_limit)}`,
+    priority && `priority ${priority}`
+  ]
+    .filter(Boolean)
+    .join(', ');
+}

@@ -1,0 +1,207 @@
+"""The widget in Chromium, under a real hub. The tests share one page, and each leaves it active."""
+
+import re
+from urllib.error import HTTPError
+
+import pytest
+import websocket
+from playwright.sync_api import expect
+
+from jupyter_gpufrac.local.jupyter_api import call
+from tests.support.browser import HOSTILE, Lab, write_notebook
+from tests.support.jupyter import TOKEN, Hub
+from tests.support.waiting import becomes, until
+
+pytestmark = pytest.mark.gpus("1x4GiB")
+
+PROFILE = {"slug": "half", "gpu_guarantee": 0.5, "gpu_limit": 0.8, "max_keep": 600}
+CELLS = [
+    "from tour_gpu import Array, Gpu\n\ngpu = Gpu()\ndata = Array(gpu, 1.4 * 2**30)\nprint('filled')",
+    "print('word', data[7])",
+    "%gpufrac",
+    "more = Array(gpu, 1.5 * 2**30)\nprint('more')",
+    "more.free()\nprint('freed')",
+]
+FILL, USE, MAGIC, MORE, FREE = range(5)
+# It touches little of what it holds, so the test needs little RAM.
+JOB = """from tour_gpu import *
+gpu = Gpu()
+data = Array(gpu, 0.9 * gpu.memory()[0])
+print("\\x1b[1mepoch 1\\x1b[0m: <b>loss</b> 0.42", flush=True)
+while True:
+    gpu.spin(0.05), gpu.wait()
+"""
+
+
+@pytest.fixture(scope="module")
+def broker(module_machine):
+    return module_machine.broker(idle_after=3, max_wait=600)
+
+
+@pytest.fixture(scope="module")
+def hub(module_machine, broker):
+    return Hub(module_machine, [PROFILE], lab=True)
+
+
+@pytest.fixture(scope="module")
+def student(module_machine, hub, visit):
+    write_notebook(module_machine.folder / "analysis.ipynb", *CELLS)
+    (module_machine.folder / "fit.py").write_text(JOB)
+    hub.spawn("student")
+    visitor = visit("student")
+    visitor.page.goto(f"{hub.url}/user/student/lab/tree/analysis.ipynb")
+    expect(visitor.page.get_by_text("| Idle")).to_be_visible()
+    expect(Lab(visitor.page).run(FILL)).to_contain_text("filled")
+    return visitor
+
+
+@pytest.fixture
+def lab(student, broker):
+    lab = Lab(student.page)
+    yield lab
+    for job in broker.claims("job"):
+        broker.client.cancel(job["id"])
+    becomes(lambda: broker.claims("job"), [])
+    broker.client.move("resume", broker.claims()[0]["id"])
+    assert student.is_unharmed()
+
+
+def submit(hub, command, name=None):
+    """From a second kernel of the student's, so that the job is theirs."""
+    kernel = hub.kernel("student")
+    kernel.run(f"import jupyter_gpufrac; jupyter_gpufrac.submit({command!r}, gpu=0.8, name={name!r})")
+    kernel.shut_down()
+
+
+def test_it_follows_a_real_handoff(hub, student, lab):
+    lab.run(USE)
+    expect(lab.state).to_have_text("active")
+    lab.record_states()
+    expect(lab.item).to_contain_text("1.44 GiB / 3.14 GiB")
+    expect(lab.run(MAGIC).locator("table")).to_contain_text("1.96 GiB (50%)")
+    submit(hub, ["python", "fit.py"])
+    expect(lab.state).to_have_text("lent")
+
+    lab.item.focus()
+    lab.page.keyboard.press("Enter")
+    expect(lab.button("Park")).to_be_focused()
+    expect(lab.panel.get_by_role("list", name="Kernels")).to_contain_text("analysis.ipynb1.44 GiB · lent")
+    lab.button("Logs of job 1").click()
+    expect(lab.panel.get_by_role("log")).to_have_text("epoch 1: <b>loss</b> 0.42")
+    student.shoot("widget-light")
+    lab.command("JupyterLab Dark")
+    expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
+    expect(lab.page.locator("#jupyterlab-splash")).to_have_count(0)
+    student.shoot("widget-dark")
+
+    lab.run(USE)
+    until(lambda: "resuming" in lab.states and "active" in lab.states[lab.states.index("resuming") :])
+    assert re.match(r"active,(idle,|active,)*(lending,)?lent,waiting for room,resuming,active", ",".join(lab.states))
+    lab.button("Cancel job 1").click()
+    lab.page.get_by_role("button", name="Cancel the job").click()
+    expect(lab.panel.get_by_role("list", name="Jobs")).to_contain_text("cancelled")
+
+
+def test_its_buttons_and_commands_park_resume_keep_and_resize(broker, student, lab):
+    lab.command("Show GPU Share")
+    lab.button("Park").click()
+    expect(lab.state).to_have_text("lent")
+    lab.button("Resume analysis.ipynb").click()
+    expect(lab.state).to_have_text(re.compile("active|idle"))
+    lab.button("Keep 10 min").click()
+    expect(lab.state).to_have_text("idle, kept")
+    lab.command("Stop Keeping GPU Memory")
+    expect(lab.state).to_have_text("idle")
+
+    lab.command("Resize GPU Share")
+    expect(lab.panel.get_by_label("Guarantee up to")).to_be_focused()
+    lab.page.keyboard.type("0.9\n")
+    expect(lab.panel.get_by_role("alert")).to_contain_text("that its profile allows")
+    student.shoot("resize")
+    lab.panel.get_by_label("Guarantee up to").fill("1GiB")
+    lab.button("Apply").click()
+    becomes(lambda: broker.claims()[0]["guarantee"], 2**30)
+    lab.button("Resize").click()
+    lab.button("Back to the profile").click()
+    becomes(lambda: broker.claims()[0]["guarantee"], broker.usable // 2)
+
+
+def test_a_long_wait_is_shown_and_so_is_an_interrupt(broker, student, lab):
+    expect(lab.run(MORE)).to_contain_text("more")
+    expect(lab.toasts).to_contain_text(["You hold 2.94 GiB of your GPU memory limit of 3.14 GiB"])
+    owner = broker.claim(0.5, key="owner", idle_after=600).program()
+    owner("gpu = Gpu(); data = Array(gpu, 1.5 * 2**30)")
+    output = lab.run(USE)
+    expect(lab.state).to_have_text("waiting for a turn")
+    expect(output).to_contain_text(re.compile(r"This cell has waited \d+ s for its turn"))
+    lab.page.get_by_role("button", name="Interrupt the kernel").click()
+    expect(output).to_contain_text("Your interrupt takes effect after that.")
+    expect(lab.toasts.filter(has_text="is waiting for a turn. Your interrupt")).to_be_visible()
+    student.shoot("waiting")
+    owner.kill()
+    broker.client.release_claim("owner")
+    expect(output).to_contain_text(re.compile(r"Waited [\d.]+ s for the GPU.*KeyboardInterrupt", re.S))
+    expect(lab.toasts.filter(has_text="is waiting")).to_have_count(0)
+    expect(lab.run(FREE)).to_contain_text("freed")
+
+
+def test_names_stay_text(module_machine, hub, lab):
+    submit(hub, ["true"], HOSTILE)
+    (session,) = call(sessions := f"{hub.url}/user/student/api/sessions", TOKEN)
+    lab.command("Show GPU Share")
+    call(f"{sessions}/{session['id']}", TOKEN, "PATCH", {"name": f"{HOSTILE}.ipynb"})
+    for listing in ("Jobs", "Kernels"):
+        expect(lab.panel.get_by_role("list", name=listing)).to_contain_text(HOSTILE)
+    call(f"{sessions}/{session['id']}", TOKEN, "PATCH", {"name": "analysis.ipynb"})
+
+
+def test_it_says_when_the_broker_is_away_and_comes_back(broker, lab):
+    broker.kill()
+    expect(lab.state).to_have_text("broker away")
+    broker.start()
+    expect(lab.state).to_have_text(re.compile("active|idle"))
+
+
+def test_typing_resumes_into_free_room_and_pauses_a_job_only_if_set_to(hub, broker, student, lab):
+    def type_in():
+        lab.cell(USE).locator(".cm-content").click()
+        with lab.page.expect_response(re.compile("gpufrac/api/(typing|resume)")):
+            lab.page.keyboard.type(" ")
+
+    lab.command("Park GPU Memory")
+    expect(lab.state).to_have_text("lent")
+    type_in()
+    becomes(lambda: broker.claims()[0]["parked"], 0)
+
+    submit(hub, ["sleep", "600"])
+    expect(lab.state).to_have_text("lent")
+    type_in()
+    broker.let_it_plan()
+    assert broker.claims()[0]["state"] == "parked"
+
+    lab.command("Settings Editor")
+    lab.page.get_by_role("tab", name="GPU Share").first.click()
+    lab.page.get_by_label("Typing in a parked notebook").select_option(label="Resumes it, and pauses borrowers if need be")
+    settings = f"{hub.url}/user/student/lab/api/settings/jupyter-gpufrac:plugin"
+    until(lambda: lab.page.title() and call(settings, TOKEN)["settings"].get("typing") == "always")
+    student.shoot("settings")
+    lab.page.locator(".lm-DockPanel-tabBar").get_by_text("analysis.ipynb").click()
+    type_in()
+    becomes(lambda: broker.claims()[0]["parked"], 0)
+
+
+@pytest.mark.parametrize("who", ["nobody", "another user"])
+def test_its_routes_are_for_the_owner_alone(hub, student, who):
+    hub.add_user("other")
+    token = "" if who == "nobody" else hub.api("users/other/tokens", "POST", {})["token"]
+    base = f"{hub.url}/user/student/gpufrac/api"
+    posts = ["park", "resume", "typing", "keep", "resize", "jobs/1/cancel"]
+    for method, route in [("GET", "jobs/1/logs"), *(("POST", route) for route in posts)]:
+        with pytest.raises(HTTPError, match="403"):
+            call(f"{base}/{route}", token, method)
+    with pytest.raises(websocket.WebSocketBadStatusException, match="403"):
+        websocket.create_connection(
+            f"{base.replace('http', 'ws', 1)}/updates",
+            header={"Authorization": f"token {token}"},
+            http_no_proxy=["127.0.0.1"],
+        )
