@@ -11,15 +11,12 @@ import socket
 import struct
 import time
 from http.client import HTTPConnection, HTTPException
-from typing import TYPE_CHECKING, Any
+from typing import Any, Dict  # noqa: UP035
 from urllib.parse import quote, urlencode
 
 from .errors import BadInput, BrokerAway, Forbidden, GPUFracError, NotFound, Unavailable
 
-if TYPE_CHECKING:
-    from typing import TypeAlias
-
-Json: TypeAlias = "dict[str, Any]"
+Json = Dict[str, Any]  # noqa: UP006
 
 NODE_SOCKET = "/run/gpufrac/broker.sock"
 # How long the broker keeps a request that waits for something, before it answers anyway.

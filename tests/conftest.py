@@ -32,9 +32,7 @@ def pytest_addoption(parser):
         metavar="FOLDER",
         help="where NVIDIA's libcuda.so.1 is, to test the gate over it; no GPU is needed",
     )
-    parser.addoption(
-        "--prometheus", metavar="FOLDER", help="where prometheus is, if not on PATH"
-    )
+    parser.addoption("--prometheus", metavar="FOLDER", help="where prometheus is, if not on PATH")
     parser.addoption("--screenshots", metavar="FOLDER", help="where the browser tests leave some")
     parser.addoption(
         "--sanitizers",

@@ -1,7 +1,7 @@
-"""The hub's proxy, from pip alone: PyPI's configurable-http-proxy, with its websockets mended.
+"""The hub's proxy, from pip alone: PyPI's configurable-http-proxy, with its streams mended.
 
-As it comes, it hangs on a message over 10 MiB, drops the subprotocol that JupyterLab asks for, and
-leaves the browser waiting when the server closes.
+As it comes, it hangs on a message over 10 MiB, drops the subprotocol that JupyterLab asks for,
+leaves the browser waiting when the server closes, and holds back a spawn's progress until its end.
 """
 
 import argparse
@@ -20,6 +20,27 @@ TIMEOUT = 24 * 3600.0  # the hub's progress stream and big downloads outlast the
 
 
 class Handler(ProxyHandler):  # type: ignore[misc]
+    async def call_proxy(self, path: str | None = None) -> None:
+        if self.request.headers.get("Accept") != "text/event-stream":
+            return await super().call_proxy(path)  # type: ignore[no-any-return]
+        if (url := await self.get_target_url(path)) is None:
+            return
+        request = self._get_proxy_request(url)
+        request.header_callback, request.streaming_callback = self._relay_header, self._relay_events
+        with suppress(HTTPClientError, OSError):  # the browser asks again
+            await AsyncHTTPClient().fetch(request, raise_error=False)
+
+    def _relay_header(self, line: str) -> None:
+        name, _, value = line.strip().partition(" ")
+        if name.startswith("HTTP/"):
+            self.set_status(int(value[:3]))
+        elif name.lower() in ("content-type:", "cache-control:"):
+            self.set_header(name[:-1], value)
+
+    def _relay_events(self, piece: bytes) -> None:
+        self.write(piece)
+        self.flush()
+
     def select_subprotocol(self, subprotocols: list[str]) -> str | None:
         return self.ws_client.selected_subprotocol
 

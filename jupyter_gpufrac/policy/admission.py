@@ -80,7 +80,7 @@ def admit(state: State, share: Share) -> Gpu:
     open_gpus = tuple(gpu for gpu in state.gpus if suits(gpu, share) and not gpu.drained)
     if not open_gpus:
         raise Unavailable(
-            f"Every GPU that could hold {share.size} is being drained for maintenance. "
+            "Every GPU that could hold this share is being drained for maintenance. "
             "Try again later, or ask your admin."
         )
     timely = with_time_for(replace(state, gpus=open_gpus), share)
@@ -88,8 +88,9 @@ def admit(state: State, share: Share) -> Gpu:
     if gpu := choose_gpu(room, share):
         return gpu
     best = max(room, key=lambda gpu: room[gpu])
+    wanted = format_size(share.size.of(best.usable))
     raise Unavailable(
-        f"No GPU has {share.size} left to guarantee: the most that is free is "
+        f"No GPU has {wanted} left to guarantee: the most that is free is "
         f"{format_size(room[best])} ({100 * room[best] // best.usable}% of a GPU). "
         "Choose a smaller share, or try again when a server has stopped."
     )

@@ -127,3 +127,17 @@ def test_a_user_can_neither_resize_anothers_claim_nor_see_their_strays(module_ma
     with pytest.raises(errors.NotFound):
         as_user(FIRST, lambda: claim.resize(size=0.05))
     outsider.kill()
+
+
+def test_history_and_metrics_are_each_users_own_and_draining_is_for_admins(broker):
+    outcome(broker, submit(broker, FIRST, "true"))
+    outcome(broker, submit(broker, SECOND, "true"))
+    seen = as_user(FIRST, lambda: broker.client.report("events") + broker.client.report("usage"))
+    assert {row["user"] for row in seen} == {"nobody"}
+    for act in (
+        lambda: broker.client.report("usage", user="root"),
+        lambda: broker.client.drain("0"),
+        lambda: broker.client._send("GET", "/metrics").decode(),
+    ):
+        with pytest.raises(errors.Forbidden):
+            as_user(FIRST, act)

@@ -106,7 +106,7 @@ def test_the_admin_sees_who_holds_what_and_can_act(module_machine, hub, broker, 
     hostile = broker.claim(0.1, user=HOSTILE)
     hostile.program()("Gpu()")
     hostile.park()
-    module_machine.gpufrac("submit", "--gpu", "1", "echo", HOSTILE)
+    module_machine.gpufrac("submit", "--gpu", "1", "sh", "-c", "sleep 600", HOSTILE)
     for part in ("#claims", "#jobs", "#timeline", "#events"):
         expect(page.locator(part)).to_contain_text(HOSTILE)
     assert admin.is_unharmed()
@@ -126,10 +126,16 @@ def test_a_viewer_cannot_act_and_others_cannot_look(hub, broker, visit):
     expect(viewer.page.get_by_role("region", name="GPU 0")).to_be_visible()
     expect(viewer.page.locator("main button")).to_have_count(0)
     assert visit("student").page.goto(hub.page).status == 403
-    tokens = {user: hub.api(f"users/{user}/tokens", "POST", {})["token"] for user in ("viewer", "student")}
+    tokens = {
+        user: hub.api(f"users/{user}/tokens", "POST", {})["token"] for user in ("viewer", "student")
+    }
     for token, method, route in [
         (tokens["viewer"], "POST", "drain/0"),
-        *((token, *asked) for token in (tokens["student"], "") for asked in (("GET", ""), ("POST", "drain/0"))),
+        *(
+            (token, *asked)
+            for token in (tokens["student"], "")
+            for asked in (("GET", ""), ("POST", "drain/0"))
+        ),
     ]:
         with pytest.raises(HTTPError, match="403"):
             call(hub.page + route, token, method)

@@ -69,7 +69,9 @@ def lab(student, broker):
 def submit(hub, command, name=None):
     """From a second kernel of the student's, so that the job is theirs."""
     kernel = hub.kernel("student")
-    kernel.run(f"import jupyter_gpufrac; jupyter_gpufrac.submit({command!r}, gpu=0.8, name={name!r})")
+    kernel.run(
+        f"import jupyter_gpufrac; jupyter_gpufrac.submit({command!r}, gpu=0.8, name={name!r})"
+    )
     kernel.shut_down()
 
 
@@ -85,7 +87,9 @@ def test_it_follows_a_real_handoff(hub, student, lab):
     lab.item.focus()
     lab.page.keyboard.press("Enter")
     expect(lab.button("Park")).to_be_focused()
-    expect(lab.panel.get_by_role("list", name="Kernels")).to_contain_text("analysis.ipynb1.44 GiB · lent")
+    expect(lab.panel.get_by_role("list", name="Kernels")).to_contain_text(
+        "analysis.ipynb1.44 GiB · lent"
+    )
     lab.button("Logs of job 1").click()
     expect(lab.panel.get_by_role("log")).to_have_text("epoch 1: <b>loss</b> 0.42")
     student.shoot("widget-light")
@@ -95,8 +99,13 @@ def test_it_follows_a_real_handoff(hub, student, lab):
     student.shoot("widget-dark")
 
     lab.run(USE)
-    until(lambda: "resuming" in lab.states and "active" in lab.states[lab.states.index("resuming") :])
-    assert re.match(r"active,(idle,|active,)*(lending,)?lent,waiting for room,resuming,active", ",".join(lab.states))
+    until(
+        lambda: "resuming" in lab.states and "active" in lab.states[lab.states.index("resuming") :]
+    )
+    assert re.match(
+        r"active,(idle,|active,)*(lending,)?lent,waiting for room,resuming,active",
+        ",".join(lab.states),
+    )
     lab.button("Cancel job 1").click()
     lab.page.get_by_role("button", name="Cancel the job").click()
     expect(lab.panel.get_by_role("list", name="Jobs")).to_contain_text("cancelled")
@@ -140,7 +149,9 @@ def test_a_long_wait_is_shown_and_so_is_an_interrupt(broker, student, lab):
     student.shoot("waiting")
     owner.kill()
     broker.client.release_claim("owner")
-    expect(output).to_contain_text(re.compile(r"Waited [\d.]+ s for the GPU.*KeyboardInterrupt", re.S))
+    expect(output).to_contain_text(
+        re.compile(r"Waited [\d.]+ s for the GPU.*KeyboardInterrupt", re.S)
+    )
     expect(lab.toasts.filter(has_text="is waiting")).to_have_count(0)
     expect(lab.run(FREE)).to_contain_text("freed")
 
@@ -181,7 +192,9 @@ def test_typing_resumes_into_free_room_and_pauses_a_job_only_if_set_to(hub, brok
 
     lab.command("Settings Editor")
     lab.page.get_by_role("tab", name="GPU Share").first.click()
-    lab.page.get_by_label("Typing in a parked notebook").select_option(label="Resumes it, and pauses borrowers if need be")
+    lab.page.get_by_label("Typing in a parked notebook").select_option(
+        label="Resumes it, and pauses borrowers if need be"
+    )
     settings = f"{hub.url}/user/student/lab/api/settings/jupyter-gpufrac:plugin"
     until(lambda: lab.page.title() and call(settings, TOKEN)["settings"].get("typing") == "always")
     student.shoot("settings")

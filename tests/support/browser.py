@@ -60,7 +60,9 @@ class Visitor:
 
     def shoot(self, name):
         if self._screenshots:
-            self.page.screenshot(path=Path(self._screenshots) / f"{name}.png", animations="disabled")
+            self.page.screenshot(
+                path=Path(self._screenshots) / f"{name}.png", animations="disabled"
+            )
 
     def shoot_both_themes(self, name):
         """For the hub's pages, which follow the system's."""
@@ -75,8 +77,13 @@ def write_notebook(path, *cells, tags=()):
     notebook = {
         "nbformat": 4,
         "nbformat_minor": 4,
-        "metadata": {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}},
-        "cells": [{**code, "source": source, "metadata": {"tags": list(tags) if not i else []}} for i, source in enumerate(cells)],
+        "metadata": {
+            "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}
+        },
+        "cells": [
+            {**code, "source": source, "metadata": {"tags": list(tags) if not i else []}}
+            for i, source in enumerate(cells)
+        ],
     }
     path.write_text(json.dumps(notebook))
 
@@ -98,7 +105,7 @@ class Lab:
 
     def command(self, label):
         self.page.keyboard.press("Control+Shift+C")
-        self.page.get_by_placeholder("SEARCH").fill(label)
+        self.page.locator(".lm-CommandPalette-input").fill(label)
         expect(self.page.locator(".lm-CommandPalette-item.lm-mod-active")).to_contain_text(label)
         self.page.keyboard.press("Enter")
 

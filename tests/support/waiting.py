@@ -1,6 +1,6 @@
 import time
 
-PATIENCE = 25
+PATIENCE = 15
 
 
 def until(condition, what=""):
