@@ -1,8 +1,9 @@
-"""Registers the magic, its completions and what follows a cell. The rest is imported on demand."""
+"""Registers the magic, its completions and the hooks of a cell. The rest is imported on demand."""
 
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 
@@ -22,6 +23,12 @@ def install(shell: Any) -> None:
 
         return completions(event.line, event.symbol)
 
+    def before_cell() -> None:
+        # Another thread sends the news that a cell has begun, and a flush waits for that thread. A
+        # CUDA call that blocked with Python's lock held would keep the news from the server.
+        with suppress(Exception):
+            sys.stdout.flush()
+
     def after_cell(result: Any = None) -> None:
         if "torch" in sys.modules or "cupy" in sys.modules:
             from .caches import empty_if_bursting
@@ -34,4 +41,5 @@ def install(shell: Any) -> None:
 
     shell.register_magic_function(gpufrac, "line_cell")
     shell.set_hook("complete_command", complete, re_key=r"\s*%%?gpufrac\s")
+    shell.events.register("pre_execute", before_cell)
     shell.events.register("post_run_cell", after_cell)

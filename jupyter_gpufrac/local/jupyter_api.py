@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from contextlib import suppress
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -39,6 +40,15 @@ class Kernel:
             http_no_proxy=["127.0.0.1"],
             skip_utf8_validation=True,
         )
+        # A server that last saw the kernel busy does not wait for IOPub to connect.
+        self.socket.settimeout(1)
+        for _ in range(int(PATIENCE)):
+            self.send("kernel_info_request", {}, "control")
+            with suppress(websocket.WebSocketTimeoutException):
+                while json.loads(self.socket.recv())["channel"] != "iopub":
+                    pass
+                break
+        self.socket.settimeout(PATIENCE)
 
     def send(self, kind: str, content: Json, channel: str = "shell") -> str:
         header = {"msg_id": uuid.uuid4().hex, "msg_type": kind, "session": "", "version": "5.3"}

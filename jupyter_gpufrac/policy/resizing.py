@@ -29,12 +29,18 @@ class Change:
     priority: int | None = None
 
 
-def _changed(gpu: Gpu, now: Sizes, change: Change) -> Sizes:
+def _size(amount: Amount, gpu: Gpu, most: int) -> int:
+    """People type the ceiling as it was shown to them, which may have been rounded up."""
+    size = amount.of(gpu.usable)
+    return min(size, most) if format_size(size) == format_size(most) else size
+
+
+def _changed(gpu: Gpu, now: Sizes, most: Sizes, change: Change) -> Sizes:
     """A limit that equals its guarantee follows it, so a share stays strict if it was."""
-    size = change.size.of(gpu.usable) if change.size else now.size
+    size = _size(change.size, gpu, most.size) if change.size else now.size
     limit = size if now.limit == now.size or not change.burst else now.limit
     if change.limit:
-        limit = min(change.limit.of(gpu.usable), gpu.usable)
+        limit = min(_size(change.limit, gpu, most.limit), gpu.usable)
     share = change.compute or now.compute.share
     strict = share and now.compute.limit == now.compute.share
     compute = Compute(
@@ -66,7 +72,7 @@ def resize(gpu: Gpu, claim: Claim, others: Sequence[Claim], most: Sizes, change:
     if change.limit and not change.burst:
         raise BadInput("A limit and --no-burst both set the limit. Give one of them.")
     now = Sizes(claim.guarantee or claim.reservation, claim.limit, claim.compute)
-    wanted = _changed(gpu, now, change)
+    wanted = _changed(gpu, now, most, change)
     _check_ceiling(wanted, most, "it was submitted with" if claim.job else "its profile allows")
     if wanted.size > wanted.limit:
         raise BadInput(

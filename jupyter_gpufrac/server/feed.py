@@ -48,6 +48,8 @@ class Feed:
     def _take(self, view: Json | None) -> None:
         if view is None and self._link == "no broker":
             return
+        if view and self._link == "no broker":
+            self.kernels.changed()  # a new broker knows nothing of them
         self._view, self._link = view or self._view, "up" if view else "no broker"
         if claim := self._view["claim"]:
             self._sample(time.time(), claim["used"], claim["parked"])

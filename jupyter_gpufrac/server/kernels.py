@@ -80,7 +80,7 @@ class KernelWatch:
 
 class Kernels:
     def __init__(self, kernel_manager: Any, changed: Callable[[], None]) -> None:
-        self._manager, self._changed = kernel_manager, changed
+        self._manager, self.changed = kernel_manager, changed
         self.watches: dict[str, KernelWatch] = {}
 
     def reconcile(self) -> None:
@@ -92,11 +92,11 @@ class Kernels:
         }
         for key in [key for key, watch in self.watches.items() if pids.get(key) != watch.pid]:
             self.watches.pop(key).close()
-            self._changed()
+            self.changed()
         for key, pid in pids.items():
             if pid and key not in self.watches:
-                self.watches[key] = KernelWatch(managers[key], pid, self._changed)
-                self._changed()
+                self.watches[key] = KernelWatch(managers[key], pid, self.changed)
+                self.changed()
 
     def close(self) -> None:
         while self.watches:

@@ -48,11 +48,11 @@ export function Job(props: { model: Model; actions: Actions; job: IJob }): React
   return (
     <li>
       <div className="gpufrac-what">
-        <span className="gpufrac-name" title={job.name}>
+        <span className="gpufrac-name" title={`${job.name}\nShare: ${job.share}`}>
           {job.name}
         </span>
         <span className="gpufrac-detail">
-          Job {job.id} · {job.share} · {job.state}
+          Job {job.id} · {job.state}
           {job.state === 'failed' && job.exit_code !== null && ` (exit ${job.exit_code})`}
         </span>
       </div>

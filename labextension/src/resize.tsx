@@ -35,7 +35,7 @@ export function Resize(props: { model: Model; claim: IClaim; close: () => void }
           type="button"
           onClick={() => submit({ size: exactly(claim.max_guarantee), limit: exactly(claim.max_limit) })}
         >
-          Back to the profile
+          Reset
         </button>
       </div>
     </form>

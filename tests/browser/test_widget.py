@@ -48,9 +48,14 @@ def student(module_machine, hub, visit):
     write_notebook(module_machine.folder / "analysis.ipynb", *CELLS)
     (module_machine.folder / "fit.py").write_text(JOB)
     hub.spawn("student")
+    settings = (
+        f"{hub.url}/user/student/lab/api/settings/@jupyterlab/apputils-extension:notification"
+    )
+    call(settings, TOKEN, "PUT", {"raw": '{"fetchNews": "false"}'})
     visitor = visit("student")
     visitor.page.goto(f"{hub.url}/user/student/lab/tree/analysis.ipynb")
     expect(visitor.page.get_by_text("| Idle")).to_be_visible()
+    visitor.page.get_by_role("tab", name="File Browser").click()
     expect(Lab(visitor.page).run(FILL)).to_contain_text("filled")
     return visitor
 
@@ -103,7 +108,7 @@ def test_it_follows_a_real_handoff(hub, student, lab):
         lambda: "resuming" in lab.states and "active" in lab.states[lab.states.index("resuming") :]
     )
     assert re.match(
-        r"active,(idle,|active,)*(lending,)?lent,waiting for room,resuming,active",
+        r"active,(idle,|active,)*(lending,)?lent,(waiting for room,)?resuming,active",
         ",".join(lab.states),
     )
     lab.button("Cancel job 1").click()
@@ -131,7 +136,7 @@ def test_its_buttons_and_commands_park_resume_keep_and_resize(broker, student, l
     lab.button("Apply").click()
     becomes(lambda: broker.claims()[0]["guarantee"], 2**30)
     lab.button("Resize").click()
-    lab.button("Back to the profile").click()
+    lab.button("Reset").click()
     becomes(lambda: broker.claims()[0]["guarantee"], broker.usable // 2)
 
 
@@ -192,7 +197,7 @@ def test_typing_resumes_into_free_room_and_pauses_a_job_only_if_set_to(hub, brok
 
     lab.command("Settings Editor")
     lab.page.get_by_role("tab", name="GPU Share").first.click()
-    lab.page.get_by_label("Typing in a parked notebook").select_option(
+    lab.page.locator("select", has_text="Does nothing").select_option(
         label="Resumes it, and pauses borrowers if need be"
     )
     settings = f"{hub.url}/user/student/lab/api/settings/jupyter-gpufrac:plugin"

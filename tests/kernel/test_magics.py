@@ -5,10 +5,10 @@ import json
 import pytest
 
 from jupyter_gpufrac.errors import BadInput
-from jupyter_gpufrac.local.jupyter_api import CellError
+from jupyter_gpufrac.local.jupyter_api import CellError, call
 from jupyter_gpufrac.units import parse_duration
 from tests.support.browser import HOSTILE
-from tests.support.jupyter import Server, fill
+from tests.support.jupyter import TOKEN, Server, fill
 from tests.support.waiting import becomes
 
 MiB = 2**20
@@ -141,7 +141,7 @@ def test_tab_completes(kernel, typed, offered):
     }
 
 
-def test_running_out_of_gpu_memory_is_followed_by_one_line_of_advice(kernel):
+def test_running_out_of_gpu_memory_is_followed_by_one_line_of_advice(broker, kernel):
     def advice(cell):
         return messages(kernel, kernel.begin(cell)).get("stream", {}).get("text", "")
 
@@ -152,8 +152,27 @@ def test_running_out_of_gpu_memory_is_followed_by_one_line_of_advice(kernel):
     assert said.count("\n") == 1
     kernel.run("gpufrac.resize(0.4)")
     assert "run `%gpufrac resize --limit 250MiB`" in advice("Array(gpu, 80 * 2**20)")
-    kernel.run("gpufrac.resize(0.5)")
+    assert kernel.run("gpufrac.resize('251MiB')['limit']") == str(broker.usable // 2)  # as shown
     assert advice("raise MemoryError('out of memory')") == advice("1 / 0") == ""
+
+
+def test_a_long_resume_shows_its_progress_though_the_kernel_is_frozen(broker, kernel):
+    def shown(text):
+        while text not in json.dumps((message := json.loads(kernel.socket.recv()))["content"]):
+            pass
+        return message["parent_header"]["msg_id"] == cell
+
+    kernel.run("import ctypes\n%gpufrac park")
+    broker.helper.suspend()
+    try:
+        cell = kernel.begin("ctypes.PyDLL('libcuda.so.1').cuCtxSynchronize(); time.sleep(600)")
+        assert shown("Bringing 155 MiB back to the GPU: about")
+        call(f"{kernel.url}/interrupt", TOKEN, "POST")
+        assert shown("Your interrupt takes effect after that.")
+    finally:
+        broker.helper.resume()
+    with pytest.raises(CellError, match="KeyboardInterrupt"):
+        kernel.output(cell)
 
 
 def test_the_api_raises_one_kind_of_error(kernel):

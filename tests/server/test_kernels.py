@@ -10,6 +10,7 @@ import pytest
 
 from jupyter_gpufrac.local.jupyter_api import CellError, call
 from tests.support.jupyter import IDENTITY, TOKEN, Server, fill, pid_of
+from tests.support.machine import PUPPET
 from tests.support.waiting import becomes, until
 
 MiB = 2**20
@@ -211,3 +212,30 @@ def test_caches_are_emptied_only_after_a_cell_that_ends_above_the_guarantee(brok
         assert "Unrecognized arguments" in kernel.run("%gpufrac resize --gup 0.9")
     finally:
         kernel.run("%gpufrac resize 50%")
+
+
+def test_a_kernel_in_another_language_is_capped_parked_and_resumed(
+    module_machine, broker, server, kernel, state
+):
+    folder = Path(module_machine.environment["JUPYTER_DATA_DIR"]) / "kernels/bash"
+    folder.mkdir(parents=True)
+    argv = [sys.executable, "-m", "bash_kernel", "-f", "{connection_file}"]
+    (folder / "kernel.json").write_text(
+        json.dumps({"argv": argv, "display_name": "Bash", "language": "bash"})
+    )
+    bash = server.kernel("bash")
+    bash.run(f"coproc {sys.executable} {PUPPET}")
+
+    def ask(source):
+        return json.loads(
+            bash.run(
+                f"echo '{json.dumps(source)}' >&${{COPROC[1]}}; read -r line <&${{COPROC[0]}}; echo $line"
+            )
+        )["value"]
+
+    checksum = ask(f"gpu = Gpu(); data = Array(gpu, {SIZE}); data.step(1); data.checksum()")
+    assert ask(f"code_of(cuda.cuMemAlloc({SIZE}))") == 2
+    job = broker.train()
+    job.working()
+    assert (state(), ask("data.checksum()")) == ("parked", checksum)
+    assert broker.claims()[0]["processes"][0]["kernel"] is not None

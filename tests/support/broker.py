@@ -2,6 +2,8 @@
 
 import sys
 
+import psutil
+
 from jupyter_gpufrac.client import Client
 from jupyter_gpufrac.errors import BrokerAway
 from jupyter_gpufrac.options import as_text
@@ -51,6 +53,12 @@ class Broker:
             return self.client.status()
         except BrokerAway:
             return None
+
+    @property
+    def helper(self):
+        """The process that makes the checkpoint calls for the first card."""
+        children = psutil.Process(self.process.pid).children()
+        return next(child for child in children if child.cmdline()[-1].endswith("helper.py"))
 
     def kill(self):
         self.process.kill()

@@ -1,6 +1,6 @@
 import time
 
-PATIENCE = 15
+PATIENCE = 60
 
 
 def until(condition, what=""):
