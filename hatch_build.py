@@ -45,7 +45,7 @@ def build() -> None:
     nvml = simulator / "nvml.c"
     link(OUTPUT / "gate/libcuda.so.1", *sorted((NATIVE / "gate").glob("*.c")), "-ldl")
     link(OUTPUT / "simgpu/libcuda.so.1", *sorted(set(simulator.glob("*.c")) - {nvml}))
-    link(OUTPUT / "simgpu/libnvidia-ml.so.1", nvml, simulator / "node.c")
+    link(OUTPUT / "simgpu/libnvidia-ml.so.1", nvml, simulator / "node.c", simulator / "fault.c")
     # A wheel would turn a symbolic link into a copy, which would load as a second driver.
     for folder in (OUTPUT / "gate", OUTPUT / "simgpu"):
         needs = ("-Wl,-rpath,$ORIGIN", "-Wl,--no-as-needed", folder / "libcuda.so.1")

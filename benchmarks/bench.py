@@ -43,13 +43,14 @@ class Bench:
 
 
 @contextmanager
-def bench(gpus: str, *settings: str) -> Iterator[Bench]:
+def bench(gpus: str, *settings: str, all_gpus: bool = False) -> Iterator[Bench]:
     """On GPU 0, or with no driver on these simulated GPUs."""
     with local_stack(gpus) as stack, ExitStack() as exits:
         copy_tour(stack.folder)
         socket = str(stack.folder / "broker.sock")
-        broker = stack.start_broker(socket, "--Broker.gpus=0", *settings)
-        (process,) = [p for p in psutil.Process().children() if "broker" in p.cmdline()]
+        broker = stack.start_broker(socket, *["--Broker.gpus=0"] * (not all_gpus), *settings)
+        children = (p for p in psutil.Process().children() if p.status() != psutil.STATUS_ZOMBIE)
+        (process,) = [child for child in children if "broker" in child.cmdline()]
         print(f"On {broker.status()['gpus'][0]['name']}:")
         yield Bench(stack, broker, process, exits)
 

@@ -14,16 +14,17 @@ from http.client import HTTPConnection, HTTPException
 from typing import Any, Dict  # noqa: UP035
 from urllib.parse import quote, urlencode
 
-from .errors import BadInput, BrokerAway, Forbidden, GPUFracError, NotFound, Unavailable
+from .errors import BadInput, BrokerAway, Forbidden, GPUFracError, NotFound, TooMuch, Unavailable
 
 Json = Dict[str, Any]  # noqa: UP006
 
 NODE_SOCKET = "/run/gpufrac/broker.sock"
 # How long the broker keeps a request that waits for something, before it answers anyway.
 LONG_POLL = 20.0
+MAX_REQUEST = 4 * 2**20  # twice the command and environment that Linux usually allows
 RESTART_PATIENCE = 60.0
 ENDED = ("done", "failed", "cancelled")
-_ERRORS = {kind.http_status: kind for kind in (BadInput, Forbidden, NotFound, Unavailable)}
+_ERRORS = {kind.http_status: kind for kind in (BadInput, Forbidden, NotFound, Unavailable, TooMuch)}
 
 
 def own_socket() -> str:
@@ -61,12 +62,17 @@ class Client:
 
     def _send(self, method: str, route: str, body: Json | None = None, wait: float = 0) -> bytes:
         headers = {"Authorization": f"Bearer {quote(self.secret)}"} if self.secret else {}
+        text = None if body is None else json.dumps(body)
+        if text and len(text) > MAX_REQUEST:
+            raise BadInput(
+                f"The request is over {MAX_REQUEST >> 20} MiB. Pass large data in a file."
+            )
         connection = HTTPConnection("gpufrac")
         connection.sock = socket.socket(socket.AF_UNIX)
         connection.sock.settimeout(self.timeout + wait)
         try:
             connection.sock.connect(self.path)
-            connection.request(method, route, None if body is None else json.dumps(body), headers)
+            connection.request(method, route, text, headers)
             response = connection.getresponse()
             content = response.read()
         except (OSError, HTTPException) as error:
@@ -129,6 +135,9 @@ class Client:
 
     def drain(self, gpu: str, drained: bool = True) -> Json:
         return self._json("POST", f"/gpus/{_segment(gpu)}/drain", {"drained": drained})
+
+    def clear(self, gpu: str) -> Json:
+        return self._json("POST", f"/gpus/{_segment(gpu)}/clear", {})
 
     def report(self, kind: str, **query: object) -> list[Json]:
         """`kind` is "events" or "usage"."""

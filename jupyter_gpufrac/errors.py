@@ -25,5 +25,9 @@ class Unavailable(GPUFracError):
     http_status = 409
 
 
+class TooMuch(Unavailable):
+    http_status = 429
+
+
 class BrokerAway(Unavailable):
     pass

@@ -73,7 +73,9 @@ def _describe(index: int, model: Model) -> str:
 
 
 @contextmanager
-def simulated(gpus: str, base: Mapping[str, str] = os.environ) -> Iterator[dict[str, str]]:
+def simulated(
+    gpus: str, base: Mapping[str, str] = os.environ, faults: bool = False
+) -> Iterator[dict[str, str]]:
     """Gives the environment in which these GPUs are the machine's."""
     devices = "".join(_describe(index, model) for index, model in enumerate(parse_gpus(gpus)))
     with TemporaryDirectory(prefix="gpufrac-sim-") as name:
@@ -82,6 +84,9 @@ def simulated(gpus: str, base: Mapping[str, str] = os.environ) -> Iterator[dict[
         for shared in (folder / "state", folder / "alive"):
             shared.touch()
             shared.chmod(0o666 if os.geteuid() == 0 else 0o600)  # root's jobs run as their owners
+        if faults:
+            (folder / "faults").mkdir()
+            (folder / "faults").chmod(0o777 if os.geteuid() == 0 else 0o700)
         (folder / "devices").chmod(0o644)
         folder.chmod(0o755)
         added = {"GPUFRAC_SIM": name, "GPUFRAC_DRIVER_DIR": str(DRIVER_DIR)}

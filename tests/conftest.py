@@ -35,6 +35,9 @@ def pytest_addoption(parser):
     parser.addoption("--prometheus", metavar="FOLDER", help="where prometheus is, if not on PATH")
     parser.addoption("--screenshots", metavar="FOLDER", help="where the browser tests leave some")
     parser.addoption(
+        "--thorough", action="store_true", help="also every kill at every step, and a chaos run"
+    )
+    parser.addoption(
         "--sanitizers",
         action="store_true",
         help="also run the C checks under AddressSanitizer and ThreadSanitizer",
@@ -44,12 +47,16 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "any_driver: holds on real GPUs as on simulated ones")
     config.addinivalue_line("markers", "gpus(spec): the simulated GPUs that `machine` has")
+    config.addinivalue_line("markers", "thorough: too slow for every run; see --thorough")
     # The tests may themselves be run from a notebook server's terminal, or under a broker.
     for name in [name for name in os.environ if name.startswith(("GPUFRAC_", "JUPYTER"))]:
         del os.environ[name]
 
 
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("thorough") and not config.getoption("--thorough"):
+            item.add_marker(pytest.mark.skip("needs --thorough"))
     if config.getoption("--real-gpu"):
         config.hook.pytest_deselected(
             items=[i for i in items if not i.get_closest_marker("any_driver")]

@@ -8,11 +8,12 @@ import resource
 import signal
 import socket
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_unix_socket
 
+from ..client import MAX_REQUEST
 from ..errors import GPUFracError, Unavailable
 from . import api
 from .cards import watch_cards
@@ -22,18 +23,19 @@ from .ledger import Ledger
 from .mover import Mover
 from .node import Node, Options
 from .reconcile import Reconciler
+from .rescue import bring_all_back, report
+from .server import Server
 
-MAX_REQUEST = 8 * 2**20  # a command and environment as large as Linux allows
 STOP_PATIENCE = 120.0
 
 
-def main(arguments: list[str]) -> None:
+def main(arguments: list[str], rescue: bool = False) -> None:
     broker = Broker()
     options = broker.read(arguments)
     # One descriptor for each gate; the usual soft limit is 1024.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    asyncio.run(_serve(options, broker.log))
+    asyncio.run(_serve(replace(options, rescue=rescue), broker.log))
 
 
 def _take_state_dir(folder: Path, stack: ExitStack) -> None:
@@ -92,7 +94,10 @@ async def _serve(options: Options, log: logging.Logger) -> None:
         _take_state_dir(options.state_dir, stack)
         ledger = Ledger(options.state_dir / "ledger.sqlite", log)
         stack.callback(ledger.close)
-        node = Node(options, ledger, await watch_cards(options.gpus, ledger, log), log)
+        cards, gate_works = await watch_cards(options.gpus, ledger, log, not options.rescue)
+        if options.use_gate and not gate_works:
+            options = replace(options, use_gate=False, park_ungated=False)
+        node = Node(options, ledger, cards, log)
         mover = Mover(node)
         try:
             await mover.start()
@@ -110,11 +115,19 @@ async def _run(node: Node, mover: Mover) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stopping.set)
     loop.add_signal_handler(signal.SIGCHLD, node.wake)
-    server = HTTPServer(api.application(node, jobs), max_body_size=MAX_REQUEST)
+    server = Server(
+        api.application(node, jobs),
+        max_body_size=MAX_REQUEST,
+        body_timeout=30,
+        idle_connection_timeout=30,
+    )
     _serve_metrics(node)
     server.add_socket(_listen(node.options.socket))
     node.log.info("Listening at %s", node.options.socket)
     tasks = [asyncio.create_task(reconciler.run()), asyncio.create_task(reconciler.watch_compute())]
+    if node.options.rescue:
+        tasks.append(asyncio.create_task(bring_all_back(node)))
+        tasks[-1].add_done_callback(lambda _: stopping.set())
     await stopping.wait()
     for task in tasks:
         task.cancel()
@@ -125,4 +138,6 @@ async def _run(node: Node, mover: Mover) -> None:
     node.history.store()
     await server.close_all_connections()
     parked = sum(process.phase.value == "parked" for process in node.processes.values())
+    if node.options.rescue:
+        return report(node)
     node.log.info("Stopped. %d parked processes wait for the next broker.", parked)

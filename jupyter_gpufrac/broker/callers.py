@@ -5,10 +5,11 @@ import os
 import pwd
 import socket
 from dataclasses import dataclass
-from functools import lru_cache
 
 from ..client import peer_of
 from ..errors import Forbidden
+from ..policy import quotas
+from ..policy.share import Share
 from .node import Node
 from .records import ClaimRecord, JobRecord
 
@@ -30,15 +31,10 @@ class Caller:
         if not self.admin:
             raise Forbidden(f"Only the hub and admins hand out guarantees on this node. {remedy}")
 
-    def require_priority(self, priority: int) -> None:
-        if priority > 0 and not self.admin:
-            raise Forbidden(
-                f"Priority {priority} is above the 0 that you may set: only the hub and admins "
-                "hand out priority on this node. Leave it out, or ask your admin."
-            )
+
+_accounts: dict[int, str] = {}
 
 
-@lru_cache(4096)
 def _account_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name
@@ -50,7 +46,31 @@ async def identify(node: Node, connection: socket.socket, secret: str) -> Caller
     pid, uid, gid = peer_of(connection)
     if os.geteuid() != 0 and uid not in (0, os.geteuid()):
         raise Forbidden("This broker is another user's own. Start yours with `gpufrac up`.")
-    account = await asyncio.to_thread(_account_name, uid)  # may ask a directory server
+    if (account := _accounts.get(uid)) is None:  # it may ask a directory server
+        account = _accounts[uid] = await asyncio.to_thread(_account_name, uid)
     claim = node.claim_by_secret(secret, uid)
     admin = uid in (0, os.geteuid()) or account in node.options.admin_users
     return Caller(pid, uid, gid, claim.user if claim else account, admin, claim)
+
+
+def check_quota(node: Node, caller: Caller, share: Share, guaranteed: bool, job: bool) -> None:
+    if caller.admin:
+        return
+    smallest = min(watch.card.usable for watch in node.cards.values())
+    jobs = [j for j in node.jobs_of[caller.user].values() if not j.ended]
+    promised = [(j.share.size.of(smallest), j.compute) for j in jobs if j.guaranteed]
+    promised += [
+        (claim.most.size, claim.most.compute)
+        for claim in node.claims.values()
+        if claim.self_made and claim.uid == caller.uid and not claim.ended
+    ]
+    promised += [(share.size.of(smallest), share.compute)] * guaranteed
+    quotas.check(
+        quotas.quota_of(node.options.quotas, caller.user),
+        quotas.Quota(
+            guarantee=sum(size for size, _ in promised) / smallest if guaranteed else 0,
+            compute=sum(compute.share or 0 for _, compute in promised) if guaranteed else 0,
+            priority=share.compute.priority,
+            jobs=len(jobs) + 1 if job else 0,
+        ),
+    )

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterable
 
 from ..errors import BadInput, Unavailable
-from ..gpu.checkpoint import START_TIMEOUT, DriverError, Helper
 from ..gpu.nvml import Card, Nvml, Sample
+from ..gpu.trial import too_old, try_card
 from ..policy.state import NEVER, Gpu, Phase
 from ..units import MiB, format_size
 from .ledger import Ledger
@@ -23,9 +23,16 @@ class CardWatch:
         self.nvml, self.card, self.record, self.context = nvml, card, record, record.context
         self.sample = Sample(0, 0)
         self.failure = ""
+        self.ignores_halt = False
+        self.unfit = ""  # why handoff failed the check at start-up
         self._foreign = 0
         self._foreign_before = self._expected = 0
         self._expected_until = NEVER
+
+    @property
+    def problem(self) -> str:
+        """Why nothing is parked or resumed on it, if so."""
+        return self.failure or ("" if self.ignores_halt else self.record.halted) or self.unfit
 
     def read(self) -> Sample:
         return self.nvml.sample(self.card.uuid)
@@ -50,28 +57,19 @@ class CardWatch:
         if time.monotonic() < self._expected_until:
             draining = max(0, min(self._expected, self._foreign - self._foreign_before))
         card, drained = self.card, self.record.drained
-        return Gpu(card.uuid, card.usable, self.context, self._foreign, draining, drained)
-
-
-async def _measure_context(nvml: Nvml, card: Card) -> int:
-    helper = Helper(only_gpu=card.uuid)
-    try:
-        pid = await helper.start()
-        before = await asyncio.to_thread(nvml.sample, card.uuid)
-        await helper.call("Context", patience=START_TIMEOUT)
-        after = await asyncio.to_thread(nvml.sample, card.uuid)
-        return after.processes.get(pid, after.used - before.used)
-    finally:
-        await helper.stop()
+        sizes = card.usable, self.context, self._foreign, draining
+        return Gpu(card.uuid, *sizes, drained or bool(self.failure), not self.problem)
 
 
 async def watch_cards(
-    names: frozenset[str], ledger: Ledger, log: logging.Logger
-) -> dict[str, CardWatch]:
-    """A context is measured by making one, so only on a card where nothing is promised yet."""
+    names: frozenset[str], ledger: Ledger, log: logging.Logger, try_out: bool = True
+) -> tuple[dict[str, CardWatch], bool]:
+    """The cards, and whether the gate works. A trial takes room, so not where any is promised."""
     nvml = Nvml()
+    for index, reason in nvml.left_out.items():
+        log.warning("GPU %d is left alone: %s", index, reason)
     if not nvml.cards:
-        raise Unavailable("NVML lists no GPU outside MIG mode. Check `nvidia-smi`.")
+        raise Unavailable("NVML lists no working GPU outside MIG mode. Check `nvidia-smi`.")
     cards = [card for card in nvml.cards if not names or names & {str(card.index), card.uuid}]
     if missing := names - {name for card in cards for name in (str(card.index), card.uuid)}:
         choices = ", ".join(str(card.index) for card in nvml.cards)
@@ -81,16 +79,26 @@ async def watch_cards(
     known = {record.id: record for record in ledger.load(GpuRecord)}
     in_use = {claim.gpu for claim in ledger.load(ClaimRecord)}
 
+    gate_works = True
+
     async def watch(card: Card) -> CardWatch:
-        record = known.get(card.uuid) or GpuRecord(card.uuid, TYPICAL_CONTEXT)
-        try:
-            if card.uuid not in in_use and (measured := await _measure_context(nvml, card)) > 0:
-                record.context = measured
-                ledger.save(record)
-        except DriverError as error:
-            log.warning("GPU %d: could not measure a context (%s)", card.index, error)
+        nonlocal gate_works
+        watched = CardWatch(
+            nvml, card, known.get(card.uuid) or GpuRecord(card.uuid, TYPICAL_CONTEXT)
+        )
+        record, watched.unfit = watched.record, too_old(nvml.driver)
+        if try_out and card.uuid not in in_use:
+            trial = await try_card(nvml, card, handoff=not watched.unfit)
+            watched.unfit = watched.unfit or trial.handoff_problem
+            record.context = watched.context = trial.context or record.context
+            ledger.save(record)
+            if trial.gate_problem:
+                gate_works = False
+                log.error("THE GATE IS OFF, and no limit is enforced: %s", trial.gate_problem)
         sizes = format_size(card.usable), format_size(record.context)
         log.info("GPU %d: %s, %s usable, %s for a context", card.index, card.name, *sizes)
-        return CardWatch(nvml, card, record)
+        if watched.problem:
+            log.error("HANDOFF IS OFF on GPU %d: %s", card.index, watched.problem)
+        return watched
 
-    return {w.card.uuid: w for w in await asyncio.gather(*map(watch, cards))}
+    return {w.card.uuid: w for w in await asyncio.gather(*map(watch, cards))}, gate_works

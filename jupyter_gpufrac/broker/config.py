@@ -7,12 +7,25 @@ import os
 from pathlib import Path
 from typing import Any
 
-from traitlets import Bool, CUnicode, Float, Int, List, Set, TraitError, Unicode, default, validate
+from traitlets import (
+    Bool,
+    CUnicode,
+    Dict,
+    Float,
+    Int,
+    List,
+    Set,
+    TraitError,
+    Unicode,
+    default,
+    validate,
+)
 from traitlets.config import Application, Config
 from traitlets.config.loader import KVArgParseConfigLoader, PyFileConfigLoader
 
 from ..client import own_socket
 from ..errors import BadInput
+from ..policy.quotas import parse_quotas
 from ..policy.state import Settings
 from .node import Options
 
@@ -67,6 +80,13 @@ class Broker(Application):
         False,
         help="Stop every CUDA process on a managed card that has no claim or has escaped the gate: "
         "SIGTERM, then SIGKILL after ten seconds. By default they are only counted and reported.",
+    ).tag(config=True)
+    quotas = Dict(
+        help="What accounts that are no admins may take for themselves, by name or '*' for the "
+        "rest: dicts of `guarantee` and `compute` (in GPUs), `priority`, and unended `jobs`."
+    ).tag(config=True)
+    max_log = Int(
+        100 * 2**20, min=1024, help="The bytes of a job's output that are kept, beside its end."
     ).tag(config=True)
     admin_users = Set(
         Unicode(),
@@ -132,6 +152,8 @@ class Broker(Application):
             metrics_ip=self.metrics_ip,
             metrics_port=self.metrics_port,
             metrics_token=self.metrics_token,
+            quotas=parse_quotas(self.quotas),
+            max_log=self.max_log,
             admin_users=frozenset(self.admin_users),
         )
 
@@ -157,7 +179,7 @@ def _load(path: str) -> Config:
     if not os.path.isfile(path):
         raise BadInput(f"There is no config file {path!r}. Check the path after --config.")
     try:
-        if path.endswith(".json"):
+        if path.lower().endswith(".json"):
             return Config(json.loads(Path(path).read_bytes()))
         return PyFileConfigLoader(os.path.abspath(path)).load_config()
     except Exception as error:  # it is the admin's own Python

@@ -1,12 +1,15 @@
 """Keeps each process's record in step with what its gate reports and what NVML shows."""
 
 import asyncio
+import secrets
 import time
+from typing import NamedTuple
 
 from tornado.iostream import IOStream
 
 from ..policy.state import Phase
 from . import procfs
+from .callers import Caller
 from .link import Link, Report
 from .node import Node
 from .records import ClaimRecord, ProcessRecord
@@ -17,13 +20,21 @@ BACK_AT_WORK_AFTER = 2.0  # the loop may be resting, and should now watch NVML m
 NO_CLAIM = "the GPU share of this process has ended. Restart your server, or submit the job again."
 
 
-async def serve(node: Node, stream: IOStream, pid: int, claim: ClaimRecord | None) -> None:
+class Past(NamedTuple):
+    """What a gate remembers of its claim."""
+
+    gpu: str
+    limit: int
+    others: int
+
+
+async def serve(node: Node, stream: IOStream, caller: Caller, past: Past) -> None:
     """Follow one gate until its link ends."""
     link = Link(stream)
     stream.write(b"HTTP/1.1 101 Switching Protocols\r\n\r\n")
     if not await link.read():
         return
-    process = _attach(node, link, pid, claim)
+    process = _attach(node, link, caller, past)
     if process is None:
         link.order(f"deny {NO_CLAIM}")
         await link.read()
@@ -46,23 +57,61 @@ async def serve(node: Node, stream: IOStream, pid: int, claim: ClaimRecord | Non
         node.wake()
 
 
-def _attach(node: Node, link: Link, pid: int, claim: ClaimRecord | None) -> ProcessRecord | None:
-    identity, process = procfs.identity(pid), node.processes.get(pid)
+def _orphan(node: Node, report: Report, caller: Caller, past: Past) -> ClaimRecord | None:
+    """For a process whose claim went with a lost ledger. It goes on as a borrower."""
+    watch = node.cards.get(past.gpu)
+    if not (watch and report.used and (report.closed or caller.pid in watch.sample.processes)):
+        return None
+    claim = node.new_claim(
+        id=f"nb-{secrets.token_hex(4)}",
+        kind="notebook",
+        user=caller.user,
+        uid=caller.uid,
+        gpu=past.gpu,
+        guarantee=0,
+        limit=min(past.limit, watch.card.usable),
+        created=time.time(),
+        ended=True,
+    )
+    node.log.warning("Process %d is not in the ledger, and goes on as a borrower", caller.pid)
+    return claim
+
+
+def _attach(node: Node, link: Link, caller: Caller, past: Past) -> ProcessRecord | None:
+    identity, process, report = (
+        procfs.identity(caller.pid),
+        node.processes.get(caller.pid),
+        link.report,
+    )
+    claim, orphaned = caller.claim, False
+    if process and not claim and past.gpu:
+        claim = node.claims[process.claim]  # an orphan, whose secret is not its new claim's
     if process:
-        started_over = process.phase is not Phase.RUNNING and not link.report.closed
+        started_over = process.phase is not Phase.RUNNING and not report.closed
         if started_over or process.id != identity or not claim or process.claim != claim.id:
             node.drop_process(process)
             process = None
     if process is None:
-        if identity is None or claim is None or claim.ended or claim.gpu not in node.cards:
+        if identity and claim is None:
+            orphaned = bool(claim := _orphan(node, report, caller, past))
+        if not (identity and claim and claim.id in node.claims and claim.gpu in node.cards):
+            return None
+        on_card = orphaned or caller.pid in node.cards[claim.gpu].sample.processes
+        if not on_card and (claim.ended or report.grant or report.pinned):
             return None
         process = node.add_process(identity, claim)
+        if orphaned and report.closed:
+            process.counted, process.excess = report.used, min(past.others, claim.limit)
+            node.orphans.append(process)
+    if report.grant > node.claims[process.claim].most.limit:
+        node.drop_process(process)
+        return None
     if process.link:
         process.link.close()
     process.link, process.escaped = link, False
     if node.claims[process.claim].gpu in node.cards:
         review_turns(node, node.claims[process.claim].gpu)  # before its first launch
-    if process.phase is Phase.RUNNING:
+    if process.phase is Phase.RUNNING and process not in node.orphans:
         link.order("open")  # a broker may have died between closing the gate and the park
     elif process.phase is Phase.LOST:
         link.order("lost")
@@ -95,8 +144,9 @@ def _take_report(
         link.comparison = None
     if not process.resume_asked:
         process.woken_at = (process.woken_at or now) if report.waiting else None
-    if report.polls > before.polls:
-        node.spawn(_answer_poll(node, claim, link, report.polls))
+    if report.polls > before.polls and not link.polling:
+        link.polling = True
+        node.spawn(_answer_poll(node, claim, link))
     show_views(node, claim)
     node.tell(claim.user)
     if link.want or link.pinning or report.waiting != before.waiting:
@@ -119,10 +169,13 @@ async def refresh(claims: list[ClaimRecord]) -> None:
     await asyncio.gather(*(p.link.confirm() for claim in claims for p in claim.processes if p.link))
 
 
-async def _answer_poll(node: Node, claim: ClaimRecord, link: Link, poll: int) -> None:
-    await refresh([claim])
-    show_views(node, claim)
-    link.order(f"polled {poll}")
+async def _answer_poll(node: Node, claim: ClaimRecord, link: Link) -> None:
+    poll = -1
+    while poll < (poll := link.report.polls):
+        await refresh([claim])
+        show_views(node, claim)
+        link.order(f"polled {poll}")
+    link.polling = False
 
 
 def before_sample(node: Node) -> None:

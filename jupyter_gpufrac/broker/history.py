@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import astuple
 from typing import NamedTuple
 
 from ..client import Json
@@ -43,6 +42,7 @@ class History:
         self._rates: list[tuple[str, str, list[float]]] = []  # GPUs, by card and user
         self._unstored: dict[tuple[int, str], list[float]] = defaultdict(lambda: [0.0] * 4)
         self._resume_pace = 1.0
+        self._metered: list[tuple[int, int]] = []
 
     def note(
         self, kind: str, gpu: str | None, user: str, claim: str, size: int = 0, seconds: float = 0
@@ -58,12 +58,15 @@ class History:
 
     def meter(self, state: State, users: Mapping[str, str]) -> None:
         """Charge the time since the last call as things stood then."""
+        sizes = [(claim.held, claim.guarantee) for claim in state.claims]
+        if sizes == self._metered and time.monotonic() - self._at < 1:
+            return
         self._accrue()
-        self._rates = []
+        self._rates, self._metered = [], sizes
         for gpu in state.gpus:
             claims = list(state.claims_on(gpu))
             for claim, holding in zip(claims, holdings(gpu, claims)[1], strict=True):
-                rates = [size / gpu.usable for size in astuple(holding)]
+                rates = [size / gpu.usable for size in vars(holding).values()]
                 self._rates.append((gpu.uuid, users[claim.id], rates))
         if self._at - self._stored_at > STORE_EVERY:
             self.store()

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from ..policy.state import Claim
 from . import procfs
 from .node import Node
 from .records import NEXT_STAGES, ClaimRecord, JobRecord, Stage
+from .shepherd import NOT_BEGUN
 
 HISTORY = 1000  # ended jobs that are kept, with their logs
 LOG_PIECE = 2**20
@@ -31,6 +33,8 @@ class Jobs:
         self._folder = node.options.state_dir / "jobs"
         self._folder.mkdir(0o700, exist_ok=True)
         self._shepherds: dict[str, subprocess.Popen[bytes]] = {}
+        self._ended = deque(job for job in node.jobs.values() if job.ended)
+        self._inherited = {job.id for job in node.watched.values() if not job.foreground}
         self._in_hand: set[str] = set()  # being started or ended
         for claim in [c for c in node.claims.values() if c.kind == "job" and not c.ended]:
             if claim.id not in node.jobs or node.jobs[claim.id].stage is not Stage.RUNNING:
@@ -45,7 +49,7 @@ class Jobs:
         node = self._node
         number = int(next(reversed(node.jobs), 0)) + 1
         job = JobRecord(id=str(number), created=time.time(), **fields)
-        node.jobs[job.id] = node.jobs_of[job.user][job.id] = job
+        node.file_job(job)
         if not await node.ledger.save(job):
             self.cancel(job)
             raise GPUFracError("The broker cannot write its ledger. Tell your admin.")
@@ -55,6 +59,7 @@ class Jobs:
     def _enter(self, job: JobRecord, stage: Stage) -> None:
         assert stage in NEXT_STAGES[job.stage], (job.stage, stage)
         job.stage = stage
+        self._node.file_job(job)
         self._node.log.info("Job %s of %r is %s", job.id, job.user, stage.value)
         self._node.wake(job.user)
 
@@ -90,7 +95,7 @@ class Jobs:
             self._node.spawn(self._launch(job, claim))
 
     def _spawn_shepherd(self, job: JobRecord) -> "subprocess.Popen[bytes]":
-        self._path(job, "exit").unlink(missing_ok=True)
+        self._path(job, "exit").write_bytes(NOT_BEGUN)  # which takes its room on the disk, too
         with self._path(job, "log").open("ab" if job.restarts else "wb") as log:
             return subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.shepherd", self._path(job, "exit")],
@@ -104,7 +109,7 @@ class Jobs:
 
     async def _launch(self, job: JobRecord, claim: ClaimRecord) -> None:
         node, setting = self._node, job.setting or {}
-        job.setting = setting if claim.restartable else None
+        self._inherited.discard(job.id)
         try:
             shepherd = self._shepherds[job.id] = await asyncio.to_thread(self._spawn_shepherd, job)
             job.runner = claim.owner = procfs.identity(shepherd.pid)
@@ -112,11 +117,22 @@ class Jobs:
             variables = environment.extend(setting["environment"], node.environment_of(claim))
             order = {**setting, "environment": variables, "command": job.command}
             grace = RESTART_GRACE if claim.restartable else GRACE
-            text = json.dumps({**order, "uid": job.uid, "gid": job.gid, "grace": grace})
+            text = json.dumps(
+                {
+                    **order,
+                    "uid": job.uid,
+                    "gid": job.gid,
+                    "grace": grace,
+                    "max_log": node.options.max_log,
+                }
+            )
             await asyncio.to_thread(_send, shepherd, text if stored and not job.cancelling else "")
         except OSError as error:
-            node.log.error("Job %s could not be started: %s", job.id, error)
+            node.log.error("Job %s could not be started: %s. Is the disk full?", job.id, error)
         finally:
+            if job.setting and not claim.restartable:
+                job.setting = None  # not before, in case we die and the job has to start again
+                node.ledger.save(job)
             self._in_hand.discard(job.id)
             node.wake()
         if job.cancelling:
@@ -182,9 +198,12 @@ class Jobs:
         if claim:
             node.end_claim(claim)
         # The newest is always kept, so no id is ever given twice.
-        for old in [j for j in node.jobs.values() if j.ended and j.id not in node.claims][
-            :-HISTORY
-        ]:
+        self._ended.append(job)
+        while len(self._ended) > HISTORY:
+            old = self._ended.popleft()
+            if old.id in node.claims or old.id == next(reversed(node.jobs)):
+                self._ended.append(old)
+                break
             del node.jobs[old.id], node.jobs_of[old.user][old.id]
             node.ledger.delete(old)
             node.spawn(asyncio.to_thread(self._remove_files, old))
@@ -200,18 +219,20 @@ class Jobs:
             if claim.stop_by and claim.stop_by < time.time():  # `gpufrac run` has no shepherd
                 for process in claim.processes:
                     procfs.send(process.id, signal.SIGKILL)
-        for job in self._node.jobs.values():
-            watched = job.stage is Stage.RUNNING or (job.foreground and job.stage is Stage.QUEUED)
-            if watched and job.id not in self._in_hand and not procfs.alive(job.runner):
+        for job in self._node.watched.values():
+            if job.id not in self._in_hand and not procfs.alive(job.runner):
                 self._in_hand.add(job.id)
                 self._node.spawn(self._collect(job))
 
     async def _collect(self, job: JobRecord) -> None:
-        try:
-            exit_code = None if job.foreground else int(await self._read(job, "exit", 0))
-        except ValueError:
-            exit_code = None
-        self.finish(job, exit_code)
+        node, said = self._node, b"" if job.foreground else await self._read(job, "exit", 0)
+        if said == NOT_BEGUN and job.id in self._inherited and job.setting and not job.cancelling:
+            self._enter(job, Stage.QUEUED)  # the last broker died as it was starting it
+            node.ledger.save(job)
+            if claim := node.claims.get(job.id):
+                node.end_claim(claim)
+        else:
+            self.finish(job, int(said) if said.strip().isdigit() else None)
         self._in_hand.discard(job.id)
 
     async def read_log(self, job: JobRecord, offset: int) -> bytes:

@@ -1,6 +1,7 @@
 """The broker's side of its link to one gate; native/gate/link.c is the other.
 
-A gate asks for `GET /gate/1` with its claim's secret, and after the `101` both sides send lines.
+A gate asks for `GET /gate/1` with its claim's secret, and with its last view in the query, for a
+broker that has lost its ledger. After the `101` both sides send lines.
 The gate sends only reports of its whole state (see `Report`): after each batch of orders, when a
 call has to wait, and five times a second while anything changes. The broker sends orders:
 
@@ -9,7 +10,8 @@ call has to wait, and five times a second while anything changes. The broker sen
     grant SIZE / trim                       raise the grant / cut it to what is used
     pin REASON / refuse ASK TEXT            answer the call that waits
     say TEXT                                tell the user, on standard error
-    pace 1 / pace 0                         launches need a turn / do not; the loss of the link is 0
+    pace 1 / pace 0                         launches need a turn / do not
+    limit PPM                               the part of the time to take while no broker is there
     turn MICROSECONDS / yield               launch, with about this much in flight / drain and stop
     close / open                            calls wait, also while no broker is there / go on
     hold / release                          the same, but ended by the loss of the link
@@ -27,9 +29,11 @@ from typing import NamedTuple
 from tornado.iostream import IOStream, StreamClosedError
 
 from ..policy.state import NEVER
+from .bucket import Bucket
 
 # A gate answers in well under a millisecond, unless its process is stopped.
 ANSWER_TIME = 0.5
+REPORTS_A_SECOND, MOST_OWED = 2000, 100_000
 
 
 class Report(NamedTuple):
@@ -55,16 +59,19 @@ class Link:
         self._stream = stream
         self._changed = asyncio.Event()
         self._owed_since = NEVER
-        self._orders = 0
+        self._orders = self.version = 0
         self._view = ""
         self._granted = (0, 0, 0)  # the last grant: its order, its size, and the want that it met
         self._answered_ask = 0
         self._pin_sent = 0
-        self._paced = self._recalled = False
+        self._paced: bool | None = None
+        self._own_limit, self._recalled = 10**6, False
+        self._bucket = Bucket(REPORTS_A_SECOND, REPORTS_A_SECOND)
+        self.most = 2**63  # the largest grant that it can honestly report
         self._turns = 0
         self._trim: int | None = None
         self._trimmed_at = NEVER
-        self.report = Report()
+        self.report, self.polling = Report(), False
         self.asked_at = self.heard_at = self.turn_wanted_at = NEVER
         # To tell the driver's own allocations from ours: see `gates.compare`.
         self.peak = 0
@@ -72,15 +79,23 @@ class Link:
 
     async def read(self) -> bool:
         """Take in the next report. False once the gate is gone, or has sent nonsense."""
+        if pause := self._bucket.take():
+            await asyncio.sleep(pause)
+        elif self._bucket.taken % 16 == 0:
+            await asyncio.sleep(0)  # a read from a full buffer never yields
         try:
             numbers = [int(word) for word in (await self._stream.read_until(b"\n", 512)).split()]
             if len(numbers) != len(Report._fields) or not all(0 <= n < 2**63 for n in numbers):
+                raise ValueError
+            if not self._is_honest(Report(*numbers)):
                 raise ValueError
         except (StreamClosedError, ValueError):
             self.close()
             return False
         before, self.report, now = self.report, Report(*numbers), time.monotonic()
         self.peak = max(self.peak, self.report.peak)
+        if self.has_done(self._granted[0]):
+            self.most = self.report.grant
         self._owed_since = self.heard_at = now
         if self.report.ask != before.ask:
             self.asked_at = now
@@ -88,8 +103,20 @@ class Link:
             self.turn_wanted_at = now
         if self._trim is not None and self.has_done(self._trim):
             self._trim, self._trimmed_at = None, now
+        self.version += 1
         self._changed.set()
         return True
+
+    def _is_honest(self, report: Report) -> bool:
+        """Anyone can write to the socket, so a report may claim no room that it was not given."""
+        first = self.heard_at == NEVER
+        may_be_pinned = first or self.report.pinned or self._pin_sent
+        return (
+            report.used <= report.grant <= self.most
+            and report.orders_done <= self._orders
+            and report.turns_ended <= self._turns
+            and bool(may_be_pinned or not report.pinned)
+        )
 
     def close(self) -> None:
         self._stream.close()
@@ -98,9 +125,12 @@ class Link:
     def order(self, line: str) -> int:
         if self.has_done(self._orders):
             self._owed_since = time.monotonic()
+        if self._orders - self.report.orders_done >= MOST_OWED:
+            self.close()  # it is stopped, or reads nothing. It links afresh when it can
         with suppress(StreamClosedError):
             self._stream.write(line.encode() + b"\n")
         self._orders += 1
+        self.version += 1
         return self._orders
 
     def has_done(self, order: int) -> bool:
@@ -162,6 +192,7 @@ class Link:
         return time.monotonic() if self.silent else self._trimmed_at
 
     def raise_grant(self, size: int) -> None:
+        self.most = max(self.most, size)
         self._granted = (self.order(f"grant {size}"), size, self.report.want)
 
     def trim(self) -> None:
@@ -184,9 +215,12 @@ class Link:
 
     @property
     def wants_turn(self) -> bool:
-        return self._paced and bool(self.report.wants_turn) and not self.has_turn
+        return bool(self._paced) and bool(self.report.wants_turn) and not self.has_turn
 
-    def pace(self, on: bool) -> None:
+    def pace(self, on: bool, own_limit: float) -> None:
+        if (ppm := round(own_limit * 10**6)) != self._own_limit:
+            self._own_limit = ppm
+            self.order(f"limit {ppm}")
         if on != self._paced:
             self._paced = on
             self.order(f"pace {on:d}")

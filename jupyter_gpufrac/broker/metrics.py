@@ -95,8 +95,7 @@ class Metrics:
         waiting = sum(any(p["wait"] for p in c["processes"]) for c in claims if c["guarantee"])
         yield _gauge("waiting_claims", "Owners that wait for the GPU now.", "", {(): waiting})
 
-        stages = Tally(job["state"] for job in jobs)
-        unended = {(state,): stages[state] for state in ("queued", "running", "paused")}
+        unended = {(state,): jobs[state] for state in ("queued", "running", "paused")}
         yield _gauge("jobs", "Jobs that have not ended.", "state", unended)
         reasons = Tally(stray["reason"] for stray in self._status["strays"])
         strays = {(reason,): reasons[reason] for reason in ("unclaimed", "escaped", "over_limit")}

@@ -2,7 +2,7 @@
 
 Two rules keep them alive. The intent is in the ledger before each checkpoint call, so the next
 broker can finish what this one began. And Restore is called only into room that NVML has just
-confirmed, and never twice.
+confirmed, and never twice unless an admin says so.
 """
 
 import asyncio
@@ -13,9 +13,10 @@ from contextlib import suppress
 
 from ..errors import Unavailable
 from ..gpu.checkpoint import DriverError, DriverState, Helper
-from ..gpu.host import ram_available_to
+from ..gpu.helper import BEGUN, FAILED, NOT_BEGUN
+from ..gpu.host import SPARE_RAM, ram_available_to
 from ..policy.state import Phase
-from ..units import GiB, MiB, format_size
+from ..units import GiB, format_size
 from . import procfs
 from .node import Node
 from .records import ProcessRecord
@@ -24,8 +25,8 @@ from .snapshot import claim_state
 LOCK_TIMEOUT = 10.0  # for the work that a process has already submitted
 CLOSE_TIMEOUT = 5.0  # for a stream capture to end
 RETRY_PARK_AFTER = 10.0
+LONGEST_RETRY = 3600.0
 RETRY_RESUME_AFTER = 0.5
-SPARE_RAM = 128 * MiB
 
 
 class NotNow(Exception):
@@ -40,7 +41,9 @@ def _patience(process: ProcessRecord) -> float:
 class Mover:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._helpers = {uuid: Helper() for uuid in node.cards}
+        self._journal = node.options.state_dir / "restores"
+        self._journal.mkdir(0o700, exist_ok=True)
+        self._helpers = {u: Helper({"GPUFRAC_JOURNAL": str(self._journal)}) for u in node.cards}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def start(self) -> None:
@@ -49,10 +52,18 @@ class Mover:
         ):
             if isinstance(outcome, Exception):
                 self._node.log.error("Nothing can be parked until the driver works: %s", outcome)
+        for note in self._journal.iterdir():
+            if not (note.name.isdecimal() and int(note.name) in self._node.processes):
+                note.unlink()
         for process in self._node.processes.values():
             gpu = self._node.claims[process.claim].gpu
             if process.phase in (Phase.PARKING, Phase.RESUMING) and gpu in self._helpers:
                 self._node.spawn(self._settle(process, gpu, left_by=process.helper))
+
+    def adopt(self, process: ProcessRecord) -> None:
+        """One whose gate is closed though the ledger knows nothing of it: ask the driver."""
+        self._node.set_phase(process, Phase.PARKING)
+        self._node.spawn(self._settle(process, self._node.claims[process.claim].gpu))
 
     async def stop(self) -> None:
         await asyncio.gather(*(helper.stop() for helper in self._helpers.values()))
@@ -79,7 +90,10 @@ class Mover:
                 await self._record_intent(process, helper)
                 await helper.call("Lock", process.pid, int(LOCK_TIMEOUT * 1000), patience=60)
             except (NotNow, DriverError) as error:
-                self._set_back(process, f"it could not be parked: {error}", RETRY_PARK_AFTER)
+                # A Lock holds the process's calls up while it waits, so each is tried later still.
+                process.failed_parks += isinstance(error, DriverError)
+                delay = min(RETRY_PARK_AFTER * 4 ** min(process.failed_parks, 9), LONGEST_RETRY)
+                self._set_back(process, f"it could not be parked: {error}", delay)
                 if isinstance(error, NotNow) or error.code is not None:
                     return self._arrive(process, Phase.RUNNING, moved=False)
             else:
@@ -106,6 +120,8 @@ class Mover:
     def _check_awake(self, process: ProcessRecord) -> None:
         if not self._node.tracks(process) or not procfs.alive(process.id):
             raise NotNow("it has ended")
+        if self._node.cards[self._node.claims[process.claim].gpu].problem:
+            raise NotNow("handoff is off on its GPU")
         if procfs.stopped(process.pid):
             raise NotNow("it is stopped, and the driver needs it to run")
 
@@ -129,6 +145,7 @@ class Mover:
         self._check_awake(process)
         if not await self._node.ledger.save(process):
             raise NotNow("the broker's ledger cannot be written")
+        self._check_awake(process)
 
     async def _note_footprint(self, process: ProcessRecord, gpu: str) -> None:
         """A locked process holds still, so this is exactly what a restore will need."""
@@ -151,8 +168,9 @@ class Mover:
             try:
                 await helper.start()
                 await asyncio.gather(*(link.confirm("hold") for link in neighbours))
-                await self._confirm_room(process, gpu)
+                await asyncio.to_thread(self._open_journal, process)
                 await self._record_intent(process, helper)
+                await self._confirm_room(process, gpu)
                 restoring = True
                 await helper.call("Restore", process.pid, patience=_patience(process))
                 await helper.call("Unlock", process.pid, patience=60)
@@ -168,6 +186,23 @@ class Mover:
                 for link in neighbours:
                     link.order("release")
         await self._settle(process, gpu)
+
+    def _open_journal(self, process: ProcessRecord) -> None:
+        try:
+            (self._journal / str(process.pid)).write_bytes(NOT_BEGUN)
+        except OSError as error:
+            raise NotNow(f"the broker cannot write its state ({error.strerror})") from None
+
+    def _close_journal(self, process: ProcessRecord) -> None:
+        if process.phase is not Phase.RESUMING:
+            with suppress(OSError):
+                (self._journal / str(process.pid)).unlink()
+
+    def _last_restore(self, process: ProcessRecord) -> bytes:
+        try:
+            return (self._journal / str(process.pid)).read_bytes()
+        except OSError:
+            return BEGUN
 
     async def _confirm_room(self, process: ProcessRecord, gpu: str) -> None:
         watch = self._node.cards[gpu]
@@ -197,8 +232,19 @@ class Mover:
         elif state == DriverState.CHECKPOINTED and process.phase is Phase.PARKING:
             process.stuck_until = 0
             self._arrive(process, Phase.PARKED)
-        elif state in (DriverState.CHECKPOINTED, DriverState.FAILED):
+        elif state == DriverState.CHECKPOINTED:
+            self._settle_restore(process)
+        elif state == DriverState.FAILED:
             self._arrive(process, Phase.LOST)
+
+    def _settle_restore(self, process: ProcessRecord) -> None:
+        """The driver shows one that a restore has ruined as checkpointed still."""
+        outcome = self._last_restore(process)
+        if outcome == FAILED:
+            return self._arrive(process, Phase.LOST)
+        if outcome != NOT_BEGUN and self._node.tracks(process):
+            self._halt(process, f"a restore of process {process.pid} was cut short")
+        self._arrive(process, Phase.PARKED, moved=False)
 
     def _set_back(self, process: ProcessRecord, problem: str, delay: float) -> None:
         if problem != process.problem and procfs.alive(process.id):
@@ -206,6 +252,17 @@ class Mover:
                 "Process %d of claim %s: %s", process.pid, process.claim, problem
             )
         process.problem, process.stuck_until = problem, time.monotonic() + delay
+
+    def _halt(self, process: ProcessRecord, cause: str) -> None:
+        """What went wrong for this one may for the next, and no Restore is repeated unasked."""
+        node, claim = self._node, self._node.claims[process.claim]
+        watch = node.cards[claim.gpu]
+        watch.record.halted = (
+            f"{cause}. An admin should look at dmesg and nvidia-smi, then run "
+            f"`gpufrac clear {watch.card.index}`"
+        )
+        node.ledger.save(watch.record)
+        node.log.error("HANDOFF HAS STOPPED on GPU %d: %s", watch.card.index, watch.record.halted)
 
     def _note_move(self, process: ProcessRecord) -> None:
         claim, now = self._node.claims[process.claim], time.monotonic()
@@ -221,7 +278,9 @@ class Mover:
         process.helper, process.park_asked = None, False
         if not node.tracks(process):
             return
-        node.ledger.save(process)
+        stored = node.ledger.save(process)
+        if phase is Phase.RUNNING and moved:
+            stored.add_done_callback(lambda _: self._close_journal(process))
         if moved:
             self._note_move(process)
         if phase is not Phase.PARKED:
@@ -235,8 +294,9 @@ class Mover:
         if phase is Phase.RUNNING:
             process.worked_at = process.moved_at
         if phase is Phase.LOST:
-            node.log.error("Process %d of claim %s is lost", process.pid, process.claim)
+            cause = process.problem or "a move was cut short"
+            self._halt(process, f"the driver lost process {process.pid} ({cause})")
         else:
-            process.problem = ""
+            process.problem, process.failed_parks = "", 0
             verb, size = "Parked" if phase is Phase.PARKED else "Resumed", format_size(process.used)
             node.log.info("%s process %d of claim %s (%s)", verb, process.pid, process.claim, size)

@@ -2,26 +2,32 @@
 
 import asyncio
 import logging
+import math
 import os
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from .. import environment
+from ..policy.quotas import Quota
 from ..policy.share import Compute
 from ..policy.state import NEXT_PHASES, Phase, Settings
 from . import procfs
+from .bucket import Bucket
 from .cards import CardWatch
 from .history import History
 from .ledger import Ledger
 from .metrics import Metrics
-from .records import ClaimRecord, JobRecord, ProcessRecord, Stray
+from .records import ClaimRecord, JobRecord, ProcessRecord, Stage, Stray
 from .timekeeper import Timekeeper
+
+REQUESTS_A_SECOND = 200  # from one uid that is no admin's, after a burst of ten seconds' worth
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,9 @@ class Options:
     metrics_port: int | None
     metrics_token: str
     admin_users: frozenset[str]
+    quotas: Mapping[str, Quota]
+    max_log: int
+    rescue: bool = False  # only bring back what is parked, then stop
 
 
 class Node:
@@ -49,8 +58,11 @@ class Node:
         self.claims = {claim.id: claim for claim in ledger.load(ClaimRecord)}
         self.jobs = {job.id: job for job in sorted(ledger.load(JobRecord), key=lambda j: int(j.id))}
         self.jobs_of: dict[str, dict[str, JobRecord]] = defaultdict(dict)
+        # So that no round looks at every job: the queue by what is asked for, and the rest.
+        self.queues: dict[object, dict[str, JobRecord]] = {}
+        self.watched: dict[str, JobRecord] = {}  # they end when a process does
         for job in self.jobs.values():
-            self.jobs_of[job.user][job.id] = job
+            self.file_job(job)
         self.metrics = Metrics({uuid: watch.card.index for uuid, watch in cards.items()})
         self.history = History(ledger, self.metrics)
         self.changes: dict[str, asyncio.Event] = defaultdict(asyncio.Event)  # by user
@@ -62,6 +74,11 @@ class Node:
                 ledger.delete(process)
         self.timekeepers = {uuid: Timekeeper() for uuid in cards}
         self.strays: dict[tuple[str, int], Stray] = {}
+        self.request_rates: dict[int, Bucket] = defaultdict(
+            lambda: Bucket(REQUESTS_A_SECOND, 10 * REQUESTS_A_SECOND)
+        )
+        self.host_ram = math.inf
+        self.orphans: list[ProcessRecord] = []  # closed gates that the ledger did not have
         self.epoch = 0  # counts the changes that make a reading of the cards out of date
         self.needs_plan = asyncio.Event()
         self._changed = asyncio.Event()
@@ -99,6 +116,24 @@ class Node:
     async def finish_tasks(self, patience: float) -> None:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=patience)
+
+    def file_job(self, job: JobRecord) -> None:
+        """Call it for a new job, and after each change of stage."""
+        self.jobs[job.id] = self.jobs_of[job.user][job.id] = job
+        job.view = None
+        shape = job.size, job.limit, job.compute, job.guaranteed
+        queue, queued = self.queues.setdefault(shape, {}), job.stage is Stage.QUEUED
+        queue.pop(job.id, None)
+        if queued:
+            last = next(reversed(queue), 0)
+            queue[job.id] = job
+            if int(job.id) < int(last):  # queued again, it keeps its place
+                self.queues[shape] = dict(sorted(queue.items(), key=lambda item: int(item[0])))
+        elif not queue:
+            del self.queues[shape]
+        self.watched.pop(job.id, None)
+        if job.stage is Stage.RUNNING or (queued and job.foreground):
+            self.watched[job.id] = job
 
     # Claims
 
@@ -186,10 +221,11 @@ class Node:
         for process in [p for p in self.processes.values() if not p.link]:
             if not procfs.alive(process.id):
                 self.drop_process(process)
+        alive = cache(procfs.alive)
         for claim in [c for c in self.claims.values() if c.kind == "notebook" and not c.ended]:
-            for server in [s for s in claim.kernels if s != claim.owner and not procfs.alive(s)]:
+            for server in [s for s in claim.kernels if s != claim.owner and not alive(s)]:
                 del claim.kernels[server]
             expired = claim.expires is not None and claim.expires < time.time()
-            if expired or (claim.owner and not procfs.alive(claim.owner)):
+            if expired or (claim.owner and not alive(claim.owner)):
                 claim.kernels.clear()
                 self.end_claim(claim)

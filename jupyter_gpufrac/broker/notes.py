@@ -67,7 +67,11 @@ def wait_of(
     return None
 
 
-def note_on(record: ProcessRecord, wait: Wait | None) -> str:
+def note_on(record: ProcessRecord, wait: Wait | None, card_problem: str) -> str:
+    if record.phase is Phase.LOST:
+        return "the driver lost its GPU state. Save your work, and restart it"
+    if record.phase is Phase.PARKED and card_problem:
+        return "it is safe in host RAM, but handoff is off on its GPU. Tell your admin"
     if record.escaped:
         return f"it {EXPLANATIONS['escaped']}"
     if record.problem or (wait and wait.words):

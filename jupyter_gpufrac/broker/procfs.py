@@ -1,7 +1,8 @@
 """Processes by identity, so that a reused pid is never taken for the old one."""
 
 import os
-from contextlib import suppress
+import signal
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
@@ -50,9 +51,22 @@ def lineage(pid: int) -> tuple[int, ...]:
 
 def send(who: str | None, number: int) -> None:
     """Signal a process, if it is still the same one and ours to signal."""
-    if who and alive(who):
-        with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid_of(who), number)
+    with suppress(ProcessLookupError, PermissionError), ExitStack() as stack:
+        pid, held = pid_of(who or "0"), None
+        with suppress(OSError, AttributeError):  # before Linux 5.3 there is only the number
+            stack.callback(os.close, held := os.pidfd_open(pid))
+        if not alive(who):  # asked once it is held, so the number cannot have been reused
+            return
+        os.kill(pid, number) if held is None else signal.pidfd_send_signal(held, number)
+
+
+def limits_of(pid: int) -> dict[str, tuple[int, ...]]:
+    """Its resource limits, by their numbers. The file is open to all, where prlimit is not."""
+    with suppress(OSError, ValueError):
+        rows = Path(f"/proc/{pid}/limits").read_text().replace("unlimited", "-1       ")
+        pairs = (tuple(map(int, row[26:].split()[:2])) for row in rows.splitlines()[1:])
+        return {str(number): pair for number, pair in enumerate(pairs)}
+    return {}
 
 
 def uid_of(pid: int) -> int | None:

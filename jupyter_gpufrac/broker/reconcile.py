@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from ..errors import Unavailable
+from ..gpu.host import SPARE_RAM, ram_available, ram_available_to
 from ..gpu.nvml import Sample
 from ..policy import actions
 from ..policy.demands import Right, demands_of, next_deadline
@@ -15,7 +16,7 @@ from .jobs import Jobs
 from .link import ANSWER_TIME
 from .mover import Mover
 from .node import Node
-from .records import monotonic_at
+from .records import ProcessRecord, monotonic_at
 from .snapshot import review_turns, snapshot
 from .watchdog import Watchdog
 
@@ -24,6 +25,7 @@ QUIET_TICK = 4.0
 DRAINING_TICK = 0.02
 RELINK_TIME = 2.0
 EXPLAIN_AFTER = 0.5
+NOT_IN_A_RESCUE = (actions.Start, actions.Park, actions.Unreserve, actions.Requeue)
 
 
 class Reconciler:
@@ -61,6 +63,9 @@ class Reconciler:
     async def _once(self) -> float:
         """Returns how long the loop may rest."""
         node = self._node
+        while node.orphans:
+            if node.tracks(orphan := node.orphans.pop()) and orphan.phase is Phase.RUNNING:
+                self._mover.adopt(orphan)
         node.reap()
         self._jobs.reap()
         if not await self.observe():
@@ -69,7 +74,8 @@ class Reconciler:
         node.history.meter(state, {claim.id: claim.user for claim in node.claims.values()})
         planned = plan(state, now)
         for action in planned:
-            self._carry_out(action)
+            if not (node.options.rescue and isinstance(action, NOT_IN_A_RESCUE)):
+                self._carry_out(action)
         for uuid in node.cards:
             review_turns(node, uuid, state)
         self._explain_waits(state, now)
@@ -94,7 +100,8 @@ class Reconciler:
         """False if memory moved meanwhile, so that the reading cannot be set against the books."""
         node, epoch = self._node, self._node.epoch
         gates.before_sample(node)
-        samples = await asyncio.to_thread(self._read_cards)
+        asking = [p for p in node.processes.values() if p.link and p.link.want]
+        samples = await asyncio.to_thread(self._read_cards, asking)
         if node.epoch != epoch:
             return False
         for uuid, sample in samples.items():
@@ -112,7 +119,10 @@ class Reconciler:
             watch.account(process for claim in claims for process in claim.processes)
         return True
 
-    def _read_cards(self) -> dict[str, Sample | str]:
+    def _read_cards(self, asking: list[ProcessRecord]) -> dict[str, Sample | str]:
+        self._node.host_ram = ram_available() - SPARE_RAM
+        for process in asking:
+            process.host_ram = ram_available_to(process.pid) - SPARE_RAM
         samples: dict[str, Sample | str] = {}
         for uuid, watch in self._node.cards.items():
             try:

@@ -5,14 +5,16 @@ any other change to them is a new format. Fields
 marked `live` start afresh in each broker. Stored times are times of day; live ones are monotonic.
 """
 
+import math
 import time
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from ..policy.resizing import Sizes
 from ..policy.share import Compute, Share, parse_share
-from ..policy.state import NEVER, Activity, Phase
+from ..policy.state import NEVER, Activity, Claim, Phase
 from . import procfs
 from .link import Link
 
@@ -60,6 +62,8 @@ class ProcessRecord:
     stuck_until: float = live(NEVER)
     turn_until: float = live(NEVER)
     rest_until: float = live(NEVER)
+    failed_parks: int = live(0)  # in a row
+    host_ram: float = live(math.inf)
     explained: bool = live(False)  # it has been told why it waits
     problem: str = live("")  # why its last move failed
     pid: int = field(init=False)
@@ -100,9 +104,11 @@ class ClaimRecord:
     restartable: bool = False
     stop_by: float | None = None  # its job is to be queued again; what is left then is killed
     kept_until: float | None = None
+    self_made: bool = False  # by its user, out of their quota
     max_keep: float | None = None  # if not the broker's
 
     moved_at: float = live(NEVER)
+    known: tuple[object, Claim] | None = live(None)  # see `snapshot.claim_state`
     since: float = field(init=False)
     processes: list[ProcessRecord] = field(init=False, default_factory=list)
     # By server, then by kernel pid: a terminal can start a second server under one claim.
@@ -122,6 +128,11 @@ class ClaimRecord:
         return next(
             (pid for pid in lineage if any(pid in ks for ks in self.kernels.values())), None
         )
+
+
+@lru_cache(1024)
+def _share(size: str, limit: str, compute: Compute) -> Share:
+    return replace(parse_share(size, limit), compute=compute)
 
 
 class Stage(Enum):
@@ -164,6 +175,7 @@ class JobRecord:
     restarts: int = 0
     name: str = ""  # for people, where its command says little
 
+    view: str | None = live(None)  # as JSON, unless it is running
     since: float = field(init=False)
     share: Share = field(init=False)
 
@@ -171,7 +183,7 @@ class JobRecord:
         self.stage = Stage(self.stage)
         self.since = monotonic_at(self.created)
         self.compute = _from_json(Compute, self.compute)
-        self.share = replace(parse_share(self.size, self.limit), compute=self.compute)
+        self.share = _share(self.size, self.limit, self.compute)
 
     @property
     def ended(self) -> bool:
@@ -183,6 +195,7 @@ class GpuRecord:
     id: str  # its UUID
     context: int  # the measured size of one
     drained: bool = False
+    halted: str = ""  # why handoff has stopped until an admin has looked
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,20 @@ in the child, once that has become the owner. SIGTERM stops the job.
 import json
 import os
 import pwd
+import resource
 import signal
 import subprocess
 import sys
-from pathlib import Path
+import threading
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ..children import adopt_orphans, end_descendants, exit_code_of
+
+TAIL = 2**18
+# What the exit file holds until there is an exit code to write over it.
+NOT_BEGUN, BEGUN = b"   ", b"?  "
 
 
 def _identity(uid: int, gid: int) -> dict[str, Any]:
@@ -28,9 +35,35 @@ def _identity(uid: int, gid: int) -> dict[str, Any]:
     return {"user": uid, "group": gid, "extra_groups": groups}
 
 
-def _start(job: dict[str, Any]) -> "subprocess.Popen[bytes]":
+def _set_limits(limits: dict[str, list[int]]) -> None:
+    for number, (soft, hard) in limits.items():
+        with suppress(ValueError, OSError):  # above the broker's own
+            resource.setrlimit(int(number), (soft, hard))
+
+
+def _copy_output(source: int, most: int) -> None:
+    """The first `most` bytes, then the last few. Neither that bound nor a full disk stops it."""
+    room, tail, dropped = most - os.fstat(1).st_size, b"", 0
+
+    def write(data: bytes) -> None:
+        with suppress(OSError):
+            while data:
+                data = data[os.write(1, data) :]
+
+    while piece := os.read(source, 2**16):
+        fits = piece[: max(0, room)]
+        write(fits)
+        if len(fits) < len(piece) and not dropped:
+            write(b"\ngpufrac: the log is full; the end of the output follows when the job ends\n")
+        room, dropped = room - len(fits), dropped + len(piece) - len(fits)
+        tail = (tail + piece[len(fits) :])[-min(most, TAIL) :]
+    write(tail)
+
+
+def _start(job: dict[str, Any], output: int) -> "subprocess.Popen[bytes]":
     def enter() -> None:  # Popen's own `cwd` would be entered as root
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        _set_limits(job.get("limits", {}))
         try:
             os.chdir(job["cwd"])
         except OSError as error:
@@ -42,18 +75,23 @@ def _start(job: dict[str, Any]) -> "subprocess.Popen[bytes]":
         env=job["environment"],
         umask=job["umask"],
         stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
         start_new_session=True,
         preexec_fn=enter,
         **_identity(job["uid"], job["gid"]),
     )
 
 
-def _run(job: dict[str, Any]) -> int:
+def _run(job: dict[str, Any], output: int, started: Callable[[], None]) -> int:
     try:
-        child = _start(job)
+        child = _start(job, output)
     except OSError as error:
         print(f"gpufrac: cannot run {job['command'][0]!r}: {error.strerror}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 126
+    finally:
+        os.close(output)
+    started()  # not before: a fork beside a thread may not run Python
     while signal.sigwait({signal.SIGCHLD, signal.SIGTERM}) == signal.SIGCHLD:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == child.pid:
@@ -64,12 +102,25 @@ def _run(job: dict[str, Any]) -> int:
     return exit_code_of(child.wait())
 
 
+def _record(word: bytes) -> None:
+    with open(sys.argv[1], "r+b") as file:
+        file.write(word)
+
+
 def main() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, signal.SIGTERM})
     adopt_orphans()
     # The job is sent only once the ledger names this process, so that it can never run twice.
     if text := sys.stdin.read():
-        Path(sys.argv[1]).write_text(str(_run(json.loads(text))))
+        job, (source, output) = json.loads(text), os.pipe()
+        with suppress(OSError):  # so that the job can open /dev/stdout
+            os.fchown(output, job["uid"], job["gid"])
+        copier = threading.Thread(target=_copy_output, args=(source, job["max_log"]), daemon=True)
+        _record(BEGUN)
+        exit_code = _run(job, output, copier.start)
+        if copier.ident:
+            copier.join(5)  # a process of someone else's may have been given the pipe
+        _record(b"%d" % exit_code)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,13 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import islice
 
 from ..policy.state import NEVER, Activity, Claim, Process, QueuedJob, State
 from .node import Node, Options
-from .records import ClaimRecord, ProcessRecord, Stage
+from .records import ClaimRecord, ProcessRecord
+
+HEADS = 32  # of jobs that ask for the same, only so many can start in one round
 
 
 def _together(activities: Iterable[Activity]) -> Activity:
@@ -44,6 +47,7 @@ def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: A
         stuck_until=math.inf if unreachable else p.stuck_until,
         turn_until=p.turn_until,
         rest_until=p.rest_until,
+        host_ram=p.host_ram,
     )
 
 
@@ -54,6 +58,24 @@ def _idle_after(claim: ClaimRecord, options: Options) -> float:
 
 
 def claim_state(claim: ClaimRecord, options: Options) -> Claim:
+    """Most claims sit still between two rounds, so the last answer is kept beside its inputs."""
+    inputs = (
+        *(claim.guarantee, claim.limit, claim.reservation, claim.reserved, claim.moved_at),
+        *(claim.ended, claim.compute, claim.stop_by, claim.kept_until, *claim.kernels.values()),
+        *[_inputs(process) for process in claim.processes],
+    )
+    if claim.known is None or claim.known[0] != inputs:
+        claim.known = inputs, _claim_state(claim, options)
+    return claim.known[1]
+
+
+def _inputs(process: ProcessRecord) -> object:
+    link = process.link
+    # Every order and every report changes a link, and one that is silent follows the clock.
+    return *vars(process).values(), link and (link.version, link.silent and time.monotonic())
+
+
+def _claim_state(claim: ClaimRecord, options: Options) -> Claim:
     families: dict[int, list[Activity]] = defaultdict(list)
     for kernels in claim.kernels.values():
         for pid, activity in kernels.items():
@@ -90,6 +112,7 @@ def snapshot(node: Node, without: ClaimRecord | None = None) -> State:
     pausable = options.use_gate or options.park_ungated
     return State(
         settings=options.policy,
+        host_ram=node.host_ram,
         gpus=tuple(watch.gpu for watch in node.cards.values()),
         claims=tuple(claim_state(c, options) for c in node.claims.values() if c is not without),
         queue=tuple(
@@ -101,8 +124,9 @@ def snapshot(node: Node, without: ClaimRecord | None = None) -> State:
                 since=job.since,
                 restartable=job.restartable,
             )
-            for job in node.jobs.values()
-            if job.stage is Stage.QUEUED and job.id not in node.claims  # of its last run
+            for queue in node.queues.values()
+            for job in islice(queue.values(), HEADS)
+            if job.id not in node.claims  # of its last run
         ),
     )
 

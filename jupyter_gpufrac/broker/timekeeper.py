@@ -34,8 +34,9 @@ class Timekeeper:
             if claim.id in paced
         ]
         for record in records:
-            for link in _links(record).values():
-                link.pace(record.id in paced)
+            links, limit = _links(record), record.compute.limit
+            for link in links.values():
+                link.pace(record.id in paced, limit / len(links) if limit < 1 else 1)
         self.step()
 
     def step(self) -> None:

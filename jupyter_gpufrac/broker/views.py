@@ -1,5 +1,6 @@
 """The JSON that callers see. docs/reference.md lists the keys."""
 
+import json
 import shlex
 import time
 from dataclasses import asdict
@@ -50,7 +51,9 @@ def _process_view(node: Node, record: ProcessRecord, claim: Claim, process: Proc
             "since": time_of_day_at(wait.since),
             "expected": node.history.expected_resume(process.used) if resuming else None,
         },
-        "note": note_on(record, wait),
+        "note": note_on(
+            record, wait, watch.problem if (watch := node.cards.get(claim.gpu)) else ""
+        ),
     }
 
 
@@ -124,12 +127,20 @@ def job_view(node: Node, job: JobRecord) -> Json:
     }
 
 
+def job_json(node: Node, job: JobRecord) -> str:
+    """Most of a long queue never changes."""
+    if job.view is None or job.stage is Stage.RUNNING:
+        job.view = json.dumps(job_view(node, job))
+    return job.view
+
+
 def gpu_views(node: Node, without: ClaimRecord | None = None) -> list[Json]:
     state = snapshot(node, without)
     return [
         {
             **_card_view(watch.card),
-            "drained": gpu.drained,
+            "drained": watch.record.drained,
+            "problem": watch.problem or None,
             "memory_used": watch.sample.used,
             "memory_split": asdict(holdings(gpu, list(state.claims_on(gpu)))[0]),
             "memory_unpromised": unpromised(gpu, state.claims_on(gpu)),
@@ -158,13 +169,11 @@ def _stray_view(stray: Stray) -> Json:
 
 
 def status_view(node: Node, caller: Caller | None) -> Json:
-    """With no caller, everyone's."""
+    """All of the status but its jobs. With no caller, everyone's."""
     claims = (c for c in node.claims.values() if not caller or caller.may_touch(c))
-    jobs = (job for job in node.jobs.values() if not caller or caller.may_touch(job))
     strays = (s for s in node.strays.values() if not caller or _may_see(caller, s))
     return {
         "gpus": gpu_views(node),
         "claims": [claim_view(node, claim) for claim in claims],
-        "jobs": [job_view(node, job) for job in jobs],
         "strays": [_stray_view(stray) for stray in strays],
     }

@@ -36,9 +36,14 @@ def build_parser() -> Parser:
     up.add_argument("--no-browser", action="store_true", help="only print the link")
     command("demo", "local.demo", "show the whole handoff in a real kernel, and check it")
     commands.add_parser("broker", help="run the node's broker")
+    commands.add_parser("rescue", help="resume parked processes while no broker runs")
+    doctor = command("doctor", "local.doctor", "check this machine, and try a cap and a handoff")
+    doctor.add_argument("--gpu", help="the index or UUID to try; default: the emptiest")
+    doctor.add_argument("--json", action="store_true", help="print a report to attach to a bug")
 
     sim = command("sim", "cli.sim", "run a command on simulated GPUs", "[--gpus GPUS]")
     sim.add_argument("--gpus", default="1x4GiB", help="such as 2x4GiB, 4xa100-40gb or 1xh100-80gb")
+    sim.add_argument("--faults", action="store_true", help="heed the files in $GPUFRAC_SIM/faults")
     run = command(
         "run",
         "cli.jobs",
@@ -92,12 +97,14 @@ def build_parser() -> Parser:
     drain = command("drain", "cli.moves", "let a GPU take no new servers or jobs")
     drain.add_argument("gpu", metavar="GPU", help="its index or UUID")
     drain.add_argument("--undo", action="store_true", help="let it take them again")
+    clear = command("clear", "cli.moves", "let handoff go on, after the driver has lost a process")
+    clear.add_argument("gpu", metavar="GPU", help="its index or UUID")
     return parser
 
 
 def _dispatch(words: list[str]) -> int:
-    if words[:1] == ["broker"]:  # traitlets reads its arguments
-        import_module("jupyter_gpufrac.broker.app").main(words[1:])
+    if words[:1] in (["broker"], ["rescue"]):  # traitlets reads their arguments
+        import_module("jupyter_gpufrac.broker.app").main(words[1:], words[0] == "rescue")
         return 0
     arguments = build_parser().parse_args(words or ["--help"])
     if hasattr(arguments, "command"):

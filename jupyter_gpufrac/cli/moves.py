@@ -1,10 +1,10 @@
-"""`gpufrac park`, `resume`, `keep`, `resize` and `drain`."""
+"""`gpufrac park`, `resume`, `keep`, `resize`, `drain` and `clear`."""
 
 from argparse import Namespace
 
 from ..client import Client
 from ..describe import describe, describe_keep, describe_move
-from ..errors import BadInput, NotFound
+from ..errors import BadInput, NotFound, Unavailable
 from ..options import change_in
 from ..units import parse_duration
 
@@ -44,3 +44,10 @@ def drain(arguments: Namespace) -> None:
     gpu = Client().drain(arguments.gpu, not arguments.undo)
     effect = "no new servers or jobs; what runs there goes on" if gpu["drained"] else "work again"
     print(f"GPU {gpu['index']} takes {effect}.")
+
+
+def clear(arguments: Namespace) -> None:
+    gpu = Client().clear(arguments.gpu)
+    if gpu["problem"]:
+        raise Unavailable(f"Handoff is still off on GPU {gpu['index']}: {gpu['problem']}")
+    print(f"Handoff is on for GPU {gpu['index']}.")

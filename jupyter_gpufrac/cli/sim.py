@@ -7,5 +7,5 @@ from ..simulator import simulated
 
 
 def sim(arguments: Namespace) -> int:
-    with simulated(arguments.gpus) as environment:
+    with simulated(arguments.gpus, faults=arguments.faults) as environment:
         return run_in_foreground(arguments.command, environment)

@@ -45,6 +45,8 @@ def status(arguments: Namespace) -> None:
         for g in node["gpus"]
     )
     show_table("GPU,NAME,MEMORY,USED,FREE TO GUARANTEE", gpus, "No GPUs.")
+    for gpu in (gpu for gpu in node["gpus"] if gpu["problem"]):
+        print(f"Handoff is off on GPU {gpu['index']}: {gpu['problem']}")
     print()
     index = {gpu["uuid"]: gpu["index"] for gpu in node["gpus"]}
     amounts = ("guarantee", "limit", "used", "parked")

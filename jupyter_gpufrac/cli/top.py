@@ -65,6 +65,8 @@ def _gpu(gpu: Json, width: int, chosen: bool) -> Iterator[Text]:
     split = gpu["memory_split"]
     title = f"GPU {gpu['index']}  {gpu['name']}  {format_size(gpu['memory_usable'])} usable"
     yield Text(title + "  (drained)" * gpu["drained"], "bold reverse" if chosen else "bold")
+    if gpu["problem"]:
+        yield Text(f"Handoff is off: {gpu['problem']}", "red")
     edges = accumulate((split[part] for part in PARTS), initial=0)
     columns = pairwise(round(width * edge / gpu["memory_usable"]) for edge in edges)
     yield Text.assemble(

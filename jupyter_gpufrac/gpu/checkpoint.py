@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
@@ -33,10 +34,8 @@ class DriverError(Exception):
 class Helper:
     """One call at a time. It is kept alive, since a new one pays for the driver's start-up."""
 
-    def __init__(self, only_gpu: str | None = None) -> None:
-        self._environment = environment.without_claim(os.environ)
-        if only_gpu:
-            self._environment["CUDA_VISIBLE_DEVICES"] = only_gpu
+    def __init__(self, added: Mapping[str, str] | None = None) -> None:
+        self._environment = environment.extend(environment.without_claim(os.environ), added or {})
         self._process: asyncio.subprocess.Process | None = None
 
     async def start(self) -> int:

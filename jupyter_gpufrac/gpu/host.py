@@ -5,6 +5,8 @@ from pathlib import Path
 
 import psutil
 
+SPARE_RAM = 128 * 2**20  # beyond what a park takes
+
 _V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file", "total_active_file")
 _V2 = ("memory.max", "memory.current", "inactive_file", "active_file")
 
@@ -31,10 +33,14 @@ def cgroup_headroom(membership: str, root: Path) -> Iterator[int]:
             yield from _headroom(mount / group, files)
 
 
+def ram_available() -> int:
+    return psutil.virtual_memory().available
+
+
 def ram_available_to(pid: int) -> int:
     try:
         membership = Path(f"/proc/{pid}/cgroup").read_text()
     except OSError:
         membership = ""
     limits = cgroup_headroom(membership, Path("/sys/fs/cgroup"))
-    return min([psutil.virtual_memory().available, *limits])
+    return min([ram_available(), *limits])

@@ -46,16 +46,22 @@ class Nvml:
     def __init__(self) -> None:
         try:
             pynvml.nvmlInit()
+            self.driver = str(pynvml.nvmlSystemGetDriverVersion())
             count = pynvml.nvmlDeviceGetCount()
-            handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(count)]
-            found = [
-                (_card(i, handle), handle) for i, handle in enumerate(handles) if not _mig(handle)
-            ]
         except pynvml.NVMLError as error:
             raise Unavailable(
                 f"NVIDIA's driver is not usable here ({error}). Install it, or try simulated GPUs: "
                 "gpufrac sim --gpus 2x4GiB -- gpufrac broker"
             ) from None
+        found, self.left_out = [], {}
+        for index in range(count):
+            try:
+                if _mig(handle := pynvml.nvmlDeviceGetHandleByIndex(index)):
+                    self.left_out[index] = "it is in MIG mode"
+                else:
+                    found.append((_card(index, handle), handle))
+            except pynvml.NVMLError as error:
+                self.left_out[index] = f"NVML cannot read it ({error})"
         self.cards = [card for card, _ in found]
         self._handles = {card.uuid: handle for card, handle in found}
         self._seen_until = dict.fromkeys(self._handles, 0)
@@ -75,6 +81,18 @@ class Nvml:
             raise Unavailable(f"NVML cannot read {uuid} ({error}). Check nvidia-smi.") from None
         processes = {p.pid: p.usedGpuMemory for p in listed if p.usedGpuMemory is not None}
         return Sample(min(before.used, after.used), min(before.free, after.free), processes)
+
+    def used(self, uuid: str) -> int | None:
+        try:
+            return int(_memory(self._handles[uuid]).used)
+        except pynvml.NVMLError:
+            return None
+
+    def is_persistent(self, uuid: str) -> bool | None:
+        try:
+            return bool(pynvml.nvmlDeviceGetPersistenceMode(self._handles[uuid]))
+        except pynvml.NVMLError:
+            return None
 
     def computing(self, uuid: str) -> dict[int, float]:
         """The pids that have computed since the last call, and the time of day when they did."""

@@ -22,13 +22,14 @@ from .actions import (
 )
 from .admission import choose_gpu, has_time_for, sizes_on, suits, unpromised
 from .demands import Demand, Kind, Right, demands_of, rank, rests
-from .room import Clearance, Room
+from .room import Clearance, HostRam, Room
 from .state import Claim, Phase, Process, QueuedJob, State
 from .victims import parkable
 
 
 def plan(state: State, now: float) -> list[Action]:
-    rooms = [Room(gpu, state.claims_on(gpu), state.settings, now) for gpu in state.gpus]
+    ram = HostRam(state.host_ram - sum(claim.to_take_back for claim in state.claims))
+    rooms = [Room(gpu, state.claims_on(gpu), state.settings, now, ram) for gpu in state.gpus]
     for room in rooms:
         for claim in list(room.claims.values()):
             _tidy(room, claim)
@@ -39,7 +40,7 @@ def plan(state: State, now: float) -> list[Action]:
 
 def _tidy(room: Room, claim: Claim) -> None:
     """What needs no room: parks that were asked for, pins, and grants that are too large."""
-    asked = [p for p in claim.processes if p.park_asked]
+    asked = [p for p in claim.processes if p.park_asked and room.gpu.handoff]
     if asked and claim.reservation:
         room.act(claim.id, Unreserve(claim.id))
     for process in claim.processes if asked and claim.reservation else asked:
@@ -87,7 +88,8 @@ def _serve_all(room: Room) -> None:
 
 def _serve(room: Room, demand: Demand) -> None:
     claim = room.claims[demand.claim]
-    if rests(claim, demand, room.now):
+    moves = any(isinstance(action, Resume) for action in _fulfilment(claim, demand))
+    if rests(claim, demand, room.now) or (moves and not room.gpu.handoff):
         return
     if demand.kind is Kind.GROW and not _may_grow(room, claim, _process(claim, demand.pid)):
         return
@@ -107,15 +109,33 @@ def _serve(room: Room, demand: Demand) -> None:
         _refuse_if_hopeless(room, demand, clearance)
 
 
+def _why_not_to_lend(room: Room, claim: Claim, process: Process, growth: int) -> str:
+    """Empty if growing by this much borrows nothing, or nothing that could not be taken back."""
+    after = sum(p.held for p in claim.processes) + growth
+    if after <= max(claim.guarantee, claim.reservation):
+        return ""
+    if not room.gpu.handoff:
+        return "handoff is off on this GPU, so you cannot go above your guarantee. Tell your admin."
+    if process.held + growth > process.host_ram or after - claim.to_take_back > room.ram.spare:
+        return (
+            f"going above your guarantee takes {format_size(after)} of spare host RAM, in case you "
+            "have to be parked, and your machine or memory limit has less."
+        )
+    return ""
+
+
 def _may_grow(room: Room, claim: Claim, process: Process) -> bool:
     siblings = [p for p in claim.processes if p is not process]
     growth = process.want - process.charge
-    over_limit = claim.charge + growth > claim.limit
     confined = process.pinned and not claim.restartable
-    if not over_limit and not (confined and claim.pinned + growth > claim.guarantee):
+    if claim.charge + growth > claim.limit:
+        reason = ""
+    elif confined and claim.pinned + growth > claim.guarantee:
+        reason = _only_guaranteed_room(claim)
+    elif not (reason := _why_not_to_lend(room, claim, process, growth)):
         return True
     if not room.trim_stale(claim, siblings, process.asked_at):
-        room.act(claim.id, Refuse(process.pid, "" if over_limit else _only_guaranteed_room(claim)))
+        room.act(claim.id, Refuse(process.pid, reason))
     return False
 
 
@@ -142,6 +162,8 @@ def _with_slack(room: Room, claim: Claim, action: ClaimAction, spare: int) -> Cl
     caps = [action.size, claim.limit - claim.charge, spare + claim.held - on_card]
     if on_card <= own:
         caps.append(own - on_card)
+    elif _why_not_to_lend(room, claim, process, 2 * action.size):
+        return action
     if process.pinned and not claim.restartable:
         caps.append(claim.guarantee - claim.pinned)
     return replace(action, size=action.size + max(0, min(caps)))
@@ -155,8 +177,7 @@ def _refuse_if_hopeless(room: Room, demand: Demand, clearance: Clearance) -> Non
         if overdue or not clearance.held_back:
             room.act(demand.claim, Refuse(demand.pid))
         return
-    escaped = sum(max(0, claim.pinned - claim.guarantee) for claim in room.claims.values())
-    if overdue and (outside := room.gpu.foreign + escaped):
+    if overdue and (outside := room.gpu.foreign + sum(map(room.immovable, room.claims.values()))):
         reason = (
             f"processes that gpufrac cannot move hold {format_size(outside)} of this GPU, "
             "so your guarantee cannot be met. Tell your admin."
@@ -168,8 +189,9 @@ def _start_jobs(rooms: list[Room], queue: tuple[QueuedJob, ...]) -> None:
     """In order of arrival; a job that does not fit lets later ones pass."""
     hopeless = set()
     for job in sorted(queue, key=lambda job: job.since):
-        if (job.share, job.guaranteed) not in hopeless and not _place(rooms, job):
-            hopeless.add((job.share, job.guaranteed))
+        shape = job.share.size.text, job.share.limit.text, job.share.compute, job.guaranteed
+        if shape not in hopeless and not _place(rooms, job):
+            hopeless.add(shape)
 
 
 def _claim_for(room: Room, job: QueuedJob) -> Claim:
@@ -188,27 +210,40 @@ def _claim_for(room: Room, job: QueuedJob) -> Claim:
     )
 
 
+def _option(room: Room, job: QueuedJob) -> tuple[Claim, Clearance] | None:
+    claim = _claim_for(room, job)
+    right = Right.GUARANTEE if job.guaranteed else Right.LOAN
+    if not claim.held or claim.held <= room.free:
+        return claim, Clearance([], [])
+    clearance = room.clearance(Demand(Kind.RESERVE, right, job.since, job.id), claim.held)
+    return None if clearance.victims is None else (claim, clearance)
+
+
 def _place(rooms: list[Room], job: QueuedJob) -> bool:
     """On the GPU where least must be parked, then where it is least likely to be paused."""
+    if not job.guaranteed and job.reserves:
+        rooms = [r for r in rooms if job.share.size.of(r.gpu.usable) <= r.most_to_lend()]
     unpromised_on = {room.gpu: unpromised(room.gpu, room.claims.values()) for room in rooms}
     if job.guaranteed:
         timely = [room.gpu for room in rooms if has_time_for(job.share, room.claims.values())]
         gpu = choose_gpu({gpu: unpromised_on[gpu] for gpu in timely}, job.share)
         rooms = [room for room in rooms if room.gpu == gpu]
-    demand = Demand(
-        Kind.RESERVE, Right.GUARANTEE if job.guaranteed else Right.LOAN, job.since, job.id
-    )
     options = []
     for room in rooms:
-        if not suits(room.gpu, job.share):
+        if not (option := suits(room.gpu, job.share) and _option(room, job)):
             continue
-        claim = _claim_for(room, job)
-        fits = not claim.held or claim.held <= room.free
-        clearance = Clearance([], []) if fits else room.clearance(demand, claim.held)
-        if clearance.victims is not None:
-            parked = sum(victim.size for victim in clearance.victims)
-            promised = room.gpu.usable - unpromised_on[room.gpu]
-            options.append(((parked, not fits, promised, room.free), room, claim, clearance))
+        claim, clearance = option
+        parked = sum(victim.size for victim in clearance.victims or ())
+        # When the owner comes back, both sides of the swap are in host RAM at once.
+        if claim.borrows and not (room.gpu.handoff and claim.held + parked <= room.ram.spare):
+            if claim.held > unpromised_on[room.gpu]:
+                continue
+            # It could never be paused, so it takes only room that is promised to nobody.
+            compute = replace(claim.compute, share=None)
+            claim = replace(claim, guarantee=claim.held, compute=compute, restartable=False)
+        waits = bool(claim.held) and claim.held > room.free
+        promised = room.gpu.usable - unpromised_on[room.gpu]
+        options.append(((parked, waits, promised, room.free), room, claim, clearance))
     if not options:
         return False
     (_, waits, *_), room, claim, clearance = min(options, key=lambda option: option[0])

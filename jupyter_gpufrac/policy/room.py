@@ -22,14 +22,24 @@ class Clearance:
     held_back: bool = False  # it cannot be met now, but only because of `min_stay`
 
 
+@dataclass
+class HostRam:
+    """What the machine would have left if every borrower on every card were parked."""
+
+    spare: float
+
+
 class Room:
     """Scratch paper: it lives for one call of `plan`."""
 
-    def __init__(self, gpu: Gpu, claims: Iterable[Claim], settings: Settings, now: float) -> None:
-        self.gpu, self.settings, self.now = gpu, settings, now
+    def __init__(
+        self, gpu: Gpu, claims: Iterable[Claim], settings: Settings, now: float, ram: HostRam
+    ) -> None:
+        self.gpu, self.settings, self.now, self.ram = gpu, settings, now, ram
         self.claims = {claim.id: claim for claim in claims}
         self.actions: list[Action] = []
         self._held = sum(claim.held for claim in self.claims.values())
+        self._lendable: tuple[int, int] | None = None
         self._earmarked = 0  # for earlier demands, which wait for trims and parks
 
     @property
@@ -45,12 +55,19 @@ class Room:
         before = self.claims[claim]
         self.claims[claim] = apply(before, action)
         self._held += self.claims[claim].held - before.held
+        self.ram.spare -= max(0, self.claims[claim].to_take_back - before.to_take_back)
         self.actions.append(action)
 
     def start(self, claim: Claim) -> None:
         self.claims[claim.id] = claim
         self._held += claim.held
+        self.ram.spare -= claim.to_take_back
         self.actions.append(Start(claim))
+
+    def immovable(self, claim: Claim) -> int:
+        """What it borrows that cannot be taken back now, as from a process that is stopped."""
+        stuck = (p for p in claim.processes if p.stuck_until > self.now or not self.gpu.handoff)
+        return max(0, claim.pinned + sum(p.held for p in stuck if not p.pinned) - claim.guarantee)
 
     def is_stale(self, process: Process, since: float) -> bool:
         fresh_from = max(since, self.now - FRESH_FOR)
@@ -63,6 +80,19 @@ class Room:
             self.act(claim.id, Trim(process.pid))
         return bool(stale)
 
+    def most_to_lend(self) -> int:
+        """No loan above this could be made room for. It is cheap, where `clearance` is not."""
+        if self._lendable is None or self._lendable[0] != len(self.actions):
+            claims = self.claims.values()
+            kept = (
+                p.used
+                for c in claims
+                for p in c.processes
+                if p.staying and not (c.stopping or c.may_lend(p.activity, self.now))
+            )
+            self._lendable = len(self.actions), sum(kept)
+        return self.free + self._held + self.gpu.draining - self._lendable[1]
+
     def clearance(self, demand: Demand, need: int) -> Clearance:
         stale = [
             (claim.id, p.pid)
@@ -74,7 +104,7 @@ class Room:
             return Clearance([], [])
         trimmed = [_trimmed(claim, {pid for _, pid in stale}) for claim in self.claims.values()]
         shortfall = need - self._free_soon(trimmed)
-        everyone = victims.candidates(trimmed, demand, self.now)
+        everyone = victims.candidates(trimmed, demand, self.now) if self.gpu.handoff else []
         chosen = victims.choose((v for v in everyone if self._may_go(v, demand.right)), shortfall)
         return Clearance(
             stale, chosen, chosen is None and sum(v.size for v in everyone) >= shortfall

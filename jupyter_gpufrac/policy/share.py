@@ -22,7 +22,7 @@ class Amount:
 
     def of(self, usable: int) -> int:
         """In bytes, on a card with this much usable memory."""
-        return self.size or int(self.fraction * usable)
+        return self.size or self.fraction.numerator * usable // self.fraction.denominator
 
     def __str__(self) -> str:
         return self.text
@@ -49,7 +49,9 @@ def parse_amount(value: object) -> Amount:
                 f"Write {percent}{text}{'GiB' if amount.fraction < 256 else 'MiB'} for a size."
             )
     elif "," in text:
-        raise BadInput(f"{text[:40]!r} has a comma, which could mean two things. {_HOW}")
+        readings = dict.fromkeys([text[:40].replace(",", "."), text[:40].replace(",", "")])
+        likely = list(readings)[: 1 if re.match(r"0?,|\d+,(?!\d{3}\b|\d{3}\D)", text) else 2]
+        raise BadInput(f"{text[:40]!r} has a comma, which is unclear. Write {' or '.join(likely)}.")
     else:
         raise BadInput(f"{text[:40]!r} is not an amount of GPU memory. {_HOW}")
     if not (amount.size or amount.fraction):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 
 from .share import Compute, Share
 
@@ -46,6 +47,7 @@ class Gpu:
     foreign: int = 0  # held by no claim
     draining: int = 0  # the part of that which processes that just ended are still giving back
     drained: bool = False  # it takes no new claim or job
+    handoff: bool = True  # processes may be parked and resumed on it
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Process:
     trimmed_at: float = NEVER  # when its grant last was exactly what it used
     stuck_until: float = NEVER  # a move failed, and is not tried again before this
     turn_until: float = NEVER
+    host_ram: float = math.inf  # what it could take more, to be parked
     rest_until: float = NEVER  # it had to go as soon as it came, and stays off the card till then
 
     @property
@@ -131,29 +134,34 @@ class Claim:
     def paused(self) -> bool:
         return bool(self.reservation) and not self.reserved
 
-    @property
+    @cached_property
     def charge(self) -> int:
         return sum(p.charge for p in self.processes)
 
-    @property
+    @cached_property
     def held(self) -> int:
         return max(self.reservation * self.reserved, sum(p.held for p in self.processes))
 
-    @property
+    @cached_property
     def held_after_parks(self) -> int:
         if self.stopping:
             return 0
         staying = sum(p.held for p in self.processes if p.staying)
         return max(self.reservation * self.reserved, staying)
 
-    @property
+    @cached_property
     def used_on_card(self) -> int:
         return sum(p.used for p in self.processes if p.staying)
 
-    @property
+    @cached_property
     def pinned(self) -> int:
         """What can be neither parked nor stopped."""
         return 0 if self.restartable else sum(p.charge for p in self.processes if p.pinned)
+
+    @cached_property
+    def to_take_back(self) -> int:
+        """The host RAM that it would take to end its borrowing. Processes are parked whole."""
+        return self.held_after_parks if self.held_after_parks > self.guarantee else 0
 
     @property
     def compute_guarantee(self) -> float:
@@ -176,6 +184,7 @@ class State:
     gpus: tuple[Gpu, ...]
     claims: tuple[Claim, ...] = ()
     queue: tuple[QueuedJob, ...] = ()
+    host_ram: float = math.inf  # available on the machine
 
     def claims_on(self, gpu: Gpu) -> Iterator[Claim]:
         return (claim for claim in self.claims if claim.gpu == gpu.uuid)

@@ -116,6 +116,8 @@ void turn_launched(void);
 /* Whether a launch may go now; if so it is counted, and `turn_launched` must follow. */
 bool turn_admit(void);
 void turn_pace(bool on);
+void turn_limit(uint64_t ppm);
+void turn_alone(void);
 void turn_begin(uint64_t depth_ns);
 void turn_yield(void);
 void turn_end(void);

@@ -24,7 +24,7 @@ static struct sockaddr_un broker = {.sun_family = AF_UNIX};
 static char claim_secret[128], gpu[64], denial[LINE], last_report[LINE];
 static int socket_fd = -1, bell_fd = -1;
 static uint64_t orders_done;
-static bool upgraded, gave_up;
+static bool accepted, upgraded, gave_up;
 
 void link_report_soon(void) {
     if (bell_fd >= 0) eventfd_write(bell_fd, 1);
@@ -74,6 +74,7 @@ static void obey(const char *line) {
     if (is(line, "close")) close_when_clear(true);
     if (is(line, "open")) close_when_clear(false);
     if (is(line, "pace")) turn_pace(number);
+    if (is(line, "limit")) turn_limit(number);
     if (is(line, "turn")) turn_begin(number * 1000);
     if (is(line, "yield")) turn_yield();
     if (is(line, "lost") && !(atomic_fetch_or(&signals, LOST) & LOST))
@@ -85,8 +86,9 @@ static void obey(const char *line) {
 static void take_line(const char *line) {
     pthread_mutex_lock(&gate_lock);
     if (upgraded) obey(line);
-    else if (!strcmp(line, "\r")) upgraded = true;
-    else if (is(line, "HTTP/1.1") && !is(line, "HTTP/1.1 101"))
+    else if (is(line, "HTTP/1.1 101")) accepted = true;
+    else if (!strcmp(line, "\r")) upgraded = accepted;
+    else if (is(line, "HTTP/1.1") && !is(line, "HTTP/1.1 429"))
         snprintf(denial, sizeof denial, "the broker does not speak this gate's protocol. Restart your server.");
     pthread_cond_broadcast(&gate_changed);
     pthread_mutex_unlock(&gate_lock);
@@ -123,11 +125,13 @@ static bool report(void) {
 static void converse(void) {
     char buffer[8 * LINE];
     size_t filled = 0;
-    upgraded = false;
+    accepted = upgraded = false;
     orders_done = 0;
     *last_report = '\0';
     snprintf(buffer, sizeof buffer,
-             "GET /gate/1 HTTP/1.1\r\nHost: gpufrac\r\nAuthorization: Bearer %s\r\n\r\n", claim_secret);
+             "GET /gate/1?gpu=%s&limit=%" PRIu64 "&others=%" PRIu64
+             " HTTP/1.1\r\nHost: gpufrac\r\nAuthorization: Bearer %s\r\n\r\n",
+             gpu, account.limit, account.others, claim_secret);
     if (!send_text(buffer)) return;
     do {
         struct pollfd fds[] = {{socket_fd, POLLIN, 0}, {bell_fd, POLLIN, 0}};
@@ -154,8 +158,7 @@ static bool hang_up(int tries, bool *explained) {
     if (linked) *explained = false;
     linked = false;
     signals &= ~(unsigned)HELD; /* running work goes on without a broker */
-    turn_pace(false);
-    turn.ended = 0;
+    turn_alone();
     bool waits = account.ask.pending || (signals & CLOSED && calls_inside());
     if (*denial && account.ask.pending) {
         say("%s", denial);

@@ -8,7 +8,9 @@
 
 #include "gate.h"
 
-enum { WIDEST = 64 };
+enum { WIDEST = 64, WHOLE = 1000000 };
+#define OWN_TURN_NS (100 * MS) /* times the limit */
+#define OWN_DEPTH_NS (5 * MS)
 #define LONG_LAUNCH_NS (25 * MS) /* after one this long, a gap on the card costs too little to fill */
 #define FORGET_AFTER_NS (1000 * MS)
 /* Work may wait for a launch that we hold back. So what has made no progress for this long counts
@@ -23,6 +25,9 @@ static uint64_t window = 1, depth_ns, launch_ns, began_at, progress_at;
 static uint64_t marker_counts[MARKERS], oldest, newest;
 static bool recording, pacer_started;
 static pthread_cond_t pacer_wake;
+/* With no broker, a process that has a compute limit hands itself turns, and rests in between. */
+static bool alone;
+static uint64_t own_ppm = WHOLE, rests_until;
 
 static uint64_t now_ns(void) {
     struct timespec now;
@@ -38,6 +43,7 @@ bool turn_admit(void) {
     if (turn.state == NO_TURN) {
         /* After a pause, the next cell's kernels may be nothing like the last one's. */
         if (!turn.waiters && now_ns() - progress_at > FORGET_AFTER_NS) window = 1, launch_ns = 0;
+        if (alone) pthread_cond_signal(&pacer_wake);
         return false;
     }
     /* A capture can be neither observed nor interrupted. */
@@ -107,14 +113,22 @@ static bool oldest_is_reached(void) {
 void turn_end(void) {
     if (turn.state == NO_TURN) return;
     if (drained < admitted) advance(admitted);
-    turn = (struct turn){NO_TURN, turn.waiters, turn.ended + 1, progress_at - began_at};
+    turn = (struct turn){NO_TURN, turn.waiters, turn.ended + !alone, progress_at - began_at};
+    if (alone) rests_until = began_at + turn.worked_ns / own_ppm * WHOLE;
     link_report_soon();
 }
 
 /* Returns how long the pacer may sleep; 0 is until it is woken. */
 static uint64_t pace(void) {
     while (oldest_is_reached()) {}
+    if (alone && turn.state == NO_TURN && turn.waiters && !(signals & CLOSED)) {
+        uint64_t now = now_ns();
+        if (now < rests_until) return rests_until - now;
+        turn_begin(OWN_DEPTH_NS);
+        pthread_cond_broadcast(&gate_changed);
+    }
     if (turn.state == NO_TURN) return 0;
+    if (alone && now_ns() - began_at > OWN_DEPTH_NS + OWN_TURN_NS / WHOLE * own_ppm) turn.state = YIELDING;
     if (oldest == newest && submitted > marked) record();
     uint64_t now = now_ns();
     if (captures) {
@@ -134,7 +148,7 @@ static uint64_t pace(void) {
         if (now - progress_at < grace) return progress_at + grace - now;
     }
     turn_end();
-    return 0;
+    return alone; /* to look at once for the next turn of its own */
 }
 
 static void *run_pacer(void *unused) {
@@ -156,7 +170,19 @@ static bool start_pacer(void) {
     return start_thread(run_pacer);
 }
 
+void turn_limit(uint64_t ppm) { own_ppm = clamp(ppm, 1, WHOLE); }
+
+void turn_alone(void) {
+    if (alone) return;
+    if (own_ppm == WHOLE || !(signals & PACED)) turn_pace(false);
+    alone = signals & PACED;
+    turn.ended = 0;
+    if (alone) pthread_cond_signal(&pacer_wake);
+}
+
 void turn_pace(bool on) {
+    if (alone) turn_end();
+    alone = false;
     if (!on) {
         turn_end();
         signals &= ~(unsigned)PACED;

@@ -109,8 +109,12 @@ void *serve_checkpoints(void *unused) {
             futex_wait(&slot->asked, asked, NULL);
             continue;
         }
+        static const char *const points[] = {"in-Lock", "in-Checkpoint", "in-Restore", "in-Unlock"};
+        CUresult injected = fault_at(points[slot->request]);
         pthread_mutex_lock(&driver_lock);
-        slot->result = carry_out(slot->request);
+        if (!injected && lost_a_card()) injected = CUDA_ERROR_UNKNOWN;
+        if (injected) let_calls_in(CU_PROCESS_STATE_FAILED);
+        slot->result = injected ? injected : carry_out(slot->request);
         pthread_mutex_unlock(&driver_lock);
         futex_set(&slot->answered, asked);
     }

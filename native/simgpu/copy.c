@@ -104,11 +104,17 @@ static CUresult fill(CUdeviceptr to, uint32_t pattern, size_t width, size_t coun
         stream, (struct work){CU_GRAPH_NODE_TYPE_MEMSET, submit_fill, NULL, {to, count * width, pattern}});
 }
 
+/* driver.h declares every function with no prototype, which rules out narrow parameters. */
+#ifdef NVIDIA_HEADERS
+#define PASSED(type) type
+#else
+#define PASSED(type) unsigned
+#endif
 #define MEMSETS(bits, type, repeat)                                                       \
-    API cuMemsetD##bits##Async(CUdeviceptr to, type value, size_t count, CUstream stream) { \
-        return fill(to, value * repeat, sizeof value, count, stream);                     \
+    API cuMemsetD##bits##Async(CUdeviceptr to, PASSED(type) value, size_t count, CUstream stream) { \
+        return fill(to, (type)value * repeat, sizeof(type), count, stream);                     \
     }                                                                                     \
-    API cuMemsetD##bits##_v2(CUdeviceptr to, type value, size_t count) {                  \
+    API cuMemsetD##bits##_v2(CUdeviceptr to, PASSED(type) value, size_t count) {                  \
         return cuMemsetD##bits##Async(to, value, count, NULL);                            \
     }
 MEMSETS(8, unsigned char, 0x01010101u)

@@ -8,7 +8,20 @@
 #include "forward.h"
 #include "node.h"
 
-#define API EXPORT CUresult
+/* What is written here as cuThing is compiled as simulated_cuThing. exports.c has the export, which
+ * looks for an injected fault first. */
+#ifndef NVIDIA_HEADERS
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wdeprecated-non-prototype"
+#endif
+#define FN(name, ...) CUresult name() __asm__("simulated_" #name);
+#define PT(...)
+#include "functions.def"
+#undef FN
+#undef PT
+#endif
+
+#define API CUresult
 #define REQUIRE(condition, error) \
     do {                          \
         if (!(condition)) return CUDA_ERROR_##error; \
@@ -27,6 +40,7 @@ extern struct slot *own_slot; /* null before cuInit */
 extern unsigned calls_in_flight;
 extern bool calls_blocked;
 
+bool lost_a_card(void);
 CUresult call_begin(bool needs_init);
 void call_end(const CUresult *);
 #define ENTER_IF(needs_init)                                                          \

@@ -1,14 +1,19 @@
-/* A default for every export, and the table that cuGetProcAddress searches.
+/* Every export with a default for it, and the table that cuGetProcAddress searches.
  * The other files replace the defaults that they simulate. */
 #include "exports.h"
 
 #include "cuda_abi.h"
 #include "forward.h"
+#include "node.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-#define FN(name, lookup, since, kind) \
-    EXPORT __attribute__((weak)) unsigned name(ANY_PARAMS) { return CUDA_ERROR_NOT_SUPPORTED; }
+#define FN(name, lookup, since, kind)                                                                  \
+    __attribute__((weak)) unsigned simulated_##name(ANY_PARAMS) { return CUDA_ERROR_NOT_SUPPORTED; } \
+    EXPORT unsigned name(ANY_PARAMS) {                                                                 \
+        unsigned injected = faults_possible ? fault_at(#name) : 0;                                     \
+        return injected ? injected : simulated_##name(ANY_ARGS);                                       \
+    }
 #define PT(...)
 #include "functions.def"
 #undef FN

@@ -64,5 +64,13 @@ bool node_charge(struct slot *slot, int card, uint64_t bytes);
 int node_take_mailbox(const struct slot *slot);
 void node_unlock(int fd);
 
+/* fault.c: faults that someone has asked for; docs/simulator.md says how. */
+
+extern bool faults_possible;
+
+/* Delays or hangs if so asked, and returns the error to give, or 0. */
+unsigned fault_at(const char *point);
+bool fell_off_the_bus(int card);
+
 uint64_t now_ns(void);
 void sleep_until(uint64_t ns);

@@ -1,5 +1,6 @@
 /* The simulated libnvidia-ml.so.1: a view of the cards from outside any CUDA process. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -12,13 +13,16 @@
     do {                                             \
         if (!(condition)) return NVML_ERROR_##error; \
     } while (0)
-#define ENTER(arguments_ok)            \
+#define ENTER(arguments_ok)                             \
+    nvmlReturn_t injected = fault_at(__func__);         \
+    if (injected) return injected;                      \
     REQUIRE(users > 0, UNINITIALIZED); \
     REQUIRE(arguments_ok, INVALID_ARGUMENT)
 /* Also declares `card`. */
 #define ENTER_DEVICE(arguments_ok) \
     int card = card_of(device);    \
-    ENTER(card >= 0 && (arguments_ok))
+    ENTER(card >= 0 && (arguments_ok)); \
+    REQUIRE(!fell_off_the_bus(card), GPU_IS_LOST)
 
 enum { PERIODS_AVERAGED = 5 };
 static _Atomic int users;
@@ -60,7 +64,8 @@ EXPORT const char *nvmlErrorString(nvmlReturn_t result) {
 
 API nvmlSystemGetDriverVersion(char *version, unsigned length) {
     ENTER(version);
-    return give_text(version, length, "595.45.04");
+    const char *asked = getenv("GPUFRAC_SIM_DRIVER");
+    return give_text(version, length, asked ? asked : "595.45.04");
 }
 
 API nvmlSystemGetCudaDriverVersion_v2(int *version) {

@@ -14,6 +14,12 @@ bool calls_blocked;
 static bool forked;
 static void *handles;
 
+bool lost_a_card(void) {
+    for (int card = 0; card < card_count; card++)
+        if (footprint[card] && fell_off_the_bus(card)) return true;
+    return false;
+}
+
 CUresult call_begin(bool needs_init) {
     pthread_mutex_lock(&driver_lock);
     /* NVIDIA says that "further CUDA API calls" block, so every one does, and silently. */
@@ -22,6 +28,7 @@ CUresult call_begin(bool needs_init) {
     if (!needs_init) return CUDA_SUCCESS;
     REQUIRE(own_slot, NOT_INITIALIZED);
     REQUIRE(own_slot->state != CU_PROCESS_STATE_FAILED, UNKNOWN);
+    REQUIRE(!faults_possible || !lost_a_card(), UNKNOWN);
     return CUDA_SUCCESS;
 }
 

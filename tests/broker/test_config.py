@@ -25,6 +25,8 @@ def test_a_file_is_read_however_it_was_saved_and_the_command_line_wins(
         ("c.py", "c.Broker.idle_after =", "SyntaxError"),
         ("c.json", '{"idle_after": 7}', "Did you mean Broker.idle_after"),
         ("c.json", '{"Broker": {"idle_after": 7,}}', "line 1"),
+        ("c.py", "c.Broker.quotas = {'*': {'garantee': 1}}", "Did you mean 'guarantee'"),
+        ("c.py", "c.Broker.quotas = {'a': {'jobs': -1}}", "0 or more"),
         ("c.json", "[1]", "Cannot read"),
     ],
 )

@@ -25,7 +25,7 @@ def test_a_resume_waits_while_an_outsider_has_its_room(machine):
     outsider("gpu = Gpu(); check(cuda.cuMemAlloc(gpu.memory()[0] * 3 // 4))")
     program.begin("data.checksum()")
     broker.let_it_plan()
-    assert (program.answered(), claim["state"]) == (False, "parked")
+    assert (program.answered(), program.pid in machine.on_card()) == (False, False)
     outsider.kill()
     assert program.result() == checksum
 

@@ -38,7 +38,7 @@ def test_work_goes_on_within_its_grant_and_an_exit_code_is_kept_while_the_broker
     assert program("Array(gpu, MiB).free(); data.checksum()") == checksum
     assert program("code_of(cuda.cuMemAlloc(200 * MiB))") == 2
     (machine.folder / "go").touch()
-    until(lambda: (broker.state_dir / "jobs" / f"{job.id}.exit").exists())
+    until(lambda: (broker.state_dir / "jobs" / f"{job.id}.exit").read_text().strip() == "4")
     broker.start()
     assert job.wait() == 4
 

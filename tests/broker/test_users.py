@@ -3,7 +3,11 @@
 import json
 import os
 import pwd
+import resource
+import socket
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
@@ -90,10 +94,11 @@ def test_users_who_share_a_uid_are_told_apart_by_their_claims_secret(module_mach
 
 
 def test_only_admins_hand_out_or_release_guarantees(broker):
-    with pytest.raises(errors.Forbidden, match="Leave out --guaranteed"):
+    with pytest.raises(errors.Forbidden, match="leave out --guaranteed"):
         submit(broker, FIRST, "true", guaranteed=True)
     for act in (
         lambda: broker.client.create_claim(size="0.1"),
+        lambda: broker.client.create_claim(size="0.1", user="another"),
         lambda: broker.client.release_claim("one"),
     ):
         with pytest.raises(errors.Forbidden, match="Only the hub and admins"):
@@ -141,3 +146,74 @@ def test_history_and_metrics_are_each_users_own_and_draining_is_for_admins(broke
     ):
         with pytest.raises(errors.Forbidden):
             as_user(FIRST, act)
+
+
+def test_a_quota_bounds_guarantees_priority_and_jobs(machine):
+    quotas = {"*": {"jobs": 2}, "nobody": {"guarantee": 0.25, "priority": 1}}
+    (config := machine.folder / "quotas.JSON").write_text(
+        json.dumps({"Broker": {"quotas": quotas}})
+    )
+    broker = machine.broker(config_file=config)
+    for _ in range(2):
+        submit(broker, FIRST, "sleep", "600", guaranteed=True)
+    for act, error, says in [
+        (
+            lambda: broker.client.create_claim(size="0.1"),
+            errors.Forbidden,
+            "above your quota of 0.25",
+        ),
+        (
+            lambda: broker.client.create_claim(size="0.05", compute="0.1"),
+            errors.Forbidden,
+            "your compute",
+        ),
+        (
+            lambda: broker.client.create_claim(size="0.05", priority="2"),
+            errors.Forbidden,
+            "above the 1",
+        ),
+        (lambda: broker.client.submit(size="0.1", command=["true"]), errors.TooMuch, "2 jobs"),
+    ]:
+        with pytest.raises(error, match=says):
+            as_user(FIRST, act)
+    assert (
+        as_user(FIRST, lambda: broker.client.create_claim(size="0.05", priority="1"))["user"]
+        == "nobody"
+    )
+    with pytest.raises(errors.Forbidden, match="ask your admin for a quota"):
+        submit(broker, SECOND, "true", guaranteed=True)
+
+
+def test_a_job_has_its_owners_limits_and_none_of_the_brokers_descriptors(broker):
+    def ask():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (123, 456))
+        setting = {
+            "cwd": "/",
+            "environment": {"PATH": os.defpath, "TOKEN": "a-secret-of-mine"},
+            "umask": 0,
+        }
+        command = ["sh", "-c", "ls /proc/$$/fd >/dev/stderr; ulimit -Sn; ulimit -Hn"]
+        return broker.client.submit(size="0.1", command=command, setting=setting)
+
+    _, output = outcome(broker, as_user(FIRST, ask)["id"])
+    numbers = [int(word) for word in output.split() if word.isdecimal()]
+    assert [n for n in numbers if n != 10] == [0, 1, 2, 123, 456]  # the shell keeps 10 for itself
+    with closing(sqlite3.connect(broker.state_dir / "ledger.sqlite")) as ledger:
+        until(lambda: "a-secret-of-mine" not in "".join(ledger.iterdump()))
+
+
+def test_one_user_who_floods_the_broker_is_refused_and_others_are_not(broker):
+    def flood():
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
+        )
+        links = [socket.socket(socket.AF_UNIX) for _ in range(1000)]
+        for link in links:
+            link.connect(broker.machine.socket)
+        try:
+            broker.client.own_jobs()
+        except errors.Unavailable as error:
+            return type(error).__name__
+
+    assert as_user(SECOND + 1, flood) in ("TooMuch", "BrokerAway")
+    assert as_user(SECOND + 1, broker.client.own_jobs) == []

@@ -80,7 +80,7 @@ def submit(hub, command, name=None):
     kernel.shut_down()
 
 
-def test_it_follows_a_real_handoff(hub, student, lab):
+def test_it_follows_a_real_handoff(module_machine, hub, student, lab):
     lab.run(USE)
     expect(lab.state).to_have_text("active")
     lab.record_states()
@@ -103,10 +103,11 @@ def test_it_follows_a_real_handoff(hub, student, lab):
     expect(lab.page.locator("#jupyterlab-splash")).to_have_count(0)
     student.shoot("widget-dark")
 
+    slow_restore = module_machine.fault("in-Restore", "hang")
     lab.run(USE)
-    until(
-        lambda: "resuming" in lab.states and "active" in lab.states[lab.states.index("resuming") :]
-    )
+    expect(lab.state).to_have_text("resuming")
+    slow_restore.lift()
+    until(lambda: "active" in lab.states[lab.states.index("resuming") :])
     assert re.match(
         r"active,(idle,|active,)*(lending,)?lent,(waiting for room,)?resuming,active",
         ",".join(lab.states),

@@ -75,7 +75,9 @@ class Browser:
 
     def choices(self):
         """By slug, whether it is "checked", "disabled" or neither."""
-        return dict(re.findall(r'name="gpu_profile" value="(\w+)"\s*(\w*)', self.get("spawn")))
+        return dict(
+            re.findall(r'name="gpu_profile" value="(\w+)"\s*(checked|disabled|)', self.get("spawn"))
+        )
 
 
 def test_the_form_shows_what_is_free_and_starts_what_is_chosen(hub, broker):

@@ -30,8 +30,8 @@ def test_amounts_are_read_as_people_type_them(written):
     [
         ("25", "25% for a percentage, or 25GiB"),
         (8192, "8192MiB"),
-        ("0,25", "comma"),
-        ("1,024M", "comma"),
+        ("0,25", r"Write 0\.25\.$"),
+        ("1,024M", "Write 1.024M or 1024M"),
         ("150%", "more than one GPU"),
         ("0", "no memory"),
         *(

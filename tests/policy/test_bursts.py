@@ -138,3 +138,40 @@ def test_a_change_that_cannot_be_had_is_refused_with_its_cause(change, error, sa
     neighbour = Claim("other", "GPU", 700, 700, compute=Compute(0.7))
     with pytest.raises(error, match=says):
         resized(Sizes(200, 800, Compute(0.2, 0.9)), [neighbour], **change)
+
+
+def test_nothing_is_lent_that_host_ram_could_not_take_back():
+    world = World()
+    kernel = world.holding(world.notebook(50, 90), 35)
+    world.host_ram = 100  # the job's 80 and the kernel's 35 would both be there in a swap
+    job = world.submit(80)
+    world.settle(IDLE_AFTER)
+    assert (world.phases(kernel), job in world.claims) == (["running"], False)
+    world.host_ram = 60
+    world.allocate(kernel, 35)
+    (refusal,) = (action for action in world.settle() if isinstance(action, Refuse))
+    assert "spare host RAM" in refusal.reason
+    world.host_ram = 115
+    world.settle(IDLE_AFTER)
+    assert (world.phases(kernel), job in world.claims) == (["parked"], True)
+
+
+def test_a_job_that_could_never_be_paused_takes_only_room_that_is_not_promised():
+    world = World()
+    world.notebook(50)
+    world.host_ram = 10
+    large, small = world.submit(60), world.submit(40)
+    world.settle()
+    assert (large in world.claims, world.claims[small].guarantee, world.notebook(20)) == (
+        False,
+        40,
+        None,
+    )
+
+
+def test_a_burst_needs_room_in_the_processs_own_memory_limit():
+    world = World()
+    kernel = world.holding(world.notebook(25, 90), 20)
+    world.change(kernel, host_ram=50)
+    world.allocate(kernel, 40)
+    assert [type(action) for action in world.settle()] == [Refuse]

@@ -33,11 +33,14 @@ class World:
         self.gpus = tuple(Gpu(f"GPU-{index}", usable=100, context=1) for index in range(gpus))
         self.now, self._ids = 0.0, count(1)
         self.claims, self.queue, self.real = {}, [], {}
+        self.host_ram = float("inf")
         self.trimming, self.turns = set(), set()
 
     @property
     def state(self):
-        return State(SETTINGS, self.gpus, tuple(self.claims.values()), tuple(self.queue))
+        return State(
+            SETTINGS, self.gpus, tuple(self.claims.values()), tuple(self.queue), self.host_ram
+        )
 
     def find(self, pid):
         return next((c, p) for c in self.claims.values() for p in c.processes if p.pid == pid)

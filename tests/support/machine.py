@@ -17,7 +17,7 @@ from jupyter_gpufrac.local.stack import copy_tour
 from jupyter_gpufrac.simulator import simulated
 
 from .broker import Broker
-from .waiting import PATIENCE
+from .waiting import PATIENCE, until
 
 GPUFRAC = str(Path(sys.executable).with_name("gpufrac"))
 PUPPET = str(Path(__file__).with_name("puppet.py"))
@@ -73,11 +73,29 @@ class Program:
         self.process.wait()
 
 
+class Fault:
+    def __init__(self, path, order):
+        self._path, self._hits = path, path.with_name(f"{path.name}.hit")
+        self._hits.unlink(missing_ok=True)
+        path.write_text(order)
+
+    @property
+    def hits(self):
+        return len(self._hits.read_text().split()) if self._hits.exists() else 0
+
+    def struck(self):
+        until(lambda: self.hits, f"a call of {self._path.name}")
+        return self
+
+    def lift(self):
+        self._path.unlink(missing_ok=True)
+
+
 class Machine:
     def __init__(self, folder, gpus, exits):
         self.folder, self._exits, self._count = folder, exits, 0
         self.socket = str(folder / "broker.sock")
-        variables = exits.enter_context(simulated(gpus)) if gpus else dict(os.environ)
+        variables = exits.enter_context(simulated(gpus, faults=True)) if gpus else dict(os.environ)
         self.environment = variables | {
             "GPUFRAC_SOCKET": self.socket,
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
@@ -119,6 +137,9 @@ class Machine:
     def program(self, added=None, prefix=()):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         return Program(*self.start(*prefix, sys.executable, PUPPET, added=added, **pipes))
+
+    def fault(self, point, order):
+        return Fault(Path(self.environment["GPUFRAC_SIM"], "faults", point), order)
 
     def broker(self, **settings):
         return Broker(self, settings)

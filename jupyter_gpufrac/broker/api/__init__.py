@@ -16,6 +16,7 @@ ROUTES: dict[str, type[RequestHandler]] = {
     "/usage": reports.Usage,
     "/metrics": reports.Metrics,
     f"/gpus/{_ID}/drain": node.Drain,
+    f"/gpus/{_ID}/clear": node.Clear,
     f"/claims/{_ID}": claims.OneClaim,
     f"/claims/{_ID}/park": moves.Park,
     f"/claims/{_ID}/resume": moves.Resume,

@@ -1,24 +1,23 @@
 """What all routes share: the caller, checked fields, and errors as one line of JSON."""
 
 import json
-import math
 from types import TracebackType
 from typing import Any
 
 from tornado.web import RequestHandler
 
 from ...client import Json
-from ...errors import BadInput, GPUFracError
+from ...errors import BadInput, GPUFracError, TooMuch, Unavailable
 from ..callers import identify
 from ..jobs import Jobs
-from ..node import Node
+from ..node import REQUESTS_A_SECOND, Node
 
 NoneType = type(None)
 
 
 def field(body: object, name: str, *kinds: type) -> Any:
     value = body.get(name) if isinstance(body, dict) else ...
-    if type(value) not in kinds or (isinstance(value, float) and not math.isfinite(value)):
+    if type(value) not in kinds or (isinstance(value, int | float) and not abs(value) < 2**53):
         raise BadInput(f"The request's {name!r} must be {' or '.join(k.__name__ for k in kinds)}.")
     return value
 
@@ -31,10 +30,17 @@ class Handler(RequestHandler):
         stream = self.request.connection.stream  # type: ignore[union-attr]
         secret = self.request.headers.get("Authorization", "").removeprefix("Bearer ")
         self.caller = await identify(self.node, stream.socket, secret)
+        if not self.caller.admin and self.node.request_rates[self.caller.uid].take():
+            raise TooMuch(f"You have made over {REQUESTS_A_SECOND} requests a second. Slow down.")
+        if self.node.options.rescue and self.request.method == "POST":
+            raise Unavailable("`gpufrac rescue` is running, not a broker. Try again later.")
         try:
             self.body: Json = json.loads(self.request.body or "{}")
         except (ValueError, RecursionError):
             raise BadInput("The request is not JSON.") from None
+
+    def compute_etag(self) -> None:
+        """Nobody caches these answers, and hashing a long one is slow."""
 
     def field(self, name: str, *kinds: type) -> Any:
         return field(self.body, name, *kinds)

@@ -7,18 +7,21 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ...client import Json
-from ...errors import BadInput, GPUFracError, NotFound, Unavailable
-from ...policy.admission import admit, sizes_on
+from ...errors import BadInput, GPUFracError, NotFound, TooMuch, Unavailable
+from ...policy.admission import admit, check_share, sizes_on
 from ...policy.resizing import Change, Sizes, resize
 from ...policy.share import Compute, Share, parse_amount, parse_priority, parse_share, parse_time
 from ...policy.state import NEVER, Activity
 from .. import gates, procfs
+from ..callers import check_quota
 from ..records import ClaimRecord, monotonic_at
 from ..snapshot import claim_state, review_turns, snapshot
 from ..views import gpu_views, own_claim_view
 from .base import Handler, NoneType, field
 
 T = TypeVar("T")
+MOST_KERNELS = 1000
+_FOR_THE_HUB = ("key", "user", "start_timeout", "idle_after", "max_keep")
 _ASK_THE_HUB = "Start your server from the hub, or borrow a GPU with `gpufrac run`."
 
 
@@ -62,8 +65,11 @@ class Offers(Handler):
 class Claims(Handler):
     async def post(self) -> None:
         """With `start_timeout` it is for a server yet to start; without, for the caller itself."""
-        self.caller.require_admin(_ASK_THE_HUB)
         node, share = self.node, share_in(self.body)
+        if any(self.body.get(name) is not None for name in _FOR_THE_HUB):
+            self.caller.require_admin(_ASK_THE_HUB)
+        check_share((watch.gpu for watch in node.cards.values()), share)
+        check_quota(node, self.caller, share, guaranteed=True, job=False)
         require_gate_for(share.compute, node.options.use_gate)
         key = self.field("key", str, NoneType) or ""
         user = self.field("user", str, NoneType) or self.caller.user
@@ -87,6 +93,7 @@ class Claims(Handler):
             ceiling=Sizes(guarantee, limit, share.compute),
             created=time.time(),
             key=key,
+            self_made=not self.caller.admin,
             idle_after=idle_after,
             max_keep=self.field("max_keep", int, float, NoneType),
             reservation=0 if node.options.use_gate else guarantee,
@@ -183,8 +190,17 @@ class Kernels(ClaimHandler):
     def post(self, claim_id: str) -> None:
         claim, server = self.find(claim_id), procfs.identity(self.caller.pid)
         kernels = {field(k, "pid", int): _activity(k) for k in self.field("kernels", list)}
+        if len(kernels) > MOST_KERNELS:
+            raise TooMuch(f"A server can have {MOST_KERNELS} kernels at most.")
         if server:
             self.confirm(claim, server)
+            # A server speaks only for what it started. Any other pid could be a neighbour's.
+            known = claim.kernels.get(server, {})
+            kernels = {
+                pid: activity
+                for pid, activity in kernels.items()
+                if pid in known or self.caller.pid in procfs.lineage(pid)[1:]
+            }
             claim.kernels[server] = kernels
             self.node.wake(claim.user)
         self.write({})

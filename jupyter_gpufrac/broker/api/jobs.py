@@ -4,18 +4,23 @@ import os
 import re
 
 from ...client import LONG_POLL, Json
-from ...errors import BadInput, Forbidden, NotFound, Unavailable
+from ...errors import BadInput, Forbidden, NotFound, TooMuch, Unavailable
 from ...policy.admission import check_share, with_time_for
 from .. import procfs
+from ..callers import check_quota
 from ..records import JobRecord, Stage
 from ..snapshot import snapshot
 from ..views import job_view
 from .base import Handler, NoneType, field
 from .claims import require_gate_for, share_in
 
+MOST_JOBS = 50_000
+# A null, or a surrogate other than those in which Python keeps bytes that are not UTF-8.
+_NO_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+
 
 def _texts(values: list[object], what: str) -> list[str]:
-    texts = [value for value in values if isinstance(value, str) and "\0" not in value]
+    texts = [value for value in values if isinstance(value, str) and not _NO_TEXT.search(value)]
     if len(texts) != len(values):
         raise BadInput(f"A job's {what} must be text, with no null characters.")
     return texts
@@ -38,9 +43,10 @@ class Queue(Handler):
         caller, share = self.caller, share_in(self.body)
         check_share((watch.gpu for watch in self.node.cards.values()), share)
         if guaranteed := bool(self.field("guaranteed", bool, NoneType)):
-            caller.require_admin("Leave out --guaranteed to borrow instead.")
             with_time_for(snapshot(self.node), share)
-        caller.require_priority(share.compute.priority)
+        check_quota(self.node, caller, share, guaranteed, job=True)
+        if len(self.node.jobs) >= MOST_JOBS:
+            raise TooMuch(f"This node has {MOST_JOBS} jobs, its most. Wait for some to end.")
         require_gate_for(share.compute, self.node.options.use_gate)
         command = _texts(self.field("command", list), "command")
         if not command:
@@ -72,7 +78,8 @@ class Queue(Handler):
         cwd, variables = field(setting, "cwd", str), field(setting, "environment", dict)
         _texts([cwd, *variables, *variables.values()], "folder and environment")
         named = {name: value for name, value in variables.items() if name and "=" not in name}
-        return {"cwd": cwd, "environment": named, "umask": field(setting, "umask", int) & 0o777}
+        umask, limits = field(setting, "umask", int) & 0o777, procfs.limits_of(self.caller.pid)
+        return {"cwd": cwd, "environment": named, "umask": umask, "limits": limits}
 
 
 class _JobHandler(Handler):

@@ -41,6 +41,8 @@ class Park(_MoveHandler):
         node, claim = self.node, self.find(claim_id)
         if not (claim.gated or node.options.park_ungated):
             raise Unavailable("Parking is off on this node, since its gate is. Ask your admin.")
+        if claim.gpu in node.cards and (problem := node.cards[claim.gpu].problem):
+            raise Unavailable(f"Handoff is off on this GPU: {problem}.")
         chosen = await self.chosen(claim)
         notes = {p["pid"]: p["note"] for p in claim_view(node, claim)["processes"]}
         for process in chosen:

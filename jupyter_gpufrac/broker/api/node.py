@@ -1,12 +1,15 @@
-"""The node's status, draining a card, and the way in for gates."""
+"""The node's status, acts on a card, and the way in for gates."""
 
 import asyncio
-from contextlib import suppress
+import json
 
-from ...errors import Forbidden, NotFound, Unavailable
+from ...errors import Forbidden, NotFound
 from .. import gates
-from ..views import gpu_views, status_view
+from ..cards import CardWatch
+from ..views import gpu_views, job_json, status_view
 from .base import Handler
+
+MOST_REFRESHED = 50  # with more claims, their last reports will do
 
 
 class Status(Handler):
@@ -14,37 +17,64 @@ class Status(Handler):
         # Gates report a few times a second; a person who asks should see what is so now.
         self.node.reap()
         claims = [claim for claim in self.node.claims.values() if self.caller.may_touch(claim)]
-        await gates.refresh(claims)
+        if len(claims) <= MOST_REFRESHED:
+            await gates.refresh(claims)
         used = await asyncio.to_thread(self._memory_used)
         status = status_view(self.node, self.caller)
         for gpu in status["gpus"]:
-            gpu["memory_used"] = used.get(gpu["uuid"], gpu["memory_used"])
-        self.write(status)
+            gpu["memory_used"] = (
+                gpu["memory_used"] if used[gpu["uuid"]] is None else used[gpu["uuid"]]
+            )
+        node, caller = self.node, self.caller
+        jobs = node.jobs if caller.admin else node.jobs_of[caller.user]
+        listed = ",".join([job_json(node, job) for job in jobs.values() if caller.may_touch(job)])
+        self.set_header("Content-Type", "application/json")
+        self.write(f'{json.dumps(status)[:-1]}, "jobs": [{listed}]}}')
 
-    def _memory_used(self) -> dict[str, int]:
-        used = {}
-        for uuid, watch in self.node.cards.items():
-            with suppress(Unavailable):
-                used[uuid] = watch.read().used
-        return used
+    def _memory_used(self) -> dict[str, int | None]:
+        return {uuid: watch.nvml.used(uuid) for uuid, watch in self.node.cards.items()}
 
 
-class Drain(Handler):
-    async def post(self, name: str) -> None:
+class _CardHandler(Handler):
+    def find(self, name: str) -> CardWatch:
         if not self.caller.admin:
-            raise Forbidden("Only admins drain a GPU.")
-        node, cards = self.node, self.node.cards.values()
+            raise Forbidden("Only admins drain or clear a GPU.")
+        cards = self.node.cards.values()
         watch = next((w for w in cards if name in (str(w.card.index), w.card.uuid)), None)
         if watch is None:
             indices = ", ".join(str(w.card.index) for w in cards)
             raise NotFound(f"There is no GPU {name[:60]!r} here. Choose from {indices}.")
+        return watch
+
+    async def store(self, watch: CardWatch, what: str) -> None:
+        self.node.log.info("GPU %d was %s by %r", watch.card.index, what, self.caller.user)
+        self.node.wake()
+        await self.node.ledger.save(watch.record)
+        self.write(next(gpu for gpu in gpu_views(self.node) if gpu["uuid"] == watch.card.uuid))
+
+
+class Drain(_CardHandler):
+    async def post(self, name: str) -> None:
+        watch = self.find(name)
         watch.record.drained = self.field("drained", bool)
-        node.log.info("GPU %d: drained is now %s", watch.card.index, watch.record.drained)
-        node.wake()
-        await node.ledger.save(watch.record)
-        self.write(next(gpu for gpu in gpu_views(node) if gpu["uuid"] == watch.card.uuid))
+        await self.store(watch, "drained" if watch.record.drained else "undrained")
+
+
+class Clear(_CardHandler):
+    async def post(self, name: str) -> None:
+        watch = self.find(name)
+        watch.record.halted = ""
+        await self.store(watch, "cleared")
 
 
 class Gate(Handler):
     async def get(self) -> None:
-        await gates.serve(self.node, self.detach(), self.caller.pid, self.caller.claim)
+        sizes = (self.get_query_argument(name, "")[:18] for name in ("limit", "others"))
+        past = gates.Past(
+            self.get_query_argument("gpu", ""), *(int(n) if n.isdecimal() else 0 for n in sizes)
+        )
+        stream = self.detach()
+        try:
+            await gates.serve(self.node, stream, self.caller, past)
+        finally:
+            stream.close()

@@ -2,13 +2,15 @@
 
 import math
 import secrets
+from collections import Counter
 
 from tornado.web import HTTPError, RequestHandler
 
 from ...errors import BadInput, Forbidden
 from ..history import EVENTS_KEPT, PERIODS
 from ..node import Node
-from ..views import status_view
+from ..records import Stage
+from ..views import job_view, status_view
 from .base import Handler
 
 
@@ -46,7 +48,10 @@ class Usage(_Report):
 
 def _write_metrics(handler: RequestHandler, node: Node) -> None:
     handler.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-    handler.write(node.metrics.render(status_view(node, None)))
+    running = (job for job in node.watched.values() if job.stage is Stage.RUNNING)
+    jobs = Counter(job_view(node, job)["state"] for job in running)
+    jobs["queued"] = sum(map(len, node.queues.values()))
+    handler.write(node.metrics.render({**status_view(node, None), "jobs": jobs}))
 
 
 class Metrics(Handler):

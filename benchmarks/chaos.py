@@ -1,0 +1,225 @@
+"""Twenty notebooks and a stream of jobs, all checking their bytes, under random faults.
+
+    python -m benchmarks.chaos [--handoffs 10000] [--faults 1000] [--seed 0]
+
+The seed fixes the faults and the work, though not how they interleave. Any broken promise ends the
+run. Only the notebooks and jobs that it killed itself may fail.
+"""
+
+import os
+import random
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from argparse import ArgumentParser
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import psutil
+
+from jupyter_gpufrac import environment
+from jupyter_gpufrac.children import adopt_orphans, end_descendants
+from jupyter_gpufrac.client import ENDED, Client, Json
+from jupyter_gpufrac.errors import BrokerAway
+from jupyter_gpufrac.simulator import simulated
+
+from .bench import show
+
+CHECKED = [sys.executable, "-I", "-S", str(Path(__file__).with_name("checked.py"))]
+GPUS, NOTEBOOKS, JOBS, MiB = 5, 20, 7, 2**20
+PATIENCE = 60
+SETTINGS = ["--Broker.idle_after=0.05", "--Broker.min_stay=0", "--Broker.max_wait=30"]
+STEPS = ["Lock", "Checkpoint", "Restore", "Unlock"]
+INJECTIONS = [
+    *((f"in-{step}", "delay") for step in STEPS),
+    *((f"cuCheckpointProcess{step}", "delay") for step in STEPS),
+    ("cuCheckpointProcessLock", "error 600"),
+    ("cuCheckpointProcessUnlock", "error 999"),
+    ("cuCheckpointProcessGetState", "error 999"),
+    ("nvmlDeviceGetMemoryInfo_v2", "error 999"),
+    ("nvmlDeviceGetComputeRunningProcesses_v3", "delay"),
+    ("cuMemAlloc_v2", "delay"),
+]
+
+
+class Broken(Exception):
+    pass
+
+
+class Chaos:
+    def __init__(self, variables: dict[str, str], seed: int) -> None:
+        self.folder, self.rng = Path(variables["GPUFRAC_SIM"]), random.Random(seed)
+        self.variables = variables | {"GPUFRAC_SOCKET": str(self.folder / "broker.sock")}
+        self.client = Client(self.variables["GPUFRAC_SOCKET"], secret="", timeout=PATIENCE)
+        self.tally: Counter[str] = Counter()
+        self.jobs: set[str] = set()
+        self.doomed: set[str] = set()
+        self.start_broker()
+        self.claims = [self.client.create_claim(size="0.25") for _ in range(NOTEBOOKS)]
+        self.notebooks = [self.start_notebook(claim) for claim in self.claims]
+
+    def until(self, what: str, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            with suppress(BrokerAway):
+                if condition():
+                    return
+            time.sleep(0.05)
+        raise Broken(f"gave up waiting for {what}: {self.client.status()['claims']}")
+
+    def start_broker(self) -> None:
+        command = [sys.executable, "-m", "jupyter_gpufrac", "broker", *SETTINGS]
+        with (self.folder / "broker.log").open("a") as log:
+            self.broker = subprocess.Popen(
+                [*command, f"--Broker.state_dir={self.folder}/broker"],
+                env=self.variables,
+                stderr=log,
+            )
+        self.until("the broker", self.client.status)
+
+    def start_notebook(self, claim: Json) -> "subprocess.Popen[bytes]":
+        numbers = (self.rng.getrandbits(32), self.rng.randrange(30, 50) * MiB, 0, 1.5)
+        return subprocess.Popen(
+            [*CHECKED, *map(str, numbers)],
+            env=environment.extend(self.variables, claim["environment"]),
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+
+    def submit(self) -> None:
+        tenths = self.rng.randrange(3, 7)
+        numbers = (self.rng.getrandbits(32), tenths * 20 * MiB, self.rng.randrange(20, 60), 0.1)
+        job = self.client.submit(
+            size=f"0.{tenths}",
+            command=[*CHECKED, *map(str, numbers)],
+            setting={"cwd": "/", "environment": self.variables, "umask": 0o022},
+        )
+        self.jobs.add(job["id"])
+
+    def look(self, submit: bool = True) -> Json:
+        """Check the promises, and play the admin and the users who submit."""
+        status = self.client.status()
+        if any(notebook.poll() is not None for notebook in self.notebooks):
+            raise Broken("a notebook has ended")
+        for claim in status["claims"]:
+            if claim["state"] == "lost" or claim["used"] + claim["parked"] > claim["limit"]:
+                raise Broken(f"{claim}")
+        if vanished := self.jobs - {job["id"] for job in status["jobs"]}:
+            raise Broken(f"jobs {vanished} have vanished")
+        for job in (j for j in status["jobs"] if j["id"] in self.jobs and j["state"] in ENDED):
+            output = self.client.logs(job["id"]).decode()
+            well = job["exit_code"] == 0 or job["id"] in self.doomed
+            if not well or output.count("began") > 1 or "BROKEN" in output:
+                raise Broken(f"{job}\n{output}")
+            self.jobs.remove(job["id"])
+            self.tally["jobs that ended"] += 1
+        for gpu in (gpu for gpu in status["gpus"] if "cut short" in (gpu["problem"] or "")):
+            self.client.clear(gpu["uuid"])
+            self.tally["restores cut short, then cleared"] += 1
+        while submit and len(self.jobs) < JOBS:
+            self.submit()
+        return status
+
+    def count_handoffs(self) -> int:
+        with closing(sqlite3.connect(self.folder / "broker/ledger.sqlite")) as ledger:
+            rows = ledger.execute("SELECT rowid, kind FROM events WHERE rowid > ?", [self._seen])
+            for self._seen, kind in rows:
+                if kind == "lost":
+                    raise Broken("a process was lost")
+                self.tally["handoffs"] += kind in ("parked", "resumed")
+        return self.tally["handoffs"]
+
+    _seen = 0
+
+    # The faults
+
+    def kill_the_broker(self, status: Json) -> None:
+        self.broker.send_signal(self.rng.choice([signal.SIGKILL] * 3 + [signal.SIGTERM]))
+        self.broker.wait()
+        self.start_broker()
+
+    def kill_a_helper(self, status: Json) -> None:
+        children = psutil.Process(self.broker.pid).children()
+        with suppress(psutil.Error, IndexError):
+            self.rng.choice([c for c in children if "helper.py" in "".join(c.cmdline())]).kill()
+
+    def kill_a_notebook(self, status: Json) -> None:
+        with self.notebooks[index := self.rng.randrange(NOTEBOOKS)] as notebook:
+            notebook.kill()
+        self.notebooks[index] = self.start_notebook(self.claims[index])
+
+    def kill_a_job(self, status: Json) -> None:
+        running = [c for c in status["claims"] if c["kind"] == "job" and c["processes"]]
+        with suppress(ProcessLookupError, IndexError):
+            self.doomed.add((claim := self.rng.choice(running))["id"])
+            os.kill(claim["processes"][0]["pid"], signal.SIGKILL)
+
+    def stop_a_notebook(self, status: Json) -> None:
+        (notebook := self.rng.choice(self.notebooks)).send_signal(signal.SIGSTOP)
+        time.sleep(self.rng.uniform(0, 0.7))
+        notebook.send_signal(signal.SIGCONT)
+
+    def inject_into_a_call(self, status: Json) -> None:
+        point, order = self.rng.choice(INJECTIONS)
+        order += f" {self.rng.randrange(600)}" * (order == "delay")
+        (fresh := self.folder / "faults/new").write_text(f"{order} once")
+        fresh.replace(fresh.with_name(point))
+
+    def run(self, handoffs: int, faults: int) -> None:
+        kinds = [self.kill_the_broker, self.kill_a_notebook, self.kill_a_job, self.stop_a_notebook]
+        kinds += [self.kill_a_helper] * 2 + [self.inject_into_a_call] * 4
+        struck = 0
+        while (done := self.count_handoffs()) < handoffs or struck < faults:
+            status = self.look()
+            if struck < faults and struck * handoffs <= done * faults:
+                (fault := self.rng.choice(kinds))(status)
+                self.tally[f"fault: {fault.__name__.replace('_', ' ')}"] += 1
+                struck += 1
+            time.sleep(self.rng.uniform(0.05, 0.25))
+        self.wind_down()
+
+    def wind_down(self) -> None:
+        notebooks, self.notebooks = self.notebooks, []
+        for notebook in notebooks:
+            assert notebook.stdin
+            notebook.stdin.close()
+
+        def all_ended() -> bool:
+            status = self.look(submit=False)
+            left = any(c["processes"] or c["kind"] == "job" for c in status["claims"])
+            return not (self.jobs or left or any(gpu["memory_used"] for gpu in status["gpus"]))
+
+        self.until("every process to end, and its memory to come back", all_ended)
+        if any(notebook.wait(PATIENCE) for notebook in notebooks):
+            raise Broken("a notebook failed its last check")
+        self.count_handoffs()
+        if "Traceback" in (self.folder / "broker.log").read_text():
+            raise Broken("the broker met a bug")
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    for name, default in (("handoffs", 10_000), ("faults", 1000), ("seed", 0)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    arguments, began = parser.parse_args(), time.monotonic()
+    adopt_orphans()
+    with ExitStack() as exits:
+        variables = exits.enter_context(simulated(f"{GPUS}x256MiB", faults=True))
+        exits.callback(end_descendants, 2)
+        chaos = Chaos(variables, arguments.seed)
+        try:
+            chaos.run(arguments.handoffs, arguments.faults)
+        except Broken as broken:
+            log = (chaos.folder / "broker.log").read_text()
+            start = log.find("Traceback") if "Traceback" in log else len(log) - 5000
+            sys.exit(f"{log[max(0, start) :][:5000]}\nBROKEN after {dict(chaos.tally)}: {broken}")
+    print(f"On simulated GPUs, in {time.monotonic() - began:.0f} s: nothing was lost.")
+    show(["what", "how many"], sorted(chaos.tally.items()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,20 @@
+"""A token bucket, to keep one caller from taking all of the broker's time."""
+
+import time
+
+
+class Bucket:
+    def __init__(self, rate: float, burst: float) -> None:
+        self._rate, self._burst = rate, burst
+        self._tokens, self._at = burst, time.monotonic()
+        self.taken = 0
+
+    def take(self) -> float:
+        """0 if there was a token; else how long until there is one."""
+        now = time.monotonic()
+        self._tokens = min(self._burst, self._tokens + (now - self._at) * self._rate)
+        self._at = now
+        if self._tokens < 1:
+            return (1 - self._tokens) / self._rate
+        self._tokens, self.taken = self._tokens - 1, self.taken + 1
+        return 0

@@ -1,0 +1,84 @@
+"""The broker's check at start-up: does the gate load, and does a process survive a handoff?"""
+
+import asyncio
+import os
+from dataclasses import dataclass
+
+from .. import environment
+from ..errors import Unavailable
+from .checkpoint import START_TIMEOUT, DriverError, Helper
+from .nvml import Card, Nvml
+
+OLDEST_DRIVER = 580
+NO_DEVICE = 100
+SEE_DOCTOR = "Run `gpufrac doctor`."
+
+
+@dataclass
+class Trial:
+    context: int = 0  # the measured size of one
+    gate_problem: str = ""
+    handoff_problem: str = ""
+
+
+def too_old(driver: str) -> str:
+    major = driver.partition(".")[0]
+    if major.isdecimal() and int(major) < OLDEST_DRIVER:
+        return f"driver {driver} is too old to park processes. Upgrade to {OLDEST_DRIVER} or newer."
+    return ""
+
+
+def _under_gate(claim: str, gpu: str) -> dict[str, str]:
+    return environment.for_claim(os.environ, "", claim, gpu, gated=True)
+
+
+async def _gate_is_in_the_way(gpu: str) -> bool:
+    """Told to hide every GPU, it must. With no claim it would only forward."""
+    hidden = Helper(_under_gate(environment.NO_GPU, gpu))
+    try:
+        await hidden.start()
+    except DriverError as error:
+        return error.code == NO_DEVICE
+    finally:
+        await hidden.stop()
+    return False
+
+
+async def _try_subject(nvml: Nvml, card: Card, gated: bool, handoff: bool) -> Trial:
+    """Raises if the subject cannot even use the card."""
+    subject = Helper(_under_gate("", card.uuid) if gated else {"CUDA_VISIBLE_DEVICES": card.uuid})
+    mover, trial = Helper(), Trial()
+    try:
+        pid = await subject.start()
+        before = await asyncio.to_thread(nvml.sample, card.uuid)
+        await subject.call("Context", patience=START_TIMEOUT)
+        after = await asyncio.to_thread(nvml.sample, card.uuid)
+        trial.context = max(0, after.processes.get(pid, after.used - before.used))
+        await subject.call("Fill", patience=START_TIMEOUT)
+        try:
+            for verb in ("Lock", "Checkpoint", "Restore", "Unlock") if handoff else ():
+                await mover.call(verb, pid, patience=START_TIMEOUT)
+            await subject.call("Check", patience=START_TIMEOUT)
+        except DriverError as error:
+            trial.handoff_problem = f"in a trial, {error}. {SEE_DOCTOR}"
+        return trial
+    finally:
+        await asyncio.gather(subject.stop(), mover.stop())
+
+
+async def try_card(nvml: Nvml, card: Card, handoff: bool) -> Trial:
+    in_the_way = asyncio.create_task(_gate_is_in_the_way(card.uuid))
+    gate_problem = ""
+    try:
+        trial = await _try_subject(nvml, card, True, handoff)
+    except (DriverError, Unavailable) as gated_error:
+        try:
+            trial = await _try_subject(nvml, card, False, handoff)
+            gate_problem = f"through it, {gated_error}. {SEE_DOCTOR}"
+        except (DriverError, Unavailable):  # the card is full, say; that is no verdict on either
+            await in_the_way
+            return Trial()
+    if not (await in_the_way or gate_problem):
+        gate_problem = f"a process did not load it from {environment.GATE}. {SEE_DOCTOR}"
+    trial.gate_problem = gate_problem
+    return trial

@@ -1,0 +1,99 @@
+"""What `gpufrac doctor` can tell without running anything on a GPU."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+
+from .. import environment
+from ..gpu.host import ram_available_to
+from ..gpu.nvml import Nvml
+from ..gpu.trial import too_old
+from ..units import format_size
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    result: str  # ok, warn, fail or skip
+    detail: str
+    remedy: str = ""
+
+
+def verdict(check: str, good: object, detail: str, remedy: str, bad: str = "fail") -> Finding:
+    return Finding(check, "ok", detail) if good else Finding(check, bad, detail, remedy)
+
+
+def closed_to_others(path: Path) -> Path | None:
+    """The first thing on the way to a file that keeps other accounts from it."""
+    path = path.resolve()
+    folders = (folder for folder in reversed(path.parents) if not folder.stat().st_mode & 0o001)
+    return next(folders, None if path.stat().st_mode & 0o004 else path)
+
+
+def _mps_runs() -> bool:
+    names = (process.info["name"] or "" for process in psutil.process_iter(["name"]))
+    return any(name.startswith("nvidia-cuda-mps") for name in names)
+
+
+def of_the_driver(nvml: Nvml) -> Iterator[Finding]:
+    old = too_old(nvml.driver)
+    yield verdict("driver", not old, f"version {nvml.driver}", old.capitalize())
+    devices = [*Path("/dev").glob("nvidia[0-9c]*"), *Path("/dev").glob("nvidia-uvm")]
+    shut = [str(d) for d in devices if d.is_char_device() and not os.access(d, os.R_OK | os.W_OK)]
+    detail = f"cannot open {', '.join(shut)}" if shut else "no device file is closed to you"
+    yield verdict("permissions", not shut, detail, "Join their group, or run this as root.")
+    off = [str(card.index) for card in nvml.cards if nvml.is_persistent(card.uuid) is False]
+    detail = f"off on GPU {', '.join(off)}" if off else "on"
+    remedy = "Handoff works without it, but programs start more slowly: nvidia-smi -pm 1"
+    yield verdict("persistence mode", not off, detail, remedy, "warn")
+    detail = "; ".join(f"GPU {index}: {why}" for index, why in nvml.left_out.items())
+    remedy = "Such cards are left alone. To turn MIG off: nvidia-smi -i INDEX -mig 0"
+    yield verdict("MIG", not detail, detail or "off", remedy, "warn" if nvml.cards else "fail")
+    remedy = "Its clients cannot be parked. Stop it: echo quit | nvidia-cuda-mps-control"
+    yield verdict("MPS", not (mps := _mps_runs()), "running" if mps else "not running", remedy)
+    ram, cards = ram_available_to(os.getpid()), sum(card.usable for card in nvml.cards)
+    detail = f"{format_size(ram)} available, for {format_size(cards)} on the cards"
+    remedy = "Less will be lent, since a park takes as much RAM as it frees. Add RAM, or free some."
+    yield verdict("host RAM", ram >= cards, detail, remedy, "warn")
+
+
+def of_the_install() -> Iterator[Finding]:
+    if not environment.GATE.exists():
+        yield Finding("gate", "fail", f"{environment.GATE} is missing", "Install gpufrac again.")
+    elif closed := os.geteuid() == 0 and closed_to_others(environment.GATE):
+        remedy = "Their processes would run with no limit. Install gpufrac under /opt, say."
+        yield Finding("gate", "warn", f"other accounts cannot reach it past {closed}", remedy)
+    else:
+        yield Finding("gate", "ok", str(environment.GATE))
+    yield _spawner()
+    yield _extension()
+
+
+def _spawner() -> Finding:
+    if not find_spec("jupyterhub"):
+        return Finding("spawner", "skip", "JupyterHub is not installed here")
+    from importlib.metadata import entry_points, version
+
+    with suppress(Exception):
+        (entry,) = entry_points(group="jupyterhub.spawners", name="gpufrac")
+        if entry.load() and int(version("jupyterhub").partition(".")[0]) >= 5:
+            return Finding("spawner", "ok", f"loads in JupyterHub {version('jupyterhub')}")
+    remedy = "Upgrade to JupyterHub 5 or newer, and install gpufrac into its environment again."
+    return Finding("spawner", "fail", "`gpufrac` does not load as a spawner", remedy)
+
+
+def _extension() -> Finding:
+    if not find_spec("jupyter_server"):
+        return Finding("extension", "skip", "Jupyter Server is not installed here")
+    from jupyter_core.paths import jupyter_config_path
+    from jupyter_server.extension.config import ExtensionConfigManager
+
+    manager = ExtensionConfigManager(read_config_path=jupyter_config_path())
+    enabled = manager.get_jpserver_extensions().get("jupyter_gpufrac")  # type: ignore[no-untyped-call]
+    remedy = "Run: jupyter server extension enable jupyter_gpufrac"
+    return verdict("extension", enabled, "enabled" if enabled else "not enabled", remedy)

@@ -1,0 +1,190 @@
+"""`gpufrac doctor`: checks, then trials in throw-away processes under a broker of its own."""
+
+import json
+import os
+import platform
+import pwd
+import select
+import subprocess
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from functools import partial
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any
+
+from .. import environment, tour
+from ..client import Client, Json
+from ..errors import BadInput, GPUFracError
+from ..gpu.nvml import Card, Nvml
+from ..units import GiB, format_size
+from . import checks
+from .checks import Finding, verdict
+from .stack import Stack
+
+PATIENCE = 180.0  # a framework's first use of a card can compile for minutes
+PROBE = Path(__file__).with_name("probe.py")
+REPORT = "Attach the output of `gpufrac doctor --json` to a bug report."
+# Each makes `data` on the GPU. Any line then gets a sum of it.
+FRAMEWORKS = {
+    "torch": "import torch; data = torch.arange(10**6, device='cuda')",
+    "cupy": "import cupy; data = cupy.arange(10**6)",
+    "jax": "import jax; data = jax.device_put(jax.numpy.arange(10**6), jax.devices('gpu')[0])",
+}
+ANSWER = "\nimport sys\nfor _ in sys.stdin: print(int((data % 7).sum()), flush=True)"
+
+Ask = Callable[[str], str]
+
+
+class Trials:
+    def __init__(self, stack: Stack, broker: Client, card: Card) -> None:
+        self.stack, self.broker, self.card = stack, broker, card
+        self.size = min(card.usable // 2, 4 * GiB)
+        ptx = Path(tour.__file__).with_name("kernels.ptx").read_text()
+        self.probe = ["-I", "-S", "-c", PROBE.read_text(), ptx]
+
+    def claim(self, **more: object) -> Json:
+        return self.broker.create_claim(size=f"{self.size // 1024}K", key="doctor", **more)
+
+    @contextmanager
+    def process(self, command: list[str], added: dict[str, str], **options: Any) -> Iterator[Ask]:
+        variables = environment.extend(self.stack.environment, added)
+        with TemporaryFile("w+", errors="replace") as errors:
+            options |= {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+            child = subprocess.Popen(command, env=variables, cwd="/", bufsize=0, **options)
+
+            def ask(line: str) -> str:
+                assert child.stdin
+                assert child.stdout
+                if child.poll() is None:
+                    child.stdin.write(f"{line}\n".encode())
+                if not select.select([child.stdout], [], [], PATIENCE)[0]:
+                    raise GPUFracError(f"no answer in {PATIENCE:.0f} s")
+                if answer := child.stdout.readline():
+                    return str(answer.decode().strip())
+                errors.seek(0)
+                raise GPUFracError(" ".join(errors.read().strip().splitlines()[-1:]) or "it died")
+
+            with child:
+                try:
+                    yield ask
+                finally:
+                    child.kill()
+
+    def cap(self) -> Finding:
+        with self.process([sys.executable, *self.probe], self.claim()["environment"]) as ask:
+            codes = ask(f"allocate {2**20}"), ask(f"allocate {self.size}")
+        detail = (
+            f"within a limit of {format_size(self.size)}, CUDA gave {codes[0]}; past it, {codes[1]}"
+        )
+        return verdict("memory cap", codes == ("0", "2"), detail, REPORT)
+
+    def compute_limit(self) -> Finding:
+        claim = self.claim(compute_limit="0.3")
+        with self.process([sys.executable, *self.probe], claim["environment"]) as ask:
+            ask("spin 15")
+            part = float(ask("spin 60"))
+        detail = f"a limit of 30% ran at {part:.0%}"
+        if part < 0.2:
+            return Finding("compute limit", "warn", detail, "Try again on an idle GPU and machine.")
+        return verdict("compute limit", part < 0.4, detail, REPORT)
+
+    def handoff(self, name: str, command: list[str], **options: Any) -> Finding:
+        claim = self.claim(start_timeout=PATIENCE)  # so that it is not yet tied to a uid
+        with self.process(command, claim["environment"], **options) as ask:
+            before = ask("checksum")
+            if not (size := self.broker.move("park", claim["id"])["size"]):
+                return Finding(name, "fail", "the gate did not see it use the GPU", REPORT)
+            kept = ask("checksum") == before
+        detail = f"{format_size(size)} was parked, and came back {'intact' if kept else 'changed'}"
+        return verdict(name, kept, detail, f"Do not use gpufrac on this machine. {REPORT}")
+
+    def another_users(self, name: str) -> Finding:
+        if os.geteuid() != 0:
+            return Finding(name, "skip", "run this as root to try it")
+        pythons = (path for path in (sys.executable, "/usr/bin/python3") if os.path.exists(path))
+        python = next((path for path in pythons if not checks.closed_to_others(Path(path))), None)
+        if not python or checks.closed_to_others(environment.GATE):
+            return Finding(name, "skip", "other accounts can reach no Python, or not the gate")
+        account = pwd.getpwnam("nobody")
+        identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+        return self.handoff(name, [python, *self.probe], **identity)
+
+    def framework(self, name: str, module: str) -> Finding:
+        if not find_spec(module):
+            return Finding(name, "skip", "it is not installed")
+        command = [sys.executable, "-c", FRAMEWORKS[module] + ANSWER]
+        alone = {"CUDA_VISIBLE_DEVICES": self.card.uuid, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        try:
+            with self.process(command, alone) as ask:
+                ask("checksum")
+        except (GPUFracError, OSError) as error:
+            return Finding(name, "skip", f"it cannot use the GPU even without gpufrac: {error}")
+        return self.handoff(name, command)
+
+    def run(self) -> Iterator[Finding]:
+        trials: dict[str, Callable[[str], Finding]] = {
+            "memory cap": lambda _: self.cap(),
+            "compute limit": lambda _: self.compute_limit(),
+            "handoff": partial(self.handoff, command=[sys.executable, *self.probe]),
+            "handoff, another user": self.another_users,
+            **{f"handoff, {m}": partial(self.framework, module=m) for m in FRAMEWORKS},
+        }
+        for name, trial in trials.items():
+            try:
+                yield trial(name)
+            except (GPUFracError, OSError, KeyError) as error:
+                remedy = f"Make sure that the GPU has room, and try again. {REPORT}"
+                yield Finding(name, "fail", str(error), remedy)
+
+
+def _choose(nvml: Nvml, name: str | None) -> Card:
+    cards = [card for card in nvml.cards if name in (None, str(card.index), card.uuid)]
+    if not cards:
+        raise BadInput(f"There is no GPU {name!r} to try. `nvidia-smi -L` lists them.")
+    return max(cards, key=lambda card: nvml.sample(card.uuid).free)
+
+
+def _examine(gpu: str | None, report: Json) -> Iterator[Finding]:
+    try:
+        nvml = Nvml()
+    except GPUFracError as error:
+        cause, _, remedy = str(error).partition(". ")
+        yield from (Finding("driver", "fail", cause, remedy), *checks.of_the_install())
+        return
+    card = _choose(nvml, gpu) if nvml.cards else None
+    report |= {"driver": nvml.driver, "gpus": [asdict(card) for card in nvml.cards]}
+    yield from (*checks.of_the_driver(nvml), *checks.of_the_install())
+    if card is None:
+        return
+    yield Finding("GPU", "ok", f"trying GPU {card.index}, {card.name}")
+    with ExitStack() as exits:
+        folder = Path(exits.enter_context(TemporaryDirectory(prefix="gpufrac-")))
+        folder.chmod(0o755)
+        stack = Stack(folder, environment.without_claim(os.environ), exits)
+        broker = stack.start_broker(str(folder / "broker.sock"), f"--Broker.gpus={card.uuid}")
+        yield from Trials(stack, broker, card).run()
+        report["broker_log"] = (folder / "broker.log").read_text(errors="replace").splitlines()
+
+
+def doctor(arguments: Namespace) -> int:
+    findings = []
+    report = {"gpufrac": version("jupyter-gpufrac"), "platform": platform.platform()}
+    report["python"] = platform.python_version()
+    for finding in _examine(arguments.gpu, report):
+        findings.append(finding)
+        if not arguments.json:
+            print(f"{finding.result:<5} {finding.check:<22} {finding.detail}", flush=True)
+            if finding.remedy:
+                print(f"{'':<28} {finding.remedy}")
+    healthy = all(finding.result != "fail" for finding in findings)
+    if arguments.json:
+        print(
+            json.dumps({"ok": healthy, "checks": list(map(asdict, findings)), **report}, indent=2)
+        )
+    return 0 if healthy else 1

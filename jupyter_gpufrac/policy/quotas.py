@@ -1,0 +1,65 @@
+"""What a user who is no admin may take without asking one."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from ..errors import BadInput, Forbidden, TooMuch
+
+EVERYONE = "*"
+
+
+@dataclass(frozen=True)
+class Quota:
+    guarantee: float = 0  # in GPUs, as is `compute`
+    compute: float = 0
+    priority: int = 0
+    jobs: int = 1000  # that have not ended
+
+
+def parse_quotas(configured: Mapping[Any, Any]) -> dict[str, Quota]:
+    """A user's own keys add to those for everyone."""
+    keys = [field.name for field in fields(Quota)]
+    for user, given in configured.items():
+        if not isinstance(given, dict):
+            raise BadInput(f"Broker.quotas[{user!r}] must be a dict, such as {{'guarantee': 0.5}}.")
+        for key, value in given.items():
+            if key not in keys:
+                close = difflib.get_close_matches(str(key), keys, 1)
+                remedy = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(keys)}."
+                raise BadInput(f"{key!r} is not a key of Broker.quotas. {remedy}")
+            if type(value) not in (int, float) or not 0 <= value < 2**31:
+                raise BadInput(
+                    f"Broker.quotas[{user!r}] has {key} {value!r}. Give a number, 0 or more."
+                )
+    usual = Quota(**configured.get(EVERYONE, {}))
+    return {EVERYONE: usual} | {
+        str(user): replace(usual, **own) for user, own in configured.items()
+    }
+
+
+def quota_of(quotas: Mapping[str, Quota], user: str) -> Quota:
+    return quotas.get(user, quotas[EVERYONE])
+
+
+def check(quota: Quota, wanted: Quota) -> None:
+    """`wanted` is all that they would have, with the new request."""
+    if wanted.guarantee and not quota.guarantee:
+        raise Forbidden(
+            "Only the hub and admins hand out guarantees on this node. Start your server from the "
+            "hub, leave out --guaranteed to borrow, or ask your admin for a quota."
+        )
+    for name in ("guarantee", "compute"):
+        if round(total := getattr(wanted, name), 6) > (most := getattr(quota, name)):
+            raise Forbidden(
+                f"That would bring your {name} to {total:.3g} of a GPU, above your quota of "
+                f"{most:.3g}. Ask for less, or stop something first."
+            )
+    if wanted.priority > quota.priority:
+        raise Forbidden(
+            f"Priority {wanted.priority} is above the {quota.priority} that you may set. "
+            "Leave it out, or ask your admin."
+        )
+    if wanted.jobs > quota.jobs:
+        raise TooMuch(f"You have {quota.jobs} jobs that have not ended, your most. Wait for some.")

@@ -1,0 +1,74 @@
+"""`gpufrac doctor`, and the part of it that the broker runs as it starts."""
+
+import json
+
+import pytest
+
+from jupyter_gpufrac.errors import Unavailable
+from tests.support.native import cc
+
+from .test_local import NO_DRIVER
+
+# Stands in for a framework, with its array really on the card.
+FRAMEWORK = """
+import sys; sys.path.insert(0, {folder!r})
+from tour_gpu import Array, Gpu
+class arange(Array):
+    def __init__(self, length): super().__init__(Gpu(), 4 * length); self.step(1)
+    def __mod__(self, _): return self
+    def sum(self): return int(self.checksum(), 16)
+"""
+
+
+def examine(machine, **added):
+    ran = machine.gpufrac("doctor", "--json", added=added)
+    report = json.loads(ran.stdout)
+    assert all(c["remedy"] for c in report["checks"] if c["result"] in ("warn", "fail"))
+    assert (ran.returncode == 0) == report["ok"]
+    return report["ok"], {check["check"]: check["result"] for check in report["checks"]}
+
+
+@pytest.mark.any_driver
+def test_a_healthy_machine_passes(machine):
+    (machine.folder / "site/cupy.py").write_text(FRAMEWORK.format(folder=str(machine.folder)))
+    healthy, results = examine(machine)
+    assert healthy
+    assert {results[name] for name in ("driver", "memory cap", "handoff", "handoff, cupy")} == {
+        "ok"
+    }
+
+
+def test_a_driver_that_ruins_a_restore_fails(machine):
+    machine.fault("in-Restore", "error 999")
+    healthy, results = examine(machine)
+    assert (healthy, results["memory cap"], results["handoff"]) == (False, "ok", "fail")
+
+
+def test_with_no_driver_it_says_so_and_checks_the_rest(machine):
+    healthy, results = examine(machine, **NO_DRIVER)
+    assert (healthy, results["driver"], results["extension"]) == (False, "fail", "ok")
+
+
+@pytest.mark.parametrize("flaw", ["old driver", "no checkpoints"])
+def test_a_broker_that_cannot_park_says_so_lends_nothing_and_still_caps(machine, flaw):
+    if flaw == "old driver":
+        machine.environment["GPUFRAC_SIM_DRIVER"] = "550.54.15"
+    else:
+        machine.fault("cuCheckpointProcessLock", "error 801")
+    broker = machine.broker()
+    assert "HANDOFF IS OFF on GPU 0" in broker.log
+    claim = broker.claim(0.5, 0.8)
+    program = claim.program()
+    assert program("Gpu(); [code_of(cuda.cuMemAlloc(150 * MiB)) for _ in range(2)]") == [0, 2]
+    assert "handoff is off" in program.stderr
+    with pytest.raises(Unavailable, match="Handoff is off"):
+        claim.park()
+
+
+def test_a_broker_whose_gate_fails_goes_on_with_the_watchdog_alone(machine, tmp_path):
+    (tmp_path / "broken.c").write_text("int cuInit(void) { return 999; }")
+    cc(tmp_path / "broken.c", "-shared", "-fPIC", "-o", tmp_path / "libcuda.so.1")
+    machine.environment["GPUFRAC_DRIVER_DIR"] = str(tmp_path)  # only the gate looks there
+    broker = machine.broker()
+    assert "THE GATE IS OFF" in broker.log
+    assert "LD_PRELOAD" not in broker.claim(0.5).environment
