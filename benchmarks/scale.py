@@ -74,17 +74,17 @@ def measure(on: Bench, claims: int, jobs: int) -> dict[str, str]:
         decisions.append(event["time"] - event["seconds"] - called)
     figures["from a call to the start of its resume"] = spread(decisions)
     figures["resident"] = format_size(on.broker_process.memory_info().rss)
-    figures["recovery, until every gate is back"] = f"{recover(on, broker):.1f} s"
+    figures["recovery, until every gate is back"] = f"{recover(on, broker, claims):.1f} s"
     return figures
 
 
-def recover(on: Bench, broker: Client) -> float:
+def recover(on: Bench, broker: Client, gates: int) -> float:
     command = on.broker_process.cmdline()
-    connections = len(on.broker_process.net_connections("unix"))
     on.broker_process.kill()
     began = time.monotonic()
     process = psutil.Process(on.start(["sh", "-c", 'exec "$@" 2>/dev/null', "sh", *command]).pid)
-    while len(process.net_connections("unix")) < connections:
+    # Those that it listens on or has accepted bear the socket's path.
+    while sum(bool(c.laddr) for c in process.net_connections("unix")) <= gates:
         time.sleep(0.1)
     broker.status()
     return time.monotonic() - began

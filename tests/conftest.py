@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, Phase, settings
 
 from tests.support.machine import Machine
 
+WHERE_THE_DRIVER_IS = ("GPUFRAC_DRIVER_DIR", "GPUFRAC_SIM")
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -50,7 +52,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "thorough: too slow for every run; see --thorough")
     # The tests may themselves be run from a notebook server's terminal, or under a broker.
     for name in [name for name in os.environ if name.startswith(("GPUFRAC_", "JUPYTER"))]:
-        del os.environ[name]
+        if not (config.getoption("--real-gpu") and name in WHERE_THE_DRIVER_IS):
+            del os.environ[name]
 
 
 def pytest_collection_modifyitems(config, items):

@@ -118,7 +118,7 @@ class Mover:
                 raise NotNow("it does not answer")
 
     def _check_awake(self, process: ProcessRecord) -> None:
-        if not self._node.tracks(process) or not procfs.alive(process.id):
+        if not self._node.tracks(process) or not process.alive:
             raise NotNow("it has ended")
         if self._node.cards[self._node.claims[process.claim].gpu].problem:
             raise NotNow("handoff is off on its GPU")
@@ -219,7 +219,7 @@ class Mover:
                 await asyncio.sleep(0.2)
 
     async def _try_to_settle(self, process: ProcessRecord, helper: Helper) -> None:
-        if not procfs.alive(process.id):
+        if not process.alive:
             return self._node.drop_process(process)
         with suppress(DriverError):  # harmless in any state but LOCKED, where it is what we want
             await helper.call("Unlock", process.pid, patience=_patience(process))
@@ -247,7 +247,7 @@ class Mover:
         self._arrive(process, Phase.PARKED, moved=False)
 
     def _set_back(self, process: ProcessRecord, problem: str, delay: float) -> None:
-        if problem != process.problem and procfs.alive(process.id):
+        if problem != process.problem and process.alive:
             self._node.log.warning(
                 "Process %d of claim %s: %s", process.pid, process.claim, problem
             )

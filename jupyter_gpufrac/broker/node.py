@@ -177,7 +177,7 @@ class Node:
     # Processes
 
     def _index(self, process: ProcessRecord) -> None:
-        self.processes[process.pid] = process
+        self.processes[process.pid], process.hold = process, procfs.Hold(process.id)
         self.claims[process.claim].processes.append(process)
 
     def add_process(
@@ -199,6 +199,8 @@ class Node:
         del self.processes[process.pid]
         claim.processes.remove(process)
         self.ledger.delete(process)
+        if process.hold:
+            process.hold.close()
         if process.link:
             process.link.close()
         if process.phase is not Phase.PARKED and claim.gpu in self.cards:
@@ -219,7 +221,7 @@ class Node:
     def reap(self) -> None:
         """Forget dead processes, and end the claims of servers that died or never came up."""
         for process in [p for p in self.processes.values() if not p.link]:
-            if not procfs.alive(process.id):
+            if not process.alive:
                 self.drop_process(process)
         alive = cache(procfs.alive)
         for claim in [c for c in self.claims.values() if c.kind == "notebook" and not c.ended]:

@@ -1,8 +1,9 @@
 """Processes by identity, so that a reused pid is never taken for the old one."""
 
 import os
+import select
 import signal
-from contextlib import ExitStack, suppress
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 
@@ -49,15 +50,39 @@ def lineage(pid: int) -> tuple[int, ...]:
     return tuple(found)
 
 
+class Hold:
+    """One process, by a pidfd. Before Linux 5.3 there is only its identity."""
+
+    def __init__(self, who: str) -> None:
+        self._who, self._fd = who, -1
+        with suppress(OSError, AttributeError):
+            self._fd = os.pidfd_open(pid_of(who))
+        if not alive(who):  # asked once it is held, so the number cannot have been reused
+            self.close()
+
+    def close(self) -> None:
+        if self._fd >= 0:
+            os.close(self._fd)
+        self._fd = -1
+
+    def alive(self) -> bool:
+        if self._fd < 0:
+            return alive(self._who)
+        (ended := select.poll()).register(self._fd, select.POLLIN)
+        return not ended.poll(0)
+
+    def send(self, number: int) -> None:
+        if self._fd >= 0:
+            signal.pidfd_send_signal(self._fd, number)
+        elif self.alive():
+            os.kill(pid_of(self._who), number)
+
+
 def send(who: str | None, number: int) -> None:
     """Signal a process, if it is still the same one and ours to signal."""
-    with suppress(ProcessLookupError, PermissionError), ExitStack() as stack:
-        pid, held = pid_of(who or "0"), None
-        with suppress(OSError, AttributeError):  # before Linux 5.3 there is only the number
-            stack.callback(os.close, held := os.pidfd_open(pid))
-        if not alive(who):  # asked once it is held, so the number cannot have been reused
-            return
-        os.kill(pid, number) if held is None else signal.pidfd_send_signal(held, number)
+    if who:
+        with suppress(ProcessLookupError, PermissionError), closing(Hold(who)) as held:
+            held.send(number)
 
 
 def limits_of(pid: int) -> dict[str, tuple[int, ...]]:

@@ -51,6 +51,7 @@ class ProcessRecord:
     helper: str | None = None  # which helper has a checkpoint call in flight for it
     escaped: bool = False  # its claim is gated, but it is not
 
+    hold: procfs.Hold | None = live(None)  # while the broker tracks it
     link: Link | None = live(None)
     worked_at: float = live(NEVER)
     woken_at: float | None = live(None)
@@ -74,6 +75,10 @@ class ProcessRecord:
         self.pid = procfs.pid_of(self.id)
         self.lineage = procfs.lineage(self.pid)
         self.worked_at = self.moving_since = time.monotonic()
+
+    @property
+    def alive(self) -> bool:
+        return self.hold is not None and self.hold.alive()
 
     @property
     def used(self) -> int:

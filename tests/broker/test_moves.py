@@ -1,6 +1,7 @@
 """A move is made only when it is safe."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -119,3 +120,20 @@ def test_the_headroom_of_cgroup_v2_counts_every_limited_ancestor_and_frees_file_
         (tmp_path / path / "memory.current").write_text("600\n")
         (tmp_path / path / "memory.stat").write_text("anon 550\ninactive_file 30\nactive_file 20\n")
     assert list(cgroup_headroom("0::/a/b/c\n", tmp_path)) == [150, 450]
+
+
+def test_a_process_is_held_by_a_pidfd_until_it_ends(machine):
+    broker = machine.broker()
+    program = broker.claim(0.5).program()
+    program.fill("MiB")
+
+    def pidfds():
+        held = ""
+        for info in Path(f"/proc/{broker.process.pid}/fdinfo").iterdir():
+            with suppress(OSError):
+                held += info.read_text()
+        return re.findall(r"^Pid:\s+(\S+)", held, re.M)
+
+    assert str(program.pid) in pidfds()
+    program.kill()
+    until(lambda: not {str(program.pid), "-1"} & set(pidfds()))

@@ -20,11 +20,12 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 FIRST, SECOND = pwd.getpwnam("nobody").pw_uid, 54321  # the second has no account
 
 
-def as_user(uid, act):
+def as_user(uid, act, root="/"):
     """What `act` gives or raises in a fork of this process that has become that user."""
     read, write = os.pipe()
     if not (child := os.fork()):
         try:
+            os.chroot(root)
             os.setgroups([])
             os.setgid(uid)
             os.setuid(uid)
@@ -217,3 +218,27 @@ def test_one_user_who_floods_the_broker_is_refused_and_others_are_not(broker):
 
     assert as_user(SECOND + 1, flood) in ("TooMuch", "BrokerAway")
     assert as_user(SECOND + 1, broker.client.own_jobs) == []
+
+
+def test_requests_past_the_rate_are_refused_for_that_user_alone(broker):
+    def hammer():
+        for _ in range(100_000):
+            broker.client.own_jobs()
+
+    with pytest.raises(errors.TooMuch, match="200 requests a second"):
+        as_user(SECOND + 2, hammer)
+    assert as_user(SECOND + 3, broker.client.own_jobs) == []
+
+
+def test_a_job_from_a_container_never_runs_on_the_host(module_machine, broker):
+    (root := module_machine.folder / "image").mkdir()
+    (way_in := root / "broker.sock").hardlink_to(module_machine.socket)
+    setting = {"cwd": "/", "environment": {}, "umask": 0}
+
+    def from_inside():
+        return Client(f"/{way_in.name}").submit(size="0.1", command=["true"], setting=setting)
+
+    before = len(broker.client.status()["jobs"])
+    with pytest.raises(errors.Forbidden, match="in a container"):
+        as_user(FIRST, from_inside, root)
+    assert len(broker.client.status()["jobs"]) == before

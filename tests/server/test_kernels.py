@@ -6,6 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from jupyter_gpufrac.local.jupyter_api import CellError, call
@@ -153,6 +154,30 @@ def test_a_kernel_is_followed_into_its_next_life(broker, kernel, state, how):
     becomes(state, "idle")
     kernel.begin(f"import time\n{UNTIL_SEEN}")
     becomes(state, "active")
+
+
+@pytest.mark.parametrize("how", ["restart", "shutdown"])
+@pytest.mark.parametrize("when", ["parked", "waiting"])
+def test_a_kernel_that_is_off_the_card_can_be_restarted_or_shut_down(
+    module_machine, broker, kernel, when, how
+):
+    fill(kernel, SIZE)
+    old = pid_of(kernel)
+    kernel.run("%gpufrac park")
+    outsider = module_machine.program()
+    outsider("Gpu(); check(cuda.cuMemAlloc(400 * MiB))")
+    if when == "waiting":
+        kernel.begin(IDENTITY)
+        until(lambda: broker.claims()[0]["processes"][0]["wait"])
+    if how == "restart":
+        call(f"{kernel.url}/restart", TOKEN, "POST")
+    else:
+        call(kernel.url, TOKEN, "DELETE")
+    becomes(lambda: (psutil.pid_exists(old), broker.claims()[0]["parked"]), (False, 0))
+    outsider.kill()
+    if how == "restart":
+        kernel.connect()
+        assert fill(kernel, SIZE).startswith(f"({pid_of(kernel)},")
 
 
 def test_the_magic_shows_the_share_and_leaves_the_users_own_start_up_alone(kernel):
