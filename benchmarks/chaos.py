@@ -69,7 +69,9 @@ class Chaos:
                 if condition():
                     return
             time.sleep(0.05)
-        raise Broken(f"gave up waiting for {what}: {self.client.status()['claims']}")
+        with suppress(BrokerAway):
+            what += f": {self.client.status()['claims']}"
+        raise Broken(f"gave up waiting for {what}")
 
     def start_broker(self) -> None:
         command = [sys.executable, "-m", "jupyter_gpufrac", "broker", *SETTINGS]
@@ -139,7 +141,7 @@ class Chaos:
 
     def kill_the_broker(self, status: Json) -> None:
         self.broker.send_signal(self.rng.choice([signal.SIGKILL] * 3 + [signal.SIGTERM]))
-        self.broker.wait()
+        self.until("the broker to stop", lambda: self.broker.poll() is not None)
         self.start_broker()
 
     def kill_a_helper(self, status: Json) -> None:

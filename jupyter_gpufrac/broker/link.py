@@ -29,6 +29,7 @@ from typing import NamedTuple
 from tornado.iostream import IOStream, StreamClosedError
 
 from ..policy.state import NEVER
+from ..timeouts import wait_for
 from .bucket import Bucket
 
 # A gate answers in well under a millisecond, unless its process is stopped.
@@ -145,7 +146,7 @@ class Link:
         with suppress(asyncio.TimeoutError):
             while not condition() and not self._stream.closed():
                 self._changed.clear()
-                await asyncio.wait_for(self._changed.wait(), deadline - time.monotonic())
+                await wait_for(self._changed.wait(), deadline - time.monotonic())
         return bool(condition())
 
     async def confirm(self, line: str = "ping") -> bool:

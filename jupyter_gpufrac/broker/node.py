@@ -18,6 +18,7 @@ from .. import environment
 from ..policy.quotas import Quota
 from ..policy.share import Compute
 from ..policy.state import NEXT_PHASES, Phase, Settings
+from ..timeouts import wait_for
 from . import procfs
 from .bucket import Bucket
 from .cards import CardWatch
@@ -100,7 +101,7 @@ class Node:
         with suppress(asyncio.TimeoutError):
             while not condition():
                 self._changed.clear()
-                await asyncio.wait_for(self._changed.wait(), deadline - time.monotonic())
+                await wait_for(self._changed.wait(), deadline - time.monotonic())
         return bool(condition())
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
@@ -114,8 +115,9 @@ class Node:
         task.add_done_callback(ended)
 
     async def finish_tasks(self, patience: float) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=patience)
+        deadline = time.monotonic() + patience
+        while self._tasks and (left := deadline - time.monotonic()) > 0:
+            await asyncio.wait(self._tasks, timeout=left)
 
     def file_job(self, job: JobRecord) -> None:
         """Call it for a new job, and after each change of stage."""

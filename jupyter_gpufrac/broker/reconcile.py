@@ -11,6 +11,7 @@ from ..policy import actions
 from ..policy.demands import Right, demands_of, next_deadline
 from ..policy.plan import plan
 from ..policy.state import Claim, Phase, State
+from ..timeouts import wait_for
 from . import gates, notes
 from .jobs import Jobs
 from .link import ANSWER_TIME
@@ -47,7 +48,7 @@ class Reconciler:
                 node.needs_plan.clear()
                 rest = TICK
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(node.needs_plan.wait(), rest)
+                await wait_for(node.needs_plan.wait(), rest)
 
     async def watch_compute(self) -> None:
         """A long kernel is work too, though no call passes the gate while it runs."""

@@ -9,6 +9,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from .. import environment
+from ..timeouts import wait_for
 
 HELPER = Path(__file__).with_name("helper.py")
 START_TIMEOUT = 120.0
@@ -64,9 +65,7 @@ class Helper:
         assert process.stdout
         try:
             process.stdin.write(f"{verb} {' '.join(map(str, numbers))}\n".encode())
-            code, value = map(
-                int, (await asyncio.wait_for(process.stdout.readline(), patience)).split()
-            )
+            code, value = map(int, (await wait_for(process.stdout.readline(), patience)).split())
         except (asyncio.TimeoutError, OSError, ValueError):
             await self.stop()
             raise DriverError(verb, None) from None
@@ -80,4 +79,4 @@ class Helper:
             # A process that is stuck inside the driver may outlast even SIGKILL.
             with suppress(ProcessLookupError, asyncio.TimeoutError):
                 process.kill()
-                await asyncio.wait_for(process.wait(), 5)
+                await wait_for(process.wait(), 5)

@@ -13,6 +13,7 @@ from .. import environment
 from ..client import Client, Json
 from ..errors import GPUFracError
 from ..options import as_text
+from ..timeouts import wait_for
 from .feed import Feed
 from .handlers import ROUTES
 from .kernels import Kernels
@@ -119,7 +120,7 @@ class GPUFrac(ExtensionApp):
                 failing = await self._send(client, report, failing)
                 urgent = failing or any(kernel["busy"] for kernel in report)
                 with suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(
+                    await wait_for(
                         changed.wait(), REPEAT_WHILE_BUSY if urgent else REPEAT_WHILE_IDLE
                     )
         finally:

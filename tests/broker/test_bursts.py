@@ -88,6 +88,8 @@ def test_shrinking_below_what_is_used_loses_nothing_and_allows_no_more(machine):
     assert "left to guarantee" in machine.gpufrac("resize", claim.id, "--gpu", "0.8").stderr
     neighbour.kill()
     broker.client.release_claim("neighbour")
+    until(lambda: len(broker.claims()) == 1)
+    assert claim.resize(size="100MiB")  # answered once all before it is in the ledger
     broker.kill()
     broker.start()
     assert "its profile allows" in machine.gpufrac("resize", "--gpu", "0.9").stderr

@@ -309,3 +309,24 @@ def test_a_short_chaos_run(machine):
         timeout=390,
     )
     assert "nothing was lost" in ran.stdout, ran.stdout + ran.stderr
+
+
+@pytest.mark.parametrize("step", ["in-Checkpoint", "in-Restore"])
+def test_a_broker_that_is_told_to_stop_finishes_its_move_first(machine, step):
+    broker = machine.broker()
+    _, program, checksum = working(machine, broker)
+    fault, job = machine.fault(step, "hang"), broker.train()
+    if step == "in-Restore":
+        job.working()
+        program.begin("gpu.wait()")
+    else:
+        program.begin("0")
+    fault.struck()
+    broker.process.terminate()
+    becomes(Path(machine.socket).exists, False)
+    fault.lift()
+    assert broker.process.wait() == 0
+    assert broker.log.splitlines()[-1].endswith("1 parked processes wait for the next broker.")
+    broker.start()
+    program.result()
+    assert (program("data.checksum()"), gpu_problem(broker)) == (checksum, None)

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 
 from ...client import LONG_POLL, Json
+from ...timeouts import wait_for
 from ..snapshot import claim_state
 from ..views import job_view, own_claim_view
 from .base import Handler
@@ -52,5 +53,5 @@ class Watch(Handler):
                 return self.write({**view, "version": version})
             calm_until = time.monotonic() + CALM
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(changed.wait(), min(left, self._next_change(view)))
+                await wait_for(changed.wait(), min(left, self._next_change(view)))
             await asyncio.sleep(calm_until - time.monotonic())
