@@ -9,6 +9,7 @@ import sys
 import time
 from collections import deque
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from . import procfs
 from .node import Node
 from .records import NEXT_STAGES, ClaimRecord, JobRecord, Stage
 from .shepherd import NOT_BEGUN
+from .snapshot import HEADS
 
 HISTORY = 1000  # ended jobs that are kept, with their logs
 LOG_PIECE = 2**20
@@ -53,7 +55,10 @@ class Jobs:
         if not await node.ledger.save(job):
             self.cancel(job)
             raise GPUFracError("The broker cannot write its ledger. Tell your admin.")
-        node.wake(job.user)
+        # Further back it changes no plan, and a sweep of thousands must not cause a round each.
+        if job.id in islice(node.queues.get(job.shape, ()), HEADS):
+            node.wake()
+        node.tell(job.user)
         return job
 
     def _enter(self, job: JobRecord, stage: Stage) -> None:

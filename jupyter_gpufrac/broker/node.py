@@ -123,7 +123,7 @@ class Node:
         """Call it for a new job, and after each change of stage."""
         self.jobs[job.id] = self.jobs_of[job.user][job.id] = job
         job.view = None
-        shape = job.size, job.limit, job.compute, job.guaranteed
+        shape = job.shape
         queue, queued = self.queues.setdefault(shape, {}), job.stage is Stage.QUEUED
         queue.pop(job.id, None)
         if queued:

@@ -191,6 +191,11 @@ class JobRecord:
         self.share = _share(self.size, self.limit, self.compute)
 
     @property
+    def shape(self) -> object:
+        """Jobs of one shape fit or wait alike."""
+        return self.size, self.limit, self.compute, self.guaranteed
+
+    @property
     def ended(self) -> bool:
         return not NEXT_STAGES[self.stage]
 

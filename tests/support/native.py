@@ -5,13 +5,13 @@ import re
 import shlex
 import shutil
 import subprocess
-from importlib.util import find_spec
+import sysconfig
 from pathlib import Path
 
 import pytest
 
 NATIVE = Path(__file__).parents[2] / "native"
-TOOLKIT = Path(next(iter(find_spec("nvidia.cu13").submodule_search_locations)))
+TOOLKIT = Path(sysconfig.get_path("platlib"), "nvidia/cu13")
 COMPILER = shlex.split(os.environ.get("CC", "cc"))
 NVIDIA = ("-DNVIDIA_HEADERS", "-isystem", TOOLKIT / "include")
 
