@@ -13,7 +13,7 @@ from jupyter_gpufrac.units import format_size
 
 from .bench import Bench, bench, read_line, show
 
-CALLS, RESUMES = 200, 100
+CALLS, RESUMES = 100, 30
 # Makes one CUDA call for each line, and says when it began.
 IDLER = """
 import ctypes, sys, time
@@ -29,7 +29,8 @@ for _ in sys.stdin:
 
 
 def spread(seconds: list[float]) -> str:
-    return f"{1000 * median(seconds):.1f} ms, {1000 * quantiles(seconds, n=100)[-1]:.0f} ms"
+    p99 = quantiles(seconds, n=100, method="inclusive")[-1]
+    return f"{1000 * median(seconds):.1f} ms, {1000 * p99:.0f} ms"
 
 
 def timed(call: Callable[[], object]) -> str:
@@ -66,7 +67,7 @@ def measure(on: Bench, claims: int, jobs: int) -> dict[str, str]:
         "an admin's whole status": timed(broker.status),
     }
     decisions = []
-    for index in rng.choices(range(claims), k=RESUMES):
+    for index in rng.sample(range(claims), RESUMES):
         broker.move("park", made[index]["id"])
         print(file=idlers[index].stdin, flush=True)
         called = float(read_line(idlers[index]))

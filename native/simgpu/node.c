@@ -93,10 +93,10 @@ bool node_alive(const struct slot *slot) {
     return fcntl(alive_fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
-void node_reap(void) {
+void node_reap(int card) {
     int fd = open_in_folder("state", O_RDWR);
     for (int i = 0; i < node->slots_seen; i++)
-        if (node->slots[i].pid && lock_byte(fd, F_OFD_SETLK, F_WRLCK, i))
+        if (node->slots[i].on[card].bytes && lock_byte(fd, F_OFD_SETLK, F_WRLCK, i))
             memset(&node->slots[i], 0, sizeof node->slots[i]);
     node_unlock(fd);
 }
@@ -110,7 +110,7 @@ uint64_t node_used(int card) {
 bool node_charge(struct slot *slot, int card, uint64_t bytes) {
     uint64_t room = cards[card].total - cards[card].reserved;
     if (bytes > room) return false;
-    if (node_used(card) + bytes > room) node_reap();
+    if (node_used(card) + bytes > room) node_reap(card);
     while (node_used(card) + bytes <= room) {
         slot->on[card].bytes += bytes;
         if (node_used(card) <= room) return true;

@@ -56,8 +56,8 @@ extern int card_count;
 bool node_open(void);
 struct slot *node_join(void);
 bool node_alive(const struct slot *slot);
-/* Give back the memory of processes that have ended. */
-void node_reap(void);
+/* Give back the memory of this card's processes that have ended. */
+void node_reap(int card);
 uint64_t node_used(int card);
 bool node_charge(struct slot *slot, int card, uint64_t bytes);
 /* Wait to be the only one who sends `slot` checkpoint requests. */

@@ -124,7 +124,7 @@ API nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t *mode) {
 API nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
     ENTER_DEVICE(memory);
     REQUIRE(memory->version == nvmlMemory_v2, ARGUMENT_VERSION_MISMATCH);
-    node_reap();
+    node_reap(card);
     uint64_t room = cards[card].total - cards[card].reserved, used = node_used(card);
     memory->total = cards[card].total;
     memory->reserved = cards[card].reserved;
