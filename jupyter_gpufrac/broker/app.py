@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import logging
 import os
 import resource
@@ -35,6 +36,8 @@ def main(arguments: list[str], rescue: bool = False) -> None:
     # One descriptor for each gate; the usual soft limit is 1024.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # The broker makes few cycles, and a search for them through a long queue holds up every call.
+    gc.set_threshold(20_000, 20, 100)
     asyncio.run(_serve(replace(options, rescue=rescue), broker.log))
 
 

@@ -150,6 +150,8 @@ def _take_report(
     show_views(node, claim)
     node.tell(claim.user)
     if link.want or link.pinning or report.waiting != before.waiting:
+        if report.waiting > before.waiting or report.ask != before.ask:
+            node.hurried.add(claim.gpu)
         node.wake()
 
 

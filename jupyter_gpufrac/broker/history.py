@@ -14,7 +14,7 @@ from .metrics import Metrics
 
 HOUR = 3600
 EVENTS_KEPT, HOURS_KEPT = 10_000, 2 * 366 * 24
-STORE_EVERY = 60.0
+METER_EVERY, STORE_EVERY = 5.0, 60.0
 LONGEST_STEP = 60.0  # a broker that was stopped for longer does not know what happened meanwhile
 MEASURES = ("guaranteed", "used", "lent", "borrowed")
 PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "all": "all"}
@@ -42,7 +42,7 @@ class History:
         self._rates: list[tuple[str, str, list[float]]] = []  # GPUs, by card and user
         self._unstored: dict[tuple[int, str], list[float]] = defaultdict(lambda: [0.0] * 4)
         self._resume_pace = 1.0
-        self._metered: list[tuple[int, int]] = []
+        self._metered: list[tuple[int, ...]] = []
 
     def note(
         self, kind: str, gpu: str | None, user: str, claim: str, size: int = 0, seconds: float = 0
@@ -58,14 +58,16 @@ class History:
 
     def meter(self, state: State, users: Mapping[str, str]) -> None:
         """Charge the time since the last call as things stood then."""
-        sizes = [(claim.held, claim.guarantee) for claim in state.claims]
-        if sizes == self._metered and time.monotonic() - self._at < 1:
+        sizes: list[tuple[int, ...]] = [
+            (claim.held, claim.shown, claim.guarantee) for claim in state.claims
+        ]
+        if sizes == self._metered and time.monotonic() - self._at < METER_EVERY:
             return
         self._accrue()
         self._rates, self._metered = [], sizes
         for gpu in state.gpus:
-            claims = list(state.claims_on(gpu))
-            for claim, holding in zip(claims, holdings(gpu, claims)[1], strict=True):
+            claims = state.claims_on(gpu)
+            for claim, holding in zip(claims, holdings(gpu, claims), strict=True):
                 rates = [size / gpu.usable for size in vars(holding).values()]
                 self._rates.append((gpu.uuid, users[claim.id], rates))
         if self._at - self._stored_at > STORE_EVERY:

@@ -9,7 +9,7 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 from ..errors import Unavailable
 from ..gpu.checkpoint import DriverError, DriverState, Helper
@@ -18,6 +18,7 @@ from ..gpu.host import SPARE_RAM, ram_available_to
 from ..policy.state import Phase
 from ..units import GiB, format_size
 from . import procfs
+from .awake import kept_awake
 from .node import Node
 from .records import ProcessRecord
 from .snapshot import claim_state
@@ -81,7 +82,7 @@ class Mover:
 
     async def _park(self, process: ProcessRecord, gpu: str, if_idle: bool) -> None:
         helper = self._helpers[gpu]
-        async with self._turns[gpu]:
+        async with self._turns[gpu], kept_awake(process):
             try:
                 await self._close_gate(process)
                 if if_idle and not self._is_idle(process):
@@ -157,7 +158,7 @@ class Mover:
 
     async def _resume(self, process: ProcessRecord, gpu: str, turn: bool) -> None:
         helper, restoring = self._helpers[gpu], False
-        async with self._turns[gpu]:
+        async with self._turns[gpu], AsyncExitStack() as stack:
             # The driver allocates behind the gate, to load a module for one: hold the neighbours.
             neighbours = [
                 p.link
@@ -172,6 +173,7 @@ class Mover:
                 await self._record_intent(process, helper)
                 await self._confirm_room(process, gpu)
                 restoring = True
+                await stack.enter_async_context(kept_awake(process))
                 await helper.call("Restore", process.pid, patience=_patience(process))
                 await helper.call("Unlock", process.pid, patience=60)
                 if turn:
@@ -212,7 +214,7 @@ class Mover:
     async def _settle(self, process: ProcessRecord, gpu: str, left_by: str | None = None) -> None:
         """After a call that failed, or whose end nobody saw, ask the driver how things stand."""
         while process.phase in (Phase.PARKING, Phase.RESUMING) and self._node.tracks(process):
-            async with self._turns[gpu]:
+            async with self._turns[gpu], kept_awake(process):
                 if not (procfs.alive(left_by) or procfs.stopped(process.pid)):
                     await self._try_to_settle(process, self._helpers[gpu])
             if process.phase in (Phase.PARKING, Phase.RESUMING):

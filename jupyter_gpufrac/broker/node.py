@@ -64,6 +64,9 @@ class Node:
         self.watched: dict[str, JobRecord] = {}  # they end when a process does
         for job in self.jobs.values():
             self.file_job(job)
+        self._claims_on: dict[str, dict[str, ClaimRecord]] = defaultdict(dict)
+        for claim in self.claims.values():
+            self._claims_on[claim.gpu][claim.id] = claim
         self.metrics = Metrics({uuid: watch.card.index for uuid, watch in cards.items()})
         self.history = History(ledger, self.metrics)
         self.changes: dict[str, asyncio.Event] = defaultdict(asyncio.Event)  # by user
@@ -82,6 +85,7 @@ class Node:
         self.orphans: list[ProcessRecord] = []  # closed gates that the ledger did not have
         self.epoch = 0  # counts the changes that make a reading of the cards out of date
         self.needs_plan = asyncio.Event()
+        self.hurried: set[str] = set()  # cards on which a call has begun to wait
         self._changed = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -139,9 +143,12 @@ class Node:
 
     # Claims
 
+    def claims_on(self, uuid: str) -> list[ClaimRecord]:
+        return list(self._claims_on[uuid].values())
+
     def new_claim(self, **fields: Any) -> ClaimRecord:
         claim = ClaimRecord(secret=secrets.token_hex(16), gated=self.options.use_gate, **fields)
-        self.claims[claim.id] = claim
+        self.claims[claim.id] = self._claims_on[claim.gpu][claim.id] = claim
         self.wake()
         return claim
 
@@ -172,7 +179,8 @@ class Node:
         claim.compute = Compute(limit=claim.compute.limit, priority=min(0, claim.compute.priority))
         if claim.processes:
             self.ledger.save(claim)
-        elif self.claims.pop(claim.id, None):
+        elif self.claims.get(claim.id) is claim:
+            del self.claims[claim.id], self._claims_on[claim.gpu][claim.id]
             self.ledger.delete(claim)
         self.wake(claim.user)
 

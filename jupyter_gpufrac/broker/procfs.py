@@ -41,6 +41,11 @@ def stopped(pid: int) -> bool:
     return _stat(pid)[:1] in ([b"T"], [b"t"])
 
 
+def suspended(pid: int) -> bool:
+    """Stopped by a signal, not by a debugger, so SIGCONT lets it go on."""
+    return _stat(pid)[:1] == [b"T"]
+
+
 def lineage(pid: int) -> tuple[int, ...]:
     """The process and its ancestors, nearest first."""
     found: list[int] = []

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from ..errors import Unavailable
 from ..gpu.host import SPARE_RAM, ram_available, ram_available_to
@@ -25,6 +26,7 @@ TICK = 1.0
 QUIET_TICK = 4.0
 DRAINING_TICK = 0.02
 RELINK_TIME = 2.0
+MANY_CLAIMS = 16
 EXPLAIN_AFTER = 0.5
 NOT_IN_A_RESCUE = (actions.Start, actions.Park, actions.Unreserve, actions.Requeue)
 
@@ -67,22 +69,37 @@ class Reconciler:
         while node.orphans:
             if node.tracks(orphan := node.orphans.pop()) and orphan.phase is Phase.RUNNING:
                 self._mover.adopt(orphan)
+        if hurried := node.hurried & node.cards.keys():
+            node.hurried.clear()
+            await self._hurry(hurried)
         node.reap()
         self._jobs.reap()
         if not await self.observe():
             return 0
         state, now = snapshot(node), time.monotonic()
+        planned = self._act(state, now)
         node.history.meter(state, {claim.id: claim.user for claim in node.claims.values()})
-        planned = plan(state, now)
-        for action in planned:
-            if not (node.options.rescue and isinstance(action, NOT_IN_A_RESCUE)):
-                self._carry_out(action)
         for uuid in node.cards:
             review_turns(node, uuid, state)
         self._explain_waits(state, now)
         if any(isinstance(action, actions.Trim) for action in planned):
             return ANSWER_TIME
         return min(_rest(state, now), TICK if self._watchdog.on_alert else QUIET_TICK)
+
+    async def _hurry(self, uuids: set[str]) -> None:
+        """On a full node, someone who waits should not wait for every other card to be read."""
+        if len(self._node.claims) > MANY_CLAIMS and await self.observe(uuids):
+            state = snapshot(self._node)
+            gpus = tuple(gpu for gpu in state.gpus if gpu.uuid in uuids)
+            self._act(replace(state, gpus=gpus, queue=()), time.monotonic())
+            await asyncio.sleep(0)  # for the moves to begin
+
+    def _act(self, state: State, now: float) -> list[actions.Action]:
+        planned = plan(state, now)
+        for action in planned:
+            if not (self._node.options.rescue and isinstance(action, NOT_IN_A_RESCUE)):
+                self._carry_out(action)
+        return planned
 
     def _explain_waits(self, state: State, now: float) -> None:
         """A blocked call can show nothing itself, so its gate tells a parked burster's user."""
@@ -97,12 +114,12 @@ class Reconciler:
                 record.link.order(f"say this process waits for the GPU: {reason}.")
                 record.explained = True
 
-    async def observe(self) -> bool:
+    async def observe(self, only: set[str] | None = None) -> bool:
         """False if memory moved meanwhile, so that the reading cannot be set against the books."""
         node, epoch = self._node, self._node.epoch
         gates.before_sample(node)
         asking = [p for p in node.processes.values() if p.link and p.link.want]
-        samples = await asyncio.to_thread(self._read_cards, asking)
+        samples = await asyncio.to_thread(self._read_cards, only or set(node.cards), asking)
         if node.epoch != epoch:
             return False
         for uuid, sample in samples.items():
@@ -112,22 +129,23 @@ class Reconciler:
             elif watch.failure != sample:
                 watch.failure = sample
                 node.log.error("%s", sample)
-        self._watchdog.look()
-        for uuid, watch in node.cards.items():
-            claims = [claim for claim in node.claims.values() if claim.gpu == uuid]
+        if not only:
+            self._watchdog.look()
+        for uuid in samples:
+            claims = node.claims_on(uuid)
             for claim in claims:
                 gates.compare(node, claim)
-            watch.account(process for claim in claims for process in claim.processes)
+            node.cards[uuid].account(process for claim in claims for process in claim.processes)
         return True
 
-    def _read_cards(self, asking: list[ProcessRecord]) -> dict[str, Sample | str]:
+    def _read_cards(self, uuids: set[str], asking: list[ProcessRecord]) -> dict[str, Sample | str]:
         self._node.host_ram = ram_available() - SPARE_RAM
         for process in asking:
             process.host_ram = ram_available_to(process.pid) - SPARE_RAM
         samples: dict[str, Sample | str] = {}
-        for uuid, watch in self._node.cards.items():
+        for uuid in uuids:
             try:
-                samples[uuid] = watch.read()
+                samples[uuid] = self._node.cards[uuid].read()
             except Unavailable as error:
                 samples[uuid] = str(error)
         return samples

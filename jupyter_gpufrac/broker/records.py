@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from ..policy.resizing import Sizes
 from ..policy.share import Compute, Share, parse_share
-from ..policy.state import NEVER, Activity, Claim, Phase
+from ..policy.state import NEVER, Activity, Claim, Phase, QueuedJob
 from . import procfs
 from .link import Link
 
@@ -114,6 +114,7 @@ class ClaimRecord:
 
     moved_at: float = live(NEVER)
     known: tuple[object, Claim] | None = live(None)  # see `snapshot.claim_state`
+    view: tuple[object, str] | None = live(None)  # see `views.claim_json`
     since: float = field(init=False)
     processes: list[ProcessRecord] = field(init=False, default_factory=list)
     # By server, then by kernel pid: a terminal can start a second server under one claim.
@@ -181,6 +182,7 @@ class JobRecord:
     name: str = ""  # for people, where its command says little
 
     view: str | None = live(None)  # as JSON, unless it is running
+    known: QueuedJob | None = live(None)
     since: float = field(init=False)
     share: Share = field(init=False)
 

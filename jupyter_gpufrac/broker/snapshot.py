@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice
 
-from ..policy.state import NEVER, Activity, Claim, Process, QueuedJob, State
+from ..policy.state import NEVER, Activity, Claim, Phase, Process, QueuedJob, State
+from . import procfs
 from .node import Node, Options
-from .records import ClaimRecord, ProcessRecord
+from .records import ClaimRecord, JobRecord, ProcessRecord
 
 HEADS = 32  # of jobs that ask for the same, only so many can start in one round
 
@@ -27,7 +28,8 @@ def _lendable(claim: ClaimRecord, options: Options) -> bool:
 
 def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: Activity) -> Process:
     link = p.link
-    unreachable = claim.gated and (link is None or link.silent)
+    silent = claim.gated and (link is None or link.silent)
+    suspended = bool(link) and silent and p.phase is Phase.RUNNING and procfs.suspended(p.pid)
     return Process(
         pid=p.pid,
         phase=p.phase,
@@ -37,6 +39,7 @@ def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: A
         pinning=bool(link and link.pinning),
         asked_at=link.asked_at if link else NEVER,
         pinned=bool(link.pinned) if link else p.escaped or not _lendable(claim, options),
+        suspended=suspended,
         activity=activity,
         # Once its server is gone, nothing could ever speak for an ungated process.
         woken_at=p.moved_at if claim.ended and not claim.gated else p.woken_at,
@@ -44,7 +47,7 @@ def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: A
         parked_at=p.parked_at,
         moved_at=p.moved_at,
         trimmed_at=link.trimmed_at if link else math.inf,
-        stuck_until=math.inf if unreachable else p.stuck_until,
+        stuck_until=math.inf if silent and not suspended else p.stuck_until,
         turn_until=p.turn_until,
         rest_until=p.rest_until,
         host_ram=p.host_ram,
@@ -106,24 +109,29 @@ def _claim_state(claim: ClaimRecord, options: Options) -> Claim:
     )
 
 
-def snapshot(node: Node, without: ClaimRecord | None = None) -> State:
-    options = node.options
+def _queued(job: JobRecord, options: Options) -> QueuedJob:
     # A job that could never be paused may only run where its room can be promised.
     pausable = options.use_gate or options.park_ungated
+    job.known = job.known or QueuedJob(
+        id=job.id,
+        share=job.share,
+        guaranteed=job.guaranteed or not pausable,
+        reserves=not (job.guaranteed and options.use_gate),
+        since=job.since,
+        restartable=job.restartable,
+    )
+    return job.known
+
+
+def snapshot(node: Node, without: ClaimRecord | None = None) -> State:
+    options = node.options
     return State(
         settings=options.policy,
         host_ram=node.host_ram,
         gpus=tuple(watch.gpu for watch in node.cards.values()),
         claims=tuple(claim_state(c, options) for c in node.claims.values() if c is not without),
         queue=tuple(
-            QueuedJob(
-                id=job.id,
-                share=job.share,
-                guaranteed=job.guaranteed or not pausable,
-                reserves=not (job.guaranteed and options.use_gate),
-                since=job.since,
-                restartable=job.restartable,
-            )
+            _queued(job, options)
             for queue in node.queues.values()
             for job in islice(queue.values(), HEADS)
             if job.id not in node.claims  # of its last run
@@ -133,7 +141,7 @@ def snapshot(node: Node, without: ClaimRecord | None = None) -> State:
 
 def review_turns(node: Node, uuid: str, state: State | None = None) -> None:
     """Tell a card's timekeeper how things stand. `state` saves working that out again."""
-    records = [claim for claim in node.claims.values() if claim.gpu == uuid]
-    known = {claim.id: claim for claim in state.claims} if state else {}
+    gpu, records = node.cards[uuid].gpu, node.claims_on(uuid)
+    known = {claim.id: claim for claim in state.claims_on(gpu)} if state else {}
     claims = [known.get(record.id) or claim_state(record, node.options) for record in records]
-    node.timekeepers[uuid].review(node.cards[uuid].gpu, records, claims)
+    node.timekeepers[uuid].review(gpu, records, claims)

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from ..client import Json
 from ..gpu.nvml import Card
 from ..policy.admission import unpromised, unpromised_time
-from ..policy.holdings import holdings
-from ..policy.state import Claim, Phase, Process
+from ..policy.holdings import split
+from ..policy.state import Claim, Phase, Process, State
 from . import procfs
 from .callers import Caller
 from .node import Node
@@ -73,12 +73,26 @@ def claim_view(node: Node, record: ClaimRecord) -> Json:
         "compute": record.compute.share,
         "compute_limit": record.compute.limit,
         "priority": record.compute.priority,
-        "used": sum(p.used for p in claim.processes if p.phase is not Phase.PARKED),
+        "used": claim.shown,
         "parked": sum(p.used for p in claim.processes if p.phase is Phase.PARKED),
         "state": _claim_word(claim),
         "kept_until": record.kept_until if (record.kept_until or 0) > time.time() else None,
         "processes": processes,
     }
+
+
+def claim_json(node: Node, record: ClaimRecord, claim: Claim) -> str:
+    """Most claims sit still. Time alone then changes only whether they are idle."""
+    now = time.monotonic()
+    calm = not record.kept_until and all(
+        p.phase is Phase.RUNNING and not (p.want or (kept.link and kept.link.wants_turn))
+        for p, kept in zip(claim.processes, record.processes, strict=True)
+    )
+    activities = (claim.activity, *(process.activity for process in claim.processes))
+    key = claim, [activity.idle(claim.idle_after, now) for activity in activities]
+    if not (calm and record.view and record.view[0] == key):
+        record.view = calm and key, json.dumps(claim_view(node, record))
+    return record.view[1]
 
 
 def max_keep(node: Node, record: ClaimRecord) -> float:
@@ -129,20 +143,19 @@ def job_view(node: Node, job: JobRecord) -> Json:
 
 def job_json(node: Node, job: JobRecord) -> str:
     """Most of a long queue never changes."""
-    if job.view is None or job.stage is Stage.RUNNING:
-        job.view = json.dumps(job_view(node, job))
-    return job.view
+    text = json.dumps(job_view(node, job))
+    job.view = None if job.stage is Stage.RUNNING else text
+    return text
 
 
-def gpu_views(node: Node, without: ClaimRecord | None = None) -> list[Json]:
-    state = snapshot(node, without)
+def gpu_views(node: Node, state: State) -> list[Json]:
     return [
         {
             **_card_view(watch.card),
             "drained": watch.record.drained,
             "problem": watch.problem or None,
             "memory_used": watch.sample.used,
-            "memory_split": asdict(holdings(gpu, list(state.claims_on(gpu)))[0]),
+            "memory_split": asdict(split(gpu, state.claims_on(gpu))),
             "memory_unpromised": unpromised(gpu, state.claims_on(gpu)),
             "compute_unpromised": unpromised_time(state.claims_on(gpu)),
         }
@@ -168,12 +181,22 @@ def _stray_view(stray: Stray) -> Json:
     }
 
 
-def status_view(node: Node, caller: Caller | None) -> Json:
-    """All of the status but its jobs. With no caller, everyone's."""
-    claims = (c for c in node.claims.values() if not caller or caller.may_touch(c))
-    strays = (s for s in node.strays.values() if not caller or _may_see(caller, s))
-    return {
-        "gpus": gpu_views(node),
-        "claims": [claim_view(node, claim) for claim in claims],
-        "strays": [_stray_view(stray) for stray in strays],
-    }
+def stray_views(node: Node, caller: Caller | None) -> list[Json]:
+    """With no caller, everyone's."""
+    return [_stray_view(s) for s in node.strays.values() if not caller or _may_see(caller, s)]
+
+
+def status_json(node: Node, caller: Caller, used: dict[str, int]) -> str:
+    """`used` has fresher figures for the cards."""
+    state = snapshot(node)
+    gpus = gpu_views(node, state)
+    for gpu in gpus:
+        gpu["memory_used"] = used.get(gpu["uuid"], gpu["memory_used"])
+    pairs = zip(node.claims.values(), state.claims, strict=True)
+    claims = ",".join([claim_json(node, r, claim) for r, claim in pairs if caller.may_touch(r)])
+    own = filter(caller.may_touch, node.jobs_of[caller.user].values())
+    jobs = ",".join(
+        [j.view or job_json(node, j) for j in (node.jobs.values() if caller.admin else own)]
+    )
+    rest = json.dumps({"gpus": gpus, "strays": stray_views(node, caller)})
+    return f'{rest[:-1]}, "claims": [{claims}], "jobs": [{jobs}]}}'

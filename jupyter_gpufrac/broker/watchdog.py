@@ -60,7 +60,7 @@ class Watchdog:
                 yield Stray(pid, uuid, size, "escaped" if claim else "unclaimed", claim)
 
     def _known(self, uuid: str) -> Iterator[Stray]:
-        for claim in (claim for claim in self._node.claims.values() if claim.gpu == uuid):
+        for claim in self._node.claims_on(uuid):
             running = [p for p in claim.processes if p.phase is Phase.RUNNING]
             yield from (Stray(p.pid, uuid, p.used, "escaped", claim) for p in running if p.escaped)
             # What it held before its limit was lowered is no offence.

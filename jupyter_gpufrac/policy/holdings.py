@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .state import Claim, Gpu, Phase
+from .state import Claim, Gpu
 
 
 @dataclass(frozen=True)
@@ -28,30 +28,35 @@ class Split:
     free: int
 
 
-def holdings(gpu: Gpu, claims: Sequence[Claim]) -> tuple[Split, list[Holding]]:
-    """Borrowers are taken to fill what is not guaranteed first, then all owners' spare alike."""
-    used = [sum(p.used for p in c.processes if p.phase is not Phase.PARKED) for c in claims]
-    borrowed = [
-        max(0, max(size, c.reservation * c.reserved) - c.guarantee)
-        for c, size in zip(claims, used, strict=True)
-    ]
-    spare = [max(0, c.guarantee - size) for c, size in zip(claims, used, strict=True)]
+def _borrowed(claim: Claim) -> int:
+    return max(0, max(claim.shown, claim.reservation * claim.reserved) - claim.guarantee)
+
+
+def split(gpu: Gpu, claims: Sequence[Claim]) -> Split:
+    """Borrowers are taken to fill what is not guaranteed first."""
+    borrowed = sum(map(_borrowed, claims))
     guaranteed = min(gpu.usable, sum(claim.guarantee for claim in claims))
-    unused = min(guaranteed, sum(spare))
-    open_room = gpu.usable - guaranteed
+    used = min(guaranteed, sum(min(claim.shown, claim.guarantee) for claim in claims))
+    unused, open_room = guaranteed - used, gpu.usable - guaranteed
     outside = min(gpu.foreign, open_room)
-    own_room = min(sum(borrowed), open_room - outside)
-    lent = min(sum(borrowed) - own_room, unused)
+    own_room = min(borrowed, open_room - outside)
+    lent = min(borrowed - own_room, unused)
     squatted = min(gpu.foreign - outside, unused - lent)
-    split = Split(
-        used=guaranteed - unused,
+    return Split(
+        used=used,
         lent=lent,
         idle=unused - lent - squatted,
         borrowed=own_room,
         outside=outside + squatted,
         free=open_room - outside - own_room,
     )
-    return split, [
-        Holding(claim.guarantee, used[i], lent * spare[i] // max(1, sum(spare)), borrowed[i])
-        for i, claim in enumerate(claims)
+
+
+def holdings(gpu: Gpu, claims: Sequence[Claim]) -> list[Holding]:
+    """What is lent is put down to the owners in proportion to what they leave unused."""
+    spare = [max(0, claim.guarantee - claim.shown) for claim in claims]
+    lent, all_spare = split(gpu, claims).lent, max(1, sum(spare))
+    return [
+        Holding(claim.guarantee, claim.shown, lent * unused // all_spare, _borrowed(claim))
+        for claim, unused in zip(claims, spare, strict=True)
     ]

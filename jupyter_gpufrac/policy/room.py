@@ -65,7 +65,7 @@ class Room:
         self.actions.append(Start(claim))
 
     def immovable(self, claim: Claim) -> int:
-        """What it borrows that cannot be taken back now, as from a process that is stopped."""
+        """What it borrows that cannot be taken back now, as from a process under a debugger."""
         stuck = (p for p in claim.processes if p.stuck_until > self.now or not self.gpu.handoff)
         return max(0, claim.pinned + sum(p.held for p in stuck if not p.pinned) - claim.guarantee)
 

@@ -1,7 +1,7 @@
 """What the policy knows. Sizes are bytes, and times are seconds on any steady clock."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -72,6 +72,7 @@ class Process:
     pinning: bool = False  # a call waits that would make it impossible to park
     asked_at: float = NEVER  # since when either has waited
     pinned: bool = False
+    suspended: bool = False  # as by Ctrl-Z: to be parked, it has to be let run for a moment
     activity: Activity = Activity()
     woken_at: float | None = None  # parked, and since then a call or its owner has waited for it
     park_asked: bool = False
@@ -154,6 +155,11 @@ class Claim:
         return sum(p.used for p in self.processes if p.staying)
 
     @cached_property
+    def shown(self) -> int:
+        """What NVML shows of it."""
+        return sum(p.used for p in self.processes if p.phase is not Phase.PARKED)
+
+    @cached_property
     def pinned(self) -> int:
         """What can be neither parked nor stopped."""
         return 0 if self.restartable else sum(p.charge for p in self.processes if p.pinned)
@@ -186,5 +192,12 @@ class State:
     queue: tuple[QueuedJob, ...] = ()
     host_ram: float = math.inf  # available on the machine
 
-    def claims_on(self, gpu: Gpu) -> Iterator[Claim]:
-        return (claim for claim in self.claims if claim.gpu == gpu.uuid)
+    @cached_property
+    def _by_gpu(self) -> dict[str, list[Claim]]:
+        found: dict[str, list[Claim]] = {}
+        for claim in self.claims:
+            found.setdefault(claim.gpu, []).append(claim)
+        return found
+
+    def claims_on(self, gpu: Gpu) -> Sequence[Claim]:
+        return self._by_gpu.get(gpu.uuid, ())

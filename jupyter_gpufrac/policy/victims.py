@@ -14,6 +14,7 @@ class Harm(IntEnum):
     IDLE = auto()
     JOB = auto()
     BURSTER = auto()
+    SUSPENDED = auto()
     RESTART = auto()
     GUARANTEED = auto()
 
@@ -40,6 +41,10 @@ def parkable(process: Process, now: float) -> bool:
     return process.phase is Phase.RUNNING and process.used > 0 and not process.pinned and settled
 
 
+def _at_least(harm: Harm, processes: Iterable[Process]) -> Harm:
+    return max(harm, Harm.SUSPENDED) if any(p.suspended for p in processes) else harm
+
+
 def _whole(claim: Claim, now: float) -> Iterator[Victim]:
     on_card = [p for p in claim.processes if p.staying and p.used]
     if not claim.held_after_parks:
@@ -56,7 +61,7 @@ def _whole(claim: Claim, now: float) -> Iterator[Victim]:
         harm = Harm.BURSTER if claim.used_on_card > claim.guarantee else Harm.GUARANTEED
     size = claim.held_after_parks - sum(p.held for p in claim.processes if p.staying and not p.used)
     actions: tuple[ClaimAction, ...] = (Unreserve(claim.id), *(Park(p.pid) for p in on_card))
-    yield Victim(claim.id, harm, size, claim.moved_at, actions)
+    yield Victim(claim.id, _at_least(harm, on_card), size, claim.moved_at, actions)
 
 
 def _one_by_one(claim: Claim, spared: int | None, now: float) -> Iterator[Victim]:
@@ -68,7 +73,9 @@ def _one_by_one(claim: Claim, spared: int | None, now: float) -> Iterator[Victim
     for p in sorted(processes, key=lambda p: (not idle(p), p.used)):
         harm = Harm.IDLE if idle(p) else Harm.BURSTER if over > 0 else Harm.GUARANTEED
         over -= p.used
-        yield Victim(claim.id, harm, p.held, p.moved_at, (Park(p.pid, if_idle=idle(p)),))
+        yield Victim(
+            claim.id, _at_least(harm, [p]), p.held, p.moved_at, (Park(p.pid, if_idle=idle(p)),)
+        )
 
 
 def candidates(claims: Iterable[Claim], demand: Demand, now: float) -> list[Victim]:

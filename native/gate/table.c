@@ -36,7 +36,9 @@ word *table_word(struct table *table, uint64_t key, bool make) {
     bool page = key % PAGE == 0;
     key = page ? key / PAGE : key >> 9 | key << 55;
     word *at = &table->roots[page];
+#ifndef __clang__ /* which warns that it cannot */
 #pragma GCC unroll 5
+#endif
     for (int level = LEVELS - 1; level >= 0; level--) {
         uint64_t node = atomic_load_explicit(at, memory_order_acquire);
         if (UNLIKELY(!node) && !(make && (node = add_node(at)))) return NULL;

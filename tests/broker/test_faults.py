@@ -330,3 +330,46 @@ def test_a_broker_that_is_told_to_stop_finishes_its_move_first(machine, step):
     broker.start()
     program.result()
     assert (program("data.checksum()"), gpu_problem(broker)) == (checksum, None)
+
+
+def is_suspended(pid):
+    return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+
+
+def test_a_borrower_that_is_suspended_still_makes_way_and_stays_suspended(machine):
+    broker = machine.broker()
+    _, program, checksum = working(machine, broker)
+    job = broker.train()
+    os.kill(pid := job.working(), signal.SIGSTOP)
+    assert program("data.checksum()") == checksum
+    assert job.state == "paused"
+    until(lambda: is_suspended(pid))
+    program.kill()
+    os.kill(pid, signal.SIGCONT)
+    assert job.finishes_right()
+
+
+def test_a_suspended_notebook_is_not_woken_for_a_loan(machine):
+    broker = machine.broker()
+    claim, program, _ = working(machine, broker)
+    os.kill(program.pid, signal.SIGSTOP)
+    claim.becomes("idle")
+    job = broker.train()
+    broker.let_it_plan()
+    assert (job.state, claim["parked"]) == ("queued", 0)
+
+
+@pytest.mark.parametrize("step", ["in-Checkpoint", "in-Restore"])
+def test_ctrl_z_in_the_middle_of_a_move_takes_effect_after_it(machine, step):
+    broker = machine.broker()
+    claim, program, checksum = working(machine, broker)
+    if step == "in-Restore":
+        claim.park()
+    fault = machine.fault(step, "hang")
+    broker.client.move("park" if step == "in-Checkpoint" else "resume", claim.id, wait=False)
+    fault.struck()
+    os.kill(program.pid, signal.SIGSTOP)
+    fault.lift()
+    until(lambda: claim["state"] not in ("parking", "resuming") and is_suspended(program.pid))
+    os.kill(program.pid, signal.SIGCONT)
+    assert program("data.checksum()") == checksum

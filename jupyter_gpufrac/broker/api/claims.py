@@ -55,7 +55,7 @@ class Offers(Handler):
 
         self.write(
             {
-                "gpus": gpu_views(self.node, without=replaced),
+                "gpus": gpu_views(self.node, state),
                 "refusals": [refusal(share) for share in self.field("shares", list)],
                 "without_gpu": self.node.environment_of(None),
             }

@@ -1,15 +1,15 @@
 """The node's status, acts on a card, and the way in for gates."""
 
 import asyncio
-import json
 
 from ...errors import Forbidden, NotFound
 from .. import gates
 from ..cards import CardWatch
-from ..views import gpu_views, job_json, status_view
+from ..snapshot import snapshot
+from ..views import gpu_views, status_json
 from .base import Handler
 
-MOST_REFRESHED = 50  # with more claims, their last reports will do
+MOST_REFRESHED = 50  # with more claims, the last reports and readings will do
 
 
 class Status(Handler):
@@ -17,22 +17,16 @@ class Status(Handler):
         # Gates report a few times a second; a person who asks should see what is so now.
         self.node.reap()
         claims = [claim for claim in self.node.claims.values() if self.caller.may_touch(claim)]
+        used = {}
         if len(claims) <= MOST_REFRESHED:
             await gates.refresh(claims)
-        used = await asyncio.to_thread(self._memory_used)
-        status = status_view(self.node, self.caller)
-        for gpu in status["gpus"]:
-            gpu["memory_used"] = (
-                gpu["memory_used"] if used[gpu["uuid"]] is None else used[gpu["uuid"]]
-            )
-        node, caller = self.node, self.caller
-        jobs = node.jobs if caller.admin else node.jobs_of[caller.user]
-        listed = ",".join([job_json(node, job) for job in jobs.values() if caller.may_touch(job)])
+            used = await asyncio.to_thread(self._memory_used)
         self.set_header("Content-Type", "application/json")
-        self.write(f'{json.dumps(status)[:-1]}, "jobs": [{listed}]}}')
+        self.write(status_json(self.node, self.caller, used))
 
-    def _memory_used(self) -> dict[str, int | None]:
-        return {uuid: watch.nvml.used(uuid) for uuid, watch in self.node.cards.items()}
+    def _memory_used(self) -> dict[str, int]:
+        read = {uuid: watch.nvml.used(uuid) for uuid, watch in self.node.cards.items()}
+        return {uuid: size for uuid, size in read.items() if size is not None}
 
 
 class _CardHandler(Handler):
@@ -50,7 +44,8 @@ class _CardHandler(Handler):
         self.node.log.info("GPU %d was %s by %r", watch.card.index, what, self.caller.user)
         self.node.wake()
         await self.node.ledger.save(watch.record)
-        self.write(next(gpu for gpu in gpu_views(self.node) if gpu["uuid"] == watch.card.uuid))
+        gpus = gpu_views(self.node, snapshot(self.node))
+        self.write(next(gpu for gpu in gpus if gpu["uuid"] == watch.card.uuid))
 
 
 class Drain(_CardHandler):

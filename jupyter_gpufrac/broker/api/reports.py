@@ -10,7 +10,8 @@ from ...errors import BadInput, Forbidden
 from ..history import EVENTS_KEPT, PERIODS
 from ..node import Node
 from ..records import Stage
-from ..views import job_view, status_view
+from ..snapshot import snapshot
+from ..views import claim_view, gpu_views, job_view, stray_views
 from .base import Handler
 
 
@@ -51,7 +52,12 @@ def _write_metrics(handler: RequestHandler, node: Node) -> None:
     running = (job for job in node.watched.values() if job.stage is Stage.RUNNING)
     jobs = Counter(job_view(node, job)["state"] for job in running)
     jobs["queued"] = sum(map(len, node.queues.values()))
-    handler.write(node.metrics.render({**status_view(node, None), "jobs": jobs}))
+    status = {
+        "gpus": gpu_views(node, snapshot(node)),
+        "claims": [claim_view(node, claim) for claim in node.claims.values()],
+        "strays": stray_views(node, None),
+    }
+    handler.write(node.metrics.render({**status, "jobs": jobs}))
 
 
 class Metrics(Handler):
