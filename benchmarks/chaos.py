@@ -12,11 +12,14 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from argparse import ArgumentParser
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 import psutil
@@ -25,9 +28,11 @@ from jupyter_gpufrac import environment
 from jupyter_gpufrac.children import adopt_orphans, end_descendants
 from jupyter_gpufrac.client import ENDED, Client, Json
 from jupyter_gpufrac.errors import BrokerAway
+from jupyter_gpufrac.local.jupyter_api import call
 from jupyter_gpufrac.simulator import simulated
 
 from .bench import show
+from .notebook import Server
 
 CHECKED = [sys.executable, "-I", "-S", str(Path(__file__).with_name("checked.py"))]
 GPUS, NOTEBOOKS, JOBS, MiB = 5, 20, 7, 2**20
@@ -50,6 +55,46 @@ class Broken(Exception):
     pass
 
 
+class Notebook(threading.Thread):
+    """Someone who runs a cell now and then, and starts a kernel afresh when told to."""
+
+    def __init__(self, server: Server, seed: int) -> None:
+        super().__init__(daemon=True)
+        self._server, self._rng = server, random.Random(seed)
+        self.pid: int | None = None  # of a kernel that is at work
+        self.failure: Exception | None = None
+        self.cells, self._killed, self.done = 0, False, threading.Event()
+        self.start()
+
+    def kill(self) -> None:
+        if pid := self.pid:
+            self.pid, self._killed = None, True
+            os.kill(pid, signal.SIGKILL)
+            self._kernel.socket.abort()  # type: ignore[no-untyped-call]
+
+    def _work(self) -> None:
+        numbers = self._rng.getrandbits(32), self._rng.randrange(30, 50) * MiB
+        start = f"import os, checked; data = checked.Checked{numbers}; os.getpid()"
+        self.pid = int(self._kernel.run(start).split()[-1])
+        while True:
+            last = self.done.wait(self._rng.uniform(0, 1.5))
+            self._kernel.run("data.round()")
+            self.cells += 1
+            if last:
+                return
+
+    def run(self) -> None:
+        while not (self.done.is_set() or self.failure):
+            try:
+                self._kernel, self._killed = self._server.kernel(), False
+                self._work()
+            except Exception as error:
+                if not self._killed or "BROKEN" in str(error):
+                    self.failure = error
+            self.pid = None
+            call(self._kernel.url, self._kernel.token, "DELETE")
+
+
 class Chaos:
     def __init__(self, variables: dict[str, str], seed: int) -> None:
         self.folder, self.rng = Path(variables["GPUFRAC_SIM"]), random.Random(seed)
@@ -58,9 +103,13 @@ class Chaos:
         self.tally: Counter[str] = Counter()
         self.jobs: set[str] = set()
         self.doomed: set[str] = set()
+        self.stopped: set[int] = set()
         self.start_broker()
-        self.claims = [self.client.create_claim(size="0.25") for _ in range(NOTEBOOKS)]
-        self.notebooks = [self.start_notebook(claim) for claim in self.claims]
+        claims = [self.client.create_claim(size="0.25") for _ in range(NOTEBOOKS)]
+        under = (environment.extend(self.variables, claim["environment"]) for claim in claims)
+        self.notebooks = [Notebook(Server(v, self.folder), self.rng.getrandbits(32)) for v in under]
+        for notebook in self.notebooks:
+            self.until("a kernel", partial(attrgetter("pid"), notebook))
 
     def until(self, what: str, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + PATIENCE
@@ -83,15 +132,6 @@ class Chaos:
             )
         self.until("the broker", self.client.status)
 
-    def start_notebook(self, claim: Json) -> "subprocess.Popen[bytes]":
-        numbers = (self.rng.getrandbits(32), self.rng.randrange(30, 50) * MiB, 0, 1.5)
-        return subprocess.Popen(
-            [*CHECKED, *map(str, numbers)],
-            env=environment.extend(self.variables, claim["environment"]),
-            stdin=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        )
-
     def submit(self) -> None:
         tenths = self.rng.randrange(3, 7)
         numbers = (self.rng.getrandbits(32), tenths * 20 * MiB, self.rng.randrange(20, 60), 0.1)
@@ -104,9 +144,10 @@ class Chaos:
 
     def look(self, submit: bool = True) -> Json:
         """Check the promises, and play the admin and the users who submit."""
+        self.continue_kernels()
         status = self.client.status()
-        if any(notebook.poll() is not None for notebook in self.notebooks):
-            raise Broken("a notebook has ended")
+        for notebook in (notebook for notebook in self.notebooks if notebook.failure):
+            raise Broken(f"a notebook failed: {notebook.failure!r}")
         for claim in status["claims"]:
             if claim["state"] == "lost" or claim["used"] + claim["parked"] > claim["limit"]:
                 raise Broken(f"{claim}")
@@ -149,10 +190,8 @@ class Chaos:
         with suppress(psutil.Error, IndexError):
             self.rng.choice([c for c in children if "helper.py" in "".join(c.cmdline())]).kill()
 
-    def kill_a_notebook(self, status: Json) -> None:
-        with self.notebooks[index := self.rng.randrange(NOTEBOOKS)] as notebook:
-            notebook.kill()
-        self.notebooks[index] = self.start_notebook(self.claims[index])
+    def kill_a_kernel(self, status: Json) -> None:
+        self.rng.choice([notebook for notebook in self.notebooks if notebook.pid]).kill()
 
     def kill_a_job(self, status: Json) -> None:
         running = [c for c in status["claims"] if c["kind"] == "job" and c["processes"]]
@@ -160,10 +199,18 @@ class Chaos:
             self.doomed.add((claim := self.rng.choice(running))["id"])
             os.kill(claim["processes"][0]["pid"], signal.SIGKILL)
 
-    def stop_a_notebook(self, status: Json) -> None:
-        (notebook := self.rng.choice(self.notebooks)).send_signal(signal.SIGSTOP)
+    def stop_a_kernel(self, status: Json) -> None:
+        pid = self.rng.choice([pid for notebook in self.notebooks if (pid := notebook.pid)])
+        os.kill(pid, signal.SIGSTOP)
         time.sleep(self.rng.uniform(0, 0.7))
-        notebook.send_signal(signal.SIGCONT)
+        self.stopped.add(pid)
+
+    def continue_kernels(self) -> None:
+        """Again and again, since the broker suspends once more what it found suspended."""
+        self.stopped &= {notebook.pid for notebook in self.notebooks}
+        for pid in self.stopped:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
 
     def inject_into_a_call(self, status: Json) -> None:
         point, order = self.rng.choice(INJECTIONS)
@@ -172,7 +219,7 @@ class Chaos:
         fresh.replace(fresh.with_name(point))
 
     def run(self, handoffs: int, faults: int) -> None:
-        kinds = [self.kill_the_broker, self.kill_a_notebook, self.kill_a_job, self.stop_a_notebook]
+        kinds = [self.kill_the_broker, self.kill_a_kernel, self.kill_a_job, self.stop_a_kernel]
         kinds += [self.kill_a_helper] * 2 + [self.inject_into_a_call] * 4
         struck = 0
         while (done := self.count_handoffs()) < handoffs or struck < faults:
@@ -185,10 +232,8 @@ class Chaos:
         self.wind_down()
 
     def wind_down(self) -> None:
-        notebooks, self.notebooks = self.notebooks, []
-        for notebook in notebooks:
-            assert notebook.stdin
-            notebook.stdin.close()
+        for notebook in self.notebooks:
+            notebook.done.set()
 
         def all_ended() -> bool:
             status = self.look(submit=False)
@@ -196,8 +241,9 @@ class Chaos:
             return not (self.jobs or left or any(gpu["memory_used"] for gpu in status["gpus"]))
 
         self.until("every process to end, and its memory to come back", all_ended)
-        if any(notebook.wait(PATIENCE) for notebook in notebooks):
-            raise Broken("a notebook failed its last check")
+        self.until("the last cells", lambda: not any(n.is_alive() for n in self.notebooks))
+        self.look(submit=False)
+        self.tally["cells"] = sum(notebook.cells for notebook in self.notebooks)
         self.count_handoffs()
         if "Traceback" in (self.folder / "broker.log").read_text():
             raise Broken("the broker met a bug")
