@@ -8,6 +8,7 @@ run. Only the notebooks and jobs that it killed itself may fail.
 
 import os
 import random
+import re
 import signal
 import sqlite3
 import subprocess
@@ -74,8 +75,8 @@ class Notebook(threading.Thread):
 
     def _work(self) -> None:
         numbers = self._rng.getrandbits(32), self._rng.randrange(30, 50) * MiB
-        start = f"import os, checked; data = checked.Checked{numbers}; os.getpid()"
-        self.pid = int(self._kernel.run(start).split()[-1])
+        start = f"import os, checked; data = checked.Checked{numbers}; [os.getpid()]"
+        self.pid = int(re.findall(r"\[(\d+)]", self._kernel.run(start))[0])  # beside a gate's words
         while True:
             last = self.done.wait(self._rng.uniform(0, 1.5))
             self._kernel.run("data.round()")
@@ -92,7 +93,8 @@ class Notebook(threading.Thread):
                 if not self._killed or "BROKEN" in str(error):
                     self.failure = error
             self.pid = None
-            call(self._kernel.url, self._kernel.token, "DELETE")
+            with suppress(OSError):  # the run has ended
+                call(self._kernel.url, self._kernel.token, "DELETE")
 
 
 class Chaos:

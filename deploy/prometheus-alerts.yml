@@ -13,6 +13,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The driver lost a process on GPU {{ $labels.gpu }} of {{ $labels.instance }}.
+      - alert: GPUFracDriverMismatch
+        expr: gpufrac_driver_mismatch == 1
+        labels: {severity: critical}
+        annotations:
+          summary: NVIDIA's libraries on {{ $labels.instance }} no longer match its kernel module. Nothing is parked until a reboot.
+      - alert: GPUFracHandoffOff
+        expr: gpufrac_gpu_handoff == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Handoff is off on GPU {{ $labels.gpu }} of {{ $labels.instance }}. See `gpufrac status`.
       - alert: GPUFracSlowResumes
         expr: histogram_quantile(0.95, rate(gpufrac_resume_wait_seconds_bucket[30m])) > 30
         for: 15m

@@ -1,5 +1,7 @@
 """The spawn form: each profile, and whether it can be had now."""
 
+from collections.abc import Container
+
 from jinja2 import Environment, PackageLoader
 
 from jupyter_gpufrac.client import Json
@@ -26,7 +28,11 @@ _templates.filters |= {"size": format_size, "amount": _format_amount, "percent":
 
 
 def render(
-    profiles: list[Profile], refusals: dict[str, str], gpus: list[Json], problem: str = ""
+    profiles: list[Profile],
+    refusals: dict[str, str],
+    gpus: list[Json],
+    problem: str = "",
+    shared: Container[str] = (),
 ) -> str:
     available = [profile for profile in profiles if profile.slug not in refusals]
     return _templates.get_template("_form.html").render(
@@ -35,6 +41,7 @@ def render(
         profiles=profiles,
         refusals=refusals,
         checked=default_of(available) if available else None,
+        shared=shared,
         gpus=gpus,
         problem=problem,
     )

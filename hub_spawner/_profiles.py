@@ -21,6 +21,7 @@ KEYS: dict[str, tuple[type, ...]] = {
     "compute_guarantee": (int, float, str),
     "compute_limit": (int, float, str),
     "priority": (int,),
+    "gpu_pool": (str,),
     "idle_after": (int, float),
     "max_keep": (int, float),
 }
@@ -42,6 +43,7 @@ class Profile:
     default: bool
     groups: frozenset[str] | None  # None is everyone
     share: Share | None
+    pool: str | None
     idle_after: float | None
     max_keep: float | None
 
@@ -55,6 +57,7 @@ class Profile:
             compute=compute.share,
             compute_limit=compute.limit,
             priority=compute.priority,
+            pool=self.pool,
         )
 
     @property
@@ -73,7 +76,7 @@ def _parse(raw: dict[str, Any]) -> Profile:
     guarantee, groups = raw.get("gpu_guarantee"), raw.get("groups")
     if not raw.get("slug"):
         raise BadInput("It has no slug. Give it a short name, such as 'small'.")
-    for key in SHARE_KEYS:
+    for key in (*SHARE_KEYS, "gpu_pool"):
         if guarantee is None and raw.get(key) is not None:
             raise BadInput(f"It has a {key} but no gpu_guarantee. Add one.")
     for key in ("idle_after", "max_keep"):
@@ -86,6 +89,7 @@ def _parse(raw: dict[str, Any]) -> Profile:
         default=bool(raw.get("default")),
         groups=None if groups is None else frozenset(map(str, groups)),
         share=None if guarantee is None else parse_share(*map(raw.get, SHARE_KEYS)),
+        pool=raw.get("gpu_pool"),
         idle_after=raw.get("idle_after"),
         max_keep=raw.get("max_keep"),
     )

@@ -5,7 +5,7 @@ through a hub restart, and can be released after the hub has cleared the spawner
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from jupyterhub import spawner as hub
 from jupyterhub.utils import maybe_future
 from tornado.web import HTTPError
 from traitlets import Any as AnyTrait
-from traitlets import default
+from traitlets import Set, Unicode, default
 from traitlets.config import LoggingConfigurable
 
 from jupyter_gpufrac import environment
@@ -44,6 +44,17 @@ def _refusal(error: GPUFracError) -> Exception:
     return refusal  # type: ignore[no-any-return]
 
 
+def obstacle_in(setting: Callable[[str], object]) -> str:
+    """What in another spawner's settings would keep a server from its share."""
+    if setting("isolate_devices"):
+        return "isolate_devices hides the GPUs from servers. Set it to False."
+    if setting("will_resume") is True:
+        return (
+            "a stopped server is kept, and would start again with its old share. Set remove = True."
+        )
+    return ""
+
+
 class GPUFracMixin(LoggingConfigurable):
     """Put it before any spawner that starts servers on the broker's machine."""
 
@@ -56,9 +67,14 @@ class GPUFracMixin(LoggingConfigurable):
         gpu_guarantee: memory that the server always gets, as 0.25, "25%" or "10GiB"; without it
         the server sees no GPU. gpu_limit: what it may grow to, by default its guarantee.
         compute_guarantee, compute_limit: the least and the most of the GPU's time that it gets.
-        priority: a higher one gets the GPU's time first. idle_after, max_keep: override the
-        broker's.
+        priority: a higher one gets the GPU's time first. gpu_pool: one of the broker's pools.
+        idle_after, max_keep: override the broker's.
         """,
+    ).tag(config=True)
+    gpu_pilot_groups = Set(
+        Unicode(),
+        help="If set, only members of these hub groups get profiles. Everyone else's servers start "
+        "as if gpufrac were not there.",
     ).tag(config=True)
 
     _gpu_environment: dict[str, str] | None = None
@@ -85,17 +101,26 @@ class GPUFracMixin(LoggingConfigurable):
     def _broker(self) -> Client:
         return Client(secret="", timeout=BROKER_TIMEOUT)
 
+    @property
+    def _hub_groups(self) -> list[str]:
+        return [group.name for group in self._spawner.user.groups]
+
+    @property
+    def _is_managed(self) -> bool:
+        piloted = not self.gpu_pilot_groups or self.gpu_pilot_groups & set(self._hub_groups)
+        return bool(piloted) and not self._broker.is_off
+
     def _open_profiles(self) -> list[Profile]:
-        groups = {group.name for group in self._spawner.user.groups}
-        return open_to(parse_profiles(self.gpu_profiles), groups)
+        return open_to(parse_profiles(self.gpu_profiles), self._hub_groups)
 
     async def _offers(self, profiles: list[Profile]) -> Json:
-        return await asyncio.to_thread(
-            self._broker.offers, self._gpu_key, [p.request for p in profiles]
-        )
+        asker = {"user": self._spawner.user.name, "groups": self._hub_groups}
+        requests = [profile.request for profile in profiles]
+        return await asyncio.to_thread(self._broker.offers, self._gpu_key, requests, **asker)
 
     async def get_options_form(self) -> str:
-        return f"{await self._base.get_options_form() or ''}{await self._gpu_form()}"
+        own = await self._gpu_form() if self._is_managed else ""
+        return f"{await self._base.get_options_form() or ''}{own}"
 
     async def _gpu_form(self) -> str:
         try:
@@ -109,8 +134,10 @@ class GPUFracMixin(LoggingConfigurable):
             self.log.warning("%s", error)
             problem = BROKER_AWAY if isinstance(error, BrokerAway) else str(error)
             return _form.render(profiles, {p.slug: "" for p in with_gpu}, [], problem)
-        refusals = {p.slug: why for p, why in zip(with_gpu, offers["refusals"], strict=True) if why}
-        return _form.render(profiles, refusals, offers["gpus"])
+        by_slug = dict(zip((p.slug for p in with_gpu), offers["offers"], strict=True))
+        refusals = {slug: offer["refusal"] for slug, offer in by_slug.items() if offer["refusal"]}
+        shared = {slug for slug, offer in by_slug.items() if offer["turns"]}
+        return _form.render(profiles, refusals, offers["gpus"], shared=shared)
 
     async def run_options_from_form(self, form_data: dict[str, list[str]]) -> Json:
         return await _with_choice(self._base.run_options_from_form, form_data)
@@ -122,14 +149,18 @@ class GPUFracMixin(LoggingConfigurable):
         return environment.extend(self._base.get_env(), self._gpu_environment or {})
 
     async def progress(self) -> AsyncIterator[Json]:
-        yield {"progress": 10, "message": "Reserving your GPU share..."}
-        while self._gpu_news is None:  # noqa: ASYNC110 (the hub ends this when the spawn ends)
-            await asyncio.sleep(0.05)
-        yield {"progress": 30, "message": self._gpu_news}
+        if self._is_managed:
+            yield {"progress": 10, "message": "Reserving your GPU share..."}
+            while self._gpu_news is None:  # noqa: ASYNC110 (the hub ends this when the spawn ends)
+                await asyncio.sleep(0.05)
+            yield {"progress": 30, "message": self._gpu_news}
         async for event in self._base.progress():
             yield event
 
     async def start(self) -> Any:
+        if not self._is_managed:
+            self._gpu_news = "This server's GPU use is not managed."
+            return await maybe_future(self._base.start())
         # The checks are here because a REST spawn skips the form, and saved options are replayed.
         try:
             claim = await self._take_claim(
@@ -156,12 +187,15 @@ class GPUFracMixin(LoggingConfigurable):
                 self._gpu_environment = (await self._offers([]))["without_gpu"]
             self._gpu_news = "This profile has no GPU."
             return None
+        if obstacle := obstacle_in(lambda name: getattr(self, name, None)):
+            raise Unavailable(f"This hub cannot hand out GPU shares. Tell your admin: {obstacle}")
         claim = await asyncio.to_thread(
             self._broker.create_claim,
             **profile.request,
             burst=may_burst(self._spawner.user_options.get(BURST_OPTION)),
             key=self._gpu_key,
             user=self._spawner.user.name,
+            groups=self._hub_groups,
             idle_after=profile.idle_after,
             max_keep=profile.max_keep,
             start_timeout=self._spawner.start_timeout + self._spawner.http_timeout,
@@ -169,6 +203,10 @@ class GPUFracMixin(LoggingConfigurable):
         self._gpu_environment = claim["environment"]
         card = f"GPU {claim['card']['index']}, {claim['card']['name']}"
         self._gpu_news = f"{format_size(claim['guarantee'])} is yours on {card}."
+        if claim["deferred"]:
+            self._gpu_news = f"You borrow on {card}, until your group's booking is the next."
+        elif claim["card"]["overcommit"] > 1:
+            self._gpu_news += " When more notebooks are active than fit, they take turns."
         return str(claim["id"])
 
     async def run_post_stop_hook(self) -> Any:

@@ -7,6 +7,7 @@ event loop comes after that, before it has started anything.
 
 import asyncio
 from contextlib import suppress
+from typing import Any
 
 from jupyterhub.app import JupyterHub
 
@@ -16,12 +17,16 @@ from ._profiles import parse_profiles
 from ._spawner import GPUFracMixin
 
 
+def configured_for_spawner(app: Any, name: str) -> Any:
+    sections = (app.config.get(each, {}) for each in reversed(app.spawner_class.section_names()))
+    return next((section[name] for section in sections if name in section), None)
+
+
 def _check_config() -> None:
     app = JupyterHub.instance()
     if not issubclass(app.spawner_class, GPUFracMixin):
         return
-    sections = (app.config.get(name, {}) for name in reversed(app.spawner_class.section_names()))
-    configured = next((s["gpu_profiles"] for s in sections if "gpu_profiles" in s), None)
+    configured = configured_for_spawner(app, "gpu_profiles")
     try:
         if isinstance(configured, list | tuple | dict):
             parse_profiles(configured)

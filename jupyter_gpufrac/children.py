@@ -12,7 +12,7 @@ import psutil
 
 from .errors import BadInput
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 36, 38
 _PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_THE_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
 _SI_KERNEL = 0x80
@@ -29,6 +29,11 @@ def adopt_orphans() -> None:
 
 def end_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def forgo_privileges() -> None:
+    """sudo and its like then do nothing."""
+    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
 
 
 def _signal_descendants(number: int) -> bool:

@@ -46,6 +46,11 @@ def find_socket() -> str:
     return path if mine else NODE_SOCKET
 
 
+def off_marker(path: str) -> str:
+    """The file beside a socket that says that its broker manages nothing. Gates look for it too."""
+    return f"{path}.off"
+
+
 def peer_of(connection: socket.socket) -> tuple[int, int, int]:
     """The pid, uid and gid at the other end, as the kernel tells them."""
     layout = struct.Struct("iII")
@@ -59,6 +64,11 @@ class Client:
         self.path = path or find_socket()
         self.secret = os.environ.get("GPUFRAC_CLAIM", "") if secret is None else secret
         self.timeout = timeout
+
+    @property
+    def is_off(self) -> bool:
+        """The node is disabled or only observed, whether or not a broker runs."""
+        return os.path.exists(off_marker(self.path))
 
     def _send(self, method: str, route: str, body: Json | None = None, wait: float = 0) -> bytes:
         headers = {"Authorization": f"Bearer {quote(self.secret)}"} if self.secret else {}
@@ -98,9 +108,9 @@ class Client:
     def status(self) -> Json:
         return self._json("GET", "/status")
 
-    def offers(self, key: str, shares: list[Json]) -> Json:
+    def offers(self, key: str, shares: list[Json], **asker: object) -> Json:
         """Whether each share could be admitted now, and the environment for having no GPU."""
-        return self._json("POST", "/offers", {"key": key, "shares": shares})
+        return self._json("POST", "/offers", {"key": key, "shares": shares, **asker})
 
     def create_claim(self, **request: object) -> Json:
         return self._json("POST", "/claims", request)
@@ -114,8 +124,8 @@ class Client:
     def confirm_claim(self, claim: str, pid: int | None) -> None:
         self._json("POST", f"/claims/{_segment(claim)}/confirm", {"pid": pid})
 
-    def report_kernels(self, kernels: list[Json]) -> None:
-        self._json("POST", "/claims/own/kernels", {"kernels": kernels})
+    def report_kernels(self, kernels: list[Json]) -> Json:
+        return self._json("POST", "/claims/own/kernels", {"kernels": kernels})
 
     def move(
         self, direction: str, claim: str = "own", kernel: int | None = None, wait: bool = True
@@ -138,6 +148,25 @@ class Client:
 
     def clear(self, gpu: str) -> Json:
         return self._json("POST", f"/gpus/{_segment(gpu)}/clear", {})
+
+    def disable(self, disabled: bool = True) -> Json:
+        body = {"disabled": disabled}
+        while not (answer := self._json("POST", "/disable", body, LONG_POLL))["settled"]:
+            pass
+        return answer
+
+    def bookings(self) -> list[Json]:
+        bookings: list[Json] = self._json("GET", "/bookings")["bookings"]
+        return bookings
+
+    def book(self, **request: object) -> Json:
+        return self._json("POST", "/bookings", request)
+
+    def cancel_booking(self, booking: str) -> Json:
+        return self._json("POST", f"/bookings/{_segment(booking)}/cancel", {})
+
+    def login_environment(self) -> dict[str, str]:
+        return dict(self._json("GET", "/login")["environment"])
 
     def report(self, kind: str, **query: object) -> list[Json]:
         """`kind` is "events" or "usage"."""

@@ -7,6 +7,20 @@ import time
 from .client import Json
 from .units import format_duration, format_size
 
+MODES = {
+    "observe": "gpufrac only observes this node: it records use, and touches no process.",
+    "disabled": "gpufrac is disabled on this node: nothing is lent, and no limit is enforced.",
+}
+
+
+def describe_pool(gpu: Json) -> str:
+    """Empty for an ordinary card."""
+    parts = [
+        gpu["overcommit"] > 1 and f"overcommit {gpu['overcommit']:g}",
+        gpu["booked_for"] and f"booked for {gpu['booked_for']}",
+    ]
+    return ", ".join(filter(None, [gpu["pool"], *parts])) * (gpu["pool"] != "default" or any(parts))
+
 
 def describe_compute(claim: Json) -> str:
     """Empty if the claim names nothing of it."""
@@ -28,10 +42,18 @@ def facts(claim: Json) -> list[tuple[str, str]]:
         part = f" ({size / card['memory_usable']:.0%})" if card else ""
         return format_size(size) + part
 
-    card = claim["card"]
+    card, none = claim["card"], "none: it borrows"
+    if claim["deferred"]:
+        none = (
+            f"{amount(claim['deferred'])} once your group's booking is next; until then it borrows"
+        )
+    shared = (
+        card and card["overcommit"] > 1 and "notebooks take turns when more are active than fit"
+    )
     rows = [
         ("GPU", card["name"] if card else claim["gpu"]),
-        ("guarantee", amount(claim["guarantee"]) if claim["guarantee"] else "none: it borrows"),
+        ("guarantee", amount(claim["guarantee"]) if claim["guarantee"] else none),
+        ("sharing", shared),
         ("limit", amount(claim["limit"])),
         ("compute", describe_compute(claim)),
         ("on the GPU", amount(claim["used"])),
@@ -64,5 +86,7 @@ def describe_keep(seconds: float, claim: Json) -> str:
 
 
 def job_state(job: Json) -> str:
+    if job["interrupted"]:
+        return "interrupted"
     failed = job["state"] == "failed" and job["exit_code"] is not None
     return f"failed (exit {job['exit_code']})" if failed else str(job["state"])

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from .client import ENDED, Client, Json
+from .describe import MODES, describe_pool
 
 EVENTS = 200
 # The parts of a card's bar, in order, by their keys in `memory_split`.
@@ -19,6 +20,7 @@ SPANS = {"24 hours": 1, "7 days": 7, "30 days": 30}
 _WAITS = {
     "resume": "resuming",
     "room": "waiting for room",
+    "line": "in line",
     "loan": "paused",
     "turn": "waiting for a turn",
     "time": "waiting for GPU time",
@@ -27,6 +29,7 @@ _WAITS = {
 
 @dataclass(frozen=True)
 class Overview:
+    mode: str  # in words, unless it is the usual one
     gpus: list[Json]
     claims: list[Json]  # of notebook servers
     jobs: list[Json]  # that have not ended, each with its `claim` or None
@@ -49,7 +52,8 @@ def read_overview(client: Client) -> Overview:
     jobs = [job for job in status["jobs"] if job["state"] not in ENDED]
     jobs.sort(key=lambda job: job["state"] == "queued")
     return Overview(
-        gpus=status["gpus"],
+        mode=MODES.get(status["mode"], ""),
+        gpus=[{**gpu, "about": describe_pool(gpu)} for gpu in status["gpus"]],
         claims=[claim for claim in claims.values() if claim["kind"] == "notebook"],
         jobs=[{**job, "claim": claims.get(job["id"])} for job in jobs],
         strays=status["strays"],

@@ -87,7 +87,9 @@ def simulated(
         if faults:
             (folder / "faults").mkdir()
             (folder / "faults").chmod(0o777 if os.geteuid() == 0 else 0o700)
-        (folder / "devices").chmod(0o644)
+        (folder / "namespace").write_text(os.readlink("/proc/self/ns/pid"))
+        for described in ("devices", "namespace"):
+            (folder / described).chmod(0o644)
         folder.chmod(0o755)
         added = {"GPUFRAC_SIM": name, "GPUFRAC_DRIVER_DIR": str(DRIVER_DIR)}
         added["LD_LIBRARY_PATH"] = str(DRIVER_DIR)

@@ -35,9 +35,12 @@ def pytest_addoption(parser):
         help="where NVIDIA's libcuda.so.1 is, to test the gate over it; no GPU is needed",
     )
     parser.addoption("--prometheus", metavar="FOLDER", help="where prometheus is, if not on PATH")
+    parser.addoption(
+        "--tljh", metavar="FOLDER", help="a checkout of TLJH, to test with its spawner"
+    )
     parser.addoption("--screenshots", metavar="FOLDER", help="where the browser tests leave some")
     parser.addoption(
-        "--thorough", action="store_true", help="also every kill at every step, and a chaos run"
+        "--thorough", action="store_true", help="also the slow ones; see docs/contributing.md"
     )
     parser.addoption(
         "--sanitizers",

@@ -5,6 +5,7 @@ import fcntl
 import gc
 import logging
 import os
+import re
 import resource
 import signal
 import socket
@@ -16,16 +17,18 @@ from tornado.netutil import bind_unix_socket
 
 from ..client import MAX_REQUEST
 from ..errors import GPUFracError, Unavailable
-from . import api
+from . import api, bookings, disabling, gate_files, procfs
 from .cards import watch_cards
 from .config import Broker
 from .jobs import Jobs
 from .ledger import Ledger
 from .mover import Mover
-from .node import Node, Options
+from .node import Node
 from .reconcile import Reconciler
+from .records import JobRecord, ProcessRecord
 from .rescue import bring_all_back, report
 from .server import Server
+from .settings import Options
 
 STOP_PATIENCE = 120.0
 
@@ -45,6 +48,9 @@ def _take_state_dir(folder: Path, stack: ExitStack) -> None:
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         lock = stack.enter_context((folder / "broker.lock").open("w"))
+        os.fchmod(lock.fileno(), 0o600)
+        if os.geteuid() == 0:  # users reach the gates through it; all else in it is closed to them
+            folder.chmod(folder.stat().st_mode | 0o011)
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise Unavailable(f"Another broker is using {folder}. Stop it first.") from None
@@ -79,6 +85,12 @@ def _listen(path: str) -> socket.socket:
         ) from None
 
 
+def _tell_systemd() -> None:
+    if address := os.environ.pop("NOTIFY_SOCKET", ""):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager, suppress(OSError):
+            manager.sendto(b"READY=1", re.sub("^@", "\0", address))
+
+
 def _serve_metrics(node: Node) -> None:
     if not (port := node.options.metrics_port):
         return
@@ -91,13 +103,26 @@ def _serve_metrics(node: Node) -> None:
         ) from None
 
 
+def _require_nothing_managed(ledger: Ledger) -> None:
+    living = any(procfs.alive(process.id) for process in ledger.load(ProcessRecord))
+    if living or not all(job.ended for job in ledger.load(JobRecord)):
+        raise Unavailable(
+            "This ledger has processes or jobs that need a broker that manages. Start one, and run "
+            "`gpufrac disable`, under which use is still recorded."
+        )
+
+
 async def _serve(options: Options, log: logging.Logger) -> None:
     check_socket_is_free(options.socket)
     with ExitStack() as stack:
         _take_state_dir(options.state_dir, stack)
         ledger = Ledger(options.state_dir / "ledger.sqlite", log)
         stack.callback(ledger.close)
-        cards, gate_works = await watch_cards(options.gpus, ledger, log, not options.rescue)
+        if options.observes:
+            _require_nothing_managed(ledger)
+        else:
+            options = replace(options, gate=gate_files.install(options.state_dir, log))
+        cards, gate_works = await watch_cards(options, ledger, log)
         if options.use_gate and not gate_works:
             options = replace(options, use_gate=False, park_ungated=False)
         node = Node(options, ledger, cards, log)
@@ -113,6 +138,8 @@ async def _serve(options: Options, log: logging.Logger) -> None:
 async def _run(node: Node, mover: Mover) -> None:
     jobs = Jobs(node)
     reconciler = Reconciler(node, mover, jobs)
+    bookings.review(node)
+    disabling.apply(node)
     await reconciler.observe()
     stopping, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -126,8 +153,14 @@ async def _run(node: Node, mover: Mover) -> None:
     )
     _serve_metrics(node)
     server.add_socket(_listen(node.options.socket))
+    disabling.mark(node, node.passive)
     node.log.info("Listening at %s", node.options.socket)
-    tasks = [asyncio.create_task(reconciler.run()), asyncio.create_task(reconciler.watch_compute())]
+    _tell_systemd()
+    if node.passive:
+        node.log.warning("This broker only looks on: it hands out no shares, and starts no jobs.")
+    loops = [reconciler.run, reconciler.watch_compute]
+    loops += [reconciler.watch_driver] * (not node.options.observes)
+    tasks = [asyncio.create_task(run()) for run in loops]
     if node.options.rescue:
         tasks.append(asyncio.create_task(bring_all_back(node)))
         tasks[-1].add_done_callback(lambda _: stopping.set())

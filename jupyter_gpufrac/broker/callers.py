@@ -1,17 +1,24 @@
 """Who is calling, and what is theirs. The kernel tells the uid; a claim's secret tells the user."""
 
 import asyncio
+import grp
+import math
 import os
 import pwd
 import socket
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 
+from .. import environment
 from ..client import peer_of
 from ..errors import Forbidden
 from ..policy import quotas
 from ..policy.share import Share
 from .node import Node
 from .records import ClaimRecord, JobRecord
+
+REMEMBER_FOR = 60.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,7 @@ class Caller:
     user: str
     admin: bool
     claim: ClaimRecord | None
+    login: bool = False  # it has the login hook's word for a secret
 
     def may_touch(self, record: ClaimRecord | JobRecord) -> bool:
         """In containers everyone has one uid, so the name must match too."""
@@ -32,25 +40,57 @@ class Caller:
             raise Forbidden(f"Only the hub and admins hand out guarantees on this node. {remedy}")
 
 
-_accounts: dict[int, str] = {}
-
-
-def _account_name(uid: int) -> str:
+def _account_of(uid: int) -> tuple[str, tuple[str, ...]]:
+    """Its name and its groups'."""
     try:
-        return pwd.getpwuid(uid).pw_name
+        account = pwd.getpwuid(uid)
     except KeyError:
-        return f"uid {uid}"
+        return f"uid {uid}", ()
+    groups = []
+    for gid in os.getgrouplist(account.pw_name, account.pw_gid):
+        with suppress(KeyError):
+            groups.append(grp.getgrgid(gid).gr_name)
+    return account.pw_name, tuple(groups)
+
+
+_accounts: dict[int, tuple[float, str, tuple[str, ...]]] = {}
+
+
+async def account_name(uid: int) -> str:
+    """It may ask a directory server, so the answer is kept for a while."""
+    if uid not in _accounts or time.monotonic() - _accounts[uid][0] > REMEMBER_FOR:
+        _accounts[uid] = time.monotonic(), *await asyncio.to_thread(_account_of, uid)
+    return _accounts[uid][1]
+
+
+def groups_of(caller: Caller) -> tuple[str, ...]:
+    return _accounts[caller.uid][2]
 
 
 async def identify(node: Node, connection: socket.socket, secret: str) -> Caller:
     pid, uid, gid = peer_of(connection)
     if os.geteuid() != 0 and uid not in (0, os.geteuid()):
         raise Forbidden("This broker is another user's own. Start yours with `gpufrac up`.")
-    if (account := _accounts.get(uid)) is None:  # it may ask a directory server
-        account = _accounts[uid] = await asyncio.to_thread(_account_name, uid)
+    account = await account_name(uid)
     claim = node.claim_by_secret(secret, uid)
     admin = uid in (0, os.geteuid()) or account in node.options.admin_users
-    return Caller(pid, uid, gid, claim.user if claim else account, admin, claim)
+    user = claim.user if claim else quotas.user_of(account, node.options.accounts)
+    return Caller(pid, uid, gid, user, admin, claim, secret == environment.LOGIN)
+
+
+def check_total(node: Node, user: str, share: Share, without: ClaimRecord | None = None) -> None:
+    if (quota := quotas.quota_of(node.options.quotas, user)).total == math.inf:
+        return
+    smallest = min(watch.card.usable for watch in node.cards.values())
+    jobs = (job for job in node.jobs_of[user].values() if job.guaranteed and not job.ended)
+    total = (
+        sum(asked.size.of(smallest) for asked in (share, *(job.share for job in jobs))) / smallest
+    )
+    for claim in node.claims.values():
+        counts = claim.user == user and claim.kind == "notebook" and claim is not without
+        if counts and claim.guarantee and claim.gpu in node.cards:
+            total += claim.most.size / node.cards[claim.gpu].card.usable
+    quotas.check_total(quota, total)
 
 
 def check_quota(node: Node, caller: Caller, share: Share, guaranteed: bool, job: bool) -> None:
@@ -62,7 +102,7 @@ def check_quota(node: Node, caller: Caller, share: Share, guaranteed: bool, job:
     promised += [
         (claim.most.size, claim.most.compute)
         for claim in node.claims.values()
-        if claim.self_made and claim.uid == caller.uid and not claim.ended
+        if claim.self_made and claim.user == caller.user and not claim.ended
     ]
     promised += [(share.size.of(smallest), share.compute)] * guaranteed
     quotas.check(

@@ -6,12 +6,15 @@ import time
 from collections.abc import Iterable
 
 from ..errors import BadInput, Unavailable
+from ..gpu.host import ram_in_all
 from ..gpu.nvml import Card, Nvml, Sample
 from ..gpu.trial import too_old, try_card
-from ..policy.state import NEVER, Gpu, Phase
+from ..policy.pools import Pool, assign, check_backing
+from ..policy.state import DEFAULT_POOL, NEVER, Gpu, Phase
 from ..units import MiB, format_size
 from .ledger import Ledger
 from .records import ClaimRecord, GpuRecord, ProcessRecord
+from .settings import Options
 
 # A driver takes a moment to give back a dead process's memory; a forked child can keep it for good.
 DRAIN_TIME = 5.0
@@ -25,14 +28,24 @@ class CardWatch:
         self.failure = ""
         self.ignores_halt = False
         self.unfit = ""  # why handoff failed the check at start-up
+        self.mismatch = ""  # why nothing more may be parked
+        self.lends = True
+        self.pool, self.by_name = Pool(DEFAULT_POOL, 1), False
+        self.booked_for: tuple[str, ...] = ()
+        self.booking_on = False
         self._foreign = 0
         self._foreign_before = self._expected = 0
         self._expected_until = NEVER
 
     @property
-    def problem(self) -> str:
+    def standstill(self) -> str:
         """Why nothing is parked or resumed on it, if so."""
         return self.failure or ("" if self.ignores_halt else self.record.halted) or self.unfit
+
+    @property
+    def problem(self) -> str:
+        """Why nothing is parked on it, if so."""
+        return self.standstill or self.mismatch
 
     def read(self) -> Sample:
         return self.nvml.sample(self.card.uuid)
@@ -56,15 +69,37 @@ class CardWatch:
         draining = 0
         if time.monotonic() < self._expected_until:
             draining = max(0, min(self._expected, self._foreign - self._foreign_before))
-        card, drained = self.card, self.record.drained
-        sizes = card.usable, self.context, self._foreign, draining
-        return Gpu(card.uuid, *sizes, drained or bool(self.failure), not self.problem)
+        return Gpu(
+            *(self.card.uuid, self.card.usable, self.context, self._foreign, draining),
+            drained=self.record.drained or bool(self.failure),
+            handoff=not self.standstill,
+            parks=not self.mismatch,
+            lends=self.lends and not self.mismatch,
+            pool=self.pool.name,
+            overcommit=self.pool.overcommit,
+            by_name=self.by_name,
+            booked_for=self.booked_for,
+            booking_on=self.booking_on,
+        )
+
+
+def _pools_of(cards: list[Card], options: Options) -> dict[str, Pool]:
+    names = {name: card.uuid for card in cards for name in (str(card.index), card.uuid)}
+    pools = assign(options.pools, names, ", ".join(str(card.index) for card in cards))
+    if not options.rescue:
+        check_backing([(card.usable, pools[card.uuid].overcommit) for card in cards], ram_in_all())
+    if (login := options.login) and login.pool not in ("", *(p.name for p in pools.values())):
+        raise BadInput(
+            f"Broker.login_profile names the pool {login.pool!r}. Add it to Broker.pools."
+        )
+    return pools
 
 
 async def watch_cards(
-    names: frozenset[str], ledger: Ledger, log: logging.Logger, try_out: bool = True
+    options: Options, ledger: Ledger, log: logging.Logger
 ) -> tuple[dict[str, CardWatch], bool]:
     """The cards, and whether the gate works. A trial takes room, so not where any is promised."""
+    names, try_out = options.gpus, not (options.rescue or options.observes)
     nvml = Nvml()
     for index, reason in nvml.left_out.items():
         log.warning("GPU %d is left alone: %s", index, reason)
@@ -79,7 +114,8 @@ async def watch_cards(
     known = {record.id: record for record in ledger.load(GpuRecord)}
     in_use = {claim.gpu for claim in ledger.load(ClaimRecord)}
 
-    gate_works = True
+    pools, gate_works = _pools_of(cards, options), True
+    least = min(pool.overcommit for pool in pools.values())
 
     async def watch(card: Card) -> CardWatch:
         nonlocal gate_works
@@ -87,8 +123,13 @@ async def watch_cards(
             nvml, card, known.get(card.uuid) or GpuRecord(card.uuid, TYPICAL_CONTEXT)
         )
         record, watched.unfit = watched.record, too_old(nvml.driver)
+        watched.pool = pool = pools[card.uuid]
+        watched.by_name = pool.overcommit > max(least, options.pools[0].overcommit)
+        if not (record.managed_since or options.observes):
+            record.managed_since = time.time()
+            ledger.save(record)
         if try_out and card.uuid not in in_use:
-            trial = await try_card(nvml, card, handoff=not watched.unfit)
+            trial = await try_card(nvml, card, options.gate, handoff=not watched.unfit)
             watched.unfit = watched.unfit or trial.handoff_problem
             record.context = watched.context = trial.context or record.context
             ledger.save(record)
@@ -97,7 +138,7 @@ async def watch_cards(
                 log.error("THE GATE IS OFF, and no limit is enforced: %s", trial.gate_problem)
         sizes = format_size(card.usable), format_size(record.context)
         log.info("GPU %d: %s, %s usable, %s for a context", card.index, card.name, *sizes)
-        if watched.problem:
+        if watched.problem and not options.observes:
             log.error("HANDOFF IS OFF on GPU %d: %s", card.index, watched.problem)
         return watched
 

@@ -4,11 +4,14 @@ import difflib
 import json
 import math
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
 
 from traitlets import (
     Bool,
+    CaselessStrEnum,
     CUnicode,
     Dict,
     Float,
@@ -17,6 +20,7 @@ from traitlets import (
     Set,
     TraitError,
     Unicode,
+    Union,
     default,
     validate,
 )
@@ -25,9 +29,13 @@ from traitlets.config.loader import KVArgParseConfigLoader, PyFileConfigLoader
 
 from ..client import own_socket
 from ..errors import BadInput
-from ..policy.quotas import parse_quotas
+from ..policy.pools import parse_pools
+from ..policy.quotas import parse_accounts, parse_quotas
+from ..policy.share import parse_amount, parse_share
 from ..policy.state import Settings
-from .node import Options
+from .settings import LoginProfile, Options
+
+LEAST_RAM = 16 * 2**20
 
 
 class Broker(Application):
@@ -41,6 +49,43 @@ class Broker(Application):
         help="The folder for the ledger and job logs. By default /var/lib/gpufrac for root, and "
         "~/.local/state/gpufrac for anyone else."
     ).tag(config=True)
+    mode = CaselessStrEnum(
+        ["manage", "observe"],
+        "manage",
+        help="With 'observe' the broker only records who holds GPU memory and who computes. That "
+        "needs no root, and touches no process.",
+    ).tag(config=True)
+    overcommit = Float(
+        1,
+        help="How many times over a card may be guaranteed. Above 1, notebooks park each other, "
+        "and take turns when more are active than fit.",
+    ).tag(config=True)
+    pools = Dict(
+        help="Named sets of cards, for profiles and bookings: dicts of `gpus` and perhaps their "
+        "own `overcommit`. The other cards are the pool 'default'."
+    ).tag(config=True)
+    time_zone = Unicode(
+        help="The time zone of bookings, such as 'Europe/Paris'. By default, the machine's."
+    ).tag(config=True)
+    accounts = Dict(
+        help="The user whom a Unix account stands for, where the names differ, as in "
+        "{'jupyter-*': '*', 'u1042': 'teacher'}. A user's accounts share one quota."
+    ).tag(config=True)
+    login_profile = Dict(
+        help="The share of a user's processes under the login hook, with a profile's keys from "
+        "`gpu_guarantee` to `idle_after`. Without it, logins only borrow."
+    ).tag(config=True)
+    job_cgroups = List(
+        Unicode(),
+        help="The folder of a delegated cgroup, below which each job gets its own; under cgroup "
+        "v1, one for memory and one for cpu. By default that of gpufrac-jobs.service, if it runs.",
+    ).tag(config=True)
+    job_mem_limit = Union(
+        [Unicode(), Int()],
+        default_value=0,
+        help="The host RAM that a job may use, such as '16G', beside what is parked.",
+    ).tag(config=True)
+    job_cpu_limit = Float(0, min=0, max=1e6, help="The cores that a job may use.").tag(config=True)
     gpus = List(
         CUnicode(),
         help="The cards to manage, by NVML index or UUID. By default, all outside MIG mode.",
@@ -79,11 +124,13 @@ class Broker(Application):
     stop_strays = Bool(
         False,
         help="Stop every CUDA process on a managed card that has no claim or has escaped the gate: "
-        "SIGTERM, then SIGKILL after ten seconds. By default they are only counted and reported.",
+        "SIGTERM, then SIGKILL after ten seconds. Those from before the card was managed are "
+        "spared. By default all are only counted and reported.",
     ).tag(config=True)
     quotas = Dict(
         help="What accounts that are no admins may take for themselves, by name or '*' for the "
-        "rest: dicts of `guarantee` and `compute` (in GPUs), `priority`, and unended `jobs`."
+        "rest: dicts of `guarantee` and `compute` (in GPUs), `priority`, and unended `jobs`. "
+        "`total` bounds all a user's guarantees, those from the hub and from logins too."
     ).tag(config=True)
     max_log = Int(
         100 * 2**20, min=1024, help="The bytes of a job's output that are kept, beside its end."
@@ -139,7 +186,18 @@ class Broker(Application):
             self.update_config(config)
         except (TraitError, ValueError) as error:
             raise BadInput(f"Bad broker setting: {error}") from None
+        pools = parse_pools(self.pools, self.overcommit)
+        if not self.use_gate and any(pool.overcommit > 1 for pool in pools):
+            raise BadInput("An overcommit needs the gate, to make allocations wait. Set use_gate.")
         return Options(
+            observes=self.mode == "observe",
+            pools=pools,
+            zone=_zone(self.time_zone),
+            accounts=parse_accounts(self.accounts),
+            login=_login_profile(self.login_profile),
+            job_cgroups=tuple(map(Path, self.job_cgroups)) or None,
+            job_mem_limit=_ram(self.job_mem_limit),
+            job_cpu_limit=self.job_cpu_limit,
             socket=own_socket(),
             state_dir=Path(self.state_dir).expanduser().absolute(),
             gpus=frozenset(self.gpus),
@@ -163,6 +221,50 @@ class Broker(Application):
             close = difflib.get_close_matches(name, known, 1)
             remedy = f"Did you mean {close[0]}?" if close else "See `gpufrac broker --help-all`."
             raise BadInput(f"{name} is not a setting. {remedy}")
+
+
+def _zone(name: str) -> ZoneInfo | None:
+    if not name:
+        return None
+    known = {zone.lower(): zone for zone in available_timezones()}
+    if (typed := name.strip().lower().replace(" ", "_")) in known:
+        return ZoneInfo(known[typed])
+    close = [zone for zone in known if zone.endswith(f"/{typed}")]
+    close += difflib.get_close_matches(typed, known, 1)
+    remedy = f"Did you mean {known[close[0]]!r}?" if close else "Give one such as 'Europe/Paris'."
+    raise BadInput(f"Broker.time_zone is {name!r}, which is no time zone. {remedy}")
+
+
+def _ram(value: str | int) -> int:
+    """A bare number is bytes, as in JupyterHub's mem_limit."""
+    size = -1
+    with suppress(BadInput):
+        size = int(value) if str(value).isdecimal() else parse_amount(value).size or -1
+    if size and size < LEAST_RAM:
+        raise BadInput(f"Broker.job_mem_limit is {value!r}. Give a size such as '16G', or 0.")
+    return size
+
+
+def _login_profile(given: dict[str, Any]) -> LoginProfile | None:
+    share_keys = ("gpu_guarantee", "gpu_limit", "compute_guarantee", "compute_limit", "priority")
+    keys = (*share_keys, "gpu_pool", "idle_after")
+    for key in given.keys() - keys:
+        close = difflib.get_close_matches(str(key), keys, 1)
+        remedy = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(keys)}."
+        raise BadInput(f"{key!r} is not a key of Broker.login_profile. {remedy}")
+    if not given:
+        return None
+    try:
+        if given.get("gpu_guarantee") is None:
+            raise BadInput("It has no gpu_guarantee. Add one.")
+        share, idle_after = parse_share(*map(given.get, share_keys)), given.get("idle_after")
+        if not (
+            idle_after is None or (type(idle_after) in (int, float) and 0 <= idle_after < 2**53)
+        ):
+            raise BadInput(f"idle_after is {idle_after!r}. Give seconds, 0 or more.")
+    except BadInput as error:
+        raise BadInput(f"Broker.login_profile: {error}") from None
+    return LoginProfile(share, str(given.get("gpu_pool") or ""), idle_after)
 
 
 def _names(config: Config) -> list[str]:

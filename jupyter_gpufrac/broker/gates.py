@@ -3,12 +3,16 @@
 import asyncio
 import secrets
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 from tornado.iostream import IOStream
 
+from .. import environment
 from ..policy.state import Phase
-from . import procfs
+from ..text import printable
+from . import disabling, procfs
+from .admissions import admit_login
 from .callers import Caller
 from .link import Link, Report
 from .node import Node
@@ -34,9 +38,19 @@ async def serve(node: Node, stream: IOStream, caller: Caller, past: Past) -> Non
     stream.write(b"HTTP/1.1 101 Switching Protocols\r\n\r\n")
     if not await link.read():
         return
+    news = ""
+    if caller.login:  # another of its processes may have come or gone meanwhile
+        claim = node.claim_by_secret(environment.LOGIN, caller.uid)
+        if past.gpu:
+            claim = claim if claim and claim.gpu == past.gpu else None
+        elif claim is None:
+            claim, news = admit_login(node, caller)
+        caller = replace(caller, claim=claim)
     process = _attach(node, link, caller, past)
+    if process and news:
+        link.order(f"say {printable(news)[:400]}")
     if process is None:
-        link.order(f"deny {NO_CLAIM}")
+        link.order(f"deny {news or NO_CLAIM}")
         await link.read()
         link.close()
         return
@@ -84,7 +98,7 @@ def _attach(node: Node, link: Link, caller: Caller, past: Past) -> ProcessRecord
         link.report,
     )
     claim, orphaned = caller.claim, False
-    if process and not claim and past.gpu:
+    if process and past.gpu and (caller.login or not claim):
         claim = node.claims[process.claim]  # an orphan, whose secret is not its new claim's
     if process:
         started_over = process.phase is not Phase.RUNNING and not report.closed
@@ -103,12 +117,13 @@ def _attach(node: Node, link: Link, caller: Caller, past: Past) -> ProcessRecord
         if orphaned and report.closed:
             process.counted, process.excess = report.used, min(past.others, claim.limit)
             node.orphans.append(process)
-    if report.grant > node.claims[process.claim].most.limit:
+    if report.grant > node.claims[process.claim].most.limit and not process.unbound:
         node.drop_process(process)
         return None
     if process.link:
         process.link.close()
     process.link, process.escaped = link, False
+    disabling.tell_gate(node, process)
     if node.claims[process.claim].gpu in node.cards:
         review_turns(node, node.claims[process.claim].gpu)  # before its first launch
     if process.phase is Phase.RUNNING and process not in node.orphans:
@@ -134,6 +149,9 @@ def _take_report(
     elif link.wants_turn and now - heard_before > UNHEARD_AFTER:
         _keep_time(node, process)  # it may have been stopped, and given up on
     process.counted = link.used
+    if process.unbound and not link.unbound and report.grant <= claim.most.limit:
+        process.unbound = False
+        node.ledger.save(process)
     if report.worked and not report.waiting:
         if now - process.worked_at > BACK_AT_WORK_AFTER:
             node.wake()

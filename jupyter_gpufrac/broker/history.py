@@ -7,16 +7,18 @@ from typing import NamedTuple
 
 from ..client import Json
 from ..policy.holdings import holdings
-from ..policy.state import State
+from ..policy.state import Claim, Phase, State
 from ..units import GiB
 from .ledger import Ledger
 from .metrics import Metrics
+from .records import ClaimRecord, Outsider
 
 HOUR = 3600
 EVENTS_KEPT, HOURS_KEPT = 10_000, 2 * 366 * 24
-METER_EVERY, STORE_EVERY = 5.0, 60.0
+METER_EVERY, STORE_EVERY = 2.0, 60.0
 LONGEST_STEP = 60.0  # a broker that was stopped for longer does not know what happened meanwhile
-MEASURES = ("guaranteed", "used", "lent", "borrowed")
+MEASURES = ("guaranteed", "used", "lent", "borrowed", "idle", "computing")
+COMPUTING_FOR = 3.0  # after its last GPU work, since NVML is asked only each second
 PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "all": "all"}
 
 
@@ -36,13 +38,15 @@ def _typical_resume(size: int) -> float:
 
 
 class History:
-    def __init__(self, ledger: Ledger, metrics: Metrics) -> None:
-        self._ledger, self._metrics = ledger, metrics
-        self._at = self._stored_at = time.monotonic()
+    def __init__(self, ledger: Ledger, metrics: Metrics, idle_after: float) -> None:
+        self._ledger, self._metrics, self._idle_after = ledger, metrics, idle_after
+        self._at = self._metered_at = self._stored_at = time.monotonic()
         self._rates: list[tuple[str, str, list[float]]] = []  # GPUs, by card and user
-        self._unstored: dict[tuple[int, str], list[float]] = defaultdict(lambda: [0.0] * 4)
+        self._unstored: dict[tuple[int, str], list[float]] = defaultdict(
+            lambda: [0.0] * len(MEASURES)
+        )
         self._resume_pace = 1.0
-        self._metered: list[tuple[int, ...]] = []
+        self._metered: list[object] = []
 
     def note(
         self, kind: str, gpu: str | None, user: str, claim: str, size: int = 0, seconds: float = 0
@@ -56,22 +60,43 @@ class History:
     def expected_resume(self, size: int) -> float:
         return self._resume_pace * _typical_resume(size)
 
-    def meter(self, state: State, users: Mapping[str, str]) -> None:
+    def meter(
+        self,
+        state: State,
+        records: Mapping[str, ClaimRecord],
+        outsiders: Mapping[tuple[str, int], Outsider],
+    ) -> None:
         """Charge the time since the last call as things stood then."""
-        sizes: list[tuple[int, ...]] = [
-            (claim.held, claim.shown, claim.guarantee) for claim in state.claims
-        ]
-        if sizes == self._metered and time.monotonic() - self._at < METER_EVERY:
+        sizes: list[object] = [(c.held, c.shown, c.guarantee) for c in state.claims]
+        sizes += [outsider.used for outsider in outsiders.values()]
+        if sizes == self._metered and time.monotonic() - self._metered_at < METER_EVERY:
             return
         self._accrue()
-        self._rates, self._metered = [], sizes
+        self._rates, self._metered, self._metered_at = [], sizes, self._at
         for gpu in state.gpus:
             claims = state.claims_on(gpu)
-            for claim, holding in zip(claims, holdings(gpu, claims), strict=True):
-                rates = [size / gpu.usable for size in vars(holding).values()]
-                self._rates.append((gpu.uuid, users[claim.id], rates))
+            rows = [
+                (records[c.id].user, [*vars(held).values(), *self._by_work(records[c.id], c)])
+                for c, held in zip(claims, holdings(gpu, claims), strict=True)
+            ]
+            for o in (outsider for (uuid, _), outsider in outsiders.items() if uuid == gpu.uuid):
+                rest = self._at - o.worked_at
+                by_work = o.used * (rest >= self._idle_after), o.used * (rest < COMPUTING_FOR)
+                rows.append((o.user, [0, o.used, 0, 0, *by_work]))
+            self._rates += [(gpu.uuid, user, [n / gpu.usable for n in row]) for user, row in rows]
         if self._at - self._stored_at > STORE_EVERY:
             self.store()
+
+    def _by_work(self, record: ClaimRecord, claim: Claim) -> tuple[int, int]:
+        """What it has on the card that is idle, and that is computing."""
+        idle = computing = 0
+        idle_after = self._idle_after if record.idle_after is None else record.idle_after
+        for kept, process in zip(record.processes, claim.processes, strict=False):
+            if process.phase is Phase.RUNNING and process.activity.idle(idle_after, self._at):
+                idle += process.used
+            elif process.phase is Phase.RUNNING and self._at - kept.worked_at < COMPUTING_FOR:
+                computing += process.used
+        return idle, computing
 
     def _accrue(self) -> None:
         seconds, self._at = min(time.monotonic() - self._at, LONGEST_STEP), time.monotonic()
@@ -92,7 +117,7 @@ class History:
             return
         added = ", ".join(f"{name} = {name} + excluded.{name}" for name in MEASURES)
         self._ledger.write(
-            f"INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (hour, user) "
+            f"INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (hour, user) "
             f"DO UPDATE SET {added}",
             *((*key, *totals) for key, totals in self._unstored.items()),
         )

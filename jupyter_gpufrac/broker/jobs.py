@@ -16,15 +16,17 @@ from typing import Any
 from .. import environment
 from ..errors import GPUFracError, Unavailable
 from ..policy.state import Claim
+from ..units import format_size
 from . import procfs
 from .node import Node
 from .records import NEXT_STAGES, ClaimRecord, JobRecord, Stage
-from .shepherd import NOT_BEGUN
+from .shepherd import NOT_BEGUN, STOPPED
 from .snapshot import HEADS
 
 HISTORY = 1000  # ended jobs that are kept, with their logs
 LOG_PIECE = 2**20
 RESTARTS = 3
+INTERRUPTED = "interrupted by a shutdown"
 # Between SIGTERM and SIGKILL. A restartable job gets long enough to save its state.
 GRACE, RESTART_GRACE = 10.0, 30.0
 
@@ -34,6 +36,7 @@ class Jobs:
         self._node = node
         self._folder = node.options.state_dir / "jobs"
         self._folder.mkdir(0o700, exist_ok=True)
+        self._folder.chmod(0o700)
         self._shepherds: dict[str, subprocess.Popen[bytes]] = {}
         self._ended = deque(job for job in node.jobs.values() if job.ended)
         self._inherited = {job.id for job in node.watched.values() if not job.foreground}
@@ -116,6 +119,7 @@ class Jobs:
         node, setting = self._node, job.setting or {}
         self._inherited.discard(job.id)
         try:
+            cgroups = await asyncio.to_thread(node.job_groups.create, job.id)
             shepherd = self._shepherds[job.id] = await asyncio.to_thread(self._spawn_shepherd, job)
             job.runner = claim.owner = procfs.identity(shepherd.pid)
             stored = all(await asyncio.gather(node.ledger.save(claim), node.ledger.save(job)))
@@ -129,13 +133,14 @@ class Jobs:
                     "gid": job.gid,
                     "grace": grace,
                     "max_log": node.options.max_log,
+                    "cgroups": cgroups,
                 }
             )
             await asyncio.to_thread(_send, shepherd, text if stored and not job.cancelling else "")
         except OSError as error:
             node.log.error("Job %s could not be started: %s. Is the disk full?", job.id, error)
         finally:
-            if job.setting and not claim.restartable:
+            if job.setting and not job.restartable:
                 job.setting = None  # not before, in case we die and the job has to start again
                 node.ledger.save(job)
             self._in_hand.discard(job.id)
@@ -166,23 +171,22 @@ class Jobs:
 
         node.spawn(stop())
 
-    def _note_in_log(self, job: JobRecord, line: str) -> None:
-        def append() -> None:
+    def _append(self, job: JobRecord, line: str) -> None:
+        if not job.foreground:
             with suppress(OSError), self._path(job, "log").open("a") as log:
                 log.write(f"gpufrac: {line}\n")
 
-        if not job.foreground:
-            self._node.spawn(asyncio.to_thread(append))
+    def _note_in_log(self, job: JobRecord, line: str) -> None:
+        self._node.spawn(asyncio.to_thread(self._append, job, line))
 
-    def _requeue(self, job: JobRecord, claim: ClaimRecord) -> None:
+    def _requeue(self, job: JobRecord, why: str) -> None:
         job.restarts += 1
-        self._note_in_log(
-            job, f"stopped to make room; restart {job.restarts} of {RESTARTS} follows"
-        )
+        self._note_in_log(job, f"{why}; restart {job.restarts} of {RESTARTS} follows")
         self._enter(job, Stage.QUEUED)
         self._note("requeued", job)
         self._node.ledger.save(job)
-        self._node.end_claim(claim)
+        if claim := self._node.claims.get(job.id):
+            self._node.end_claim(claim)
 
     def finish(self, job: JobRecord, exit_code: int | None) -> None:
         if job.ended:
@@ -190,7 +194,7 @@ class Jobs:
         node, claim = self._node, self._node.claims.get(job.id)
         if claim and claim.stop_by and job.stage is Stage.RUNNING and not job.cancelling:
             if job.restarts < RESTARTS:
-                return self._requeue(job, claim)
+                return self._requeue(job, "stopped to make room")
             self._note_in_log(
                 job, f"stopped to make room after {RESTARTS} restarts, so it has failed"
             )
@@ -231,13 +235,27 @@ class Jobs:
 
     async def _collect(self, job: JobRecord) -> None:
         node, said = self._node, b"" if job.foreground else await self._read(job, "exit", 0)
+        if not job.foreground and await asyncio.to_thread(node.job_groups.remove, job.id):
+            limit = format_size(node.options.job_mem_limit)
+            await asyncio.to_thread(self._append, job, f"it ran out of host RAM; a job has {limit}")
+        claim, code = node.claims.get(job.id), said.removesuffix(STOPPED).strip()
+        exit_code = int(code) if code.isdigit() else None
+        ours = job.cancelling or (claim and claim.stop_by)
+        # Only then is it certain that nothing of it still runs.
+        went_down = said.endswith(STOPPED) or procfs.from_an_earlier_boot(job.runner)
         if said == NOT_BEGUN and job.id in self._inherited and job.setting and not job.cancelling:
             self._enter(job, Stage.QUEUED)  # the last broker died as it was starting it
             node.ledger.save(job)
-            if claim := node.claims.get(job.id):
+            if claim:
                 node.end_claim(claim)
+        elif ours or not went_down or (exit_code is not None and not said.endswith(STOPPED)):
+            self.finish(job, exit_code)
+        elif job.restartable and job.setting and job.restarts < RESTARTS:
+            self._requeue(job, INTERRUPTED)
         else:
-            self.finish(job, int(said) if said.strip().isdigit() else None)
+            await asyncio.to_thread(self._append, job, INTERRUPTED)
+            job.interrupted = True
+            self.finish(job, exit_code or None)  # it may have left in good order, but is not done
         self._in_hand.discard(job.id)
 
     async def read_log(self, job: JobRecord, offset: int) -> bytes:

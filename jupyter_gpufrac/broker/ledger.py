@@ -15,10 +15,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import GPUFracError
-from .records import ClaimRecord, GpuRecord, JobRecord, ProcessRecord, Record
+from ..policy.bookings import Booking
+from .records import ClaimRecord, GpuRecord, JobRecord, NodeRecord, ProcessRecord, Record
 
 VERSION = 1
-TABLES = {ClaimRecord: "claims", ProcessRecord: "processes", JobRecord: "jobs", GpuRecord: "gpus"}
+TABLES = {
+    ClaimRecord: "claims",
+    ProcessRecord: "processes",
+    JobRecord: "jobs",
+    GpuRecord: "gpus",
+    NodeRecord: "node",
+    Booking: "bookings",
+}
 HISTORY_TABLES = (
     "events (time REAL, kind TEXT, gpu TEXT, user TEXT, claim TEXT, size INTEGER, seconds REAL)",
     "usage (hour INTEGER, user TEXT, guaranteed REAL, used REAL, lent REAL, borrowed REAL, "
@@ -34,6 +42,7 @@ class Ledger:
         self._writer = ThreadPoolExecutor(1, "ledger")
         try:
             path.touch(0o600)
+            path.chmod(0o600)  # one put back from a backup may be open to all
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             self._prepare()
         except (OSError, sqlite3.Error) as error:
@@ -60,6 +69,9 @@ class Ledger:
             f"BEGIN; {''.join(f'CREATE TABLE IF NOT EXISTS {table};' for table in tables)}"
             f"PRAGMA user_version = {VERSION}; COMMIT;"
         )
+        columns = {name for _, name, *_ in self._db.execute("PRAGMA table_info(usage)")}
+        for name in (name for name in ("idle", "computing") if name not in columns):
+            self._db.execute(f"ALTER TABLE usage ADD COLUMN {name} REAL DEFAULT 0")
 
     def load(self, kind: type[R]) -> list[R]:
         """For start-up only: it blocks."""

@@ -15,9 +15,13 @@ call has to wait, and five times a second while anything changes. The broker sen
     turn MICROSECONDS / yield               launch, with about this much in flight / drain and stop
     close / open                            calls wait, also while no broker is there / go on
     hold / release                          the same, but ended by the loss of the link
+    unbind 1 / unbind 0                     grant itself whatever it asks for / ask again
     lost                                    every call fails from now on
     polled N                                the view is as fresh as poll N asked
     ping                                    only report
+
+A gate only acknowledges an order that it does not know, so orders can be added. Any other change
+is a new protocol, at a new path.
 """
 
 import asyncio
@@ -69,6 +73,7 @@ class Link:
         self._own_limit, self._recalled = 10**6, False
         self._bucket = Bucket(REPORTS_A_SECOND, REPORTS_A_SECOND)
         self.most = 2**63  # the largest grant that it can honestly report
+        self._unbound, self._bound_by = False, 0  # the order that ended that
         self._turns = 0
         self._trim: int | None = None
         self._trimmed_at = NEVER
@@ -95,7 +100,7 @@ class Link:
             return False
         before, self.report, now = self.report, Report(*numbers), time.monotonic()
         self.peak = max(self.peak, self.report.peak)
-        if self.has_done(self._granted[0]):
+        if self.has_done(self._granted[0]) or self.report.grant > self.most:
             self.most = self.report.grant
         self._owed_since = self.heard_at = now
         if self.report.ask != before.ask:
@@ -111,9 +116,9 @@ class Link:
     def _is_honest(self, report: Report) -> bool:
         """Anyone can write to the socket, so a report may claim no room that it was not given."""
         first = self.heard_at == NEVER
-        may_be_pinned = first or self.report.pinned or self._pin_sent
+        may_be_pinned = first or self.unbound or self.report.pinned or self._pin_sent
         return (
-            report.used <= report.grant <= self.most
+            report.used <= report.grant <= (2**45 if self.unbound else self.most)
             and report.orders_done <= self._orders
             and report.turns_ended <= self._turns
             and bool(may_be_pinned or not report.pinned)
@@ -195,6 +200,13 @@ class Link:
     def raise_grant(self, size: int) -> None:
         self.most = max(self.most, size)
         self._granted = (self.order(f"grant {size}"), size, self.report.want)
+
+    @property
+    def unbound(self) -> bool:
+        return self._unbound or not self.has_done(self._bound_by)
+
+    def unbind(self, on: bool) -> None:
+        self._unbound, self._bound_by = on, self.order(f"unbind {on:d}")
 
     def trim(self) -> None:
         if self._trim is None:

@@ -75,6 +75,10 @@ class Metrics:
         yield _gauge("gpu_info", "The managed cards.", "gpu uuid name", info)
         drained = {(str(g["index"]),): g["drained"] for g in gpus}
         yield _gauge("gpu_drained", "1 if a card takes no new work.", "gpu", drained)
+        parks = {(str(g["index"]),): not g["problem"] for g in gpus}
+        yield _gauge("gpu_handoff", "0 if nothing can be parked on a card.", "gpu", parks)
+        mismatch = {(): self._status["mismatch"]}
+        yield _gauge("driver_mismatch", "1 if the driver was upgraded under us.", "", mismatch)
         parts = {(str(g["index"]), p): n for g in gpus for p, n in g["memory_split"].items()}
         yield _gauge("gpu_memory_bytes", "Usable memory, in parts.", "gpu part", parts)
 

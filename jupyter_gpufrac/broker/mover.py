@@ -15,6 +15,8 @@ from ..errors import Unavailable
 from ..gpu.checkpoint import DriverError, DriverState, Helper
 from ..gpu.helper import BEGUN, FAILED, NOT_BEGUN
 from ..gpu.host import SPARE_RAM, ram_available_to
+from ..policy.actions import Park, Resume
+from ..policy.line import QUIET_AFTER
 from ..policy.state import Phase
 from ..units import GiB, format_size
 from . import procfs
@@ -46,8 +48,12 @@ class Mover:
         self._journal.mkdir(0o700, exist_ok=True)
         self._helpers = {u: Helper({"GPUFRAC_JOURNAL": str(self._journal)}) for u in node.cards}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        # Parks queue here first, so that a resume need not wait for all that were planned with it.
+        self._parks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def start(self) -> None:
+        if self._node.options.observes:
+            return
         for outcome in await asyncio.gather(
             *(helper.start() for helper in self._helpers.values()), return_exceptions=True
         ):
@@ -69,23 +75,23 @@ class Mover:
     async def stop(self) -> None:
         await asyncio.gather(*(helper.stop() for helper in self._helpers.values()))
 
-    def park(self, process: ProcessRecord, if_idle: bool, rest: bool) -> None:
+    def park(self, process: ProcessRecord, order: Park) -> None:
         self._node.set_phase(process, Phase.PARKING)
         process.parked_at, process.problem = time.monotonic(), ""
-        process.rest_until = process.parked_at + self._node.options.policy.min_stay * rest
+        process.rest_until = process.parked_at + self._node.options.policy.min_stay * order.rest
         process.explained = False
-        self._node.spawn(self._park(process, self._node.claims[process.claim].gpu, if_idle))
+        self._node.spawn(self._park(process, self._node.claims[process.claim].gpu, order))
 
-    def resume(self, process: ProcessRecord, turn: bool) -> None:
+    def resume(self, process: ProcessRecord, order: Resume) -> None:
         self._node.set_phase(process, Phase.RESUMING)
-        self._node.spawn(self._resume(process, self._node.claims[process.claim].gpu, turn))
+        self._node.spawn(self._resume(process, self._node.claims[process.claim].gpu, order))
 
-    async def _park(self, process: ProcessRecord, gpu: str, if_idle: bool) -> None:
+    async def _park(self, process: ProcessRecord, gpu: str, order: Park) -> None:
         helper = self._helpers[gpu]
-        async with self._turns[gpu], kept_awake(process):
+        async with self._parks[gpu], self._turns[gpu], kept_awake(process):
             try:
                 await self._close_gate(process)
-                if if_idle and not self._is_idle(process):
+                if (order.if_idle or order.if_quiet) and not self._is_at_rest(process, order):
                     return self._arrive(process, Phase.RUNNING, moved=False)
                 await self._check_ram(process)
                 await self._record_intent(process, helper)
@@ -121,19 +127,29 @@ class Mover:
     def _check_awake(self, process: ProcessRecord) -> None:
         if not self._node.tracks(process) or not process.alive:
             raise NotNow("it has ended")
-        if self._node.cards[self._node.claims[process.claim].gpu].problem:
+        watch = self._node.cards[self._node.claims[process.claim].gpu]
+        if watch.problem if process.phase is Phase.PARKING else watch.standstill:
             raise NotNow("handoff is off on its GPU")
         if procfs.stopped(process.pid):
             raise NotNow("it is stopped, and the driver needs it to run")
 
-    def _is_idle(self, process: ProcessRecord) -> bool:
+    def _is_at_rest(self, process: ProcessRecord, order: Park) -> bool:
         if not self._node.tracks(process):
             return False
         claim = claim_state(self._node.claims[process.claim], self._node.options)
         activity = next(p.activity for p in claim.processes if p.pid == process.pid)
-        return claim.may_lend(activity, time.monotonic()) and process.woken_at is None
+        now = time.monotonic()
+        rests = claim.may_lend(activity, now) if order.if_idle else activity.idle(QUIET_AFTER, now)
+        return rests and process.woken_at is None
+
+    def _fit_cgroup(self, process: ProcessRecord) -> None:
+        if (claim := self._node.claims.get(process.claim)) and claim.kind == "job":
+            parked = sum(p.used for p in claim.processes if p.phase is not Phase.RUNNING)
+            with suppress(OSError):  # then the check of its RAM says so
+                self._node.job_groups.fit(claim.id, parked)
 
     async def _check_ram(self, process: ProcessRecord) -> None:
+        self._fit_cgroup(process)
         available = await asyncio.to_thread(ram_available_to, process.pid)
         if available < process.used + SPARE_RAM:
             raise NotNow(
@@ -156,7 +172,7 @@ class Mover:
                 process.excess = max(0, seen - process.counted)
                 self._node.ledger.save(process)
 
-    async def _resume(self, process: ProcessRecord, gpu: str, turn: bool) -> None:
+    async def _resume(self, process: ProcessRecord, gpu: str, order: Resume) -> None:
         helper, restoring = self._helpers[gpu], False
         async with self._turns[gpu], AsyncExitStack() as stack:
             # The driver allocates behind the gate, to load a module for one: hold the neighbours.
@@ -176,7 +192,9 @@ class Mover:
                 await stack.enter_async_context(kept_awake(process))
                 await helper.call("Restore", process.pid, patience=_patience(process))
                 await helper.call("Unlock", process.pid, patience=60)
-                if turn:
+                if not order.interrupted:
+                    process.served_at = time.monotonic()
+                if order.turn:
                     process.turn_until = time.monotonic() + self._node.options.policy.turn
                 return self._arrive(process, Phase.RUNNING)
             except (NotNow, DriverError, Unavailable) as error:
@@ -281,6 +299,8 @@ class Mover:
         if not node.tracks(process):
             return
         stored = node.ledger.save(process)
+        if phase is Phase.RUNNING:
+            self._fit_cgroup(process)
         if phase is Phase.RUNNING and moved:
             stored.add_done_callback(lambda _: self._close_journal(process))
         if moved:

@@ -7,48 +7,29 @@ import os
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from .. import environment
-from ..policy.quotas import Quota
+from ..errors import Unavailable
+from ..policy.bookings import Booking
 from ..policy.share import Compute
-from ..policy.state import NEXT_PHASES, Phase, Settings
+from ..policy.state import NEXT_PHASES, Phase
 from ..timeouts import wait_for
 from . import procfs
 from .bucket import Bucket
 from .cards import CardWatch
+from .cgroups import JobGroups
 from .history import History
 from .ledger import Ledger
 from .metrics import Metrics
-from .records import ClaimRecord, JobRecord, ProcessRecord, Stage, Stray
+from .records import ClaimRecord, JobRecord, NodeRecord, Outsider, ProcessRecord, Stage, Stray
+from .settings import Options
 from .timekeeper import Timekeeper
 
 REQUESTS_A_SECOND = 200  # from one uid that is no admin's, after a burst of ten seconds' worth
-
-
-@dataclass(frozen=True)
-class Options:
-    socket: str
-    state_dir: Path
-    gpus: frozenset[str]
-    idle_after: float
-    policy: Settings
-    use_gate: bool
-    park_ungated: bool
-    stop_strays: bool
-    max_keep: float
-    metrics_ip: str
-    metrics_port: int | None
-    metrics_token: str
-    admin_users: frozenset[str]
-    quotas: Mapping[str, Quota]
-    max_log: int
-    rescue: bool = False  # only bring back what is parked, then stop
 
 
 class Node:
@@ -57,6 +38,9 @@ class Node:
     ) -> None:
         self.options, self.ledger, self.cards, self.log = options, ledger, cards, log
         self.claims = {claim.id: claim for claim in ledger.load(ClaimRecord)}
+        self.record = next(iter(ledger.load(NodeRecord)), NodeRecord("node"))
+        self.bookings = {booking.id: booking for booking in ledger.load(Booking)}
+        self.job_groups = JobGroups(options)
         self.jobs = {job.id: job for job in sorted(ledger.load(JobRecord), key=lambda j: int(j.id))}
         self.jobs_of: dict[str, dict[str, JobRecord]] = defaultdict(dict)
         # So that no round looks at every job: the queue by what is asked for, and the rest.
@@ -68,7 +52,7 @@ class Node:
         for claim in self.claims.values():
             self._claims_on[claim.gpu][claim.id] = claim
         self.metrics = Metrics({uuid: watch.card.index for uuid, watch in cards.items()})
-        self.history = History(ledger, self.metrics)
+        self.history = History(ledger, self.metrics, options.idle_after)
         self.changes: dict[str, asyncio.Event] = defaultdict(asyncio.Event)  # by user
         self.processes: dict[int, ProcessRecord] = {}
         for process in ledger.load(ProcessRecord):
@@ -78,6 +62,7 @@ class Node:
                 ledger.delete(process)
         self.timekeepers = {uuid: Timekeeper() for uuid in cards}
         self.strays: dict[tuple[str, int], Stray] = {}
+        self.outsiders: dict[tuple[str, int], Outsider] = {}
         self.request_rates: dict[int, Bucket] = defaultdict(
             lambda: Bucket(REQUESTS_A_SECOND, 10 * REQUESTS_A_SECOND)
         )
@@ -88,6 +73,17 @@ class Node:
         self.hurried: set[str] = set()  # cards on which a call has begun to wait
         self._changed = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def passive(self) -> bool:
+        return self.record.disabled or self.options.observes
+
+    def require_managing(self) -> None:
+        if self.passive:
+            cause = "only observes" if self.options.observes else "is disabled on"
+            raise Unavailable(
+                f"gpufrac {cause} this node. Use the GPUs directly, or ask your admin."
+            )
 
     def tell(self, user: str) -> None:
         """Something of theirs may have changed: have their watchers look."""
@@ -153,6 +149,9 @@ class Node:
         return claim
 
     def claim_by_secret(self, secret: str, uid: int) -> ClaimRecord | None:
+        if secret == environment.LOGIN:
+            logins = (claim for claim in self.claims.values() if claim.login and not claim.ended)
+            return next((claim for claim in logins if claim.uid == uid), None)
         for claim in self.claims.values() if secret.isascii() and secret else ():
             if secrets.compare_digest(claim.secret, secret) and claim.uid in (None, uid):
                 if claim.uid is None:
@@ -165,11 +164,9 @@ class Node:
         return next((c for c in self.claims.values() if key and c.key == key and not c.ended), None)
 
     def environment_of(self, claim: ClaimRecord | None) -> dict[str, str]:
-        if claim is None:
-            under = (environment.NO_GPU, "", self.options.use_gate)
-        else:
-            under = (claim.secret, claim.gpu, claim.gated)
-        return environment.for_claim(os.environ, self.options.socket, *under)
+        secret, gpu = (claim.secret, claim.gpu) if claim else (environment.NO_GPU, "")
+        gate = self.options.gate if (claim.gated if claim else self.options.use_gate) else None
+        return environment.for_claim(os.environ, self.options.socket, secret, gpu, gate)
 
     def end_claim(self, claim: ClaimRecord) -> None:
         """Its guarantee is free at once. Processes that outlive it go on as borrowers."""
@@ -215,7 +212,7 @@ class Node:
             process.link.close()
         if process.phase is not Phase.PARKED and claim.gpu in self.cards:
             self.cards[claim.gpu].expect_back(process.used)
-        if claim.ended:
+        if claim.ended or (claim.login and not claim.processes):
             self.end_claim(claim)
         self.epoch += 1
         self.wake(claim.user)
@@ -234,10 +231,15 @@ class Node:
             if not process.alive:
                 self.drop_process(process)
         alive = cache(procfs.alive)
+        for claim in [
+            claim for claim in self.claims.values() if claim.ended and not claim.processes
+        ]:
+            self.end_claim(claim)  # they ended while no broker was there
         for claim in [c for c in self.claims.values() if c.kind == "notebook" and not c.ended]:
             for server in [s for s in claim.kernels if s != claim.owner and not alive(s)]:
                 del claim.kernels[server]
             expired = claim.expires is not None and claim.expires < time.time()
+            expired |= claim.login and not claim.processes
             if expired or (claim.owner and not alive(claim.owner)):
                 claim.kernels.clear()
                 self.end_claim(claim)

@@ -55,7 +55,11 @@ def wait_of(
     link = record.link
     if process.phase is Phase.RESUMING:
         return Wait("resume", record.moving_since)
-    if demand := waiting_demand(claim, process, settings, now):
+    demand = waiting_demand(claim, process, settings, now)
+    if record.place and (demand or (process.want and now - process.asked_at > NOTICEABLE)):
+        words = f"notebooks take turns on this GPU, and it is number {record.place} in line"
+        return Wait("line", demand.since if demand else process.asked_at, words)
+    if demand:
         cause = {Right.GUARANTEE: "room", Right.LOAN: "loan"}.get(demand.right, "turn")
         return Wait(cause, demand.since, why_it_waits(claim, demand, settings, now))
     if process.want and now - process.asked_at > NOTICEABLE:

@@ -3,9 +3,15 @@
 import os
 import select
 import signal
+import time
+from collections.abc import Collection
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
+
+import psutil
+
+_TICKS = os.sysconf("SC_CLK_TCK")
 
 
 @cache
@@ -55,6 +61,39 @@ def lineage(pid: int) -> tuple[int, ...]:
     return tuple(found)
 
 
+def _status(pid: int, key: str) -> list[str]:
+    with suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as file:
+        return next((line.split()[1:] for line in file if line.startswith(f"{key}:")), [])
+    return []
+
+
+def descendants_known_as(pid: int, numbers: Collection[int]) -> dict[int, int]:
+    """Our pids for those of its descendants that its own pid namespace numbers so."""
+    if (depth := len(_status(pid, "NSpid")) - 1) < 1:
+        return {number: number for number in numbers if pid in lineage(number)[1:]}
+    with suppress(psutil.Error):
+        below = (
+            (child.pid, _status(child.pid, "NSpid")) for child in psutil.Process(pid).children(True)
+        )
+        inner = {int(pids[depth]): ours for ours, pids in below if len(pids) > depth}
+        return {number: inner[number] for number in numbers if number in inner}
+    return {}
+
+
+def gains_no_privileges(pid: int) -> bool:
+    return _status(pid, "NoNewPrivs") == ["1"]
+
+
+def started_before(pid: int, time_of_day: float) -> bool:
+    fields = _stat(pid)
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19] if fields else 0) / _TICKS
+    return time.time() - age < time_of_day
+
+
+def from_an_earlier_boot(who: str | None) -> bool:
+    return who is not None and not who.endswith(_boot())
+
+
 class Hold:
     """One process, by a pidfd. Before Linux 5.3 there is only its identity."""
 
@@ -100,10 +139,7 @@ def limits_of(pid: int) -> dict[str, tuple[int, ...]]:
 
 
 def uid_of(pid: int) -> int | None:
-    try:
-        return os.stat(f"/proc/{pid}").st_uid
-    except OSError:
-        return None
+    return next(map(int, _status(pid, "Uid")), None)
 
 
 def has_loaded(pid: int, library: str) -> bool:

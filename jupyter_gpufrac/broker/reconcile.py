@@ -3,17 +3,18 @@
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 from ..errors import Unavailable
 from ..gpu.host import SPARE_RAM, ram_available, ram_available_to
 from ..gpu.nvml import Sample
+from ..gpu.upgrade import mismatches
 from ..policy import actions
-from ..policy.demands import Right, demands_of, next_deadline
-from ..policy.plan import plan
+from ..policy.demands import demands_of
+from ..policy.line import line_on, places
+from ..policy.plan import next_deadline, plan
 from ..policy.state import Claim, Phase, State
 from ..timeouts import wait_for
-from . import gates, notes
+from . import bookings, gates, notes, outsiders
 from .jobs import Jobs
 from .link import ANSWER_TIME
 from .mover import Mover
@@ -57,11 +58,25 @@ class Reconciler:
         node = self._node
         while True:
             await asyncio.sleep(TICK)
-            for uuid in {claim.gpu for claim in node.claims.values() if claim.processes}:
-                if watch := node.cards.get(uuid):
-                    for pid, when in (await asyncio.to_thread(watch.nvml.computing, uuid)).items():
+            for uuid, watch in node.cards.items():
+                if watch.sample.processes or any(c.processes for c in node.claims_on(uuid)):
+                    worked = await asyncio.to_thread(watch.nvml.computing, uuid)
+                    for pid, when in (worked or {}).items():
                         if process := node.processes.get(pid):
                             process.worked_at = max(process.worked_at, monotonic_at(when))
+                    await outsiders.note_work(node, uuid, worked)
+
+    async def watch_driver(self) -> None:
+        node = self._node
+        async for problem in mismatches():
+            before = {watch.mismatch for watch in node.cards.values()}
+            if problem and before != {problem}:
+                node.log.error("PARKING HAS STOPPED, and no job starts: %s", problem)
+            elif any(before) and not problem:
+                node.log.warning("The driver works again, and parking goes on")
+            for watch in node.cards.values():
+                watch.mismatch = problem
+            node.wake()
 
     async def _once(self) -> float:
         """Returns how long the loop may rest."""
@@ -74,44 +89,57 @@ class Reconciler:
             await self._hurry(hurried)
         node.reap()
         self._jobs.reap()
+        await outsiders.review(node)
+        booking_changes_in = bookings.review(node)
         if not await self.observe():
             return 0
         state, now = snapshot(node), time.monotonic()
         planned = self._act(state, now)
-        node.history.meter(state, {claim.id: claim.user for claim in node.claims.values()})
+        node.history.meter(state, node.claims, node.outsiders)
         for uuid in node.cards:
             review_turns(node, uuid, state)
+        self._number_the_lines(state, now)
         self._explain_waits(state, now)
         if any(isinstance(action, actions.Trim) for action in planned):
             return ANSWER_TIME
-        return min(_rest(state, now), TICK if self._watchdog.on_alert else QUIET_TICK)
+        tick = TICK if self._watchdog.on_alert else QUIET_TICK
+        return min(_rest(state, now), booking_changes_in, tick)
 
     async def _hurry(self, uuids: set[str]) -> None:
         """On a full node, someone who waits should not wait for every other card to be read."""
         if len(self._node.claims) > MANY_CLAIMS and await self.observe(uuids):
-            state = snapshot(self._node)
-            gpus = tuple(gpu for gpu in state.gpus if gpu.uuid in uuids)
-            self._act(replace(state, gpus=gpus, queue=()), time.monotonic())
+            self._act(snapshot(self._node), time.monotonic(), uuids)
             await asyncio.sleep(0)  # for the moves to begin
 
-    def _act(self, state: State, now: float) -> list[actions.Action]:
-        planned = plan(state, now)
+    def _act(self, state: State, now: float, only: set[str] | None = None) -> list[actions.Action]:
+        planned = plan(state, now, only)
         for action in planned:
             if not (self._node.options.rescue and isinstance(action, NOT_IN_A_RESCUE)):
                 self._carry_out(action)
         return planned
 
+    def _number_the_lines(self, state: State, now: float) -> None:
+        for gpu in state.gpus:
+            line = line_on(gpu, claims := state.claims_on(gpu), state.settings)
+            numbers = places(line, claims, state.settings, now) if line else {}
+            for claim in self._node.claims_on(gpu.uuid):
+                for process in claim.processes:
+                    if process.place != (place := numbers.get(process.pid)):
+                        process.place = place
+                        self._node.tell(claim.user)
+
     def _explain_waits(self, state: State, now: float) -> None:
-        """A blocked call can show nothing itself, so its gate tells a parked burster's user."""
+        """A blocked call can show nothing itself, so its gate tells the user of a long wait."""
         for claim, process in ((c, p) for c in state.claims for p in c.processes):
             record = self._node.processes[process.pid]
-            if record.explained or record.phase is not Phase.PARKED or not record.link:
+            if record.explained or not (record.link and (record.place or not process.staying)):
                 continue
-            demand = notes.waiting_demand(claim, process, state.settings, now)
-            bursts = demand and demand.right in (Right.BURST, Right.TURN)
-            if demand and bursts and now - max(demand.since, process.moved_at) >= EXPLAIN_AFTER:
-                reason = notes.why_it_waits(claim, demand, state.settings, now)
-                record.link.order(f"say this process waits for the GPU: {reason}.")
+            wait = notes.wait_of(record, claim, process, state.settings, now)
+            # A server shows the line under the cell, where it can move.
+            unseen = wait and wait.cause == "line" and self._node.claims[claim.id].login
+            told = wait and (unseen or wait.cause == "turn")
+            if wait and told and now - max(wait.since, process.moved_at) >= EXPLAIN_AFTER:
+                record.link.order(f"say this process waits for the GPU: {wait.words}.")
                 record.explained = True
 
     async def observe(self, only: set[str] | None = None) -> bool:
@@ -141,7 +169,9 @@ class Reconciler:
     def _read_cards(self, uuids: set[str], asking: list[ProcessRecord]) -> dict[str, Sample | str]:
         self._node.host_ram = ram_available() - SPARE_RAM
         for process in asking:
-            process.host_ram = ram_available_to(process.pid) - SPARE_RAM
+            process.host_ram = (
+                ram_available_to(process.pid, self._node.job_groups.parents) - SPARE_RAM
+            )
         samples: dict[str, Sample | str] = {}
         for uuid in uuids:
             try:
@@ -170,11 +200,12 @@ class Reconciler:
     def _act_on_process(self, action: actions.ProcessAction) -> None:
         process = self._node.processes[action.pid]
         match action, process.link:
-            case actions.Park(if_idle=if_idle, rest=rest), _:
-                self._mover.park(process, if_idle, rest)
-            case actions.Resume(turn=turn), _:
-                self._mover.resume(process, turn)
-            case actions.Grant(size=size), link if link:
+            case actions.Park() as park, _:
+                self._mover.park(process, park)
+            case actions.Resume() as order, _:
+                self._mover.resume(process, order)
+            case actions.Grant(size=size, served_at=served_at), link if link:
+                process.served_at = process.served_at if served_at is None else served_at
                 link.raise_grant(size - process.excess)
                 process.counted = link.used
             case actions.Trim(), link if link:
@@ -195,7 +226,11 @@ def _quiet(claim: Claim, state: State, now: float) -> bool:
 def _rest(state: State, now: float) -> float:
     if any(gpu.draining for gpu in state.gpus):
         return DRAINING_TICK
-    if not state.queue and all(_quiet(claim, state, now) for claim in state.claims):
+    if (
+        not state.queue
+        and all(gpu.lends for gpu in state.gpus)
+        and all(_quiet(claim, state, now) for claim in state.claims)
+    ):
         return QUIET_TICK
-    deadline = next_deadline(state.claims, state.settings, now)
+    deadline = next_deadline(state, now)
     return TICK if deadline is None else min(TICK, deadline - now)

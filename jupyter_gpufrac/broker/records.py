@@ -12,6 +12,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from ..policy.bookings import Booking
 from ..policy.resizing import Sizes
 from ..policy.share import Compute, Share, parse_share
 from ..policy.state import NEVER, Activity, Claim, Phase, QueuedJob
@@ -50,6 +51,7 @@ class ProcessRecord:
     excess: int = 0  # what NVML sees on top of that
     helper: str | None = None  # which helper has a checkpoint call in flight for it
     escaped: bool = False  # its claim is gated, but it is not
+    unbound: bool = False  # its gate was opened by `gpufrac disable`, so it may be past its limit
 
     hold: procfs.Hold | None = live(None)  # while the broker tracks it
     link: Link | None = live(None)
@@ -63,6 +65,8 @@ class ProcessRecord:
     stuck_until: float = live(NEVER)
     turn_until: float = live(NEVER)
     rest_until: float = live(NEVER)
+    served_at: float = live(NEVER)
+    place: int | None = live(None)  # in its GPU's line
     failed_parks: int = live(0)  # in a row
     host_ram: float = live(math.inf)
     explained: bool = live(False)  # it has been told why it waits
@@ -111,11 +115,17 @@ class ClaimRecord:
     kept_until: float | None = None
     self_made: bool = False  # by its user, out of their quota
     max_keep: float | None = None  # if not the broker's
+    login: bool = False  # it is for its account's logins, and ends with its last process
+    groups: list[str] = field(default_factory=list)  # its user's
+    group: str = ""  # whose booking it falls under
+    deferred: bool = False  # another group's booking comes first, and it only borrows
 
     moved_at: float = live(NEVER)
     known: tuple[object, Claim] | None = live(None)  # see `snapshot.claim_state`
     view: tuple[object, str] | None = live(None)  # see `views.claim_json`
     since: float = field(init=False)
+    # Kernels' pids as their server knows them, where that has a pid namespace of its own.
+    inner_pids: dict[int, int] = field(init=False, default_factory=dict)
     processes: list[ProcessRecord] = field(init=False, default_factory=list)
     # By server, then by kernel pid: a terminal can start a second server under one claim.
     kernels: dict[str, dict[int, Activity]] = field(init=False, default_factory=dict)
@@ -180,6 +190,7 @@ class JobRecord:
     restartable: bool = False
     restarts: int = 0
     name: str = ""  # for people, where its command says little
+    interrupted: bool = False  # it failed because its machine went down, or it was cut off
 
     view: str | None = live(None)  # as JSON, unless it is running
     known: QueuedJob | None = live(None)
@@ -208,6 +219,13 @@ class GpuRecord:
     context: int  # the measured size of one
     drained: bool = False
     halted: str = ""  # why handoff has stopped until an admin has looked
+    managed_since: float | None = None  # older processes are never stopped as strays
+
+
+@dataclass(eq=False)
+class NodeRecord:
+    id: str
+    disabled: bool = False
 
 
 @dataclass(frozen=True)
@@ -221,4 +239,13 @@ class Stray:
     claim: ClaimRecord | None
 
 
-Record = ProcessRecord | ClaimRecord | JobRecord | GpuRecord
+@dataclass
+class Outsider:
+    """A process with no claim, as its use is metered. It is not stored."""
+
+    user: str
+    used: int
+    worked_at: float
+
+
+Record = ProcessRecord | ClaimRecord | JobRecord | GpuRecord | NodeRecord | Booking

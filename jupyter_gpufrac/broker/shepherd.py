@@ -14,15 +14,17 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from ..children import adopt_orphans, end_descendants, exit_code_of
+from ..children import adopt_orphans, end_descendants, exit_code_of, forgo_privileges
 
 TAIL = 2**18
+SHUTDOWN_LAG = 0.1
 # What the exit file holds until there is an exit code to write over it.
 NOT_BEGUN, BEGUN = b"   ", b"?  "
+STOPPED = b" stopped"  # after the exit code, if the job did not end by itself
 
 
 def _identity(uid: int, gid: int) -> dict[str, Any]:
@@ -64,6 +66,8 @@ def _start(job: dict[str, Any], output: int) -> "subprocess.Popen[bytes]":
     def enter() -> None:  # Popen's own `cwd` would be entered as root
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         _set_limits(job.get("limits", {}))
+        if job.get("confined"):
+            forgo_privileges()
         try:
             os.chdir(job["cwd"])
         except OSError as error:
@@ -83,12 +87,29 @@ def _start(job: dict[str, Any], output: int) -> "subprocess.Popen[bytes]":
     )
 
 
-def _run(job: dict[str, Any], output: int, started: Callable[[], None]) -> int:
+def _join(cgroups: Iterable[str]) -> None:
+    for cgroup in cgroups:
+        with open(f"{cgroup}/cgroup.procs", "w") as members:
+            members.write("0")
+
+
+def _start_in_cgroups(job: dict[str, Any], output: int) -> "subprocess.Popen[bytes]":
+    """The child inherits them: once it is the owner, it could not enter them."""
+    _join(for_job for for_job, _ in job["cgroups"])
     try:
-        child = _start(job, output)
+        return _start(job, output)
+    finally:
+        with suppress(OSError):
+            _join(for_us for _, for_us in job["cgroups"])
+
+
+def _run(job: dict[str, Any], output: int, started: Callable[[], None]) -> tuple[int, bool]:
+    """The exit code, and whether we were told to stop."""
+    try:
+        child = _start_in_cgroups(job, output)
     except OSError as error:
         print(f"gpufrac: cannot run {job['command'][0]!r}: {error.strerror}", file=sys.stderr)
-        return 127 if isinstance(error, FileNotFoundError) else 126
+        return 127 if isinstance(error, FileNotFoundError) else 126, False
     finally:
         os.close(output)
     started()  # not before: a fork beside a thread may not run Python
@@ -97,9 +118,11 @@ def _run(job: dict[str, Any], output: int, started: Callable[[], None]) -> int:
             if ended[0] == child.pid:
                 child.returncode = os.waitstatus_to_exitcode(ended[1])
                 end_descendants(job["grace"])
-                return exit_code_of(child.returncode)
+                # A shutdown signals the job and us in no certain order.
+                told = signal.sigtimedwait({signal.SIGTERM}, SHUTDOWN_LAG * bool(child.returncode))
+                return exit_code_of(child.returncode), bool(told)
     end_descendants(job["grace"])
-    return exit_code_of(child.wait())
+    return exit_code_of(child.wait()), True
 
 
 def _record(word: bytes) -> None:
@@ -117,10 +140,10 @@ def main() -> None:
             os.fchown(output, job["uid"], job["gid"])
         copier = threading.Thread(target=_copy_output, args=(source, job["max_log"]), daemon=True)
         _record(BEGUN)
-        exit_code = _run(job, output, copier.start)
+        exit_code, stopped = _run(job, output, copier.start)
         if copier.ident:
             copier.join(5)  # a process of someone else's may have been given the pipe
-        _record(b"%d" % exit_code)
+        _record(b"%d" % exit_code + STOPPED * stopped)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ from itertools import islice
 
 from ..policy.state import NEVER, Activity, Claim, Phase, Process, QueuedJob, State
 from . import procfs
-from .node import Node, Options
+from .node import Node
 from .records import ClaimRecord, JobRecord, ProcessRecord
+from .settings import Options
 
 HEADS = 32  # of jobs that ask for the same, only so many can start in one round
 
@@ -49,6 +50,7 @@ def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: A
         trimmed_at=link.trimmed_at if link else math.inf,
         stuck_until=math.inf if silent and not suspended else p.stuck_until,
         turn_until=p.turn_until,
+        served_at=p.served_at,
         rest_until=p.rest_until,
         host_ram=p.host_ram,
     )
@@ -64,6 +66,7 @@ def claim_state(claim: ClaimRecord, options: Options) -> Claim:
     """Most claims sit still between two rounds, so the last answer is kept beside its inputs."""
     inputs = (
         *(claim.guarantee, claim.limit, claim.reservation, claim.reserved, claim.moved_at),
+        *(claim.group, claim.deferred),
         *(claim.ended, claim.compute, claim.stop_by, claim.kept_until, *claim.kernels.values()),
         *[_inputs(process) for process in claim.processes],
     )
@@ -90,7 +93,9 @@ def _claim_state(claim: ClaimRecord, options: Options) -> Claim:
     return Claim(
         id=claim.id,
         gpu=claim.gpu,
-        guarantee=claim.guarantee,
+        guarantee=0 if claim.deferred else claim.guarantee,
+        deferred=claim.guarantee if claim.deferred else 0,
+        group=claim.group,
         limit=claim.limit,
         idle_after=_idle_after(claim, options),
         job=claim.kind == "job" and not claim.ended,
@@ -144,4 +149,4 @@ def review_turns(node: Node, uuid: str, state: State | None = None) -> None:
     gpu, records = node.cards[uuid].gpu, node.claims_on(uuid)
     known = {claim.id: claim for claim in state.claims_on(gpu)} if state else {}
     claims = [known.get(record.id) or claim_state(record, node.options) for record in records]
-    node.timekeepers[uuid].review(gpu, records, claims)
+    node.timekeepers[uuid].review(gpu, records, claims, node.passive)

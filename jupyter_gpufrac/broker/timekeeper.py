@@ -25,9 +25,11 @@ class Timekeeper:
         self._paced: list[tuple[ClaimRecord, compute.Terms]] = []
         self._timer: asyncio.TimerHandle | None = None
 
-    def review(self, gpu: Gpu, records: Sequence[ClaimRecord], claims: Sequence[Claim]) -> None:
+    def review(
+        self, gpu: Gpu, records: Sequence[ClaimRecord], claims: Sequence[Claim], passive: bool
+    ) -> None:
         """Work out who takes turns, and on what terms."""
-        paced = compute.paced(claims, time.monotonic())
+        paced = set() if passive else compute.paced(claims, time.monotonic())
         self._paced = [
             (record, compute.terms_of(claim, gpu))
             for record, claim in zip(records, claims, strict=True)

@@ -6,12 +6,12 @@ import time
 from dataclasses import asdict
 
 from ..client import Json
-from ..gpu.nvml import Card
 from ..policy.admission import unpromised, unpromised_time
 from ..policy.holdings import split
 from ..policy.state import Claim, Phase, Process, State
 from . import procfs
 from .callers import Caller
+from .cards import CardWatch
 from .node import Node
 from .notes import note_on, wait_of
 from .records import ClaimRecord, JobRecord, ProcessRecord, Stage, Stray, time_of_day_at
@@ -38,10 +38,11 @@ def _claim_word(claim: Claim) -> str:
 
 def _process_view(node: Node, record: ProcessRecord, claim: Claim, process: Process) -> Json:
     wait = wait_of(record, claim, process, node.options.policy, time.monotonic())
+    kernel = node.claims[claim.id].kernel_in(record.lineage)
     resuming = process.phase is Phase.RESUMING
     return {
         "pid": process.pid,
-        "kernel": node.claims[claim.id].kernel_in(record.lineage),
+        "kernel": kernel and node.claims[claim.id].inner_pids.get(kernel, kernel),
         "state": _process_state(process, claim),
         "used": 0 if process.phase is Phase.PARKED else process.used,
         "parked": process.used if process.phase is Phase.PARKED else 0,
@@ -50,9 +51,10 @@ def _process_view(node: Node, record: ProcessRecord, claim: Claim, process: Proc
             "for": wait.cause,
             "since": time_of_day_at(wait.since),
             "expected": node.history.expected_resume(process.used) if resuming else None,
+            "place": record.place if wait.cause == "line" else None,
         },
         "note": note_on(
-            record, wait, watch.problem if (watch := node.cards.get(claim.gpu)) else ""
+            record, wait, watch.standstill if (watch := node.cards.get(claim.gpu)) else ""
         ),
     }
 
@@ -68,7 +70,9 @@ def claim_view(node: Node, record: ClaimRecord) -> Json:
         "user": record.user,
         "kind": record.kind,
         "gpu": record.gpu,
-        "guarantee": record.guarantee,
+        "guarantee": claim.guarantee,
+        "deferred": claim.deferred,
+        "login": record.login,
         "limit": record.limit,
         "compute": record.compute.share,
         "compute_limit": record.compute.limit,
@@ -104,20 +108,23 @@ def own_claim_view(node: Node, record: ClaimRecord) -> Json:
     watch = node.cards.get(record.gpu)
     return {
         **claim_view(node, record),
-        "card": watch and _card_view(watch.card),
+        "card": watch and _card_view(watch),
         "max_guarantee": record.most.size,
         "max_limit": record.most.limit,
         "max_keep": max_keep(node, record),
     }
 
 
-def _card_view(card: Card) -> Json:
+def _card_view(watch: CardWatch) -> Json:
+    card = watch.card
     return {
         "index": card.index,
         "uuid": card.uuid,
         "name": card.name,
         "memory_total": card.total,
         "memory_usable": card.usable,
+        "pool": watch.pool.name,
+        "overcommit": watch.pool.overcommit,
     }
 
 
@@ -138,6 +145,7 @@ def job_view(node: Node, job: JobRecord) -> Json:
         "name": job.name or shlex.join(job.command),
         "submitted": job.created,
         "restarts": job.restarts,
+        "interrupted": job.interrupted,
     }
 
 
@@ -151,11 +159,13 @@ def job_json(node: Node, job: JobRecord) -> str:
 def gpu_views(node: Node, state: State) -> list[Json]:
     return [
         {
-            **_card_view(watch.card),
+            **_card_view(watch),
             "drained": watch.record.drained,
+            "booked_for": next(iter(watch.booked_for), None),
             "problem": watch.problem or None,
             "memory_used": watch.sample.used,
             "memory_split": asdict(split(gpu, state.claims_on(gpu))),
+            "memory_promised": sum(claim.promised for claim in state.claims_on(gpu)),
             "memory_unpromised": unpromised(gpu, state.claims_on(gpu)),
             "compute_unpromised": unpromised_time(state.claims_on(gpu)),
         }
@@ -169,21 +179,46 @@ def _may_see(caller: Caller, stray: Stray) -> bool:
     return caller.admin or procfs.uid_of(stray.pid) == caller.uid
 
 
-def _stray_view(stray: Stray) -> Json:
-    claim = stray.claim and stray.claim.id
+def _stray_view(node: Node, stray: Stray) -> Json:
+    claim, outsider = stray.claim and stray.claim.id, node.outsiders.get((stray.gpu, stray.pid))
+    owner = stray.claim or outsider
     return {
         "pid": stray.pid,
         "gpu": stray.gpu,
         "used": stray.used,
         "reason": stray.reason,
         "claim": claim,
+        "user": owner and owner.user,
+        "worked_at": outsider and time_of_day_at(outsider.worked_at),
         "note": f"it {EXPLANATIONS[stray.reason]}",
     }
 
 
 def stray_views(node: Node, caller: Caller | None) -> list[Json]:
     """With no caller, everyone's."""
-    return [_stray_view(s) for s in node.strays.values() if not caller or _may_see(caller, s)]
+    return [_stray_view(node, s) for s in node.strays.values() if not caller or _may_see(caller, s)]
+
+
+def mode_of(node: Node) -> str:
+    return "observe" if node.options.observes else "disabled" if node.passive else "manage"
+
+
+def left_behind(node: Node) -> list[Json]:
+    """The processes that still need a broker, once the node is disabled."""
+    found = []
+    for process in node.processes.values():
+        claim, link = node.claims[process.claim], process.link
+        if process.phase not in (Phase.RUNNING, Phase.LOST):
+            card = node.cards.get(claim.gpu)
+            why = (card.standstill if card else "its GPU has gone") or process.problem
+            why = f"it is parked: {why or 'there is no room for it'}"
+        elif claim.gated and not process.escaped and (link is None or link.silent):
+            why = "its gate has not answered, so it is still bound; is it stopped?"
+        else:
+            continue
+        about = {"pid": process.pid, "claim": claim.id, "user": claim.user, "gpu": claim.gpu}
+        found.append({**about, "size": process.used, "why": why})
+    return found
 
 
 def status_json(node: Node, caller: Caller, used: dict[str, int]) -> str:
@@ -198,5 +233,5 @@ def status_json(node: Node, caller: Caller, used: dict[str, int]) -> str:
     jobs = ",".join(
         [j.view or job_json(node, j) for j in (node.jobs.values() if caller.admin else own)]
     )
-    rest = json.dumps({"gpus": gpus, "strays": stray_views(node, caller)})
+    rest = json.dumps({"mode": mode_of(node), "gpus": gpus, "strays": stray_views(node, caller)})
     return f'{rest[:-1]}, "claims": [{claims}], "jobs": [{jobs}]}}'

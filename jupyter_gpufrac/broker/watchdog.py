@@ -64,7 +64,7 @@ class Watchdog:
             running = [p for p in claim.processes if p.phase is Phase.RUNNING]
             yield from (Stray(p.pid, uuid, p.used, "escaped", claim) for p in running if p.escaped)
             # What it held before its limit was lowered is no offence.
-            others = [p for p in running if not p.escaped]
+            others = [p for p in running if not (p.escaped or self._node.passive)]
             if sum(p.used for p in others) > claim.most.limit:
                 worst = max(others, key=lambda p: (p.excess, p.used))
                 yield Stray(worst.pid, uuid, worst.used, "over_limit", claim)
@@ -82,6 +82,8 @@ class Watchdog:
         node = self._node
         if stray.reason == "escaped" and stray.claim and stray.claim.gpu == stray.gpu:
             self._adopt(stray.pid, stray.claim)
+        if node.passive:
+            return
         if new:
             index, size = node.cards[stray.gpu].card.index, format_size(stray.used)
             explanation = EXPLANATIONS[stray.reason]
@@ -90,6 +92,8 @@ class Watchdog:
             )
         # NVML may count pids in another namespace, where the number means someone else.
         stop = node.options.stop_strays and stray.reason != "over_limit"
+        since = node.cards[stray.gpu].record.managed_since or time.time()
+        stop = stop and not procfs.started_before(stray.pid, since)
         if stop and (new or age > GRACE) and procfs.has_loaded(stray.pid, "libcuda.so"):
             node.log.warning("Stopping process %d, as Broker.stop_strays asks", stray.pid)
             procfs.send(procfs.identity(stray.pid), signal.SIGTERM if new else signal.SIGKILL)

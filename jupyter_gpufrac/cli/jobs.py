@@ -77,6 +77,8 @@ def wait(arguments: Namespace) -> int:
     job = library.wait(arguments.job)
     if job["state"] == "cancelled" and not job["exit_code"]:
         raise GPUFracError(f"Job {job['id']} was cancelled.")
+    if job["interrupted"]:
+        raise GPUFracError(f"Job {job['id']} was interrupted by a shutdown. Submit it again.")
     if job["exit_code"] is None:
         raise GPUFracError(f"Job {job['id']} was cut off, and left no exit code. Submit it again.")
     return int(job["exit_code"])

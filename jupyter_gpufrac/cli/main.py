@@ -28,7 +28,7 @@ def build_parser() -> Parser:
         added = commands.add_parser(
             name, help=summary, description=summary, usage=usage, allow_abbrev=False
         )
-        added.set_defaults(module=module, function=name, parser=added)
+        added.set_defaults(module=module, function=name.replace("-", "_"), parser=added)
         return added
 
     up = command("up", "local.up", "start a broker and a JupyterHub for yourself, on loopback")
@@ -40,6 +40,9 @@ def build_parser() -> Parser:
     doctor = command("doctor", "local.doctor", "check this machine, and try a cap and a handoff")
     doctor.add_argument("--gpu", help="the index or UUID to try; default: the emptiest")
     doctor.add_argument("--json", action="store_true", help="print a report to attach to a bug")
+    doctor.add_argument(
+        "--hub-config", metavar="FILE", help="check this jupyterhub_config.py; default: TLJH's"
+    )
 
     sim = command("sim", "cli.sim", "run a command on simulated GPUs", "[--gpus GPUS]")
     sim.add_argument("--gpus", default="1x4GiB", help="such as 2x4GiB, 4xa100-40gb or 1xh100-80gb")
@@ -99,6 +102,20 @@ def build_parser() -> Parser:
     drain.add_argument("--undo", action="store_true", help="let it take them again")
     clear = command("clear", "cli.moves", "let handoff go on, after the driver has lost a process")
     clear.add_argument("gpu", metavar="GPU", help="its index or UUID")
+    reserve = command("reserve", "cli.bookings", "book a pool for a group, or list the bookings")
+    reserve.add_argument("pool", nargs="?", metavar="POOL", help="of Broker.pools, or `default`")
+    reserve.add_argument("--group", metavar="NAME", help="a group on the hub, or a Unix group")
+    when = "such as '2027-01-31 14:00' or 'monday 14:00', in the broker's time zone"
+    reserve.add_argument("--from", dest="start", metavar="WHEN", help=when)
+    reserve.add_argument("--for", dest="length", metavar="DURATION", help="such as 2h")
+    reserve.add_argument("--weekly", action="store_true", help="and then each week")
+    reserve.add_argument("--until", metavar="DATE", help="the last day of a weekly booking")
+    reserve.add_argument("--cancel", metavar="ID", help="cancel this booking")
+    reserve.add_argument("--json", action="store_true", help="print JSON")
+    hook = command("login-hook", "cli.node", "print what puts logins under their users' claims")
+    hook.add_argument("--sshd", action="store_true", help="for sshd_config.d, not for profile.d")
+    disable = command("disable", "cli.node", "stop lending, resume all that fits, open the gates")
+    disable.add_argument("--undo", action="store_true", help="manage the GPUs again")
     return parser
 
 

@@ -1,11 +1,12 @@
 """`gpufrac status` and `gpufrac jobs`."""
 
 import json
+import time
 from argparse import Namespace
 
 from ..client import ENDED, Client, Json
-from ..describe import describe_compute
-from ..units import format_size
+from ..describe import MODES, describe_compute, describe_pool
+from ..units import format_duration, format_size
 from .tables import show_table
 
 RECENT = 5  # ended jobs that `status` shows
@@ -17,7 +18,7 @@ def _job_table(listed: list[Json]) -> None:
             j["id"],
             j["user"],
             j["share"],
-            j["state"],
+            "interrupted" if j["interrupted"] else j["state"],
             "" if j["exit_code"] is None else j["exit_code"],
             j["name"],
         )
@@ -34,17 +35,46 @@ def jobs(arguments: Namespace) -> None:
         _job_table(listed)
 
 
+def _observed(node: Json) -> None:
+    index = {gpu["uuid"]: gpu["index"] for gpu in node["gpus"]}
+    sizes = ("memory_total", "memory_used")
+    gpus = ((g["index"], g["name"], *(format_size(g[k]) for k in sizes)) for g in node["gpus"])
+    show_table("GPU,NAME,MEMORY,USED", gpus, "No GPUs.")
+    print()
+    rows = (
+        (s["pid"], s["user"], index[s["gpu"]], format_size(s["used"]), _last_work(s["worked_at"]))
+        for s in node["strays"]
+        if s["worked_at"]
+    )
+    show_table("PROCESS,USER,GPU,USED,LAST WORK", rows, "No process holds GPU memory.")
+
+
+def _last_work(moment: float) -> str:
+    return "now" if (ago := time.time() - moment) < 3 else f"{format_duration(ago)} ago"
+
+
 def status(arguments: Namespace) -> None:
     node = Client().status()
     if arguments.json:
         print(json.dumps(node, indent=2))
         return
+    if node["mode"] in MODES:
+        print(f"{MODES[node['mode']]}\n")
+    if node["mode"] == "observe":
+        return _observed(node)
     sizes = ("memory_total", "memory_used", "memory_unpromised")
-    gpus = (
+    gpus = [
         (g["index"], g["name"] + " (drained)" * g["drained"], *(format_size(g[k]) for k in sizes))
         for g in node["gpus"]
+    ]
+    columns, pools = (
+        "GPU,NAME,MEMORY,USED,FREE TO GUARANTEE",
+        list(map(describe_pool, node["gpus"])),
     )
-    show_table("GPU,NAME,MEMORY,USED,FREE TO GUARANTEE", gpus, "No GPUs.")
+    if any(pools):
+        columns += ",POOL"
+        gpus = [(*row, pool) for row, pool in zip(gpus, pools, strict=True)]
+    show_table(columns, gpus, "No GPUs.")
     for gpu in (gpu for gpu in node["gpus"] if gpu["problem"]):
         print(f"Handoff is off on GPU {gpu['index']}: {gpu['problem']}")
     print()

@@ -64,6 +64,7 @@ def _targets(client: Client, node: Overview) -> Iterator[Target]:
 def _gpu(gpu: Json, width: int, chosen: bool) -> Iterator[Text]:
     split = gpu["memory_split"]
     title = f"GPU {gpu['index']}  {gpu['name']}  {format_size(gpu['memory_usable'])} usable"
+    title += f"  pool {printable(gpu['about'])}" * bool(gpu["about"])
     yield Text(title + "  (drained)" * gpu["drained"], "bold reverse" if chosen else "bold")
     if gpu["problem"]:
         yield Text(f"Handoff is off: {gpu['problem']}", "red")
@@ -97,6 +98,8 @@ def _screen(node: Overview, width: int, height: int, chosen: str = "") -> Iterat
         shown, most = printable(text), width // share
         return shown if len(shown) <= most else f"{shown[: most - 1]}…"
 
+    if node.mode:
+        yield Text(node.mode, "yellow")
     for gpu in node.gpus:
         yield from _gpu(gpu, width, gpu["uuid"] == chosen)
     lent = ", ".join(f"{hours:.2f} in {span}" for span, hours in node.lent_hours.items())
@@ -105,7 +108,7 @@ def _screen(node: Overview, width: int, height: int, chosen: str = "") -> Iterat
         yield Text(
             f"Process {stray['pid']}, with {format_size(stray['used'])}: {stray['note']}", "red"
         )
-    lines = max(3, height - 3 * len(node.gpus) - len(node.strays) - 11)
+    lines = max(3, height - 3 * len(node.gpus) - len(node.strays) - 11 - bool(node.mode))
     for_claims = max(lines // 3, lines - len(node.jobs) - 3)
     for_jobs = max(1, lines - min(for_claims, len(node.claims)) - 1)
     for_events = lines - min(for_claims, len(node.claims)) - min(for_jobs, len(node.jobs))

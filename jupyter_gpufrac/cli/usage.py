@@ -15,7 +15,7 @@ from ..text import spreadsheet_cell
 from ..units import parse_duration
 from .tables import show_table
 
-MEASURES = ("guaranteed", "used", "lent", "borrowed")
+MEASURES = ("guaranteed", "used", "lent", "borrowed", "idle", "computing")
 
 
 def _moment(text: str, end: bool) -> float:
@@ -52,9 +52,14 @@ def usage(arguments: Namespace) -> None:
         totals = {measure: sum(row[measure] for row in rows) for measure in MEASURES}
         shown = [*rows, {"period": "total", "user": "", **totals}] if len(rows) > 1 else rows
         show_table(
-            "PERIOD,USER,GUARANTEED,USED,LENT,BORROWED",
+            "PERIOD,USER,GUARANTEED,USED,LENT,BORROWED,IDLE,COMPUTING",
             ((r["period"], r["user"], *(f"{r[m]:.3f}" for m in MEASURES)) for r in shown),
             "No use in that time.",
         )
         if rows:
             print("\nIn GPU-hours: one is all of a card's memory for an hour.")
+        if totals["used"]:
+            idle, used = totals["idle"], totals["used"]
+            print(
+                f"{idle:.3f} of the {used:.3f} that were used ({idle / used:.0%}) were held idle."
+            )

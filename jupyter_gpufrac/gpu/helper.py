@@ -32,6 +32,8 @@ def call(driver: ctypes.CDLL, verb: str, pid: int = 0, timeout_ms: int = 0) -> t
     value = ctypes.c_int(0)
     if verb == "Init":
         return driver.cuInit(0), 0
+    if verb == "Nvml":
+        return ctypes.CDLL("libnvidia-ml.so.1").nvmlInit_v2(), 0
     if verb in ("Context", "Fill", "Check"):
         return try_out(driver, verb), 0
     function = getattr(driver, f"cuCheckpointProcess{verb}", None)

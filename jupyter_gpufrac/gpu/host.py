@@ -1,11 +1,12 @@
 """How much more host RAM a process may take. A park charges it all that it has on the card."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 import psutil
 
 SPARE_RAM = 128 * 2**20  # beyond what a park takes
+CGROUPS = Path("/sys/fs/cgroup")
 
 _V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file", "total_active_file")
 _V2 = ("memory.max", "memory.current", "inactive_file", "active_file")
@@ -21,7 +22,13 @@ def _headroom(group: Path, files: tuple[str, ...]) -> Iterator[int]:
         return
 
 
-def cgroup_headroom(membership: str, root: Path) -> Iterator[int]:
+def unreclaimable(group: Path) -> int:
+    """Of a cgroup that has a limit."""
+    files = _V2 if (group / _V2[0]).exists() else _V1
+    return sum(int((group / files[0]).read_text()) - left for left in _headroom(group, files))
+
+
+def cgroup_headroom(membership: str, root: Path, elastic: Container[Path] = ()) -> Iterator[int]:
     """For each limited cgroup that `membership`, a /proc/PID/cgroup, is in or under."""
     for line in membership.splitlines():
         _, controllers, path = line.split(":", 2)
@@ -30,17 +37,23 @@ def cgroup_headroom(membership: str, root: Path) -> Iterator[int]:
         mount, files = (root / "memory", _V1) if controllers else (root, _V2)
         relative = Path(path.lstrip("/"))
         for group in (relative, *relative.parents):
-            yield from _headroom(mount / group, files)
+            if (mount / group).parent not in elastic:
+                yield from _headroom(mount / group, files)
+
+
+def ram_in_all() -> int:
+    return psutil.virtual_memory().total - SPARE_RAM
 
 
 def ram_available() -> int:
     return psutil.virtual_memory().available
 
 
-def ram_available_to(pid: int) -> int:
+def ram_available_to(pid: int, elastic: Container[Path] = ()) -> int:
+    """The limits of cgroups just below those in `elastic` will be raised, and do not count."""
     try:
         membership = Path(f"/proc/{pid}/cgroup").read_text()
     except OSError:
         membership = ""
-    limits = cgroup_headroom(membership, Path("/sys/fs/cgroup"))
+    limits = cgroup_headroom(membership, CGROUPS, elastic)
     return min([ram_available(), *limits])

@@ -8,6 +8,9 @@ import pynvml
 from ..errors import Unavailable
 from ..units import MiB
 
+MISMATCH = "the driver's libraries no longer match its kernel module, as after an upgrade"
+MISMATCH_REMEDY = "Reboot, or put the earlier version of the driver's packages back."
+
 
 @dataclass(frozen=True)
 class Card:
@@ -48,6 +51,8 @@ class Nvml:
             pynvml.nvmlInit()
             self.driver = str(pynvml.nvmlSystemGetDriverVersion())
             count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError_LibRmVersionMismatch:
+            raise Unavailable(f"{MISMATCH.capitalize()}. {MISMATCH_REMEDY}") from None
         except pynvml.NVMLError as error:
             raise Unavailable(
                 f"NVIDIA's driver is not usable here ({error}). Install it, or try simulated GPUs: "
@@ -94,13 +99,25 @@ class Nvml:
         except pynvml.NVMLError:
             return None
 
-    def computing(self, uuid: str) -> dict[int, float]:
-        """The pids that have computed since the last call, and the time of day when they did."""
+    def is_busy(self, uuid: str) -> bool:
+        """Also if it cannot tell."""
+        try:
+            return bool(pynvml.nvmlDeviceGetUtilizationRates(self._handles[uuid]).gpu)
+        except pynvml.NVMLError:
+            return True
+
+    def computing(self, uuid: str) -> dict[int, float] | None:
+        """The pids that have computed since the last call, and the time of day when they did.
+
+        None on a card that keeps no such record.
+        """
         try:
             found = pynvml.nvmlDeviceGetProcessUtilization(
                 self._handles[uuid], self._seen_until[uuid]
             )
-        except pynvml.NVMLError:  # no samples, a card that keeps none, or more than were counted
+        except pynvml.NVMLError_NotSupported:
+            return None
+        except pynvml.NVMLError:  # no samples, or more than were counted
             return {}
         found = sorted(found, key=lambda sample: sample.timeStamp)
         self._seen_until[uuid] = max([self._seen_until[uuid], *(s.timeStamp for s in found)])

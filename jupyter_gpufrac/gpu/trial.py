@@ -3,6 +3,7 @@
 import asyncio
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from .. import environment
 from ..errors import Unavailable
@@ -28,13 +29,13 @@ def too_old(driver: str) -> str:
     return ""
 
 
-def _under_gate(claim: str, gpu: str) -> dict[str, str]:
-    return environment.for_claim(os.environ, "", claim, gpu, gated=True)
+def _under(gate: Path, claim: str, gpu: str) -> dict[str, str]:
+    return environment.for_claim(os.environ, "", claim, gpu, gate)
 
 
-async def _gate_is_in_the_way(gpu: str) -> bool:
+async def _is_in_the_way(gate: Path, gpu: str) -> bool:
     """Told to hide every GPU, it must. With no claim it would only forward."""
-    hidden = Helper(_under_gate(environment.NO_GPU, gpu))
+    hidden = Helper(_under(gate, environment.NO_GPU, gpu))
     try:
         await hidden.start()
     except DriverError as error:
@@ -44,9 +45,9 @@ async def _gate_is_in_the_way(gpu: str) -> bool:
     return False
 
 
-async def _try_subject(nvml: Nvml, card: Card, gated: bool, handoff: bool) -> Trial:
+async def _try_subject(nvml: Nvml, card: Card, gate: Path | None, handoff: bool) -> Trial:
     """Raises if the subject cannot even use the card."""
-    subject = Helper(_under_gate("", card.uuid) if gated else {"CUDA_VISIBLE_DEVICES": card.uuid})
+    subject = Helper(_under(gate, "", card.uuid) if gate else {"CUDA_VISIBLE_DEVICES": card.uuid})
     mover, trial = Helper(), Trial()
     try:
         pid = await subject.start()
@@ -66,19 +67,19 @@ async def _try_subject(nvml: Nvml, card: Card, gated: bool, handoff: bool) -> Tr
         await asyncio.gather(subject.stop(), mover.stop())
 
 
-async def try_card(nvml: Nvml, card: Card, handoff: bool) -> Trial:
-    in_the_way = asyncio.create_task(_gate_is_in_the_way(card.uuid))
+async def try_card(nvml: Nvml, card: Card, gate: Path, handoff: bool) -> Trial:
+    in_the_way = asyncio.create_task(_is_in_the_way(gate, card.uuid))
     gate_problem = ""
     try:
-        trial = await _try_subject(nvml, card, True, handoff)
+        trial = await _try_subject(nvml, card, gate, handoff)
     except (DriverError, Unavailable) as gated_error:
         try:
-            trial = await _try_subject(nvml, card, False, handoff)
+            trial = await _try_subject(nvml, card, None, handoff)
             gate_problem = f"through it, {gated_error}. {SEE_DOCTOR}"
         except (DriverError, Unavailable):  # the card is full, say; that is no verdict on either
             await in_the_way
             return Trial()
     if not (await in_the_way or gate_problem):
-        gate_problem = f"a process did not load it from {environment.GATE}. {SEE_DOCTOR}"
+        gate_problem = f"a process did not load it from {gate}. {SEE_DOCTOR}"
     trial.gate_problem = gate_problem
     return trial

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from contextlib import suppress
 from typing import Any
@@ -14,11 +15,15 @@ def install(shell: Any) -> None:
 
     def gpufrac(line: str, cell: str | None = None) -> None:
         """Show your GPU share, or act on it. `%gpufrac help` lists how."""
+        if not os.path.exists(__file__):
+            return print("gpufrac has been uninstalled from this server.", file=sys.stderr)
         from .magics import run
 
         run(shell, line, cell)
 
     def complete(_: object, event: Any) -> list[str]:
+        if not os.path.exists(__file__):
+            return []
         from .magics import completions
 
         return completions(event.line, event.symbol)
@@ -30,6 +35,8 @@ def install(shell: Any) -> None:
             sys.stdout.flush()
 
     def after_cell(result: Any = None) -> None:
+        if not os.path.exists(__file__):  # a kernel can outlive the package
+            return
         if "torch" in sys.modules or "cupy" in sys.modules:
             from .caches import empty_if_bursting
 

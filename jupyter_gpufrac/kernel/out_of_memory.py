@@ -33,5 +33,5 @@ def _advice(claim: Json) -> str:
 def explain(error: BaseException) -> None:
     with suppress(Exception):  # nothing here may add a traceback to the user's own
         text = f"{type(error).__module__} {type(error).__name__} {error}"
-        if _OUT_OF_MEMORY.search(text) and _ON_A_GPU.search(text):
+        if _OUT_OF_MEMORY.search(text) and _ON_A_GPU.search(text) and not Client().is_off:
             print(f"gpufrac: {_advice(Client(timeout=BROKER_PATIENCE).claim())}", file=sys.stderr)

@@ -28,13 +28,6 @@ def verdict(check: str, good: object, detail: str, remedy: str, bad: str = "fail
     return Finding(check, "ok", detail) if good else Finding(check, bad, detail, remedy)
 
 
-def closed_to_others(path: Path) -> Path | None:
-    """The first thing on the way to a file that keeps other accounts from it."""
-    path = path.resolve()
-    folders = (folder for folder in reversed(path.parents) if not folder.stat().st_mode & 0o001)
-    return next(folders, None if path.stat().st_mode & 0o004 else path)
-
-
 def _mps_runs() -> bool:
     names = (process.info["name"] or "" for process in psutil.process_iter(["name"]))
     return any(name.startswith("nvidia-cuda-mps") for name in names)
@@ -65,9 +58,6 @@ def of_the_driver(nvml: Nvml) -> Iterator[Finding]:
 def of_the_install() -> Iterator[Finding]:
     if not environment.GATE.exists():
         yield Finding("gate", "fail", f"{environment.GATE} is missing", "Install gpufrac again.")
-    elif closed := os.geteuid() == 0 and closed_to_others(environment.GATE):
-        remedy = "Their processes would run with no limit. Install gpufrac under /opt, say."
-        yield Finding("gate", "warn", f"other accounts cannot reach it past {closed}", remedy)
     else:
         yield Finding("gate", "ok", str(environment.GATE))
     yield _spawner()

@@ -23,7 +23,7 @@ from ..client import Client, Json
 from ..errors import BadInput, GPUFracError
 from ..gpu.nvml import Card, Nvml
 from ..units import GiB, format_size
-from . import checks
+from . import checks, hub_checks
 from .checks import Finding, verdict
 from .stack import Stack
 
@@ -108,9 +108,11 @@ class Trials:
         if os.geteuid() != 0:
             return Finding(name, "skip", "run this as root to try it")
         pythons = (path for path in (sys.executable, "/usr/bin/python3") if os.path.exists(path))
-        python = next((path for path in pythons if not checks.closed_to_others(Path(path))), None)
-        if not python or checks.closed_to_others(environment.GATE):
-            return Finding(name, "skip", "other accounts can reach no Python, or not the gate")
+        python = next(
+            (path for path in pythons if not environment.closed_to_others(Path(path))), None
+        )
+        if not python:
+            return Finding(name, "skip", "other accounts can reach no Python")
         account = pwd.getpwnam("nobody")
         identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
         return self.handoff(name, [python, *self.probe], **identity)
@@ -150,7 +152,7 @@ def _choose(nvml: Nvml, name: str | None) -> Card:
     return max(cards, key=lambda card: nvml.sample(card.uuid).free)
 
 
-def _examine(gpu: str | None, report: Json) -> Iterator[Finding]:
+def _examine(gpu: str | None, hub_config: Path | None, report: Json) -> Iterator[Finding]:
     try:
         nvml = Nvml()
     except GPUFracError as error:
@@ -162,6 +164,7 @@ def _examine(gpu: str | None, report: Json) -> Iterator[Finding]:
     yield from (*checks.of_the_driver(nvml), *checks.of_the_install())
     if card is None:
         return
+    yield from hub_checks.of_the_hub(hub_config, max(each.usable for each in nvml.cards))
     yield Finding("GPU", "ok", f"trying GPU {card.index}, {card.name}")
     with ExitStack() as exits:
         folder = Path(exits.enter_context(TemporaryDirectory(prefix="gpufrac-")))
@@ -176,7 +179,7 @@ def doctor(arguments: Namespace) -> int:
     findings = []
     report = {"gpufrac": version("jupyter-gpufrac"), "platform": platform.platform()}
     report["python"] = platform.python_version()
-    for finding in _examine(arguments.gpu, report):
+    for finding in _examine(arguments.gpu, hub_checks.find_config(arguments.hub_config), report):
         findings.append(finding)
         if not arguments.json:
             print(f"{finding.result:<5} {finding.check:<22} {finding.detail}", flush=True)

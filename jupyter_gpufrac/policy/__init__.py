@@ -3,10 +3,14 @@
 share      what is asked for
 state      what the policy knows, and `actions` what it may do about it
 admission  which GPU can promise a guarantee
+pools      which GPUs a share may go to, and `bookings` whose they are when
 demands    who waits for room, in which order
-victims    who makes way
+line       how owners take turns on an overcommitted GPU
+victims    who makes way, and `room` how much that frees
+starting   which jobs start
 plan       puts these together
 holdings   whose memory is whose, for reports
+quotas     what one user may hold
 resizing   how a claim's share may change
 compute    the one rule for GPU time, and `turns` how it is kept
 """

@@ -10,6 +10,7 @@ from .state import Claim, Phase
 class Grant:
     pid: int
     size: int
+    served_at: float | None = None  # where there is a line
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Trim:
 class Park:
     pid: int
     if_idle: bool = False  # call it off if the process turns out to have worked since
+    if_quiet: bool = False  # likewise, for an owner that makes way in a line
     rest: bool = False  # it has only just come: keep it off for `min_stay`
 
 
@@ -45,6 +47,7 @@ class Park:
 class Resume:
     pid: int
     turn: bool = False
+    interrupted: bool = False  # it goes on with its turn in the line, and begins no new one
 
 
 @dataclass(frozen=True)
@@ -84,8 +87,9 @@ def apply(claim: Claim, action: ClaimAction) -> Claim:
     changes: dict[str, Any] = {}
     process = next(p for p in claim.processes if p.pid == action.pid)
     match action:
-        case Grant(size=size):
+        case Grant(size=size, served_at=served_at):
             changes = {"grant": size, "used": process.want, "want": 0}
+            changes |= {} if served_at is None else {"served_at": served_at}
         case Pin():
             changes = {"pinned": True, "pinning": False}
         case Refuse():

@@ -1,6 +1,6 @@
 """Whether a share makes sense on this node, and which GPU can promise it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from ..errors import BadInput, Unavailable
@@ -39,9 +39,45 @@ def check_share(gpus: Iterable[Gpu], share: Share) -> None:
     )
 
 
-def unpromised(gpu: Gpu, claims: Iterable[Claim]) -> int:
-    """What can still be guaranteed. Memory that cannot be parked is as good as promised."""
-    return max(0, gpu.usable - sum(max(claim.guarantee, claim.pinned) for claim in claims))
+def _promised(claims: Iterable[Claim]) -> int:
+    return sum(claim.promised for claim in claims)
+
+
+def unpromised(gpu: Gpu, claims: Collection[Claim], fixed: bool = False) -> int:
+    """What one more claim can be guaranteed; if `fixed`, one that will never be parked.
+
+    However overcommitted a card is, each guarantee must fit beside all that never leaves it.
+    """
+    beside = sum(claim.fixed for claim in claims)
+    if fixed:
+        beside += max((claim.guarantee for claim in claims if not claim.fixed), default=0)
+    return max(0, min(gpu.promisable - _promised(claims), gpu.usable - beside))
+
+
+def unshared(gpu: Gpu, claims: Iterable[Claim]) -> int:
+    """What is promised to nobody, now or by a booking."""
+    return 0 if gpu.booked_for else max(0, gpu.usable - _promised(claims))
+
+
+def ram_for_lines(state: State) -> int:
+    """The host RAM that owners who take turns may yet need: for a moment, all may be parked."""
+    total = 0
+    for gpu in (gpu for gpu in state.gpus if gpu.overcommit > 1):
+        if sum(claim.guarantee for claim in state.claims_on(gpu)) > gpu.usable:
+            parked = (
+                (c, c.charge - sum(p.held for p in c.processes)) for c in state.claims_on(gpu)
+            )
+            total += sum(max(0, claim.guarantee - size) for claim, size in parked)
+    return total
+
+
+def check_ram(before: State, after: State) -> None:
+    if (needed := ram_for_lines(after)) > max(after.host_ram, ram_for_lines(before)):
+        raise Unavailable(
+            f"Notebooks on this GPU would take turns, which needs {format_size(needed)} of host "
+            f"RAM, and {format_size(max(0, int(after.host_ram)))} is available. "
+            "Choose a smaller share, or try again when a server has stopped."
+        )
 
 
 def unpromised_time(claims: Iterable[Claim]) -> float:
@@ -68,25 +104,39 @@ def with_time_for(state: State, share: Share) -> list[Gpu]:
     raise too_little_time(share.compute.share or 0, left)
 
 
-def choose_gpu(room: dict[Gpu, int], share: Share) -> Gpu | None:
-    """The tightest fit, to keep large shares possible; but not beside outsiders who fill a card."""
-    left = {gpu: room[gpu] - share.size.of(gpu.usable) for gpu in room if suits(gpu, share)}
-    fitting = [gpu for gpu in left if left[gpu] >= 0]
-    return min(fitting, key=lambda gpu: (gpu.foreign > left[gpu], left[gpu]), default=None)
+def choose_gpu(claims: Mapping[Gpu, Collection[Claim]], share: Share) -> Gpu | None:
+    """The tightest fit, to keep large shares possible; but not beside outsiders who fill a card.
+
+    Cards that may be overcommitted come last, and are filled evenly.
+    """
+
+    def key(gpu: Gpu) -> tuple[float, ...]:
+        left = gpu.usable - _promised(claims[gpu]) - share.size.of(gpu.usable)
+        if gpu.overcommit > 1:
+            return 2, -left / gpu.usable
+        return gpu.foreign > left, left
+
+    suited = (gpu for gpu in claims if suits(gpu, share))
+    fitting = (g for g in suited if share.size.of(g.usable) <= unpromised(g, claims[g]))
+    return min(fitting, key=key, default=None)
 
 
-def admit(state: State, share: Share) -> Gpu:
-    check_share(state.gpus, share)
-    open_gpus = tuple(gpu for gpu in state.gpus if suits(gpu, share) and not gpu.drained)
+def admit(state: State, share: Share, among: Collection[Gpu] | None = None) -> Gpu:
+    gpus = state.gpus if among is None else among
+    check_share(gpus, share)
+    open_gpus = tuple(gpu for gpu in gpus if suits(gpu, share) and not gpu.drained)
     if not open_gpus:
         raise Unavailable(
             "Every GPU that could hold this share is being drained for maintenance. "
             "Try again later, or ask your admin."
         )
-    timely = with_time_for(replace(state, gpus=open_gpus), share)
-    room = {gpu: unpromised(gpu, state.claims_on(gpu)) for gpu in timely}
-    if gpu := choose_gpu(room, share):
+    claims = {g: state.claims_on(g) for g in with_time_for(replace(state, gpus=open_gpus), share)}
+    if gpu := choose_gpu(claims, share):
+        if gpu.overcommit > 1:
+            new = Claim("", gpu.uuid, *sizes_on(gpu, share))
+            check_ram(state, replace(state, claims=(*state.claims, new)))
         return gpu
+    room = {gpu: unpromised(gpu, claims[gpu]) for gpu in claims}
     best = max(room, key=lambda gpu: room[gpu])
     wanted = format_size(share.size.of(best.usable))
     raise Unavailable(

@@ -20,7 +20,7 @@ class Right(Enum):
     """From the strongest to the weakest."""
 
     TURN = auto()  # a parked burster that has waited `max_wait`: anyone makes way, briefly
-    GUARANTEE = auto()  # the idle and all borrowers make way
+    GUARANTEE = auto()  # the idle and all borrowers make way; in a line, other owners too
     BURST = auto()  # the idle and borrowing jobs make way
     HINT = auto()  # a cell began, and may never use the GPU: nobody makes way
     LOAN = auto()  # the idle make way
@@ -46,6 +46,8 @@ def _right(claim: Claim, on_card_after: int, waited: float, settings: Settings) 
 def _needed_since(process: Process, now: float) -> float | None:
     """Since when a parked process has needed its memory back, if it does."""
     times = [] if process.woken_at is None else [process.woken_at]
+    if process.want:  # it was parked while it waited, and keeps its place
+        times.append(process.asked_at)
     if process.activity.busy:
         times.append(max(process.activity.cell_at, process.moved_at) + CELL_PATIENCE)
     return min((time for time in times if time <= now), default=None)
@@ -70,10 +72,13 @@ def _reservation_needed_since(claim: Claim, now: float) -> float | None:
     return min(times, default=None)
 
 
+def _leaving(claim: Claim, now: float) -> bool:
+    return any(p.phase is Phase.PARKING or p.stuck_until > now for p in claim.processes)
+
+
 def _of_paused(claim: Claim, settings: Settings, now: float) -> Iterator[Demand]:
     since = _reservation_needed_since(claim, now)
-    leaving = any(p.phase is Phase.PARKING or p.stuck_until > now for p in claim.processes)
-    if since is not None and not leaving:
+    if since is not None and not _leaving(claim, now):
         right = _right(claim, max(claim.reservation, claim.charge), now - since, settings)
         yield Demand(Kind.RESERVE, right, claim.since if claim.borrows else since, claim.id)
 
@@ -100,6 +105,16 @@ def demands_of(claim: Claim, settings: Settings, now: float) -> Iterator[Demand]
             yield from _of_process(claim, process, settings, now)
 
 
+def recalls_of(claim: Claim, now: float) -> Iterator[Demand]:
+    """For all of it that is parked, wanted or not."""
+    right = Right.HINT if claim.guarantee else Right.LOAN
+    if not claim.paused:
+        parked = (p for p in claim.processes if p.phase is Phase.PARKED and p.stuck_until <= now)
+        yield from (Demand(Kind.RESUME, right, p.moved_at, claim.id, p.pid) for p in parked)
+    elif claim.processes and not _leaving(claim, now):
+        yield Demand(Kind.RESERVE, right, claim.moved_at, claim.id)
+
+
 def rank(demand: Demand, settings: Settings) -> tuple[int, float]:
     """Turns and guarantees share one line, by when each fell due, so neither starves the other."""
     if demand.right is Right.TURN:
@@ -114,15 +129,11 @@ def rests(claim: Claim, demand: Demand, now: float) -> bool:
     return any(p.rest_until > now for p in claim.processes if demand.pid in (None, p.pid))
 
 
-def _deadlines(p: Process, settings: Settings) -> Iterator[float]:
-    yield from (p.turn_until, p.rest_until)
-    if p.phase is Phase.PARKED and p.activity.busy:
-        yield max(p.activity.cell_at, p.moved_at) + CELL_PATIENCE
-    if p.woken_at is not None:
-        yield p.woken_at + settings.max_wait
-
-
-def next_deadline(claims: Iterable[Claim], settings: Settings, now: float) -> float | None:
-    """When time alone next changes a demand, so that the broker can plan on time."""
-    due = (time for claim in claims for p in claim.processes for time in _deadlines(p, settings))
-    return min((time for time in due if time > now), default=None)
+def deadlines(claims: Iterable[Claim], settings: Settings) -> Iterator[float]:
+    """When time alone changes a demand."""
+    for p in (process for claim in claims for process in claim.processes):
+        yield from (p.turn_until, p.rest_until)
+        if p.phase is Phase.PARKED and p.activity.busy:
+            yield max(p.activity.cell_at, p.moved_at) + CELL_PATIENCE
+        if p.woken_at is not None:
+            yield p.woken_at + settings.max_wait

@@ -5,6 +5,7 @@ as free only once a park has ended, so a demand may take several plans: trim, pa
 """
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 
 from ..units import format_size
@@ -20,27 +21,50 @@ from .actions import (
     Unreserve,
     apply,
 )
-from .admission import choose_gpu, has_time_for, sizes_on, suits, unpromised
-from .demands import Demand, Kind, Right, demands_of, rank, rests
+from .admission import ram_for_lines, unpromised
+from .demands import Demand, Kind, Right, deadlines, demands_of, recalls_of, rests
+from .line import in_order, line_on
 from .room import Clearance, HostRam, Room
-from .state import Claim, Phase, Process, QueuedJob, State
+from .starting import start_jobs
+from .state import Claim, Phase, Process, State
 from .victims import parkable
 
+_TAKES_TURNS = (
+    "managed or shared GPU memory cannot be parked, and notebooks on this GPU take turns by being "
+    "parked. Do without it, or ask your admin for a share on another GPU."
+)
 
-def plan(state: State, now: float) -> list[Action]:
-    ram = HostRam(state.host_ram - sum(claim.to_take_back for claim in state.claims))
-    rooms = [Room(gpu, state.claims_on(gpu), state.settings, now, ram) for gpu in state.gpus]
+
+def plan(state: State, now: float, only: Container[str] | None = None) -> list[Action]:
+    """With `only`, for those GPUs alone, and starting no job."""
+    owed = sum(claim.to_take_back for claim in state.claims) + ram_for_lines(state)
+    ram = HostRam(state.host_ram - owed)
+    rooms = [
+        Room(gpu, state.claims_on(gpu), state.settings, now, ram)
+        for gpu in state.gpus
+        if only is None or gpu.uuid in only
+    ]
     for room in rooms:
         for claim in list(room.claims.values()):
             _tidy(room, claim)
         _serve_all(room)
-    _start_jobs([room for room in rooms if not room.gpu.drained], state.queue)
+    if only is None:
+        start_jobs(rooms, state.queue)
     return [action for room in rooms for action in room.actions]
+
+
+def next_deadline(state: State, now: float) -> float | None:
+    """When time alone may next change the plan, so that the broker can make it on time."""
+    due = list(deadlines(state.claims, state.settings))
+    for gpu in state.gpus:
+        if line := line_on(gpu, state.claims_on(gpu), state.settings):
+            due += line.deadlines(state.claims_on(gpu))
+    return min((time for time in due if time > now), default=None)
 
 
 def _tidy(room: Room, claim: Claim) -> None:
     """What needs no room: parks that were asked for, pins, and grants that are too large."""
-    asked = [p for p in claim.processes if p.park_asked and room.gpu.handoff]
+    asked = [p for p in claim.processes if p.park_asked and room.gpu.may_park]
     if asked and claim.reservation:
         room.act(claim.id, Unreserve(claim.id))
     for process in claim.processes if asked and claim.reservation else asked:
@@ -70,30 +94,42 @@ def _decide_pin(room: Room, claim: Claim, pid: int) -> None:
         return
     pinned = [p for p in claim.processes if p.pinned or p is process]
     fits = claim.guarantee and sum(p.charge for p in pinned) <= claim.guarantee
-    if fits or claim.restartable:
+    others = [other for other in room.claims.values() if other is not claim]
+    shared = room.line and claim.guarantee > unpromised(room.gpu, others, fixed=True)
+    if fits and not claim.fixed and (shared or len(room.gpu.booked_for) > 1):
+        room.act(claim.id, Refuse(pid, _TAKES_TURNS))
+    elif fits or claim.restartable:
         room.act(claim.id, Pin(pid))
     elif not room.trim_stale(claim, pinned, process.asked_at):
         room.act(claim.id, Refuse(pid, _only_guaranteed_room(claim)))
 
 
+def _demands(room: Room, claim: Claim) -> list[Demand]:
+    found = list(demands_of(claim, room.settings, room.now))
+    if not room.gpu.lends:
+        known = {(demand.kind, demand.pid) for demand in found}
+        found += [d for d in recalls_of(claim, room.now) if (d.kind, d.pid) not in known]
+    return found
+
+
 def _serve_all(room: Room) -> None:
     """Serving one demand can change its claim's others, so those are worked out afresh."""
-    settings, now = room.settings, room.now
-    waiting = [d for claim in room.claims.values() for d in demands_of(claim, settings, now)]
-    for first in sorted(waiting, key=lambda demand: rank(demand, settings)):
-        for demand in demands_of(room.claims[first.claim], settings, now):
+    waiting = [(claim, d) for claim in room.claims.values() for d in _demands(room, claim)]
+    for first in in_order(waiting, room.line, room.settings, room.now):
+        for demand in _demands(room, room.claims[first.claim]):
             if (demand.kind, demand.pid) == (first.kind, first.pid):
                 _serve(room, demand)
+        room.ahead.add(first.pid or 0)
 
 
 def _serve(room: Room, demand: Demand) -> None:
     claim = room.claims[demand.claim]
     moves = any(isinstance(action, Resume) for action in _fulfilment(claim, demand))
-    if rests(claim, demand, room.now) or (moves and not room.gpu.handoff):
+    if (room.gpu.lends and rests(claim, demand, room.now)) or (moves and not room.gpu.handoff):
         return
     if demand.kind is Kind.GROW and not _may_grow(room, claim, _process(claim, demand.pid)):
         return
-    actions = _fulfilment(claim, demand)
+    actions = [_with_turn(room, claim, action) for action in _fulfilment(claim, demand)]
     after = claim
     for action in actions:
         after = apply(after, action)
@@ -103,10 +139,12 @@ def _serve(room: Room, demand: Demand) -> None:
             room.act(claim.id, _with_slack(room, after, action, room.free - need))
         return
     clearance = room.clearance(demand, need)
-    if clearance.victims is not None or (demand.kind is Kind.GROW and clearance.stale):
+    # In a line, whatever comes free is kept for the first, or small demands could starve it.
+    queues = demand.right is Right.GUARANTEE and clearance.held_back
+    if clearance.victims is not None or queues or (demand.kind is Kind.GROW and clearance.stale):
         room.clear(clearance, need)
     elif demand.kind is Kind.GROW:
-        _refuse_if_hopeless(room, demand, clearance)
+        _refuse_if_hopeless(room, demand, clearance, need)
 
 
 def _why_not_to_lend(room: Room, claim: Claim, process: Process, growth: int) -> str:
@@ -114,7 +152,7 @@ def _why_not_to_lend(room: Room, claim: Claim, process: Process, growth: int) ->
     after = sum(p.held for p in claim.processes) + growth
     if after <= max(claim.guarantee, claim.reservation):
         return ""
-    if not room.gpu.handoff:
+    if not room.gpu.may_park:
         return "handoff is off on this GPU, so you cannot go above your guarantee. Tell your admin."
     if process.held + growth > process.host_ram or after - claim.to_take_back > room.ram.spare:
         return (
@@ -150,6 +188,15 @@ def _fulfilment(claim: Claim, demand: Demand) -> list[ClaimAction]:
     ]
 
 
+def _with_turn(room: Room, claim: Claim, action: ClaimAction) -> ClaimAction:
+    if not (room.line and isinstance(action, Grant | Resume)):
+        return action
+    process = _process(claim, action.pid)
+    if isinstance(action, Grant):
+        return replace(action, served_at=room.line.served_at(process, room.now))
+    return replace(action, interrupted=room.line.is_interrupted(process, room.now))
+
+
 def _with_slack(room: Room, claim: Claim, action: ClaimAction, spare: int) -> ClaimAction:
     """Up to double a grant out of room that nobody wants, so that few allocations have to ask."""
     if not isinstance(action, Grant):
@@ -169,7 +216,7 @@ def _with_slack(room: Room, claim: Claim, action: ClaimAction, spare: int) -> Cl
     return replace(action, size=action.size + max(0, min(caps)))
 
 
-def _refuse_if_hopeless(room: Room, demand: Demand, clearance: Clearance) -> None:
+def _refuse_if_hopeless(room: Room, demand: Demand, clearance: Clearance, need: int) -> None:
     """A guarantee waits for moves, however long; it fails only for memory that we cannot move."""
     assert demand.pid is not None
     overdue = room.now - demand.since >= room.settings.max_wait
@@ -177,78 +224,12 @@ def _refuse_if_hopeless(room: Room, demand: Demand, clearance: Clearance) -> Non
         if overdue or not clearance.held_back:
             room.act(demand.claim, Refuse(demand.pid))
         return
-    if overdue and (outside := room.gpu.foreign + sum(map(room.immovable, room.claims.values()))):
+    outside = room.gpu.foreign + sum(map(room.immovable, room.claims.values()))
+    hopeless = room.beyond_reach(room.claims[demand.claim], need) if room.line else outside
+    if overdue and hopeless:
+        held = "too much" if room.line else format_size(outside)
         reason = (
-            f"processes that gpufrac cannot move hold {format_size(outside)} of this GPU, "
+            f"processes that gpufrac cannot move hold {held} of this GPU, "
             "so your guarantee cannot be met. Tell your admin."
         )
         room.act(demand.claim, Refuse(demand.pid, reason))
-
-
-def _start_jobs(rooms: list[Room], queue: tuple[QueuedJob, ...]) -> None:
-    """In order of arrival; a job that does not fit lets later ones pass."""
-    hopeless = set()
-    for job in sorted(queue, key=lambda job: job.since):
-        shape = job.share.size.text, job.share.limit.text, job.share.compute, job.guaranteed
-        if shape not in hopeless and not _place(rooms, job):
-            hopeless.add(shape)
-
-
-def _claim_for(room: Room, job: QueuedJob) -> Claim:
-    size, limit = sizes_on(room.gpu, job.share)
-    return Claim(
-        id=job.id,
-        gpu=room.gpu.uuid,
-        guarantee=size if job.guaranteed else 0,
-        limit=limit,
-        job=True,
-        reservation=size if job.reserves else 0,
-        reserved=job.reserves,
-        since=job.since,
-        compute=job.share.compute,
-        restartable=job.restartable and not job.guaranteed,
-    )
-
-
-def _option(room: Room, job: QueuedJob) -> tuple[Claim, Clearance] | None:
-    claim = _claim_for(room, job)
-    right = Right.GUARANTEE if job.guaranteed else Right.LOAN
-    if not claim.held or claim.held <= room.free:
-        return claim, Clearance([], [])
-    clearance = room.clearance(Demand(Kind.RESERVE, right, job.since, job.id), claim.held)
-    return None if clearance.victims is None else (claim, clearance)
-
-
-def _place(rooms: list[Room], job: QueuedJob) -> bool:
-    """On the GPU where least must be parked, then where it is least likely to be paused."""
-    if not job.guaranteed and job.reserves:
-        rooms = [r for r in rooms if job.share.size.of(r.gpu.usable) <= r.most_to_lend()]
-    unpromised_on = {room.gpu: unpromised(room.gpu, room.claims.values()) for room in rooms}
-    if job.guaranteed:
-        timely = [room.gpu for room in rooms if has_time_for(job.share, room.claims.values())]
-        gpu = choose_gpu({gpu: unpromised_on[gpu] for gpu in timely}, job.share)
-        rooms = [room for room in rooms if room.gpu == gpu]
-    options = []
-    for room in rooms:
-        if not (option := suits(room.gpu, job.share) and _option(room, job)):
-            continue
-        claim, clearance = option
-        parked = sum(victim.size for victim in clearance.victims or ())
-        # When the owner comes back, both sides of the swap are in host RAM at once.
-        if claim.borrows and not (room.gpu.handoff and claim.held + parked <= room.ram.spare):
-            if claim.held > unpromised_on[room.gpu]:
-                continue
-            # It could never be paused, so it takes only room that is promised to nobody.
-            compute = replace(claim.compute, share=None)
-            claim = replace(claim, guarantee=claim.held, compute=compute, restartable=False)
-        waits = bool(claim.held) and claim.held > room.free
-        promised = room.gpu.usable - unpromised_on[room.gpu]
-        options.append(((parked, waits, promised, room.free), room, claim, clearance))
-    if not options:
-        return False
-    (_, waits, *_), room, claim, clearance = min(options, key=lambda option: option[0])
-    if waits:
-        room.clear(clearance, claim.held)
-    else:
-        room.start(claim)
-    return True

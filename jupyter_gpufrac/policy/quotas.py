@@ -1,6 +1,8 @@
-"""What a user who is no admin may take without asking one."""
+"""What a user who is no admin may hold, and which accounts are one user."""
 
 import difflib
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -15,6 +17,7 @@ class Quota:
     guarantee: float = 0  # in GPUs, as is `compute`
     compute: float = 0
     priority: int = 0
+    total: float = math.inf  # all their guarantees, those from the hub and from a login too
     jobs: int = 1000  # that have not ended
 
 
@@ -41,6 +44,34 @@ def parse_quotas(configured: Mapping[Any, Any]) -> dict[str, Quota]:
 
 def quota_of(quotas: Mapping[str, Quota], user: str) -> Quota:
     return quotas.get(user, quotas[EVERYONE])
+
+
+def parse_accounts(configured: Mapping[Any, Any]) -> dict[str, str]:
+    for account, user in configured.items():
+        texts = isinstance(account, str) and isinstance(user, str) and account and user
+        if not (texts and user.count("*") <= account.count("*") <= 1):
+            raise BadInput(
+                f"Broker.accounts has {account!r}: {user!r}. Give an account and its user's name, "
+                "as in {'u1042': 'teacher'}, or a pattern, as in {'jupyter-*': '*'}."
+            )
+    return dict(configured)
+
+
+def user_of(account: str, accounts: Mapping[str, str]) -> str:
+    if account in accounts:
+        return accounts[account]
+    for pattern, user in accounts.items():
+        if match := re.fullmatch(re.escape(pattern).replace(r"\*", "(.+)"), account):
+            return user.replace("*", match[1])
+    return account
+
+
+def check_total(quota: Quota, total: float) -> None:
+    if round(total, 6) > quota.total:
+        raise Forbidden(
+            f"That would bring your guarantees to {total:.3g} of a GPU, above your quota of "
+            f"{quota.total:.3g} for servers, logins and jobs together. Stop something first."
+        )
 
 
 def check(quota: Quota, wanted: Quota) -> None:

@@ -93,7 +93,9 @@ def resize(gpu: Gpu, claim: Claim, others: Sequence[Claim], most: Sizes, change:
         # A larger reservation has to be made afresh, like any other.
         reserved=claim.reserved and wanted.size <= claim.reservation,
     )
-    if after.guarantee > max(claim.guarantee, claim.pinned, room := unpromised(gpu, others)):
+    if after.guarantee > max(
+        claim.guarantee, claim.pinned, room := unpromised(gpu, others, bool(claim.fixed))
+    ):
         raise Unavailable(
             f"This GPU has only {format_size(room)} left to guarantee to you. "
             "Ask for less, or try again when a server has stopped."

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from . import victims
 from .actions import Action, ClaimAction, Park, Start, Trim, apply
 from .demands import Demand, Right
+from .line import line_on
 from .state import Claim, Gpu, Phase, Process, Settings
 
 # A gate allocates and frees within its grant without a word, so what it uses is known exactly only
@@ -19,7 +20,7 @@ class Clearance:
 
     stale: list[tuple[str, int]]
     victims: list[victims.Victim] | None
-    held_back: bool = False  # it cannot be met now, but only because of `min_stay`
+    held_back: bool = False  # it cannot be met now, but only because of `min_stay` or owners' turns
 
 
 @dataclass
@@ -37,6 +38,8 @@ class Room:
     ) -> None:
         self.gpu, self.settings, self.now, self.ram = gpu, settings, now, ram
         self.claims = {claim.id: claim for claim in claims}
+        self.line = line_on(gpu, self.claims.values(), settings)
+        self.ahead: set[int] = set()  # the processes whose demands have been looked at
         self.actions: list[Action] = []
         self._held = sum(claim.held for claim in self.claims.values())
         self._lendable: tuple[int, int] | None = None
@@ -66,8 +69,14 @@ class Room:
 
     def immovable(self, claim: Claim) -> int:
         """What it borrows that cannot be taken back now, as from a process under a debugger."""
-        stuck = (p for p in claim.processes if p.stuck_until > self.now or not self.gpu.handoff)
+        stuck = (p for p in claim.processes if p.stuck_until > self.now or not self.gpu.may_park)
         return max(0, claim.pinned + sum(p.held for p in stuck if not p.pinned) - claim.guarantee)
+
+    def beyond_reach(self, claim: Claim, need: int) -> bool:
+        """Whether the line could not make this much room for it, even once all turns had ended."""
+        others = (p for c in self.claims.values() if c is not claim for p in c.processes)
+        stuck = (p for p in others if p.pinned or p.stuck_until > self.now or not self.gpu.may_park)
+        return self.gpu.usable - self.gpu.foreign - sum(p.held for p in stuck) < claim.held + need
 
     def is_stale(self, process: Process, since: float) -> bool:
         fresh_from = max(since, self.now - FRESH_FOR)
@@ -104,7 +113,9 @@ class Room:
             return Clearance([], [])
         trimmed = [_trimmed(claim, {pid for _, pid in stale}) for claim in self.claims.values()]
         shortfall = need - self._free_soon(trimmed)
-        everyone = victims.candidates(trimmed, demand, self.now) if self.gpu.handoff else []
+        everyone = []
+        if self.gpu.may_park and (self.gpu.lends or demand.right in (Right.GUARANTEE, Right.TURN)):
+            everyone = victims.candidates(trimmed, demand, self.now, self.line, self.ahead)
         chosen = victims.choose((v for v in everyone if self._may_go(v, demand.right)), shortfall)
         return Clearance(
             stale, chosen, chosen is None and sum(v.size for v in everyone) >= shortfall
@@ -115,9 +126,9 @@ class Room:
 
     def _may_go(self, victim: victims.Victim, right: Right) -> bool:
         """`min_stay` never delays a guarantee, and delays a turn only for another burster."""
-        exempt = right is Right.GUARANTEE or (
-            right is Right.TURN and victim.harm is not victims.Harm.BURSTER
-        )
+        if right is Right.GUARANTEE:
+            return victim.harm is not victims.Harm.GUARANTEED
+        exempt = right is Right.TURN and victim.harm is not victims.Harm.BURSTER
         return exempt or not self._just_came(victim)
 
     def clear(self, clearance: Clearance, need: int) -> None:

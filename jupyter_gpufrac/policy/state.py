@@ -9,6 +9,7 @@ from functools import cached_property
 from .share import Compute, Share
 
 NEVER = -math.inf
+DEFAULT_POOL = "default"
 
 
 class Phase(Enum):
@@ -47,7 +48,23 @@ class Gpu:
     foreign: int = 0  # held by no claim
     draining: int = 0  # the part of that which processes that just ended are still giving back
     drained: bool = False  # it takes no new claim or job
-    handoff: bool = True  # processes may be parked and resumed on it
+    handoff: bool = True  # processes may be moved on it
+    parks: bool = True  # or else they may only be resumed
+    lends: bool = True  # or else no job starts, and all that is parked comes back as it fits
+    pool: str = DEFAULT_POOL
+    overcommit: float = 1.0
+    by_name: bool = False  # it takes only shares that name its pool, or whose group has booked it
+    booked_for: tuple[str, ...] = ()  # groups, from the one whose booking is on or comes next
+    booking_on: bool = False
+
+    @property
+    def may_park(self) -> bool:
+        return self.handoff and self.parks
+
+    @property
+    def promisable(self) -> int:
+        """What its guarantees may add up to. Owners can take turns only by being parked."""
+        return int(self.usable * self.overcommit) if self.may_park else self.usable
 
 
 @dataclass(frozen=True)
@@ -82,6 +99,7 @@ class Process:
     stuck_until: float = NEVER  # a move failed, and is not tried again before this
     turn_until: float = NEVER
     host_ram: float = math.inf  # what it could take more, to be parked
+    served_at: float = NEVER  # when its turn in the line began, less what it has waited since
     rest_until: float = NEVER  # it had to go as soon as it came, and stays off the card till then
 
     @property
@@ -123,6 +141,8 @@ class Claim:
     restartable: bool = False  # a borrowing job that may be stopped if it cannot be parked
     stopping: bool = False
     kept_until: float = NEVER  # its owner has asked that it not be lent
+    group: str = ""  # under whose booking it was admitted
+    deferred: int = 0  # the guarantee that it will have when that booking is next; it borrows now
 
     def may_lend(self, activity: Activity, now: float) -> bool:
         return now >= self.kept_until and activity.idle(self.idle_after, now)
@@ -163,6 +183,16 @@ class Claim:
     def pinned(self) -> int:
         """What can be neither parked nor stopped."""
         return 0 if self.restartable else sum(p.charge for p in self.processes if p.pinned)
+
+    @cached_property
+    def promised(self) -> int:
+        """Memory that cannot be parked is as good as promised."""
+        return max(self.guarantee, self.pinned)
+
+    @cached_property
+    def fixed(self) -> int:
+        """What it may hold without ever taking turns."""
+        return self.promised if self.job or self.pinned else 0
 
     @cached_property
     def to_take_back(self) -> int:

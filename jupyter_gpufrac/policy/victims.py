@@ -1,12 +1,13 @@
 """Who makes way for a demand: the least harmful first, and no more than is needed."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from itertools import groupby
 
 from .actions import ClaimAction, Park, Requeue, Unreserve
 from .demands import Demand, Right
+from .line import QUIET_AFTER, Line
 from .state import NEVER, Claim, Phase, Process
 
 
@@ -16,12 +17,16 @@ class Harm(IntEnum):
     BURSTER = auto()
     SUSPENDED = auto()
     RESTART = auto()
+    # Owners within their guarantees, who make way only where there is a line.
+    QUIET = auto()
+    SERVED = auto()  # its turn is over
+    WAITING = auto()  # for more, and further back
     GUARANTEED = auto()
 
 
 WORST_HARM = {
     Right.TURN: Harm.GUARANTEED,
-    Right.GUARANTEE: Harm.RESTART,
+    Right.GUARANTEE: Harm.GUARANTEED,
     Right.BURST: Harm.JOB,
     Right.LOAN: Harm.IDLE,
 }
@@ -34,6 +39,7 @@ class Victim:
     size: int
     moved_at: float
     actions: tuple[ClaimAction, ...]
+    since: float = NEVER  # among owners in a line, the earliest goes first
 
 
 def parkable(process: Process, now: float) -> bool:
@@ -64,7 +70,7 @@ def _whole(claim: Claim, now: float) -> Iterator[Victim]:
     yield Victim(claim.id, _at_least(harm, on_card), size, claim.moved_at, actions)
 
 
-def _one_by_one(claim: Claim, spared: int | None, now: float) -> Iterator[Victim]:
+def _one_by_one(claim: Claim, spared: int | None, now: float) -> Iterator[tuple[Process, Victim]]:
     def idle(process: Process) -> bool:
         return claim.may_lend(process.activity, now) and not (process.want or process.pinning)
 
@@ -73,29 +79,47 @@ def _one_by_one(claim: Claim, spared: int | None, now: float) -> Iterator[Victim
     for p in sorted(processes, key=lambda p: (not idle(p), p.used)):
         harm = Harm.IDLE if idle(p) else Harm.BURSTER if over > 0 else Harm.GUARANTEED
         over -= p.used
-        yield Victim(
-            claim.id, _at_least(harm, [p]), p.held, p.moved_at, (Park(p.pid, if_idle=idle(p)),)
-        )
+        park = Park(p.pid, if_idle=idle(p))
+        yield p, Victim(claim.id, _at_least(harm, [p]), p.held, p.moved_at, (park,))
 
 
-def candidates(claims: Iterable[Claim], demand: Demand, now: float) -> list[Victim]:
+def _in_line(victim: Victim, process: Process, line: Line, now: float) -> Victim:
+    if process.want:
+        return replace(victim, harm=Harm.WAITING, since=-process.asked_at)
+    if process.activity.idle(QUIET_AFTER, now):
+        parks = (Park(process.pid, if_quiet=True),)
+        return replace(victim, harm=Harm.QUIET, since=process.activity.last_at, actions=parks)
+    if not line.has_turn(process, now):
+        return replace(victim, harm=Harm.SERVED, since=process.served_at)
+    return victim
+
+
+def candidates(
+    claims: Iterable[Claim], demand: Demand, now: float, line: Line | None, ahead: Container[int]
+) -> list[Victim]:
+    """For a guarantee, `Harm.GUARANTEED` marks those who will make way once their turns end."""
     if demand.right is Right.HINT:
         return []
     found: list[Victim] = []
-    for claim in claims:
-        if claim.stopping:
-            continue
-        if not claim.reservation:
-            found += _one_by_one(claim, demand.pid, now)
-        elif claim.id != demand.claim:
-            found += _whole(claim, now)
+    for claim in (claim for claim in claims if not claim.stopping):
+        own: list[tuple[Process | None, Victim]]
+        if claim.reservation:
+            own = [(None, victim) for victim in _whole(claim, now) if claim.id != demand.claim]
+        else:
+            own = list(_one_by_one(claim, demand.pid, now))
+        for process, victim in own:
+            if victim.harm < Harm.GUARANTEED or demand.right is not Right.GUARANTEE:
+                found.append(victim)
+            elif line and process and not claim.job and claim.id != demand.claim:
+                found += [] if process.pid in ahead else [_in_line(victim, process, line, now)]
     return [victim for victim in found if victim.harm <= WORST_HARM[demand.right]]
 
 
 def choose(victims: Iterable[Victim], shortfall: int) -> list[Victim] | None:
     """Enough to cover the shortfall, none of them spare; or None if all would not be enough."""
     chosen: list[Victim] = []
-    for _, group in groupby(sorted(victims, key=lambda v: (v.harm, v.size)), key=lambda v: v.harm):
+    ordered = sorted(victims, key=lambda v: (v.harm, v.since, v.size))
+    for _, group in groupby(ordered, key=lambda v: (v.harm, v.since)):
         by_size = list(group)
         while by_size and shortfall > 0:
             victim = next((v for v in by_size if v.size >= shortfall), by_size[-1])

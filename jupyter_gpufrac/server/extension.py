@@ -2,16 +2,18 @@
 
 import asyncio
 import os
+import time
 from contextlib import suppress
+from datetime import datetime, timezone
 from pathlib import Path
 
 from jupyter_server.extension.application import ExtensionApp
 from tornado.ioloop import IOLoop, PeriodicCallback
-from traitlets import Any, Float
+from traitlets import Any, Float, Unicode
 
 from .. import environment
 from ..client import Client, Json
-from ..errors import GPUFracError
+from ..errors import BrokerAway, GPUFracError
 from ..options import as_text
 from ..timeouts import wait_for
 from .feed import Feed
@@ -45,6 +47,9 @@ class GPUFrac(ExtensionApp):
         help="Without a hub, the most of the GPU's time that it may take. By default, all."
     ).tag(config=True)
     priority = Any(help="Without a hub, its priority for GPU time; 0 by default.").tag(config=True)
+    gpu_pool = Unicode(None, allow_none=True, help="Without a hub, the pool of GPUs to use.").tag(
+        config=True
+    )
     idle_after = Float(
         None, min=0, allow_none=True, help="Without a hub, overrides `Broker.idle_after`."
     ).tag(config=True)
@@ -58,13 +63,19 @@ class GPUFrac(ExtensionApp):
             os.environ["PYTHONSTARTUP"] = STARTUP_FILE
         # Under a hub the spawner decides; but one that knows nothing of us, as on Binder, cannot.
         wanted = self.gpu_guarantee is not None or "JUPYTERHUB_SERVICE_PREFIX" not in os.environ
-        if wanted and "GPUFRAC_CLAIM" not in os.environ:
+        # Under the login hook it is like any other program, unless it is told to take a share.
+        login = os.environ.get("GPUFRAC_CLAIM") == environment.LOGIN
+        if (
+            self.gpu_guarantee is not None
+            if login
+            else wanted and "GPUFRAC_CLAIM" not in os.environ
+        ):
             self._take_claim()
         assert self.serverapp
         self._changed = asyncio.Event()
         self._feed = Feed(Kernels(self.serverapp.kernel_manager, self._changed.set))
         self.settings["gpufrac_feed"] = self._feed
-        if os.environ.get("GPUFRAC_CLAIM", environment.NO_GPU) != environment.NO_GPU:
+        if os.environ.get("GPUFRAC_CLAIM") not in (None, environment.NO_GPU, environment.LOGIN):
             IOLoop.current().add_callback(self._follow_kernels)
 
     def initialize_handlers(self) -> None:
@@ -83,6 +94,7 @@ class GPUFrac(ExtensionApp):
                     compute=self.compute_guarantee,
                     compute_limit=self.compute_limit,
                     priority=self.priority,
+                    pool=self.gpu_pool,
                 ),
                 idle_after=self.idle_after,
             )
@@ -113,6 +125,8 @@ class GPUFrac(ExtensionApp):
         client, failing = Client(), False
         poller = PeriodicCallback(kernels.reconcile, 1000)  # some kernel managers emit no events
         poller.start()
+        to_the_hub = float(os.environ.get("JUPYTERHUB_ACTIVITY_INTERVAL") or 0)
+        while_idle = min(REPEAT_WHILE_IDLE, to_the_hub / 2 or REPEAT_WHILE_IDLE)
         try:
             while True:
                 changed.clear()
@@ -121,7 +135,7 @@ class GPUFrac(ExtensionApp):
                 urgent = failing or any(kernel["busy"] for kernel in report)
                 with suppress(asyncio.TimeoutError):
                     await wait_for(
-                        changed.wait(), REPEAT_WHILE_BUSY if urgent else REPEAT_WHILE_IDLE
+                        changed.wait(), min(REPEAT_WHILE_BUSY, while_idle) if urgent else while_idle
                     )
         finally:
             poller.stop()
@@ -129,12 +143,24 @@ class GPUFrac(ExtensionApp):
 
     async def _send(self, client: Client, report: list[Json], failed_before: bool) -> bool:
         try:
-            await asyncio.to_thread(client.report_kernels, report)
+            answer = await asyncio.to_thread(client.report_kernels, report)
         except GPUFracError as error:
             if not failed_before:
                 self.log.warning("Kernel activity is not being reported. %s", error)
+            # Nobody can tell whether they work or wait, and a culler must not guess.
+            claim = self._feed.state["claim"]
+            if isinstance(error, BrokerAway) and claim and claim["processes"] and not client.is_off:
+                self._note_activity(time.time())
             return True
+        if answer.get("worked_at"):
+            self._note_activity(answer["worked_at"])
         return False
+
+    def _note_activity(self, moment: float) -> None:
+        """The server tells the hub the latest of the settings whose names end like this."""
+        assert self.serverapp
+        settings = self.serverapp.web_app.settings
+        settings["gpufrac_last_activity"] = datetime.fromtimestamp(moment, timezone.utc)
 
     async def stop_extension(self) -> None:
         if self._reporter:

@@ -12,6 +12,7 @@ from ..errors import GPUFracError
 from .kernels import Kernels
 
 RETRY_EVERY = 1.0
+GONE: Json = {"claim": None, "jobs": [], "mode": "disabled"}  # and the broker has been stopped
 HISTORY_SECONDS, HISTORY_STEP = 600, 2
 
 
@@ -38,7 +39,7 @@ class Feed:
                 try:
                     view = Client().watch(version)
                 except GPUFracError:
-                    loop.call_soon_threadsafe(self._take, None)
+                    loop.call_soon_threadsafe(self._take, GONE if Client().is_off else None)
                     version = ""
                     time.sleep(RETRY_EVERY)
                     continue
@@ -46,7 +47,7 @@ class Feed:
                     loop.call_soon_threadsafe(self._take, view)
 
     def _take(self, view: Json | None) -> None:
-        if view is None and self._link == "no broker":
+        if (view is None and self._link == "no broker") or view is self._view:
             return
         if view and self._link == "no broker":
             self.kernels.changed()  # a new broker knows nothing of them
@@ -80,6 +81,7 @@ class Feed:
             claim = {**claim, "processes": [self._process(p) for p in claim["processes"]]}
         return {
             "link": self._link,
+            "mode": self._view.get("mode", "manage"),
             "now": time.time(),
             "claim": claim,
             "jobs": [

@@ -35,6 +35,8 @@ def _words(process: Json, waited: float) -> tuple[str, float | None]:
     if wait["for"] == "resume":
         fraction = min(0.95, (time.time() - wait["since"]) / max(wait["expected"], 0.001))
         text = f"Bringing {format_size(process['used'])} back to the GPU: about {fraction:.0%}."
+    elif wait["for"] == "line":
+        text = f"Notebooks take turns on this GPU. You are number {wait['place']} in line."
     else:
         text = f"This cell has waited {waited:.0f} s for {WAITS.get(wait['for'], 'the GPU')}."
     if process["interrupted"]:

@@ -53,7 +53,9 @@ export function Job(props: { model: Model; actions: Actions; job: IJob }): React
         </span>
         <span className="gpufrac-detail">
           Job {job.id} · {job.state}
-          {job.state === 'failed' && job.exit_code !== null && ` (exit ${job.exit_code})`}
+          {job.interrupted
+            ? ' (interrupted)'
+            : job.state === 'failed' && job.exit_code !== null && ` (exit ${job.exit_code})`}
         </span>
       </div>
       <button aria-label={`Logs of job ${job.id}`} aria-expanded={open} onClick={() => setOpen(!open)}>

@@ -4,9 +4,10 @@ import { ServerConnection, Session } from '@jupyterlab/services';
 import { Signal } from '@lumino/signaling';
 
 export interface IWait {
-  for: 'resume' | 'room' | 'turn' | 'loan' | 'time';
+  for: 'resume' | 'room' | 'line' | 'turn' | 'loan' | 'time';
   since: number;
   expected: number | null;
+  place: number | null;
 }
 
 export interface IProcess {
@@ -43,6 +44,7 @@ export interface IJob {
   share: string;
   state: string;
   exit_code: number | null;
+  interrupted: boolean;
 }
 
 /** When, then bytes on the GPU and bytes parked. */
@@ -50,6 +52,7 @@ export type Sample = [number, number, number];
 
 export interface IState {
   link: 'up' | 'no broker' | 'no server';
+  mode?: 'manage' | 'observe' | 'disabled';
   now: number;
   claim: IClaim | null;
   jobs: IJob[];

@@ -20,7 +20,7 @@ export class Notices {
   private update(): void {
     const claim = this.model.state?.link === 'up' ? this.model.state.claim : null;
     this.followWait(claim ? waiter(claim) : undefined);
-    if (claim) {
+    if (claim && this.model.state?.mode === 'manage') {
       this.watchLimit(claim);
     }
   }

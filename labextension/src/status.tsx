@@ -10,7 +10,7 @@ export function Status({ model, open }: { model: Model; open: () => void }): Rea
     return null;
   }
   const { word, meaning } = summary(model.state);
-  const claim = model.state.link === 'up' ? model.state.claim : null;
+  const claim = model.state.link === 'up' && word !== 'not managed' ? model.state.claim : null;
   return (
     <button
       className="gpufrac-status"

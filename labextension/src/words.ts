@@ -8,6 +8,7 @@ const STATES: Record<string, string> = { parking: 'lending', parked: 'lent' };
 const WAITS: Record<IWait['for'], string> = {
   resume: 'resuming',
   room: 'waiting for room',
+  line: 'in line',
   loan: 'waiting for room',
   turn: 'waiting for a turn',
   time: 'waiting for GPU time'
@@ -34,6 +35,9 @@ export function sentence(note: string): string {
 }
 
 export function stateOf(process: IProcess): string {
+  if (process.wait?.place) {
+    return `number ${process.wait.place} ${WAITS.line}`;
+  }
   return process.wait ? WAITS[process.wait.for] : (STATES[process.state] ?? process.state);
 }
 
@@ -42,13 +46,16 @@ export function waiter(claim: IClaim): IProcess | undefined {
   return claim.processes.filter(p => p.wait).sort((a, b) => a.wait!.since - b.wait!.since)[0];
 }
 
-export function summary({ link, claim }: IState): { word: string; meaning: string } {
+export function summary({ link, mode, claim }: IState): { word: string; meaning: string } {
   if (link === 'no server') {
     return { word: 'offline', meaning: 'Your Jupyter server is not answering.' };
   }
   if (link === 'no broker') {
     const effect = claim ? 'Running work goes on, and lent memory waits for it.' : '';
     return { word: 'broker away', meaning: `The GPU broker is not answering. ${effect}` };
+  }
+  if (mode && mode !== 'manage' && !claim?.parked) {
+    return { word: 'not managed', meaning: 'Your admin has GPU sharing off. Use the GPUs directly.' };
   }
   if (!claim) {
     return { word: 'no share', meaning: 'This server has no GPU share. Jobs can still borrow one.' };

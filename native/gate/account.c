@@ -6,9 +6,10 @@
 #include "gate.h"
 
 #define POLL_PATIENCE_NS (500 * MS)
+#define BEYOND_ANY_CARD (1ull << 44)
 
 struct account account;
-_Atomic bool enforcing;
+_Atomic bool enforcing, unbound;
 
 static _Alignas(64) _Atomic uint64_t spare;
 static bool asking;
@@ -56,21 +57,30 @@ void account_answer(CUresult answer) {
     pthread_cond_broadcast(&gate_changed);
 }
 
+static void grant_itself(const struct ask *ask) {
+    if (ask->pin) account.pinned = ask->pin;
+    account.grant += ask->size;
+    account_answer(CUDA_SUCCESS);
+}
+
+static uint64_t limit(void) { return unbound ? BEYOND_ANY_CARD : account.limit; }
+
 /* The room is taken here, not by the thread that asked, so no trim can come between the two. */
 static void answer_if_met(const struct ask *ask) {
     gather();
     if (signals & LOST) account_answer(CUDA_ERROR_DEVICE_UNAVAILABLE);
+    else if (unbound) grant_itself(ask);
     else if (ask->pin ? account.pinned != 0 : draw(&spare, ask->size)) account_answer(CUDA_SUCCESS);
 }
 
 void account_settle(void) {
     if (account.ask.pending) answer_if_met(&account.ask);
     /* Above a limit that was lowered, what is freed may not be used again. */
-    if (account.grant > account.limit) {
+    if (account.grant > limit()) {
         signals |= OVER_LIMIT;
         account_trim();
     }
-    if (account.grant <= account.limit && signals & OVER_LIMIT) signals &= ~(unsigned)OVER_LIMIT;
+    if (account.grant <= limit() && signals & OVER_LIMIT) signals &= ~(unsigned)OVER_LIMIT;
 }
 
 static CUresult ask_broker(uint64_t size, enum pin pin) {
@@ -89,7 +99,7 @@ static CUresult ask_broker(uint64_t size, enum pin pin) {
 CUresult account_reserve(uint64_t size) {
     pthread_mutex_lock(&gate_lock);
     CUresult result = CUDA_SUCCESS;
-    if (size > account.limit || account_used() + size > account.limit) result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (size > limit() || account_used() + size > limit()) result = CUDA_ERROR_OUT_OF_MEMORY;
     else if (!draw(&spare, size)) result = ask_broker(size, 0);
     pthread_mutex_unlock(&gate_lock);
     return result;

@@ -203,6 +203,7 @@ API cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
         if (!result && !REAL(cuCtxGetCurrent, CUcontext *)(&context)) remember(context);
         caches_settle();
         TRY(leave(QUERY, result));
+        if (unbound) return CUDA_SUCCESS;
     }
     if (enforcing) account_view(free_bytes, total);
     return CUDA_SUCCESS;
@@ -212,6 +213,7 @@ API cuDeviceTotalMem_v2(size_t *total, CUdevice device) {
     if (!total || device != 0 || !remembered_if_parked()) {
         TRY(enter(QUERY));
         TRY(leave(QUERY, REAL(cuDeviceTotalMem_v2, size_t *, CUdevice)(total, device)));
+        if (unbound) return CUDA_SUCCESS;
     }
     if (enforcing) account_view(NULL, total);
     return CUDA_SUCCESS;

@@ -164,6 +164,7 @@ struct account {
 
 extern struct account account;
 extern _Atomic bool enforcing;
+extern _Atomic bool unbound; /* the node is disabled: the gate counts on, and grants itself all it asks */
 
 /* Within the grant, with no lock. If that fails, `account_reserve` may still succeed. */
 bool account_take(uint64_t size);
@@ -272,6 +273,8 @@ bool marker_reached(unsigned marker);
 
 extern bool linked;
 
+/* Whether the admin has disabled the node. That holds with no broker too. */
+bool link_is_off(void);
 /* Join the claim, and give its GPU's UUID. */
 CUresult link_start(const char *secret, const char **uuid);
 void link_report_soon(void);

@@ -40,6 +40,7 @@ static CUresult join_claim(void) {
     const char *secret = getenv("GPUFRAC_CLAIM"), *uuid = "";
     if (joined || !secret || !*secret) return CUDA_SUCCESS;
     if (strcmp(secret, "none")) {
+        if ((joined = link_is_off())) return CUDA_SUCCESS;
         TRY(link_start(secret, &uuid));
         pthread_atfork(before_fork, after_fork, in_forked_child);
         enforcing = true;

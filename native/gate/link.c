@@ -73,6 +73,7 @@ static void obey(const char *line) {
     if (is(line, "release")) signals &= ~(unsigned)HELD;
     if (is(line, "close")) close_when_clear(true);
     if (is(line, "open")) close_when_clear(false);
+    if (is(line, "unbind")) unbound = number;
     if (is(line, "pace")) turn_pace(number);
     if (is(line, "limit")) turn_limit(number);
     if (is(line, "turn")) turn_begin(number * 1000);
@@ -187,9 +188,19 @@ static void *keep_linked(void *unused) {
     }
 }
 
-CUresult link_start(const char *secret, const char **uuid) {
+static const char *socket_path(void) {
     const char *path = getenv("GPUFRAC_SOCKET");
-    snprintf(broker.sun_path, sizeof broker.sun_path, "%s", path ? path : "/run/gpufrac/broker.sock");
+    return path ? path : "/run/gpufrac/broker.sock";
+}
+
+bool link_is_off(void) {
+    char marker[LINE];
+    snprintf(marker, sizeof marker, "%s.off", socket_path());
+    return !access(marker, F_OK);
+}
+
+CUresult link_start(const char *secret, const char **uuid) {
+    snprintf(broker.sun_path, sizeof broker.sun_path, "%s", socket_path());
     snprintf(claim_secret, sizeof claim_secret, "%.*s", (int)strcspn(secret, "\r\n"), secret);
     *denial = '\0';
     gave_up = false;

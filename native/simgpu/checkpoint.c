@@ -125,7 +125,7 @@ static CUresult find_target(int pid, struct slot **target) {
     REQUIRE(pid > 0, INVALID_VALUE);
     for (int i = 0; node_open() && i < node->slots_seen; i++) {
         *target = &node->slots[i];
-        if ((*target)->pid != pid || !node_alive(*target)) continue;
+        if (node_pid(*target) != pid) continue;
         REQUIRE(geteuid() == 0 || geteuid() == (*target)->uid, OPERATING_SYSTEM);
         return CUDA_SUCCESS;
     }
@@ -136,7 +136,7 @@ static CUresult await_answer(struct slot *target, int pid) {
     for (;;) {
         uint32_t answered = target->answered;
         bool done = answered == target->asked;
-        REQUIRE(target->pid == pid && node_alive(target), OPERATING_SYSTEM);
+        REQUIRE(node_pid(target) == pid, OPERATING_SYSTEM);
         if (done) return CUDA_SUCCESS;
         futex_wait(&target->answered, answered, &(struct timespec){.tv_nsec = 20 * MS});
     }

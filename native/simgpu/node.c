@@ -79,7 +79,7 @@ struct slot *node_join(void) {
         memset(slot, 0, sizeof *slot);
         lock_byte(alive_fd, F_SETLKW, F_WRLCK, i);
         slot->uid = geteuid();
-        slot->pid = getpid();
+        slot->life = ++node->lives;
         int seen = node->slots_seen;
         while (seen <= i && !atomic_compare_exchange_weak(&node->slots_seen, &seen, i + 1)) {}
         return slot;
@@ -88,9 +88,25 @@ struct slot *node_join(void) {
     return NULL;
 }
 
-bool node_alive(const struct slot *slot) {
+static struct flock lock_of(const struct slot *slot) {
     struct flock lock = {.l_type = F_WRLCK, .l_start = slot - node->slots, .l_len = 1};
-    return fcntl(alive_fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    if (fcntl(alive_fd, F_OFD_GETLK, &lock)) lock.l_type = F_UNLCK;
+    return lock;
+}
+
+bool node_alive(const struct slot *slot) { return lock_of(slot).l_type != F_UNLCK; }
+
+int node_pid(const struct slot *slot) {
+    struct flock lock = lock_of(slot);
+    return lock.l_type == F_UNLCK ? 0 : lock.l_pid;
+}
+
+bool node_is_host(void) {
+    char own[64] = "", host[64] = "";
+    int fd = open_in_folder("namespace", O_RDONLY);
+    bool known = read(fd, host, sizeof host - 1) > 0 && readlink("/proc/self/ns/pid", own, sizeof own - 1) > 0;
+    close(fd);
+    return !known || !strcmp(own, host);
 }
 
 void node_reap(int card) {

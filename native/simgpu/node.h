@@ -1,6 +1,7 @@
 /* The simulated machine: its cards, and what each process holds on them.
  *
- * GPUFRAC_SIM names a folder with three files. `devices` describes the cards. `state` is mapped by
+ * GPUFRAC_SIM names a folder with these files. `devices` describes the cards, and `namespace` names
+ * the host's pid namespace. `state` is mapped by
  * every process, and changed only by atomics, so a process that is killed or stopped blocks nobody.
  * Byte locks tell who is there, since signal 0 would count a zombie as alive:
  *
@@ -31,7 +32,7 @@ struct usage {
 };
 
 struct slot {
-    _Atomic int pid;
+    _Atomic int life; /* numbers its owners, whose pids may be equal in different namespaces */
     unsigned uid;
     _Atomic uint32_t state; /* a CUprocessState */
     _Atomic uint32_t asked, answered;
@@ -40,10 +41,10 @@ struct slot {
 };
 
 struct node {
-    _Atomic int slots_seen;
+    _Atomic int slots_seen, lives;
     struct {
         _Atomic uint64_t free_at;
-        _Atomic int last_pid;
+        _Atomic int last_life;
     } timeline[MAX_DEVICES];
     struct slot slots[MAX_SLOTS];
 };
@@ -56,6 +57,10 @@ extern int card_count;
 bool node_open(void);
 struct slot *node_join(void);
 bool node_alive(const struct slot *slot);
+/* Its pid as the caller's namespace numbers it; 0 if it is dead, or cannot be seen from there. */
+int node_pid(const struct slot *slot);
+/* Whether the caller is in the pid namespace in which the machine was set up. */
+bool node_is_host(void);
 /* Give back the memory of this card's processes that have ended. */
 void node_reap(int card);
 uint64_t node_used(int card);

@@ -26,6 +26,10 @@
 
 enum { PERIODS_AVERAGED = 5 };
 static _Atomic int users;
+static _Atomic bool on_host;
+
+/* NVML's pids are the host's, and so of no use in a container. There we list none. */
+static unsigned pid_of(const struct slot *slot) { return on_host ? (unsigned)node_pid(slot) : 0; }
 
 static nvmlDevice_t handle_of(int card) { return (nvmlDevice_t)&cards[card]; }
 
@@ -44,6 +48,9 @@ static nvmlReturn_t give_text(char *out, unsigned length, const char *text) {
 API nvmlInitWithFlags(unsigned flags) {
     (void)flags;
     REQUIRE(node_open(), DRIVER_NOT_LOADED);
+    nvmlReturn_t injected = fault_at("nvmlInit");
+    if (injected) return injected;
+    on_host = node_is_host();
     users++;
     return NVML_SUCCESS;
 }
@@ -154,9 +161,10 @@ API nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count
     unsigned found = 0;
     for (struct slot *slot = node->slots; slot < node->slots + node->slots_seen; slot++) {
         uint64_t bytes = slot->on[card].bytes;
-        if (!bytes || !node_alive(slot)) continue;
+        unsigned pid = bytes ? pid_of(slot) : 0;
+        if (!pid) continue;
         if (processes && found < *count)
-            processes[found] = (nvmlProcessInfo_t){(unsigned)slot->pid, bytes, ~0u, ~0u};
+            processes[found] = (nvmlProcessInfo_t){pid, bytes, ~0u, ~0u};
         found++;
     }
     return give_count(count, found, processes);
@@ -211,10 +219,10 @@ API nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationS
             /* To the millisecond, so that the same sample has the same time in every call. */
             uint64_t ended_us = (wall_now - now + (period + 1) * PERIOD_NS) / MS * 1000;
             unsigned used = percent(busy_in(slot, card, period), PERIOD_NS);
-            if (!used || ended_us <= after_us) continue;
+            if (!used || ended_us <= after_us || !pid_of(slot)) continue;
             if (samples && found < *count)
                 samples[found] = (nvmlProcessUtilizationSample_t){
-                    .pid = (unsigned)slot->pid, .timeStamp = ended_us, .smUtil = used};
+                    .pid = pid_of(slot), .timeStamp = ended_us, .smUtil = used};
             found++;
             break;
         }
@@ -226,7 +234,7 @@ API nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationS
 /* Not NVIDIA's: the card's exact record of how long it has worked for a process, for benchmarks. */
 EXPORT uint64_t gpufrac_sim_busy_ns(int card, int pid) {
     for (int i = 0; node_open() && card >= 0 && card < card_count && i < node->slots_seen; i++)
-        if (node->slots[i].pid == pid) return node->slots[i].on[card].busy_in_all;
+        if (node_pid(&node->slots[i]) == pid) return node->slots[i].on[card].busy_in_all;
     return 0;
 }
 

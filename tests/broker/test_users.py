@@ -68,7 +68,9 @@ def test_a_job_runs_as_its_owner_with_no_group_of_roots(broker, uid):
 
 
 def test_a_job_cannot_start_in_a_folder_that_its_owner_may_not_enter(broker):
-    exit_code, output = outcome(broker, submit(broker, FIRST, "true", cwd=str(broker.state_dir)))
+    exit_code, output = outcome(
+        broker, submit(broker, FIRST, "true", cwd=f"{broker.state_dir}/jobs")
+    )
     assert exit_code == 126
     assert "Permission denied" in output
 
@@ -112,7 +114,10 @@ def test_an_account_can_be_made_an_admin(machine):
 
 
 def test_the_ledger_and_logs_are_closed_to_users(broker):
-    assert subprocess.run(["ls", broker.state_dir], user=FIRST, capture_output=True).returncode == 2
+    outcome(broker, submit(broker, FIRST, "true"))
+    paths = [broker.state_dir, *broker.state_dir.rglob("*")]
+    readable = [p for p in paths if not subprocess.run(["test", "-r", p], user=FIRST).returncode]
+    assert {path.relative_to(broker.state_dir).parts[0] for path in readable} == {"gate"}
 
 
 def test_only_an_admin_raises_a_priority_and_anyone_lowers_theirs(broker):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from jupyter_gpufrac.errors import Unavailable
+from jupyter_gpufrac.local.hub_checks import of_the_hub
 from tests.support.native import cc
 
 from .test_local import NO_DRIVER
@@ -72,3 +73,48 @@ def test_a_broker_whose_gate_fails_goes_on_with_the_watchdog_alone(machine, tmp_
     broker = machine.broker()
     assert "THE GATE IS OFF" in broker.log
     assert "LD_PRELOAD" not in broker.claim(0.5).environment
+
+
+HUB = """
+c.JupyterHub.spawner_class = "gpufrac"
+c.GPUFracMixin.gpu_profiles = [
+    {"slug": "small", "gpu_guarantee": 0.1},
+    {"slug": "bursts", "gpu_guarantee": 0.1, "gpu_limit": 0.5},
+    {"slug": "tight", "gpu_guarantee": "7GiB"},
+    {"slug": "staff", "gpu_guarantee": 1, "groups": ["staff"]},
+    {"slug": "cpu"},
+]
+c.Spawner.mem_limit = "8G"
+c.Spawner.group_overrides = {"1": {"groups": ["staff"], "spawner_override": {"mem_limit": "64G"}}}
+c.JupyterHub.services.append({"name": "c", "command": ["python", "-m", "jupyterhub_idle_culler", "--timeout=3600"]})
+"""
+
+
+def test_each_profile_is_held_against_mem_limit_and_the_culler_is_warned_of(tmp_path):
+    (config := tmp_path / "hub.py").write_text(HUB.replace("\n", "\r\n"), "utf-8-sig")
+    found = {finding.check: finding for finding in of_the_hub(config, 40 * 2**30)}
+    results = [found[f"mem_limit, {slug}"].result for slug in ("small", "bursts", "tight", "staff")]
+    assert results == ["ok", "fail", "warn", "ok"]
+    assert found["mem_limit, bursts"].remedy.endswith('c.Spawner.mem_limit = "23G"')
+    assert (found["culler"].result, "after 1 h idle" in found["culler"].detail) == ("warn", True)
+
+
+@pytest.mark.parametrize(
+    ("base", "setting", "says"),
+    [
+        (
+            "systemdspawner.SystemdSpawner",
+            "c.SystemdSpawner.isolate_devices = True",
+            "hides the GPUs",
+        ),
+        ("dockerspawner.DockerSpawner", "", "its old share"),
+        ("dockerspawner.DockerSpawner", "1 / 0", "division by zero"),
+    ],
+)
+def test_a_hub_that_could_not_hand_out_shares_fails(tmp_path, base, setting, says):
+    (config := tmp_path / "hub.py").write_text(
+        f"import hub_spawner, {base.partition('.')[0]}\n{setting}\n"
+        f"c.JupyterHub.spawner_class = type('Mine', (hub_spawner.GPUFracMixin, {base}), {{}})"
+    )
+    finding = next(of_the_hub(config, 2**30))
+    assert (finding.result, says in finding.detail) == ("fail", True)

@@ -110,7 +110,7 @@ def test_the_driver_is_found_through_the_loaders_cache(module_machine, claim, tm
 
 def test_a_program_that_never_uses_cuda_does_not_load_the_driver(module_machine, claim):
     maps = module_machine.run("cat", "/proc/self/maps", added=claim.environment).stdout
-    assert str(environment.GATE) in maps
+    assert claim.environment["LD_PRELOAD"].partition(":")[0] in maps
     assert str(simulator.DRIVER_DIR) not in maps
 
 

@@ -62,7 +62,7 @@ def test_usage_is_grouped_by_local_period_and_both_ends_are_included(machine, br
             "2026-12-01 00:00",
         ):
             hour = -(-datetime.fromisoformat(moment).timestamp() // 3600)
-            ledger.execute("INSERT INTO usage VALUES (?, 'a', 1, 0.5, 0.25, 0)", [hour])
+            ledger.execute("INSERT INTO usage VALUES (?, 'a', 1, 0.5, 0.25, 0, 0, 0)", [hour])
 
     def hours(*options):
         return {row["period"]: row["guaranteed"] for row in usage(machine, *options)}

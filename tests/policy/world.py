@@ -29,12 +29,12 @@ IDLE_AFTER = 10
 
 
 class World:
-    def __init__(self, gpus=1):
-        self.gpus = tuple(Gpu(f"GPU-{index}", usable=100, context=1) for index in range(gpus))
+    def __init__(self, gpus=1, **traits):
+        self.gpus = tuple(Gpu(f"GPU-{index}", 100, 1, **traits) for index in range(gpus))
         self.now, self._ids = 0.0, count(1)
         self.claims, self.queue, self.real = {}, [], {}
         self.host_ram = float("inf")
-        self.trimming, self.turns = set(), set()
+        self.trimming, self.turns, self.interrupted = set(), set(), set()
 
     @property
     def state(self):
@@ -154,6 +154,8 @@ class World:
         elif phase is Phase.RESUMING:
             turn = self.now + SETTINGS.turn if pid in self.turns else -1
             self.change(pid, phase=Phase.RUNNING, moved_at=self.now, woken_at=None, turn_until=turn)
+            if pid not in self.interrupted:
+                self.change(pid, served_at=self.now)
             self._stir(pid)
 
     # What the broker does
@@ -175,6 +177,8 @@ class World:
         elif isinstance(action, actions.Grant):
             self.real[action.pid] = self.process(action.pid).want
             self.change(action.pid, grant=action.size, used=self.real[action.pid], want=0)
+            if action.served_at is not None:
+                self.change(action.pid, served_at=action.served_at)
         elif isinstance(action, actions.Refuse):
             self.change(action.pid, want=0, pinning=False)
         elif isinstance(action, actions.Pin):
@@ -186,6 +190,7 @@ class World:
             self.change(action.pid, phase=Phase.PARKING, parked_at=self.now, rest_until=rest_until)
         else:
             (self.turns.add if action.turn else self.turns.discard)(action.pid)
+            (self.interrupted.add if action.interrupted else self.interrupted.discard)(action.pid)
             self.change(action.pid, phase=Phase.RESUMING)
 
     def step(self):

@@ -1,5 +1,6 @@
 """A real broker process, and short ways to ask it things."""
 
+import json
 import sys
 
 import psutil
@@ -34,8 +35,22 @@ class Broker:
         self.client = Client(machine.socket, secret="", timeout=30)
         self.start()
 
+    def restart(self, **changed):
+        self.process.terminate()
+        self.process.wait()
+        self._settings |= changed
+        self.start()
+
     def start(self):
-        settings = [f"--Broker.{name}={value}" for name, value in self._settings.items()]
+        config = self.machine.folder / "broker.json"
+        nested = {k: v for k, v in self._settings.items() if isinstance(v, dict | list)}
+        config.write_text(json.dumps({"Broker": nested}))
+        settings = [
+            f"--Broker.{name}={value}"
+            for name, value in self._settings.items()
+            if name not in nested
+        ]
+        settings += [f"--config={config}"] * bool(nested)
         command = (
             sys.executable,
             "-m",

@@ -64,8 +64,10 @@ class Server:
 class Hub:
     """The hub and proxy of `gpufrac up`, with any number of users and a token that can do all."""
 
-    def __init__(self, machine, profiles, python="", admin_page=False, lab=False):
-        self._machine = machine
+    def __init__(
+        self, machine, profiles, python="", admin_page=False, lab=False, interpreter=sys.executable
+    ):
+        self._machine, self._interpreter = machine, interpreter
         ports = [free_port() for _ in range(4)]
         self.url = f"http://127.0.0.1:{ports[0]}"
         config = hub_config(ports, "unused", "unused-token", machine.folder)
@@ -93,7 +95,7 @@ class Hub:
         self.start()
 
     def start(self):
-        self.process, self._log = self._machine.start(sys.executable, "-m", "jupyterhub")
+        self.process, self._log = self._machine.start(self._interpreter, "-m", "jupyterhub")
         until(lambda: answers(f"{self.url}/hub/api/users"), "the hub")
 
     def stop(self):
@@ -137,5 +139,10 @@ class Hub:
         self.api(f"users/{user}/servers/{name}" if name else f"users/{user}/server", "DELETE")
         until(lambda: name not in self.servers(user), "the server to stop")
 
-    def kernel(self, user):
-        return Kernel(f"{self.url}/user/{user}", TOKEN)
+    def kernel(self, user, name=""):
+        return Kernel(f"{self.url}/user/{user}/{name}".rstrip("/"), TOKEN)
+
+    def add_to_group(self, group, *users):
+        for user in users:
+            self.add_user(user)
+        self.api(f"groups/{group}", "POST", {"users": list(users)})

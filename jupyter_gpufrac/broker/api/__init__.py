@@ -4,7 +4,7 @@ from tornado.web import Application, RequestHandler
 
 from ..jobs import Jobs
 from ..node import Node
-from . import claims, jobs, moves, node, reports, watch
+from . import bookings, claims, jobs, kernels, moves, node, reports, watch
 
 _ID = "([^/]+)"
 
@@ -15,6 +15,9 @@ ROUTES: dict[str, type[RequestHandler]] = {
     "/events": reports.Events,
     "/usage": reports.Usage,
     "/metrics": reports.Metrics,
+    "/disable": node.Disable,
+    "/bookings": bookings.Bookings,
+    f"/bookings/{_ID}/cancel": bookings.Cancel,
     f"/gpus/{_ID}/drain": node.Drain,
     f"/gpus/{_ID}/clear": node.Clear,
     f"/claims/{_ID}": claims.OneClaim,
@@ -28,12 +31,13 @@ ROUTES: dict[str, type[RequestHandler]] = {
     f"/jobs/{_ID}/cancel": jobs.Cancel,
 }
 _PRIVATE_ROUTES: dict[str, type[RequestHandler]] = {
-    "/gate/1": node.Gate,
+    "/gate/1": node.Gate,  # kernels live for weeks, so every released protocol stays served
+    "/login": claims.Login,
     "/offers": claims.Offers,
     "/release": claims.Release,
     "/claims": claims.Claims,
     f"/claims/{_ID}/confirm": claims.Confirm,
-    f"/claims/{_ID}/kernels": claims.Kernels,
+    f"/claims/{_ID}/kernels": kernels.Kernels,
     f"/jobs/{_ID}/finish": jobs.Finish,
 }
 

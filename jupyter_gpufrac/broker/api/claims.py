@@ -1,27 +1,29 @@
 """Routes for notebook servers' claims."""
 
 import asyncio
-import secrets
+import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
+from ... import environment
 from ...client import Json
-from ...errors import BadInput, GPUFracError, NotFound, TooMuch, Unavailable
-from ...policy.admission import admit, check_share, sizes_on
-from ...policy.resizing import Change, Sizes, resize
+from ...errors import BadInput, GPUFracError, NotFound, Unavailable
+from ...policy.admission import check_ram, check_share
+from ...policy.pools import place
+from ...policy.resizing import Change, resize
 from ...policy.share import Compute, Share, parse_amount, parse_priority, parse_share, parse_time
-from ...policy.state import NEVER, Activity
-from .. import gates, procfs
-from ..callers import check_quota
-from ..records import ClaimRecord, monotonic_at
+from .. import gate_files, gates, procfs
+from ..admissions import admit, state_for
+from ..callers import check_quota, check_total, groups_of
+from ..records import ClaimRecord
 from ..snapshot import claim_state, review_turns, snapshot
 from ..views import gpu_views, own_claim_view
 from .base import Handler, NoneType, field
 
 T = TypeVar("T")
-MOST_KERNELS = 1000
-_FOR_THE_HUB = ("key", "user", "start_timeout", "idle_after", "max_keep")
+_FOR_THE_HUB = ("key", "user", "groups", "start_timeout", "idle_after", "max_keep")
 _ASK_THE_HUB = "Start your server from the hub, or borrow a GPU with `gpufrac run`."
 
 
@@ -38,26 +40,32 @@ def require_gate_for(compute: Compute, gated: bool) -> None:
         )
 
 
+def _groups_in(body: object) -> list[str]:
+    return [str(name) for name in field(body, "groups", list, NoneType) or ()]
+
+
 class Offers(Handler):
     def post(self) -> None:
+        node = self.node
         self.caller.require_admin(_ASK_THE_HUB)
-        self.node.reap()
-        replaced = self.node.claim_by_key(self.field("key", str))
-        state = snapshot(self.node, without=replaced)
+        replaced = node.claim_by_key(self.field("key", str))
+        state, user = state_for(node, replaced), self.field("user", str, NoneType) or ""
 
-        def refusal(share: object) -> str | None:
+        def offer(asked: object) -> Json:
             try:
-                require_gate_for(share_in(share).compute, self.node.options.use_gate)
-                admit(state, share_in(share))
+                require_gate_for((share := share_in(asked)).compute, node.options.use_gate)
+                pool = field(asked, "pool", str, NoneType) or ""
+                gpu, _ = place(state, share, pool, _groups_in(self.body))
+                check_total(node, user, share, without=replaced)
             except GPUFracError as error:
-                return str(error)
-            return None
+                return {"refusal": str(error), "turns": False}
+            return {"refusal": None, "turns": gpu.overcommit > 1}
 
         self.write(
             {
-                "gpus": gpu_views(self.node, state),
-                "refusals": [refusal(share) for share in self.field("shares", list)],
-                "without_gpu": self.node.environment_of(None),
+                "gpus": gpu_views(node, state),
+                "offers": [offer(share) for share in self.field("shares", list)],
+                "without_gpu": node.environment_of(None),
             }
         )
 
@@ -65,47 +73,45 @@ class Offers(Handler):
 class Claims(Handler):
     async def post(self) -> None:
         """With `start_timeout` it is for a server yet to start; without, for the caller itself."""
-        node, share = self.node, share_in(self.body)
+        node, caller, share = self.node, self.caller, share_in(self.body)
+        node.require_managing()
         if any(self.body.get(name) is not None for name in _FOR_THE_HUB):
-            self.caller.require_admin(_ASK_THE_HUB)
+            caller.require_admin(_ASK_THE_HUB)
         check_share((watch.gpu for watch in node.cards.values()), share)
-        check_quota(node, self.caller, share, guaranteed=True, job=False)
+        check_quota(node, caller, share, guaranteed=True, job=False)
         require_gate_for(share.compute, node.options.use_gate)
-        key = self.field("key", str, NoneType) or ""
-        user = self.field("user", str, NoneType) or self.caller.user
-        idle_after = self.field("idle_after", int, float, NoneType)
         timeout = self.field("start_timeout", int, float, NoneType)
-        node.reap()
-        replaced = node.claim_by_key(key)
-        gpu = admit(snapshot(node, without=replaced), share)
-        if replaced:
-            node.end_claim(replaced)
-        guarantee, limit = sizes_on(gpu, share)
-        claim = node.new_claim(
-            id=f"nb-{secrets.token_hex(4)}",
-            kind="notebook",
-            user=user,
-            uid=self.caller.uid if timeout is None else None,
-            gpu=gpu.uuid,
-            guarantee=guarantee,
-            limit=guarantee if self.field("burst", bool, NoneType) is False else limit,
-            compute=share.compute,
-            ceiling=Sizes(guarantee, limit, share.compute),
-            created=time.time(),
-            key=key,
-            self_made=not self.caller.admin,
-            idle_after=idle_after,
+        bursts = self.field("burst", bool, NoneType) is not False
+        claim = admit(
+            node,
+            share,
+            user=self.field("user", str, NoneType) or caller.user,
+            pool=self.field("pool", str, NoneType) or "",
+            groups=groups_of(caller) if self.body.get("groups") is None else _groups_in(self.body),
+            uid=caller.uid if timeout is None else None,
+            key=self.field("key", str, NoneType) or "",
+            self_made=not caller.admin,
+            idle_after=self.field("idle_after", int, float, NoneType),
             max_keep=self.field("max_keep", int, float, NoneType),
-            reservation=0 if node.options.use_gate else guarantee,
-            reserved=not (node.options.use_gate or node.options.park_ungated),
-            owner=procfs.identity(self.caller.pid) if timeout is None else None,
+            owner=procfs.identity(caller.pid) if timeout is None else None,
             expires=None if timeout is None else time.time() + timeout,
         )
+        claim.limit = claim.limit if bursts else claim.guarantee
         if not await node.ledger.save(claim):
             node.end_claim(claim)
             raise GPUFracError("The broker cannot write its ledger. Tell your admin.")
-        node.log.info("Claim %s of %r: %s guaranteed on %s", claim.id, user, share.size, gpu.uuid)
         self.write({**own_claim_view(node, claim), "environment": node.environment_of(claim)})
+
+
+class Login(Handler):
+    def get(self) -> None:
+        if (options := self.node.options).observes or not options.use_gate:
+            raise Unavailable("A login hook needs a broker that manages, with the gate. Start one.")
+        added = environment.for_claim(
+            os.environ, options.socket, environment.LOGIN, "", gate_files.newest(options.gate)
+        )
+        del added["CUDA_VISIBLE_DEVICES"]  # its GPU is not known before its first CUDA call
+        self.write({"environment": added})
 
 
 class Release(Handler):
@@ -119,6 +125,8 @@ class Release(Handler):
 class ClaimHandler(Handler):
     def find(self, claim_id: str) -> ClaimRecord:
         if claim_id == "own":
+            if self.caller.claim is None and self.caller.login:
+                raise NotFound("You have no GPU share now. Your next CUDA program takes one.")
             if self.caller.claim is None:
                 raise NotFound(
                     "This process is under no GPU share. Start your server with a GPU profile; "
@@ -165,9 +173,12 @@ class Resize(ClaimHandler):
             raise BadInput("Nothing is to be changed. Give --gpu, --limit or another option.")
         if claim.ended or claim.gpu not in node.cards:
             raise Unavailable(f"Claim {claim.id} has ended, or its GPU has gone. Start a new one.")
+        if claim.kind == "notebook" and (claim.deferred or not claim.guarantee):
+            raise Unavailable(f"Claim {claim.id} only borrows now, so it has no share to change.")
         gpu, most = node.cards[claim.gpu].gpu, claim.most
-        others = list(snapshot(node, without=claim).claims_on(gpu))
+        others = (state := snapshot(node, without=claim)).claims_on(gpu)
         after = resize(gpu, claim_state(claim, node.options), others, most, change)
+        check_ram(snapshot(node), replace(state, claims=(*state.claims, after)))
         require_gate_for(after.compute, claim.gated)
         claim.guarantee, claim.limit, claim.compute = after.guarantee, after.limit, after.compute
         claim.reservation, claim.reserved, claim.ceiling = after.reservation, after.reserved, most
@@ -184,32 +195,3 @@ class Confirm(ClaimHandler):
         pid = self.field("pid", int, NoneType)
         self.confirm(self.find(claim_id), procfs.identity(pid) if pid else None)
         self.write({})
-
-
-class Kernels(ClaimHandler):
-    def post(self, claim_id: str) -> None:
-        claim, server = self.find(claim_id), procfs.identity(self.caller.pid)
-        kernels = {field(k, "pid", int): _activity(k) for k in self.field("kernels", list)}
-        if len(kernels) > MOST_KERNELS:
-            raise TooMuch(f"A server can have {MOST_KERNELS} kernels at most.")
-        if server:
-            self.confirm(claim, server)
-            # A server speaks only for what it started. Any other pid could be a neighbour's.
-            known = claim.kernels.get(server, {})
-            kernels = {
-                pid: activity
-                for pid, activity in kernels.items()
-                if pid in known or self.caller.pid in procfs.lineage(pid)[1:]
-            }
-            claim.kernels[server] = kernels
-            self.node.wake(claim.user)
-        self.write({})
-
-
-def _activity(kernel: object) -> Activity:
-    last_at, cell_at = (field(kernel, name, float, NoneType) for name in ("last_at", "cell_at"))
-    return Activity(
-        last_at=NEVER if last_at is None else monotonic_at(last_at),
-        cell_at=NEVER if cell_at is None else monotonic_at(cell_at),
-        busy=field(kernel, "busy", bool),
-    )

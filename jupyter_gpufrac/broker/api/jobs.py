@@ -7,7 +7,7 @@ from ...client import LONG_POLL, Json
 from ...errors import BadInput, Forbidden, NotFound, TooMuch, Unavailable
 from ...policy.admission import check_share, with_time_for
 from .. import procfs
-from ..callers import check_quota
+from ..callers import check_quota, check_total
 from ..records import JobRecord, Stage
 from ..snapshot import snapshot
 from ..views import job_view
@@ -26,9 +26,13 @@ def _texts(values: list[object], what: str) -> list[str]:
     return texts
 
 
-def _shares_our_files(pid: int) -> bool:
+def _is_on_the_host(pid: int) -> bool:
+    """A mount namespace alone makes no container: systemd gives one to many services."""
     try:
-        return os.path.samefile(f"/proc/{pid}/root", "/")
+        return all(
+            os.path.samefile(f"/proc/{pid}/{part}", f"/proc/self/{part}")
+            for part in ("root", "ns/pid", "ns/user")
+        )
     except OSError:
         return False
 
@@ -41,9 +45,11 @@ class Queue(Handler):
     async def post(self) -> None:
         """With no `setting` the caller runs the job itself, in the foreground."""
         caller, share = self.caller, share_in(self.body)
+        self.node.require_managing()
         check_share((watch.gpu for watch in self.node.cards.values()), share)
         if guaranteed := bool(self.field("guaranteed", bool, NoneType)):
             with_time_for(snapshot(self.node), share)
+            check_total(self.node, caller.user, share)
         check_quota(self.node, caller, share, guaranteed, job=True)
         if len(self.node.jobs) >= MOST_JOBS:
             raise TooMuch(f"This node has {MOST_JOBS} jobs, its most. Wait for some to end.")
@@ -70,7 +76,7 @@ class Queue(Handler):
         self.write(job_view(self.node, job))
 
     def _checked(self, setting: Json) -> Json:
-        if os.geteuid() not in (0, self.caller.uid) or not _shares_our_files(self.caller.pid):
+        if os.geteuid() not in (0, self.caller.uid) or not _is_on_the_host(self.caller.pid):
             raise Forbidden(
                 "This broker cannot run a job as you, where you are: it is another user's, or you "
                 "are in a container. Use `gpufrac run` instead."
@@ -79,7 +85,14 @@ class Queue(Handler):
         _texts([cwd, *variables, *variables.values()], "folder and environment")
         named = {name: value for name, value in variables.items() if name and "=" not in name}
         umask, limits = field(setting, "umask", int) & 0o777, procfs.limits_of(self.caller.pid)
-        return {"cwd": cwd, "environment": named, "umask": umask, "limits": limits}
+        confined = procfs.gains_no_privileges(self.caller.pid)
+        return {
+            "cwd": cwd,
+            "environment": named,
+            "umask": umask,
+            "limits": limits,
+            "confined": confined,
+        }
 
 
 class _JobHandler(Handler):

@@ -25,6 +25,8 @@ class _MoveHandler(ClaimHandler):
         kernel = self.field("kernel", bool, int, NoneType)
         if kernel is True:
             kernel = claim.kernel_in(procfs.lineage(self.caller.pid)) or self.caller.pid
+        elif kernel:
+            kernel = next((pid for pid, n in claim.inner_pids.items() if n == kernel), kernel)
         return [p for p in processes if not kernel or kernel in p.lineage]
 
     def answer(self, claim: ClaimRecord, chosen: list[ProcessRecord], settled: bool) -> None:
@@ -39,6 +41,7 @@ class _MoveHandler(ClaimHandler):
 class Park(_MoveHandler):
     async def post(self, claim_id: str) -> None:
         node, claim = self.node, self.find(claim_id)
+        node.require_managing()
         if not (claim.gated or node.options.park_ungated):
             raise Unavailable("Parking is off on this node, since its gate is. Ask your admin.")
         if claim.gpu in node.cards and (problem := node.cards[claim.gpu].problem):

@@ -2,11 +2,12 @@
 
 import asyncio
 
-from ...errors import Forbidden, NotFound
-from .. import gates
+from ...client import LONG_POLL
+from ...errors import Forbidden, NotFound, Unavailable
+from .. import disabling, gates
 from ..cards import CardWatch
 from ..snapshot import snapshot
-from ..views import gpu_views, status_json
+from ..views import gpu_views, left_behind, status_json
 from .base import Handler
 
 MOST_REFRESHED = 50  # with more claims, the last reports and readings will do
@@ -60,6 +61,20 @@ class Clear(_CardHandler):
         watch = self.find(name)
         watch.record.halted = ""
         await self.store(watch, "cleared")
+
+
+class Disable(Handler):
+    async def post(self) -> None:
+        node, disabled = self.node, self.field("disabled", bool)
+        if not self.caller.admin:
+            raise Forbidden("Only admins disable gpufrac, or enable it again.")
+        if node.options.observes:
+            raise Unavailable("This broker only observes, so it can simply be stopped.")
+        await disabling.switch(node, disabled)
+        settled = not disabled or await disabling.settled(node, LONG_POLL)
+        await gates.refresh(list(node.claims.values()))
+        queued = sum(map(len, node.queues.values()))
+        self.write({"settled": settled, "queued": queued, "left": left_behind(node) * disabled})
 
 
 class Gate(Handler):

@@ -55,7 +55,8 @@ def _write_metrics(handler: RequestHandler, node: Node) -> None:
     status = {
         "gpus": gpu_views(node, snapshot(node)),
         "claims": [claim_view(node, claim) for claim in node.claims.values()],
-        "strays": stray_views(node, None),
+        "strays": [] if node.passive else stray_views(node, None),
+        "mismatch": any(watch.mismatch for watch in node.cards.values()),
     }
     handler.write(node.metrics.render({**status, "jobs": jobs}))
 

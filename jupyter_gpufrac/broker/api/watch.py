@@ -5,11 +5,13 @@ import hashlib
 import json
 import time
 from contextlib import suppress
+from dataclasses import replace
 
+from ... import environment
 from ...client import LONG_POLL, Json
 from ...timeouts import wait_for
 from ..snapshot import claim_state
-from ..views import job_view, own_claim_view
+from ..views import job_view, mode_of, own_claim_view
 from .base import Handler
 
 JOBS_SHOWN, ENDED_SHOWN = 50, 10
@@ -29,6 +31,7 @@ class Watch(Handler):
         shown = [job for job in jobs if job.ended][-ENDED_SHOWN:]
         shown += [job for job in jobs if not job.ended][:JOBS_SHOWN]
         return {
+            "mode": mode_of(node),
             "claim": own_claim_view(node, claim) if claim and claim.id in node.claims else None,
             "jobs": [job_view(node, job) for job in sorted(shown, key=lambda job: int(job.id))],
         }
@@ -47,6 +50,9 @@ class Watch(Handler):
     async def get(self) -> None:
         known, deadline = self.get_query_argument("version", ""), time.monotonic() + LONG_POLL
         while not self._gone:
+            if self.caller.login:  # its claim comes and goes
+                claim = self.node.claim_by_secret(environment.LOGIN, self.caller.uid)
+                self.caller = replace(self.caller, claim=claim)
             changed, view = self.node.changes[self.caller.user], self._view()
             version = hashlib.blake2s(json.dumps(view).encode(), digest_size=8).hexdigest()
             if version != known or (left := deadline - time.monotonic()) <= 0:

@@ -1,0 +1,48 @@
+"""The broker's settings, once `config` has read and checked them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import tzinfo
+from pathlib import Path
+
+from ..environment import GATE
+from ..policy.pools import Pool
+from ..policy.quotas import Quota
+from ..policy.share import Share
+from ..policy.state import Settings
+
+
+@dataclass(frozen=True)
+class LoginProfile:
+    share: Share
+    pool: str
+    idle_after: float | None
+
+
+@dataclass(frozen=True)
+class Options:
+    socket: str
+    state_dir: Path
+    gpus: frozenset[str]
+    idle_after: float
+    policy: Settings
+    use_gate: bool
+    park_ungated: bool
+    stop_strays: bool
+    max_keep: float
+    metrics_ip: str
+    metrics_port: int | None
+    metrics_token: str
+    admin_users: frozenset[str]
+    quotas: Mapping[str, Quota]
+    max_log: int
+    observes: bool
+    pools: list[Pool]
+    zone: tzinfo | None
+    accounts: Mapping[str, str]
+    login: LoginProfile | None
+    job_cgroups: tuple[Path, ...] | None
+    job_mem_limit: int
+    job_cpu_limit: float
+    gate: Path = GATE
+    rescue: bool = False  # only bring back what is parked, then stop

@@ -1,0 +1,57 @@
+"""`gpufrac disable` and `gpufrac login-hook`."""
+
+import shlex
+from argparse import Namespace
+
+from .. import environment
+from ..client import Client
+from ..errors import BrokerAway, GPUFracError, Unavailable
+from ..units import format_size
+from .tables import show_table
+
+_ABOUT = "# Puts each login's CUDA programs under its user's GPU share. By `gpufrac login-hook`."
+
+
+def disable(arguments: Namespace) -> None:
+    try:
+        answer = Client().disable(not arguments.undo)
+    except BrokerAway as error:
+        raise BrokerAway(
+            f"{error} If none will start, `gpufrac rescue` resumes what is parked."
+        ) from None
+    if arguments.undo:
+        return print("gpufrac manages the GPUs again. Servers started meanwhile have no share.")
+    print("Nothing more is lent, and the gates are open.")
+    if answer["queued"]:
+        print(f"{answer['queued']} queued jobs will not start; `gpufrac jobs` lists them.")
+    rows = ((p["pid"], p["user"], format_size(p["size"]), p["why"]) for p in answer["left"])
+    show_table("PROCESS,USER,SIZE,WHY", rows, "Nothing is parked. The broker can be stopped.")
+    if answer["left"]:
+        raise Unavailable(
+            "Those still need the broker, which resumes each as soon as it fits. Free some GPU "
+            "memory, and run this again."
+        )
+
+
+def _for_sshd(variables: dict[str, str]) -> str:
+    if any(set(value) & set('"\\\n') for value in variables.values()):
+        raise GPUFracError("sshd cannot take a quote or a backslash in a path. Leave out --sshd.")
+    return "SetEnv " + " ".join(f'"{name}={value}"' for name, value in variables.items())
+
+
+def _for_shells(variables: dict[str, str], defaults: dict[str, str]) -> str:
+    """A Jupyter terminal is a login shell too, and already has a claim."""
+    folder = shlex.quote(variables.get("LD_LIBRARY_PATH", "").partition(":")[0])
+    lines = [f'if [ -z "${{GPUFRAC_CLAIM-}}" ] && [ -e {folder} ]; then']
+    for name, value in variables.items():
+        rest = f'"${{{name}:+:${name}}}"' if name in environment.LISTS else ""
+        lines.append(f"    export {name}={shlex.quote(value)}{rest}")
+    lines += [f'    export {name}="${{{name}-{value}}}"' for name, value in defaults.items()]
+    return "\n".join([*lines, "fi"])
+
+
+def login_hook(arguments: Namespace) -> None:
+    added = Client().login_environment()
+    whole = environment.extend({}, added)
+    defaults = {name: value for name, value in whole.items() if name not in added}
+    print(_ABOUT, _for_sshd(whole) if arguments.sshd else _for_shells(added, defaults), sep="\n")

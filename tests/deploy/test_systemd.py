@@ -1,0 +1,87 @@
+"""The units in deploy/, under real systemd."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.box import REPOSITORY
+from tests.support.broker import JOB
+from tests.support.waiting import becomes, until
+
+# Says that it began, and leaves in good order if it is told to.
+WAITS = "trap 'exit 0' TERM; echo began; until [ -e go ]; do sleep 0.1; done"
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_systemd_finds_no_fault_in_the_units():
+    units = sorted(REPOSITORY.glob("deploy/*.service"))
+    ran = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
+    assert (len(units), ran.returncode, "gpufrac" in ran.stderr) == (2, 0, False)
+
+
+def submit(box, size, *command, options=()):
+    return box.run("gpufrac", "submit", "--gpu", str(size), *options, "--", *command)
+
+
+def jobs(box):
+    return [(job["state"], job["interrupted"]) for job in box.status()["jobs"]]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("delegated", [True, False])
+def test_a_restart_kills_no_job_and_no_helper_in_the_middle_of_a_move(machine, box, delegated):
+    if not delegated:
+        box.drop_in("gpufrac-jobs.service", "ExecCondition=/bin/false")
+    box.start_broker()
+    job = submit(box, 0.8, "python", "-c", JOB)
+    pid = until(lambda: box.run("gpufrac", "logs", job)).split()[2]
+    cgroup = "gpufrac-jobs.service/job-1" if delegated else "gpufrac.service"
+    assert box.run("cat", f"/proc/{pid}/cgroup").endswith(f"/system.slice/{cgroup}")
+    box.run("systemctl", "restart", "gpufrac")
+
+    owner = box.program("gpufrac", "run", "--gpu", "0.5", "--guaranteed", "--")
+    owner.fill("200 * MiB")
+    assert jobs(box)[0] == ("paused", False)
+    restore = machine.fault("cuCheckpointProcessRestore", "hang")
+    owner.process.stdin.close()
+    restore.struck()
+    helper = Path(
+        machine.environment["GPUFRAC_SIM"], "faults/cuCheckpointProcessRestore.hit"
+    ).read_text()
+    box.run("systemctl", "kill", "--kill-whom=main", "--signal=KILL", "gpufrac")
+    box.run("systemctl", "restart", "gpufrac")
+    box.run("test", "-e", f"/proc/{helper.strip()}/maps")
+    restore.lift()
+    (machine.folder / "finish").touch()
+    box.run("gpufrac", "wait", job)
+    assert box.run("gpufrac", "logs", job).endswith("\nright")
+    assert box.status()["gpus"][0]["problem"] is None
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("how", ["shut_down", "cut_power"])
+def test_after_a_reboot_the_queue_is_kept_and_what_ran_is_interrupted_or_runs_again(
+    machine, box, how
+):
+    box.start_broker()
+    plain = submit(box, 0.4, "sh", "-c", WAITS)
+    again = submit(box, 0.4, "sh", "-c", WAITS, options=["--restartable"])
+    queued = submit(box, 0.9, "echo", "at last")
+    until(lambda: all(box.run("gpufrac", "logs", job) for job in (plain, again)))
+    getattr(box, how)()
+    box.boot()
+    becomes(lambda: box.run("systemctl", "is-active", "gpufrac", check=False), "active")
+    until(lambda: jobs(box)[0] == ("failed", True))
+    assert "interrupted" in box.run("gpufrac", "jobs")
+    assert "interrupted by a shutdown" in box.run("sh", "-c", f"! gpufrac wait {plain} 2>&1")
+    (machine.folder / "go").touch()
+    for job in (again, queued):
+        box.run("gpufrac", "wait", job)
+    began = [box.run("gpufrac", "logs", job).count("began") for job in (plain, again)]
+    assert (began, box.run("gpufrac", "logs", queued), box.status()["claims"]) == (
+        [1, 2],
+        "at last",
+        [],
+    )
