@@ -9,7 +9,7 @@ from tests.support.jupyter import Hub
 pytestmark = [pytest.mark.thorough, pytest.mark.gpus("2x1GiB")]
 PROFILES = [
     {"slug": "class", "display_name": "The class", "gpu_guarantee": 0.75, "gpu_pool": "class"},
-    {"slug": "own", "display_name": "Research", "gpu_guarantee": 0.5},
+    {"slug": "own", "display_name": "Research", "gpu_guarantee": 0.5, "gpu_pool": "default"},
 ]
 WORKS = """
     gpu = Gpu(); cuda.cuMemAlloc(700 * MiB)
