@@ -3,6 +3,7 @@
 import re
 import shutil
 import socket
+import time
 from pathlib import Path
 
 import psutil
@@ -10,7 +11,9 @@ import pytest
 
 import jupyter_gpufrac
 from jupyter_gpufrac import simulator
+from jupyter_gpufrac.client import Client
 from jupyter_gpufrac.errors import Unavailable
+from tests.support.machine import GPUFRAC
 from tests.support.waiting import becomes, until
 
 MiB = 2**20
@@ -213,3 +216,12 @@ def test_a_node_that_is_enabled_again_binds_its_gates_and_loses_nothing(machine)
     assert (meanwhile.process.poll(), claim["parked"] > 200 * MiB) == (None, True)
     assert job.finishes_right()
     assert program("cuda.cuMemFree(large); data.checksum()") == checksum
+
+
+def test_a_foreground_job_counts_as_the_activity_of_the_server_above_it(machine):
+    broker = machine.broker()
+    server = Client(machine.socket, broker.claim(0.1).environment["GPUFRAC_CLAIM"])
+    assert server.report_kernels([]) == {"worked_at": None}
+    began = time.time()
+    machine.start(GPUFRAC, "run", "--gpu", "0.1", "--", "sleep", "600")
+    assert until(lambda: server.report_kernels([])["worked_at"]) > began

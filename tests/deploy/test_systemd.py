@@ -1,5 +1,6 @@
 """The units in deploy/, under real systemd."""
 
+import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -85,3 +86,16 @@ def test_after_a_reboot_the_queue_is_kept_and_what_ran_is_interrupted_or_runs_ag
         "at last",
         [],
     )
+
+
+@pytest.mark.thorough
+def test_an_ordinary_account_can_observe_everyones_use(box):
+    for account in ("watcher", "researcher"):
+        box.run("useradd", "--create-home", account)
+    become = ("setpriv", "--init-groups", "--reuid={0}", "--regid={0}", "env", "HOME=/home/{0}")
+    box.program(*(word.format("researcher") for word in become)).fill("100 * MiB")
+    observer = ("gpufrac", "broker", "--Broker.mode=observe", "--Broker.idle_after=0")
+    box.start(*(word.format("watcher") for word in become), *observer)
+    ask = ("gpufrac", "usage", "--json")
+    rows = until(lambda: json.loads(box.run(*ask, user="watcher", check=False) or "[]"))
+    assert [(row["user"], row["idle"] > 0) for row in rows] == [("researcher", True)]
