@@ -15,7 +15,7 @@ class GPUFracDockerSpawner(GPUFracMixin, DockerSpawner):
 
 
 def host_config(spawner):
-    """The claim's GPU alone, and the gate and the socket at their paths on the host."""
+    """The claim's GPUs alone, and the gate and the socket at their paths on the host."""
     variables = spawner.get_env()
     if "GPUFRAC_CLAIM" not in variables:  # the node is observed or disabled, or this is no pilot
         return {"device_requests": [DeviceRequest(count=-1, capabilities=[["gpu"]])]}
@@ -27,7 +27,9 @@ def host_config(spawner):
     binds = {folder: {"bind": folder, "mode": "ro"} for folder in (SOCKET_DIR, *gates)}
     return {
         "binds": spawner.volume_binds | binds,
-        "device_requests": [DeviceRequest(device_ids=[g], capabilities=[["gpu"]]) for g in gpus],
+        "device_requests": [
+            DeviceRequest(device_ids=g.split(","), capabilities=[["gpu"]]) for g in gpus
+        ],
     }
 
 

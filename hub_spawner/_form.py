@@ -18,6 +18,8 @@ def _percent(fraction: float) -> str:
 
 
 def _format_amount(amount: Amount) -> str:
+    if amount.count > 1:
+        return f"{amount.count} whole GPUs"
     if amount.size:
         return format_size(amount.size)
     return "a whole GPU" if amount.fraction == 1 else f"{_percent(float(amount.fraction))} of a GPU"

@@ -21,11 +21,19 @@ KEYS: dict[str, tuple[type, ...]] = {
     "compute_guarantee": (int, float, str),
     "compute_limit": (int, float, str),
     "priority": (int,),
+    "gpu_model": (str,),
     "gpu_pool": (str,),
     "idle_after": (int, float),
     "max_keep": (int, float),
 }
-SHARE_KEYS = ("gpu_guarantee", "gpu_limit", "compute_guarantee", "compute_limit", "priority")
+SHARE_KEYS = (
+    "gpu_guarantee",
+    "gpu_limit",
+    "compute_guarantee",
+    "compute_limit",
+    "priority",
+    "gpu_model",
+)
 
 DEFAULT_PROFILES = [
     {"slug": "quarter", "display_name": "0.25 guaranteed", "gpu_guarantee": 0.25},
@@ -58,6 +66,7 @@ class Profile:
             compute_limit=compute.limit,
             priority=compute.priority,
             pool=self.pool,
+            model=self.share.model or None,
         )
 
     @property

@@ -68,6 +68,7 @@ class GPUFracMixin(LoggingConfigurable):
         the server sees no GPU. gpu_limit: what it may grow to, by default its guarantee.
         compute_guarantee, compute_limit: the least and the most of the GPU's time that it gets.
         priority: a higher one gets the GPU's time first. gpu_pool: one of the broker's pools.
+        gpu_model: words of the GPU's name. A gpu_guarantee of 2 is two whole GPUs.
         idle_after, max_keep: override the broker's.
         """,
     ).tag(config=True)
@@ -202,6 +203,7 @@ class GPUFracMixin(LoggingConfigurable):
         )
         self._gpu_environment = claim["environment"]
         card = f"GPU {claim['card']['index']}, {claim['card']['name']}"
+        card += f", and {len(claim['gpus']) - 1} more" * (len(claim["gpus"]) > 1)
         self._gpu_news = f"{format_size(claim['guarantee'])} is yours on {card}."
         if claim["deferred"]:
             self._gpu_news = f"You borrow on {card}, until your group's booking is the next."

@@ -42,7 +42,7 @@ def facts(claim: Json) -> list[tuple[str, str]]:
         part = f" ({size / card['memory_usable']:.0%})" if card else ""
         return format_size(size) + part
 
-    card, none = claim["card"], "none: it borrows"
+    count, card, none = len(claim["gpus"]), claim["card"], "none: it borrows"
     if claim["deferred"]:
         none = (
             f"{amount(claim['deferred'])} once your group's booking is next; until then it borrows"
@@ -51,7 +51,7 @@ def facts(claim: Json) -> list[tuple[str, str]]:
         card and card["overcommit"] > 1 and "notebooks take turns when more are active than fit"
     )
     rows = [
-        ("GPU", card["name"] if card else claim["gpu"]),
+        ("GPU", (f"{count} of " * (count > 1) + card["name"]) if card else claim["gpu"]),
         ("guarantee", amount(claim["guarantee"]) if claim["guarantee"] else none),
         ("sharing", shared),
         ("limit", amount(claim["limit"])),
@@ -86,7 +86,7 @@ def describe_keep(seconds: float, claim: Json) -> str:
 
 
 def job_state(job: Json) -> str:
-    if job["interrupted"]:
-        return "interrupted"
+    if job["interrupted"] or job["timed_out"]:
+        return "interrupted" if job["interrupted"] else "timed out"
     failed = job["state"] == "failed" and job["exit_code"] is not None
     return f"failed (exit {job['exit_code']})" if failed else str(job["state"])

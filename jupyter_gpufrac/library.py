@@ -93,11 +93,19 @@ def submit(
     guaranteed: bool = False,
     restartable: bool = False,
     name: str | None = None,
+    model: str | None = None,
+    time: float | str | None = None,
 ) -> Json:
     """Queue a command, or a notebook and its options, in this folder and environment."""
     asked = as_text(
-        size=gpu, limit=limit, compute=compute, compute_limit=compute_limit, priority=priority
+        size=gpu,
+        limit=limit,
+        compute=compute,
+        compute_limit=compute_limit,
+        priority=priority,
+        model=model,
     )
+    seconds = parse_duration(time) if isinstance(time, str) else time
     setting = _setting()
     with prepared(command) as (words, own_name):
         return Client().submit(
@@ -107,6 +115,7 @@ def submit(
             command=words,
             name=name or own_name,
             setting=setting,
+            time_limit=seconds,
         )
 
 

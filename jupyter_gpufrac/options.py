@@ -25,19 +25,28 @@ def _add_compute_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--compute-limit", metavar="F", help="the most of the GPU's time that it may take"
     )
-    parser.add_argument("--priority", metavar="N", help="a higher one gets the GPU's time first")
+    parser.add_argument(
+        "--priority", metavar="N", help="a higher one starts first, and gets the GPU's time first"
+    )
 
 
 def add_job_options(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--gpu", required=True, metavar="AMOUNT", help=f"memory to reserve: {AMOUNT}"
+        "--gpu",
+        required=True,
+        metavar="AMOUNT",
+        help=f"memory to reserve: {AMOUNT}; or 2 for two whole GPUs",
     )
+    parser.add_argument(
+        "--model", metavar="NAME", help="only on such a GPU, as in a100 or rtx-4090"
+    )
+    parser.add_argument("--time", metavar="DURATION", help="stop it once it has run for so long")
     parser.add_argument("--limit", metavar="AMOUNT", help="what it may grow to (default: --gpu)")
     parser.add_argument("--guaranteed", action="store_true", help="do not borrow, and never pause")
     parser.add_argument(
         "--restartable",
         action="store_true",
-        help="if it cannot be parked, stop it and queue it again when its room is needed",
+        help="it may be stopped and queued again: if it cannot be parked, or to move it",
     )
     _add_compute_options(parser)
 
@@ -69,5 +78,15 @@ def change_in(arguments: Namespace) -> dict[str, Any]:
 
 
 def job_in(arguments: Namespace) -> dict[str, Any]:
-    names = ("gpu", "limit", "compute", "compute_limit", "priority", "guaranteed", "restartable")
+    names = (
+        "gpu",
+        "limit",
+        "compute",
+        "compute_limit",
+        "priority",
+        "guaranteed",
+        "restartable",
+        "model",
+        "time",
+    )
     return {name: getattr(arguments, name) for name in names}

@@ -53,14 +53,14 @@ def _model(text: str) -> Model:
     return Model(f"GPU {format_size(size)}", size, size // 100, size // 100)
 
 
-def parse_gpus(text: str) -> list[Model]:
+def parse_gpus(text: str, most: int = MAX_GPUS) -> list[Model]:
     """`2x4GiB`, `h100-80gb`, or several such with commas between."""
     models: list[Model] = []
     for part in text.split(","):
         counted = re.fullmatch(r"(\d{1,6})\s*[xX*]\s*(.*)", part.strip())
         count, name = (int(counted[1]), counted[2]) if counted else (1, part.strip())
-        if not 0 < count <= MAX_GPUS - len(models):
-            raise BadInput(f"{text!r} is not 1 to {MAX_GPUS} GPUs. Try 2x4GiB.")
+        if not 0 < count <= most - len(models):
+            raise BadInput(f"{text!r} is not 1 to {most} GPUs. Try 2x4GiB.")
         models += [_model(name)] * count
     return models
 

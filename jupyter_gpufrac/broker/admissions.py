@@ -29,7 +29,7 @@ def admit(
     node: Node, share: Share, user: str, pool: str, groups: Sequence[str], **fields: Any
 ) -> ClaimRecord:
     replaced = node.claim_by_key(fields.get("key", ""))
-    gpu, group = place(state_for(node, replaced), share, pool, groups)
+    (gpu, *more), group = place(state_for(node, replaced), share, pool, groups)
     check_total(node, user, share, without=replaced)
     if replaced:
         node.end_claim(replaced)
@@ -45,7 +45,8 @@ def admit(
         groups=list(groups),
         group=group,
         deferred=bool(group) and group != gpu.booked_for[0],
-        reservation=0 if node.options.use_gate else guarantee,
+        gang=[each.uuid for each in (gpu, *more)] if more else [],
+        reservation=0 if node.options.use_gate and not more else guarantee,
         reserved=not (node.options.use_gate or node.options.park_ungated),
         **fields,
     )
@@ -82,7 +83,7 @@ def admit_login(node: Node, caller: Caller) -> tuple[ClaimRecord | None, str]:
 
     if not (gpu := max((gpu for gpu in state.gpus if not gpu.drained), key=free, default=None)):
         return None, "every GPU is being drained for maintenance. Try again later."
-    limit = sizes_on(gpu, profile.share)[1] if profile else gpu.usable
+    limit = min(sizes_on(gpu, profile.share)[1], gpu.usable) if profile else gpu.usable
     claim = _new(node, gpu, user=caller.user, guarantee=0, limit=limit, **fields)
     node.ledger.save(claim)
     return claim, news

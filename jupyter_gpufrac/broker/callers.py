@@ -78,18 +78,22 @@ async def identify(node: Node, connection: socket.socket, secret: str) -> Caller
     return Caller(pid, uid, gid, user, admin, claim, secret == environment.LOGIN)
 
 
+def _whole(share: Share, usable: int) -> int:
+    return share.size.count * share.size.of(usable)
+
+
 def check_total(node: Node, user: str, share: Share, without: ClaimRecord | None = None) -> None:
     if (quota := quotas.quota_of(node.options.quotas, user)).total == math.inf:
         return
     smallest = min(watch.card.usable for watch in node.cards.values())
     jobs = (job for job in node.jobs_of[user].values() if job.guaranteed and not job.ended)
     total = (
-        sum(asked.size.of(smallest) for asked in (share, *(job.share for job in jobs))) / smallest
+        sum(_whole(asked, smallest) for asked in (share, *(job.share for job in jobs))) / smallest
     )
     for claim in node.claims.values():
         counts = claim.user == user and claim.kind == "notebook" and claim is not without
         if counts and claim.guarantee and claim.gpu in node.cards:
-            total += claim.most.size / node.cards[claim.gpu].card.usable
+            total += len(claim.gpus) * claim.most.size / node.cards[claim.gpu].card.usable
     quotas.check_total(quota, total)
 
 
@@ -98,13 +102,13 @@ def check_quota(node: Node, caller: Caller, share: Share, guaranteed: bool, job:
         return
     smallest = min(watch.card.usable for watch in node.cards.values())
     jobs = [j for j in node.jobs_of[caller.user].values() if not j.ended]
-    promised = [(j.share.size.of(smallest), j.compute) for j in jobs if j.guaranteed]
+    promised = [(_whole(j.share, smallest), j.compute) for j in jobs if j.guaranteed]
     promised += [
-        (claim.most.size, claim.most.compute)
+        (claim.most.size * len(claim.gpus), claim.most.compute)
         for claim in node.claims.values()
         if claim.self_made and claim.user == caller.user and not claim.ended
     ]
-    promised += [(share.size.of(smallest), share.compute)] * guaranteed
+    promised += [(_whole(share, smallest), share.compute)] * guaranteed
     quotas.check(
         quotas.quota_of(node.options.quotas, caller.user),
         quotas.Quota(

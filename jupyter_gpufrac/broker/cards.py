@@ -13,7 +13,7 @@ from ..policy.pools import Pool, assign, check_backing
 from ..policy.state import DEFAULT_POOL, NEVER, Gpu, Phase
 from ..units import MiB, format_size
 from .ledger import Ledger
-from .records import ClaimRecord, GpuRecord, ProcessRecord
+from .records import ClaimRecord, GpuRecord
 from .settings import Options
 
 # A driver takes a moment to give back a dead process's memory; a forked child can keep it for good.
@@ -57,10 +57,14 @@ class CardWatch:
         self._expected += size
         self._expected_until = now + DRAIN_TIME
 
-    def account(self, processes: Iterable[ProcessRecord]) -> None:
-        """Put the last sample down to these processes. The rest is foreign."""
-        on_card = (p for p in processes if p.phase not in (Phase.PARKED, Phase.LOST))
-        ours = sum(self.sample.processes.get(p.pid, p.used) for p in on_card)
+    def account(self, claims: Iterable[ClaimRecord]) -> None:
+        """Put the last sample down to these claims' processes. The rest is foreign."""
+        ours = sum(
+            self.sample.processes.get(p.pid, 0 if claim.gang else p.used)
+            for claim in claims
+            for p in claim.processes
+            if p.phase not in (Phase.PARKED, Phase.LOST)
+        )
         unknown = max(0, self.sample.used - ours - self.card.headroom // 2)
         self._foreign = self.card.usable if self.failure else unknown
 
@@ -75,6 +79,7 @@ class CardWatch:
             handoff=not self.standstill,
             parks=not self.mismatch,
             lends=self.lends and not self.mismatch,
+            name=self.card.name,
             pool=self.pool.name,
             overcommit=self.pool.overcommit,
             by_name=self.by_name,
@@ -112,7 +117,7 @@ async def watch_cards(
             f"Broker.gpus names {min(missing)!r}, which is no GPU here. Choose from {choices}."
         )
     known = {record.id: record for record in ledger.load(GpuRecord)}
-    in_use = {claim.gpu for claim in ledger.load(ClaimRecord)}
+    in_use = {uuid for claim in ledger.load(ClaimRecord) for uuid in claim.gpus}
 
     pools, gate_works = _pools_of(cards, options), True
     least = min(pool.overcommit for pool in pools.values())
@@ -125,9 +130,10 @@ async def watch_cards(
         record, watched.unfit = watched.record, too_old(nvml.driver)
         watched.pool = pool = pools[card.uuid]
         watched.by_name = pool.overcommit > max(least, options.pools[0].overcommit)
+        record.name, record.usable = card.name, card.usable
         if not (record.managed_since or options.observes):
             record.managed_since = time.time()
-            ledger.save(record)
+        ledger.save(record)
         if try_out and card.uuid not in in_use:
             trial = await try_card(nvml, card, options.gate, handoff=not watched.unfit)
             watched.unfit = watched.unfit or trial.handoff_problem

@@ -106,6 +106,16 @@ class Broker(Application):
     max_keep = Float(
         2 * 3600, help="The most seconds for which a user can ask not to have their memory lent."
     ).tag(config=True)
+    ageing = Float(
+        3600,
+        min=0.001,
+        help="Each time that a user's first queued job has waited this many seconds, it gains a "
+        "priority in the queue. After the first, a GPU is kept for it as other jobs end.",
+    ).tag(config=True)
+    max_time = Float(
+        0,
+        help="The time limit, in seconds, of a job that names none, and the most that it may name.",
+    ).tag(config=True)
     metrics_port = Int(
         None, allow_none=True, min=1, max=65535, help="Serve Prometheus metrics on this TCP port."
     ).tag(config=True)
@@ -155,7 +165,7 @@ class Broker(Application):
             return "/var/lib/gpufrac"
         return os.path.join(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "gpufrac")
 
-    @validate("idle_after", "min_stay", "max_wait", "max_keep")
+    @validate("idle_after", "min_stay", "max_wait", "max_keep", "ageing", "max_time")
     def _seconds(self, proposal: Any) -> float:
         if not 0 <= proposal.value < math.inf:
             raise TraitError(f"{proposal.trait.name} is {proposal.value}; give seconds, 0 or more.")
@@ -202,11 +212,12 @@ class Broker(Application):
             state_dir=Path(self.state_dir).expanduser().absolute(),
             gpus=frozenset(self.gpus),
             idle_after=self.idle_after,
-            policy=Settings(min_stay=self.min_stay, max_wait=self.max_wait),
+            policy=Settings(self.min_stay, self.max_wait, self.ageing),
             use_gate=self.use_gate,
             park_ungated=self.park_ungated,
             stop_strays=self.stop_strays,
             max_keep=self.max_keep,
+            max_time=self.max_time,
             metrics_ip=self.metrics_ip,
             metrics_port=self.metrics_port,
             metrics_token=self.metrics_token,
@@ -246,7 +257,14 @@ def _ram(value: str | int) -> int:
 
 
 def _login_profile(given: dict[str, Any]) -> LoginProfile | None:
-    share_keys = ("gpu_guarantee", "gpu_limit", "compute_guarantee", "compute_limit", "priority")
+    share_keys = (
+        "gpu_guarantee",
+        "gpu_limit",
+        "compute_guarantee",
+        "compute_limit",
+        "priority",
+        "gpu_model",
+    )
     keys = (*share_keys, "gpu_pool", "idle_after")
     for key in given.keys() - keys:
         close = difflib.get_close_matches(str(key), keys, 1)

@@ -42,7 +42,7 @@ async def serve(node: Node, stream: IOStream, caller: Caller, past: Past) -> Non
     if caller.login:  # another of its processes may have come or gone meanwhile
         claim = node.claim_by_secret(environment.LOGIN, caller.uid)
         if past.gpu:
-            claim = claim if claim and claim.gpu == past.gpu else None
+            claim = claim if claim and ",".join(claim.gpus) == past.gpu else None
         elif claim is None:
             claim, news = admit_login(node, caller)
         caller = replace(caller, claim=claim)
@@ -73,17 +73,23 @@ async def serve(node: Node, stream: IOStream, caller: Caller, past: Past) -> Non
 
 def _orphan(node: Node, report: Report, caller: Caller, past: Past) -> ClaimRecord | None:
     """For a process whose claim went with a lost ledger. It goes on as a borrower."""
-    watch = node.cards.get(past.gpu)
-    if not (watch and report.used and (report.closed or caller.pid in watch.sample.processes)):
+    uuids = list(dict.fromkeys(past.gpu.split(",")))
+    watches = [node.cards[uuid] for uuid in uuids if uuid in node.cards]
+    seen = report.closed or any(caller.pid in watch.sample.processes for watch in watches)
+    if not (len(watches) == len(uuids) and report.used and seen):
         return None
+    usable, several = watches[0].card.usable, len(uuids) > 1
     claim = node.new_claim(
         id=f"nb-{secrets.token_hex(4)}",
         kind="notebook",
         user=caller.user,
         uid=caller.uid,
-        gpu=past.gpu,
+        gpu=uuids[0],
+        gang=uuids * several,
         guarantee=0,
-        limit=min(past.limit, watch.card.usable),
+        limit=min(past.limit, usable * len(uuids)),
+        reservation=usable * several,
+        reserved=several and not report.closed,
         created=time.time(),
         ended=True,
     )
@@ -110,7 +116,7 @@ def _attach(node: Node, link: Link, caller: Caller, past: Past) -> ProcessRecord
             orphaned = bool(claim := _orphan(node, report, caller, past))
         if not (identity and claim and claim.id in node.claims and claim.gpu in node.cards):
             return None
-        on_card = orphaned or caller.pid in node.cards[claim.gpu].sample.processes
+        on_card = orphaned or any(caller.pid in w.sample.processes for w in node.cards_of(claim))
         if not on_card and (claim.ended or report.grant or report.pinned):
             return None
         process = node.add_process(identity, claim)
@@ -168,7 +174,7 @@ def _take_report(
     show_views(node, claim)
     node.tell(claim.user)
     if link.want or link.pinning or report.waiting != before.waiting:
-        if report.waiting > before.waiting or report.ask != before.ask:
+        if (report.waiting > before.waiting or report.ask != before.ask) and not claim.gang:
             node.hurried.add(claim.gpu)
         node.wake()
 
@@ -181,7 +187,7 @@ def show_views(node: Node, claim: ClaimRecord) -> None:
     for p in claim.processes:
         if p.link:
             others = max(0, total - p.counted)
-            p.link.show(f"{claim.gpu} {claim.limit} {others} {context} {shared}")
+            p.link.show(f"{','.join(claim.gpus)} {claim.limit} {others} {context} {shared}")
 
 
 async def refresh(claims: list[ClaimRecord]) -> None:
@@ -211,9 +217,9 @@ def compare(node: Node, claim: ClaimRecord) -> None:
     memory that is guaranteed. So it is asked again, and NVML's figure is set against the most that
     it counted while the sample was being taken.
     """
-    listed = node.cards[claim.gpu].sample.processes
+    listed = [watch.sample.processes for watch in node.cards_of(claim)]
     for process in [p for p in claim.processes if p.phase is Phase.RUNNING]:
-        seen, link = listed.get(process.pid, 0), process.link
+        seen, link = sum(on.get(process.pid, 0) for on in listed), process.link
         if link:
             if max(0, seen - process.counted) != process.excess and not link.comparison:
                 link.comparison = (link.order("ping"), seen)

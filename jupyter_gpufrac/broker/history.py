@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 from ..client import Json
 from ..policy.holdings import holdings
+from ..policy.queue import faded
 from ..policy.state import Claim, Phase, State
 from ..units import GiB
 from .ledger import Ledger
 from .metrics import Metrics
 from .records import ClaimRecord, Outsider
+from .stints import Stints
 
 HOUR = 3600
 EVENTS_KEPT, HOURS_KEPT = 10_000, 2 * 366 * 24
-METER_EVERY, STORE_EVERY = 2.0, 60.0
+METER_EVERY, STORE_EVERY = 1.5, 60.0
 LONGEST_STEP = 60.0  # a broker that was stopped for longer does not know what happened meanwhile
 MEASURES = ("guaranteed", "used", "lent", "borrowed", "idle", "computing")
 COMPUTING_FOR = 3.0  # after its last GPU work, since NVML is asked only each second
@@ -46,6 +48,11 @@ class History:
             lambda: [0.0] * len(MEASURES)
         )
         self._resume_pace = 1.0
+        self.recent_use: dict[str, float] = defaultdict(float)  # GPU-hours borrowed, as they fade
+        self._faded_at = self._at
+        for user, hour, hours in ledger.recent_borrowing(time.time() // HOUR - 14 * 24):
+            self.recent_use[user] += faded(hours, max(0, time.time() - (hour + 1) * HOUR))
+        self.stints = Stints(ledger)
         self._metered: list[object] = []
 
     def note(
@@ -72,6 +79,7 @@ class History:
         if sizes == self._metered and time.monotonic() - self._metered_at < METER_EVERY:
             return
         self._accrue()
+        self.stints.note(records, outsiders)
         self._rates, self._metered, self._metered_at = [], sizes, self._at
         for gpu in state.gpus:
             claims = state.claims_on(gpu)
@@ -96,7 +104,7 @@ class History:
                 idle += process.used
             elif process.phase is Phase.RUNNING and self._at - kept.worked_at < COMPUTING_FOR:
                 computing += process.used
-        return idle, computing
+        return idle // claim.count, computing // claim.count
 
     def _accrue(self) -> None:
         seconds, self._at = min(time.monotonic() - self._at, LONGEST_STEP), time.monotonic()
@@ -106,6 +114,7 @@ class History:
             totals = self._unstored[hour, user]
             for index, rate in enumerate(rates):
                 totals[index] += rate * seconds / HOUR
+            self.recent_use[user] += rates[MEASURES.index("borrowed")] * seconds / HOUR
             lent[gpu] += rates[MEASURES.index("lent")] * seconds
         for gpu, gpu_seconds in lent.items():
             self._metrics.lend(gpu, gpu_seconds)
@@ -113,6 +122,10 @@ class History:
     def store(self) -> None:
         self._accrue()
         self._stored_at = self._at
+        for user, hours in self.recent_use.items():
+            self.recent_use[user] = faded(hours, self._at - self._faded_at)
+        self._faded_at = self._at
+        self.stints.store()
         if not self._unstored:
             return
         added = ", ".join(f"{name} = {name} + excluded.{name}" for name in MEASURES)

@@ -9,19 +9,17 @@ import sys
 import time
 from collections import deque
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from .. import environment
 from ..errors import GPUFracError, Unavailable
 from ..policy.state import Claim
-from ..units import format_size
+from ..units import format_duration, format_size
 from . import procfs
 from .node import Node
-from .records import NEXT_STAGES, ClaimRecord, JobRecord, Stage
+from .records import NEXT_STAGES, ClaimRecord, JobRecord, Stage, time_of_day_at
 from .shepherd import NOT_BEGUN, STOPPED
-from .snapshot import HEADS
 
 HISTORY = 1000  # ended jobs that are kept, with their logs
 LOG_PIECE = 2**20
@@ -54,12 +52,12 @@ class Jobs:
         node = self._node
         number = int(next(reversed(node.jobs), 0)) + 1
         job = JobRecord(id=str(number), created=time.time(), **fields)
-        node.file_job(job)
+        counts = node.file_job(job)
         if not await node.ledger.save(job):
             self.cancel(job)
             raise GPUFracError("The broker cannot write its ledger. Tell your admin.")
         # Further back it changes no plan, and a sweep of thousands must not cause a round each.
-        if job.id in islice(node.queues.get(job.shape, ()), HEADS):
+        if counts:
             node.wake()
         node.tell(job.user)
         return job
@@ -93,6 +91,12 @@ class Jobs:
             owner=job.runner if job.foreground else None,
             compute=planned.compute,
             restartable=planned.restartable,
+            gang=list(planned.gang),
+            model=job.model,
+            movable=job.restartable and job.restarts < RESTARTS,
+            time_limit=job.time_limit,
+            running_since=time.time(),
+            in_line_since=time_of_day_at(planned.in_line_since),
         )
         self._note("started", job, time.monotonic() - job.since)
         if job.foreground:
@@ -125,7 +129,7 @@ class Jobs:
             stored = all(await asyncio.gather(node.ledger.save(claim), node.ledger.save(job)))
             variables = environment.extend(setting["environment"], node.environment_of(claim))
             order = {**setting, "environment": variables, "command": job.command}
-            grace = RESTART_GRACE if claim.restartable else GRACE
+            grace = RESTART_GRACE if job.restartable else GRACE
             text = json.dumps(
                 {
                     **order,
@@ -159,11 +163,13 @@ class Jobs:
         if job.id not in self._in_hand:
             procfs.send(job.runner, signal.SIGTERM)
 
-    def make_way(self, job: JobRecord) -> None:
+    def make_way(self, job: JobRecord, move: bool) -> None:
         """Stop a restartable job. It is queued again once it has ended."""
         node, claim = self._node, self._node.claims[job.id]
         claim.stop_by = time.time() + RESTART_GRACE
-        node.log.info("Job %s cannot be parked, and is stopped to make room", job.id)
+        why = "to start again on another GPU" if move else "to make room, as it cannot be parked"
+        node.log.info("Job %s is stopped %s", job.id, why)
+        node.wake(job.user)
 
         async def stop() -> None:
             await node.ledger.save(claim)  # first, or the next broker would take it for a failure
@@ -192,13 +198,20 @@ class Jobs:
         if job.ended:
             return
         node, claim = self._node, self._node.claims.get(job.id)
-        if claim and claim.stop_by and job.stage is Stage.RUNNING and not job.cancelling:
+        if (
+            claim
+            and claim.stop_by
+            and job.stage is Stage.RUNNING
+            and not (job.cancelling or job.timed_out)
+        ):
             if job.restarts < RESTARTS:
                 return self._requeue(job, "stopped to make room")
             self._note_in_log(
                 job, f"stopped to make room after {RESTARTS} restarts, so it has failed"
             )
             exit_code = exit_code or 128 + signal.SIGTERM  # it may have left in good order
+        if job.timed_out:
+            exit_code = exit_code or 128 + signal.SIGTERM
         job.exit_code, job.setting = exit_code, None
         outcome = Stage.DONE if exit_code == 0 and job.stage is Stage.RUNNING else Stage.FAILED
         self._enter(job, Stage.CANCELLED if job.cancelling else outcome)
@@ -229,9 +242,22 @@ class Jobs:
                 for process in claim.processes:
                     procfs.send(process.id, signal.SIGKILL)
         for job in self._node.watched.values():
+            self._keep_time_limit(job)
             if job.id not in self._in_hand and not procfs.alive(job.runner):
                 self._in_hand.add(job.id)
                 self._node.spawn(self._collect(job))
+
+    def _keep_time_limit(self, job: JobRecord) -> None:
+        claim = self._node.claims.get(job.id)
+        if not (claim and job.time_limit and job.stage is Stage.RUNNING) or job.id in self._in_hand:
+            return
+        if claim.ran_for > job.time_limit and not job.timed_out and procfs.alive(job.runner):
+            job.timed_out, claim.stop_by = True, time.time() + RESTART_GRACE
+            self._node.ledger.save(job), self._node.ledger.save(claim)
+            self._note_in_log(
+                job, f"stopped at its time limit of {format_duration(job.time_limit)}"
+            )
+            procfs.send(job.runner, signal.SIGTERM)
 
     async def _collect(self, job: JobRecord) -> None:
         node, said = self._node, b"" if job.foreground else await self._read(job, "exit", 0)

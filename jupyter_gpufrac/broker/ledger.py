@@ -31,6 +31,8 @@ HISTORY_TABLES = (
     "events (time REAL, kind TEXT, gpu TEXT, user TEXT, claim TEXT, size INTEGER, seconds REAL)",
     "usage (hour INTEGER, user TEXT, guaranteed REAL, used REAL, lent REAL, borrowed REAL, "
     "PRIMARY KEY (hour, user)) WITHOUT ROWID",
+    "stints (holder TEXT, since REAL, until REAL, working INTEGER, user TEXT, submitted REAL, "
+    "size INTEGER, gpus INTEGER, PRIMARY KEY (holder, since))",
 )
 
 R = TypeVar("R", bound=Record)
@@ -79,6 +81,14 @@ class Ledger:
             rows = self._db.execute(f"SELECT record FROM {TABLES[kind]}").fetchall()
             return [kind(**json.loads(text)) for (text,) in rows]
         except (sqlite3.Error, ValueError, TypeError) as error:
+            raise self._unreadable(error) from None
+
+    def recent_borrowing(self, hour: float) -> list[tuple[str, int, float]]:
+        """Users, hours and GPU-hours from that hour on. For start-up only."""
+        try:
+            query = "SELECT user, hour, borrowed FROM usage WHERE hour >= ? AND borrowed > 0"
+            return self._db.execute(query, [hour]).fetchall()
+        except sqlite3.Error as error:
             raise self._unreadable(error) from None
 
     def save(self, record: Record) -> "asyncio.Future[bool]":

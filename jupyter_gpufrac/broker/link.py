@@ -5,7 +5,7 @@ broker that has lost its ledger. After the `101` both sides send lines.
 The gate sends only reports of its whole state (see `Report`): after each batch of orders, when a
 call has to wait, and five times a second while anything changes. The broker sends orders:
 
-    view UUID LIMIT OTHERS CONTEXT SHARED   the claim, and what the rest of it is charged
+    view UUIDS LIMIT OTHERS CONTEXT SHARED  the claim, and what the rest of it is charged
     deny TEXT                               there is no such claim
     grant SIZE / trim                       raise the grant / cut it to what is used
     pin REASON / refuse ASK TEXT            answer the call that waits

@@ -21,6 +21,7 @@ from ..policy.state import Phase
 from ..units import GiB, format_size
 from . import procfs
 from .awake import kept_awake
+from .cards import CardWatch
 from .node import Node
 from .records import ProcessRecord
 from .snapshot import claim_state
@@ -30,6 +31,7 @@ CLOSE_TIMEOUT = 5.0  # for a stream capture to end
 RETRY_PARK_AFTER = 10.0
 LONGEST_RETRY = 3600.0
 RETRY_RESUME_AFTER = 0.5
+_ON_THE_CARD = (Phase.RUNNING, Phase.PARKING)
 
 
 class NotNow(Exception):
@@ -105,7 +107,7 @@ class Mover:
                     return self._arrive(process, Phase.RUNNING, moved=False)
             else:
                 try:
-                    await self._note_footprint(process, gpu)
+                    await self._note_footprint(process)
                     await helper.call("Checkpoint", process.pid, patience=_patience(process))
                     return self._arrive(process, Phase.PARKED)
                 except DriverError as error:
@@ -124,12 +126,16 @@ class Mover:
             if not await link.confirm("trim"):
                 raise NotNow("it does not answer")
 
+    def _cards_of(self, process: ProcessRecord) -> list[CardWatch]:
+        claim = self._node.claims.get(process.claim)
+        return self._node.cards_of(claim) if claim else []
+
     def _check_awake(self, process: ProcessRecord) -> None:
         if not self._node.tracks(process) or not process.alive:
             raise NotNow("it has ended")
-        watch = self._node.cards[self._node.claims[process.claim].gpu]
-        if watch.problem if process.phase is Phase.PARKING else watch.standstill:
-            raise NotNow("handoff is off on its GPU")
+        for watch in self._cards_of(process):
+            if watch.problem if process.phase is Phase.PARKING else watch.standstill:
+                raise NotNow("handoff is off on its GPU")
         if procfs.stopped(process.pid):
             raise NotNow("it is stopped, and the driver needs it to run")
 
@@ -164,30 +170,31 @@ class Mover:
             raise NotNow("the broker's ledger cannot be written")
         self._check_awake(process)
 
-    async def _note_footprint(self, process: ProcessRecord, gpu: str) -> None:
+    async def _note_footprint(self, process: ProcessRecord) -> None:
         """A locked process holds still, so this is exactly what a restore will need."""
         with suppress(Unavailable):
-            seen = (await asyncio.to_thread(self._node.cards[gpu].read)).processes.get(process.pid)
-            if seen is not None and self._node.tracks(process):
-                process.excess = max(0, seen - process.counted)
+            seen = {
+                watch.card.uuid: (await asyncio.to_thread(watch.read)).processes.get(process.pid, 0)
+                for watch in self._cards_of(process)
+            }
+            if any(seen.values()) and self._node.tracks(process):
+                process.excess = max(0, sum(seen.values()) - process.counted)
+                process.footprints = seen if len(seen) > 1 else {}
                 self._node.ledger.save(process)
 
     async def _resume(self, process: ProcessRecord, gpu: str, order: Resume) -> None:
         helper, restoring = self._helpers[gpu], False
         async with self._turns[gpu], AsyncExitStack() as stack:
             # The driver allocates behind the gate, to load a module for one: hold the neighbours.
-            neighbours = [
-                p.link
-                for p in self._node.processes.values()
-                if p.link and p.phase in (Phase.RUNNING, Phase.PARKING)
-                if self._node.claims[p.claim].gpu == gpu
-            ]
+            claims = (c for w in self._cards_of(process) for c in self._node.claims_on(w.card.uuid))
+            running = (p for c in claims for p in c.processes if p.phase in _ON_THE_CARD)
+            neighbours = {p.link for p in running if p.link}
             try:
                 await helper.start()
                 await asyncio.gather(*(link.confirm("hold") for link in neighbours))
                 await asyncio.to_thread(self._open_journal, process)
                 await self._record_intent(process, helper)
-                await self._confirm_room(process, gpu)
+                await self._confirm_room(process)
                 restoring = True
                 await stack.enter_async_context(kept_awake(process))
                 await helper.call("Restore", process.pid, patience=_patience(process))
@@ -224,10 +231,14 @@ class Mover:
         except OSError:
             return BEGUN
 
-    async def _confirm_room(self, process: ProcessRecord, gpu: str) -> None:
-        watch = self._node.cards[gpu]
-        if (await asyncio.to_thread(watch.read)).free < process.used + watch.card.headroom // 2:
-            raise NotNow("something outside gpufrac has taken its room")
+    async def _confirm_room(self, process: ProcessRecord) -> None:
+        for watch in self._cards_of(process):
+            card = watch.card
+            # On whole GPUs the driver is the only limit, so it may have taken the headroom too.
+            size = process.footprints.get(card.uuid, process.used)
+            needed = min(size + card.headroom // 2, card.total - card.reserved)
+            if (await asyncio.to_thread(watch.read)).free < needed:
+                raise NotNow("something outside gpufrac has taken its room")
 
     async def _settle(self, process: ProcessRecord, gpu: str, left_by: str | None = None) -> None:
         """After a call that failed, or whose end nobody saw, ask the driver how things stand."""

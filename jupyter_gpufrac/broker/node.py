@@ -15,8 +15,9 @@ from typing import Any
 from .. import environment
 from ..errors import Unavailable
 from ..policy.bookings import Booking
+from ..policy.queue import Backlog
 from ..policy.share import Compute
-from ..policy.state import NEXT_PHASES, Phase
+from ..policy.state import NEVER, NEXT_PHASES, Hold, Phase, QueuedJob
 from ..timeouts import wait_for
 from . import procfs
 from .bucket import Bucket
@@ -43,14 +44,17 @@ class Node:
         self.job_groups = JobGroups(options)
         self.jobs = {job.id: job for job in sorted(ledger.load(JobRecord), key=lambda j: int(j.id))}
         self.jobs_of: dict[str, dict[str, JobRecord]] = defaultdict(dict)
-        # So that no round looks at every job: the queue by what is asked for, and the rest.
-        self.queues: dict[object, dict[str, JobRecord]] = {}
+        # So that no round looks at every job: the queue, and the rest.
+        self.backlog = Backlog()
+        self.hold: Hold | None = None
+        self.explained: dict[str, JobRecord] = {}  # see `reasons`
+        self.explained_at = NEVER
         self.watched: dict[str, JobRecord] = {}  # they end when a process does
         for job in self.jobs.values():
             self.file_job(job)
         self._claims_on: dict[str, dict[str, ClaimRecord]] = defaultdict(dict)
         for claim in self.claims.values():
-            self._claims_on[claim.gpu][claim.id] = claim
+            self._file_claim(claim)
         self.metrics = Metrics({uuid: watch.card.index for uuid, watch in cards.items()})
         self.history = History(ledger, self.metrics, options.idle_after)
         self.changes: dict[str, asyncio.Event] = defaultdict(asyncio.Event)  # by user
@@ -119,32 +123,47 @@ class Node:
         while self._tasks and (left := deadline - time.monotonic()) > 0:
             await asyncio.wait(self._tasks, timeout=left)
 
-    def file_job(self, job: JobRecord) -> None:
-        """Call it for a new job, and after each change of stage."""
+    def file_job(self, job: JobRecord) -> bool:
+        """For a new job, and after each change of stage. False if that can change no plan."""
         self.jobs[job.id] = self.jobs_of[job.user][job.id] = job
-        job.view = None
-        shape = job.shape
-        queue, queued = self.queues.setdefault(shape, {}), job.stage is Stage.QUEUED
-        queue.pop(job.id, None)
-        if queued:
-            last = next(reversed(queue), 0)
-            queue[job.id] = job
-            if int(job.id) < int(last):  # queued again, it keeps its place
-                self.queues[shape] = dict(sorted(queue.items(), key=lambda item: int(item[0])))
-        elif not queue:
-            del self.queues[shape]
+        job.view, job.reason, self.explained_at = None, "", NEVER
+        queued, now = job.stage is Stage.QUEUED, time.monotonic()
+        self.backlog.remove(job.id, now)
         self.watched.pop(job.id, None)
         if job.stage is Stage.RUNNING or (queued and job.foreground):
             self.watched[job.id] = job
+        return not queued or self.backlog.add(self._queued(job), now)
+
+    def _queued(self, job: JobRecord) -> QueuedJob:
+        gated, several = self.options.use_gate, job.share.size.count > 1
+        return QueuedJob(
+            id=job.id,
+            share=job.share,
+            # A job that could never be paused may only run where its room can be promised.
+            guaranteed=job.guaranteed or not (gated or self.options.park_ungated),
+            reserves=several or not (job.guaranteed and gated),
+            since=job.since,
+            restartable=job.restartable,
+            user=job.user,
+            time_limit=job.time_limit or math.inf,
+        )
 
     # Claims
+
+    def _file_claim(self, claim: ClaimRecord) -> None:
+        for uuid in claim.gpus:
+            self._claims_on[uuid][claim.id] = claim
+
+    def cards_of(self, claim: ClaimRecord) -> list[CardWatch]:
+        return [self.cards[uuid] for uuid in claim.gpus if uuid in self.cards]
 
     def claims_on(self, uuid: str) -> list[ClaimRecord]:
         return list(self._claims_on[uuid].values())
 
     def new_claim(self, **fields: Any) -> ClaimRecord:
         claim = ClaimRecord(secret=secrets.token_hex(16), gated=self.options.use_gate, **fields)
-        self.claims[claim.id] = self._claims_on[claim.gpu][claim.id] = claim
+        self.claims[claim.id] = claim
+        self._file_claim(claim)
         self.wake()
         return claim
 
@@ -164,7 +183,7 @@ class Node:
         return next((c for c in self.claims.values() if key and c.key == key and not c.ended), None)
 
     def environment_of(self, claim: ClaimRecord | None) -> dict[str, str]:
-        secret, gpu = (claim.secret, claim.gpu) if claim else (environment.NO_GPU, "")
+        secret, gpu = (claim.secret, ",".join(claim.gpus)) if claim else (environment.NO_GPU, "")
         gate = self.options.gate if (claim.gated if claim else self.options.use_gate) else None
         return environment.for_claim(os.environ, self.options.socket, secret, gpu, gate)
 
@@ -172,12 +191,15 @@ class Node:
         """Its guarantee is free at once. Processes that outlive it go on as borrowers."""
         if not claim.ended:
             self.log.info("Claim %s of %r ended", claim.id, claim.user)
-        claim.ended, claim.guarantee, claim.reservation = True, 0, 0
+        claim.ended, claim.guarantee = True, 0
+        claim.reservation *= bool(claim.gang)  # what is left of it still moves as one
         claim.compute = Compute(limit=claim.compute.limit, priority=min(0, claim.compute.priority))
         if claim.processes:
             self.ledger.save(claim)
         elif self.claims.get(claim.id) is claim:
-            del self.claims[claim.id], self._claims_on[claim.gpu][claim.id]
+            del self.claims[claim.id]
+            for uuid in claim.gpus:
+                del self._claims_on[uuid][claim.id]
             self.ledger.delete(claim)
         self.wake(claim.user)
 
@@ -210,8 +232,8 @@ class Node:
             process.hold.close()
         if process.link:
             process.link.close()
-        if process.phase is not Phase.PARKED and claim.gpu in self.cards:
-            self.cards[claim.gpu].expect_back(process.used)
+        for watch in self.cards_of(claim) if process.phase is not Phase.PARKED else ():
+            watch.expect_back(process.used)
         if claim.ended or (claim.login and not claim.processes):
             self.end_claim(claim)
         self.epoch += 1

@@ -19,12 +19,12 @@ async def review(node: Node) -> None:
     found = {}
     for key, stray in [item for item in node.strays.items() if item[1].claim is None]:
         outsider = node.outsiders.get(key)
-        if outsider is None or outsider.used != stray.used:  # an allocation is work too
+        if outsider is None:
             uid = procfs.uid_of(stray.pid)
             account = UNKNOWN if uid is None else await account_name(uid)
-            outsider = Outsider(
-                user_of(account, node.options.accounts), stray.used, time.monotonic()
-            )
+            outsider = Outsider(user_of(account, node.options.accounts), 0, 0, time.time())
+        if outsider.used != stray.used:  # an allocation is work too
+            outsider.used, outsider.worked_at = stray.used, time.monotonic()
         found[key] = outsider
     node.outsiders = found
 

@@ -12,7 +12,7 @@ from ..policy import actions
 from ..policy.demands import demands_of
 from ..policy.line import line_on, places
 from ..policy.plan import next_deadline, plan
-from ..policy.state import Claim, Phase, State
+from ..policy.state import NEVER, Claim, Phase, State
 from ..timeouts import wait_for
 from . import bookings, gates, notes, outsiders
 from .jobs import Jobs
@@ -123,7 +123,7 @@ class Reconciler:
             line = line_on(gpu, claims := state.claims_on(gpu), state.settings)
             numbers = places(line, claims, state.settings, now) if line else {}
             for claim in self._node.claims_on(gpu.uuid):
-                for process in claim.processes:
+                for process in () if claim.gang else claim.processes:
                     if process.place != (place := numbers.get(process.pid)):
                         process.place = place
                         self._node.tell(claim.user)
@@ -163,7 +163,7 @@ class Reconciler:
             claims = node.claims_on(uuid)
             for claim in claims:
                 gates.compare(node, claim)
-            node.cards[uuid].account(process for claim in claims for process in claim.processes)
+            node.cards[uuid].account(claims)
         return True
 
     def _read_cards(self, uuids: set[str], asking: list[ProcessRecord]) -> dict[str, Sample | str]:
@@ -184,11 +184,15 @@ class Reconciler:
         node = self._node
         if isinstance(action, actions.Start):
             self._jobs.start(action.claim)
+        elif isinstance(action, actions.SetHold):
+            node.hold, node.explained_at = action.hold, NEVER
+            node.wake()
         elif isinstance(action, actions.Requeue):
-            self._jobs.make_way(node.jobs[action.claim])
+            self._jobs.make_way(node.jobs[action.claim], action.move)
         elif isinstance(action, actions.Reserve | actions.Unreserve):
             claim = node.claims[action.claim]
             claim.reserved, claim.moved_at = isinstance(action, actions.Reserve), time.monotonic()
+            claim.ran, claim.running_since = claim.ran_for, time.time() if claim.reserved else None
             for process in claim.processes:
                 if process.phase is Phase.RUNNING and claim.reserved:
                     process.worked_at = claim.moved_at

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from ..policy.bookings import Booking
 from ..policy.resizing import Sizes
 from ..policy.share import Compute, Share, parse_share
-from ..policy.state import NEVER, Activity, Claim, Phase, QueuedJob
+from ..policy.state import NEVER, Activity, Claim, Phase
 from . import procfs
 from .link import Link
 
@@ -51,6 +51,7 @@ class ProcessRecord:
     excess: int = 0  # what NVML sees on top of that
     helper: str | None = None  # which helper has a checkpoint call in flight for it
     escaped: bool = False  # its claim is gated, but it is not
+    footprints: dict[str, int] = field(default_factory=dict)  # when parked off several GPUs
     unbound: bool = False  # its gate was opened by `gpufrac disable`, so it may be past its limit
 
     hold: procfs.Hold | None = live(None)  # while the broker tracks it
@@ -119,6 +120,13 @@ class ClaimRecord:
     groups: list[str] = field(default_factory=list)  # its user's
     group: str = ""  # whose booking it falls under
     deferred: bool = False  # another group's booking comes first, and it only borrows
+    gang: list[str] = field(default_factory=list)  # all its GPUs, if several; see policy's `Claim`
+    model: str = ""
+    movable: bool = False
+    time_limit: float | None = None
+    ran: float = 0  # a job's seconds before it last paused
+    running_since: float | None = None
+    in_line_since: float | None = None
 
     moved_at: float = live(NEVER)
     known: tuple[object, Claim] | None = live(None)  # see `snapshot.claim_state`
@@ -137,6 +145,14 @@ class ClaimRecord:
             self.ceiling = replace(ceiling, compute=_from_json(Compute, ceiling.compute))
 
     @property
+    def gpus(self) -> list[str]:
+        return self.gang or [self.gpu]
+
+    @property
+    def ran_for(self) -> float:
+        return self.ran + (0 if self.running_since is None else time.time() - self.running_since)
+
+    @property
     def most(self) -> Sizes:
         return self.ceiling or Sizes(self.guarantee or self.reservation, self.limit, self.compute)
 
@@ -147,8 +163,8 @@ class ClaimRecord:
 
 
 @lru_cache(1024)
-def _share(size: str, limit: str, compute: Compute) -> Share:
-    return replace(parse_share(size, limit), compute=compute)
+def _share(size: str, limit: str, compute: Compute, model: str) -> Share:
+    return replace(parse_share(size, limit), compute=compute, model=model)
 
 
 class Stage(Enum):
@@ -190,10 +206,13 @@ class JobRecord:
     restartable: bool = False
     restarts: int = 0
     name: str = ""  # for people, where its command says little
+    model: str = ""
+    time_limit: float | None = None
+    timed_out: bool = False
     interrupted: bool = False  # it failed because its machine went down, or it was cut off
 
     view: str | None = live(None)  # as JSON, unless it is running
-    known: QueuedJob | None = live(None)
+    reason: str = live("")  # why it is queued, if a plan has looked at it
     since: float = field(init=False)
     share: Share = field(init=False)
 
@@ -201,12 +220,7 @@ class JobRecord:
         self.stage = Stage(self.stage)
         self.since = monotonic_at(self.created)
         self.compute = _from_json(Compute, self.compute)
-        self.share = _share(self.size, self.limit, self.compute)
-
-    @property
-    def shape(self) -> object:
-        """Jobs of one shape fit or wait alike."""
-        return self.size, self.limit, self.compute, self.guaranteed
+        self.share = _share(self.size, self.limit, self.compute, self.model)
 
     @property
     def ended(self) -> bool:
@@ -219,6 +233,8 @@ class GpuRecord:
     context: int  # the measured size of one
     drained: bool = False
     halted: str = ""  # why handoff has stopped until an admin has looked
+    name: str = ""  # these two are for a replay
+    usable: int = 0
     managed_since: float | None = None  # older processes are never stopped as strays
 
 
@@ -246,6 +262,7 @@ class Outsider:
     user: str
     used: int
     worked_at: float
+    seen_at: float  # first, as a time of day
 
 
 Record = ProcessRecord | ClaimRecord | JobRecord | GpuRecord | NodeRecord | Booking

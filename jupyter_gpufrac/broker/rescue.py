@@ -44,7 +44,11 @@ def _grant_guarantees(node: Node) -> None:
             running = (p for p in node.claims[claim.id].processes if p.phase is Phase.RUNNING)
             links = [p.link for p in running if p.link]
             more = max(0, min(free, claim.guarantee - claim.charge)) if links else 0
-            free -= more
+            if claim.gang:  # whole GPUs are its own already
+                more = (claim.limit - claim.charge) * (
+                    claim.reserved and claim.gpu == claim.gang[0]
+                )
+            free -= 0 if claim.gang else more
             for link in links:
                 link.raise_grant(link.grant + more // len(links))
 

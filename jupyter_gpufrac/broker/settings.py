@@ -30,6 +30,7 @@ class Options:
     park_ungated: bool
     stop_strays: bool
     max_keep: float
+    max_time: float
     metrics_ip: str
     metrics_port: int | None
     metrics_token: str

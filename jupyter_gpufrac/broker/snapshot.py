@@ -4,15 +4,13 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import islice
+from dataclasses import replace
 
-from ..policy.state import NEVER, Activity, Claim, Phase, Process, QueuedJob, State
+from ..policy.state import NEVER, Activity, Claim, Phase, Process, State
 from . import procfs
 from .node import Node
-from .records import ClaimRecord, JobRecord, ProcessRecord
+from .records import ClaimRecord, ProcessRecord, monotonic_at
 from .settings import Options
-
-HEADS = 32  # of jobs that ask for the same, only so many can start in one round
 
 
 def _together(activities: Iterable[Activity]) -> Activity:
@@ -66,7 +64,7 @@ def claim_state(claim: ClaimRecord, options: Options) -> Claim:
     """Most claims sit still between two rounds, so the last answer is kept beside its inputs."""
     inputs = (
         *(claim.guarantee, claim.limit, claim.reservation, claim.reserved, claim.moved_at),
-        *(claim.group, claim.deferred),
+        *(claim.group, claim.deferred, claim.running_since),
         *(claim.ended, claim.compute, claim.stop_by, claim.kept_until, *claim.kernels.values()),
         *[_inputs(process) for process in claim.processes],
     )
@@ -96,6 +94,14 @@ def _claim_state(claim: ClaimRecord, options: Options) -> Claim:
         guarantee=0 if claim.deferred else claim.guarantee,
         deferred=claim.guarantee if claim.deferred else 0,
         group=claim.group,
+        gang=tuple(claim.gang),
+        user=claim.user,
+        model=claim.model,
+        movable=claim.movable and not claim.ended,
+        time_limit=claim.time_limit or math.inf,
+        ran=claim.ran,
+        in_line_since=monotonic_at(claim.in_line_since) if claim.in_line_since else math.inf,
+        running_since=claim.running_since and monotonic_at(claim.running_since),
         limit=claim.limit,
         idle_after=_idle_after(claim, options),
         job=claim.kind == "job" and not claim.ended,
@@ -114,39 +120,28 @@ def _claim_state(claim: ClaimRecord, options: Options) -> Claim:
     )
 
 
-def _queued(job: JobRecord, options: Options) -> QueuedJob:
-    # A job that could never be paused may only run where its room can be promised.
-    pausable = options.use_gate or options.park_ungated
-    job.known = job.known or QueuedJob(
-        id=job.id,
-        share=job.share,
-        guaranteed=job.guaranteed or not pausable,
-        reserves=not (job.guaranteed and options.use_gate),
-        since=job.since,
-        restartable=job.restartable,
-    )
-    return job.known
+def _on_each_card(claim: Claim) -> Iterable[Claim]:
+    return (replace(claim, gpu=uuid) for uuid in claim.gang) if claim.gang else (claim,)
 
 
 def snapshot(node: Node, without: ClaimRecord | None = None) -> State:
-    options = node.options
+    claims = (claim_state(c, node.options) for c in node.claims.values() if c is not without)
     return State(
-        settings=options.policy,
+        settings=node.options.policy,
         host_ram=node.host_ram,
         gpus=tuple(watch.gpu for watch in node.cards.values()),
-        claims=tuple(claim_state(c, options) for c in node.claims.values() if c is not without),
-        queue=tuple(
-            _queued(job, options)
-            for queue in node.queues.values()
-            for job in islice(queue.values(), HEADS)
-            if job.id not in node.claims  # of its last run
-        ),
+        claims=tuple(each for claim in claims for each in _on_each_card(claim)),
+        # A job that is queued again waits for the claim of its last run to go.
+        queue=tuple(job for job in node.backlog.window if job.id not in node.claims),
+        use=node.history.recent_use,
+        hold=node.hold,
     )
 
 
 def review_turns(node: Node, uuid: str, state: State | None = None) -> None:
     """Tell a card's timekeeper how things stand. `state` saves working that out again."""
-    gpu, records = node.cards[uuid].gpu, node.claims_on(uuid)
+    gpu = node.cards[uuid].gpu
+    records = [claim for claim in node.claims_on(uuid) if not claim.gang]  # which has no rival
     known = {claim.id: claim for claim in state.claims_on(gpu)} if state else {}
     claims = [known.get(record.id) or claim_state(record, node.options) for record in records]
     node.timekeepers[uuid].review(gpu, records, claims, node.passive)

@@ -14,6 +14,7 @@ from .callers import Caller
 from .cards import CardWatch
 from .node import Node
 from .notes import note_on, wait_of
+from .reasons import BEHIND, PAUSED, explain_queue
 from .records import ClaimRecord, JobRecord, ProcessRecord, Stage, Stray, time_of_day_at
 from .snapshot import claim_state, snapshot
 from .watchdog import EXPLANATIONS
@@ -70,14 +71,15 @@ def claim_view(node: Node, record: ClaimRecord) -> Json:
         "user": record.user,
         "kind": record.kind,
         "gpu": record.gpu,
-        "guarantee": claim.guarantee,
+        "gpus": record.gpus,
+        "guarantee": claim.guarantee * claim.count,
         "deferred": claim.deferred,
         "login": record.login,
         "limit": record.limit,
         "compute": record.compute.share,
         "compute_limit": record.compute.limit,
         "priority": record.compute.priority,
-        "used": claim.shown,
+        "used": sum(p.used for p in claim.processes if p.phase is not Phase.PARKED),
         "parked": sum(p.used for p in claim.processes if p.phase is Phase.PARKED),
         "state": _claim_word(claim),
         "kept_until": record.kept_until if (record.kept_until or 0) > time.time() else None,
@@ -109,7 +111,7 @@ def own_claim_view(node: Node, record: ClaimRecord) -> Json:
     return {
         **claim_view(node, record),
         "card": watch and _card_view(watch),
-        "max_guarantee": record.most.size,
+        "max_guarantee": record.most.size * len(record.gpus),
         "max_limit": record.most.limit,
         "max_keep": max_keep(node, record),
     }
@@ -146,6 +148,10 @@ def job_view(node: Node, job: JobRecord) -> Json:
         "submitted": job.created,
         "restarts": job.restarts,
         "interrupted": job.interrupted,
+        "model": job.model or None,
+        "time_limit": job.time_limit,
+        "timed_out": job.timed_out,
+        "reason": {"queued": job.reason or BEHIND, "paused": PAUSED}.get(state),
     }
 
 
@@ -227,7 +233,8 @@ def status_json(node: Node, caller: Caller, used: dict[str, int]) -> str:
     gpus = gpu_views(node, state)
     for gpu in gpus:
         gpu["memory_used"] = used.get(gpu["uuid"], gpu["memory_used"])
-    pairs = zip(node.claims.values(), state.claims, strict=True)
+    explain_queue(node, state)
+    pairs = ((node.claims[c.id], c) for c in state.claims if not c.gang or c.gpu == c.gang[0])
     claims = ",".join([claim_json(node, r, claim) for r, claim in pairs if caller.may_touch(r)])
     own = filter(caller.may_touch, node.jobs_of[caller.user].values())
     jobs = ",".join(

@@ -51,7 +51,7 @@ class Watchdog:
         node = self._node
         for pid, size in node.cards[uuid].sample.processes.items():
             process = node.processes.get(pid)
-            if process and node.claims[process.claim].gpu == uuid:
+            if process and uuid in node.claims[process.claim].gpus:
                 continue
             claim = node.claims[process.claim] if process else self._claim_above(pid)
             if claim and not claim.gated and claim.gpu == uuid:
@@ -80,7 +80,7 @@ class Watchdog:
 
     def _deal_with(self, stray: Stray, new: bool, age: float) -> None:
         node = self._node
-        if stray.reason == "escaped" and stray.claim and stray.claim.gpu == stray.gpu:
+        if stray.reason == "escaped" and stray.claim and stray.gpu in stray.claim.gpus:
             self._adopt(stray.pid, stray.claim)
         if node.passive:
             return

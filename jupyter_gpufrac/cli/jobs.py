@@ -14,6 +14,7 @@ from ..errors import GPUFracError
 from ..options import job_in, share_in
 from ..policy.share import parse_share
 from ..text import printable
+from ..units import parse_duration
 
 FOLLOW_EVERY = 0.2
 
@@ -46,6 +47,10 @@ def run(arguments: Namespace) -> int:
     parse_share(**(share := share_in(arguments)))
     with library.prepared(arguments.command) as (command, name):
         flags = {"guaranteed": arguments.guaranteed, "restartable": arguments.restartable}
+        flags |= {
+            "model": arguments.model,
+            "time_limit": arguments.time and parse_duration(arguments.time),
+        }
         job = client.submit(**share, **flags, command=command, name=name)
     if sys.stderr.isatty():
         print(f"gpufrac: job {job['id']} starts as soon as there is room", file=sys.stderr)
@@ -53,6 +58,8 @@ def run(arguments: Namespace) -> int:
     while True:
         restarts = job["restarts"]
         exit_code, job = _run_once(client, job, command)
+        if job.get("timed_out"):
+            print("gpufrac: stopped at its time limit", file=sys.stderr)
         if job["restarts"] == restarts:
             return exit_code
         print("gpufrac: stopped to make room; it starts again when there is some", file=sys.stderr)

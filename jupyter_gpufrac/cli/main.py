@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from ..errors import BadInput, GPUFracError
 from ..options import Parser, add_job_options, add_resize_options
+from .replay_options import ABOUT, add_replay_options, pack_parser
 
 NOTEBOOKS = (
     "COMMAND may be a notebook: train.ipynb [-p NAME VALUE]... [--output FILE] [--kernel NAME]. "
@@ -116,6 +117,7 @@ def build_parser() -> Parser:
     hook.add_argument("--sshd", action="store_true", help="for sshd_config.d, not for profile.d")
     disable = command("disable", "cli.node", "stop lending, resume all that fits, open the gates")
     disable.add_argument("--undo", action="store_true", help="manage the GPUs again")
+    add_replay_options(command("replay", "cli.replay", ABOUT))
     return parser
 
 
@@ -123,7 +125,10 @@ def _dispatch(words: list[str]) -> int:
     if words[:1] in (["broker"], ["rescue"]):  # traitlets reads their arguments
         import_module("jupyter_gpufrac.broker.app").main(words[1:], words[0] == "rescue")
         return 0
-    arguments = build_parser().parse_args(words or ["--help"])
+    if words[:2] == ["replay", "pack"]:
+        arguments = pack_parser().parse_args(words[2:])
+    else:
+        arguments = build_parser().parse_args(words or ["--help"])
     if hasattr(arguments, "command"):
         if arguments.command[:1] == ["--"]:
             del arguments.command[0]

@@ -42,7 +42,11 @@ def keep(arguments: Namespace) -> None:
 
 def drain(arguments: Namespace) -> None:
     gpu = Client().drain(arguments.gpu, not arguments.undo)
-    effect = "no new servers or jobs; what runs there goes on" if gpu["drained"] else "work again"
+    effect = (
+        "no new servers or jobs; restartable jobs move, and the rest goes on"
+        if gpu["drained"]
+        else "work again"
+    )
     print(f"GPU {gpu['index']} takes {effect}.")
 
 

@@ -13,18 +13,20 @@ RECENT = 5  # ended jobs that `status` shows
 
 
 def _job_table(listed: list[Json]) -> None:
+    waits = any(job["reason"] for job in listed)
     rows = (
         (
             j["id"],
             j["user"],
             j["share"],
-            "interrupted" if j["interrupted"] else j["state"],
+            "interrupted" if j["interrupted"] else "timed out" if j["timed_out"] else j["state"],
             "" if j["exit_code"] is None else j["exit_code"],
+            *[j["reason"] or ""] * waits,
             j["name"],
         )
         for j in listed
     )
-    show_table("JOB,USER,SHARE,STATE,EXIT,COMMAND", rows, "No jobs.")
+    show_table(f"JOB,USER,SHARE,STATE,EXIT,{'WHY IT WAITS,' * waits}COMMAND", rows, "No jobs.")
 
 
 def jobs(arguments: Namespace) -> None:
@@ -84,7 +86,7 @@ def status(arguments: Namespace) -> None:
         (
             c["id"] if c["kind"] == "notebook" else f"job {c['id']}",
             c["user"],
-            index.get(c["gpu"], "gone"),
+            ",".join(str(index.get(uuid, "gone")) for uuid in c["gpus"]),
             *(format_size(c[key]) for key in amounts),
             c["state"],
             describe_compute(c),

@@ -48,7 +48,7 @@ def _mem_limits(app: Any, usable: int) -> Iterator[Finding]:
         for override in overrides:
             if profile.groups and profile.groups <= set(override.get("groups", ())):
                 limit = override.get("spawner_override", {}).get("mem_limit", limit)
-        parked = min(profile.share.limit.of(usable), usable)
+        parked = min(profile.share.limit.of(usable), usable) * profile.share.size.count
         needed = math.ceil((parked + SPARE_RAM + WORKING_RAM) / GiB)
         about = f"it needs {needed}G: {format_size(parked)} to park, and 2 GiB to work in"
         if not limit or callable(limit):

@@ -7,7 +7,9 @@ pools      which GPUs a share may go to, and `bookings` whose they are when
 demands    who waits for room, in which order
 line       how owners take turns on an overcommitted GPU
 victims    who makes way, and `room` how much that frees
-starting   which jobs start
+queue      the order of jobs, `starting` which of them start, and `placing` where
+packing    the score for fragmentation
+clearing   holding GPUs for a job, and moving others
 plan       puts these together
 holdings   whose memory is whose, for reports
 quotas     what one user may hold

@@ -1,9 +1,9 @@
 """What a plan may tell the broker to do, and what each action does to a claim at once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from .state import Claim, Phase
+from .state import Claim, Hold, Phase, changed
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,10 @@ class Unreserve:
 
 @dataclass(frozen=True)
 class Requeue:
-    """Stop a restartable job that cannot be parked, to run it again later."""
+    """Stop a restartable job to run it again: it cannot be parked, or is to move to another GPU."""
 
     claim: str
+    move: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,16 +75,21 @@ class Start:
     claim: Claim
 
 
+@dataclass(frozen=True)
+class SetHold:
+    hold: Hold | None
+
+
 ProcessAction = Grant | Pin | Refuse | Trim | Park | Resume
 ClaimAction = ProcessAction | Reserve | Unreserve | Requeue
-Action = ClaimAction | Start
+Action = ClaimAction | Start | SetHold
 
 
 def apply(claim: Claim, action: ClaimAction) -> Claim:
     if isinstance(action, Reserve | Unreserve):
-        return replace(claim, reserved=isinstance(action, Reserve))
+        return changed(claim, reserved=isinstance(action, Reserve))
     if isinstance(action, Requeue):
-        return replace(claim, stopping=True)
+        return changed(claim, stopping=True)
     changes: dict[str, Any] = {}
     process = next(p for p in claim.processes if p.pid == action.pid)
     match action:
@@ -98,5 +104,5 @@ def apply(claim: Claim, action: ClaimAction) -> Claim:
             changes = {"phase": Phase.PARKING}
         case Resume():
             changes = {"phase": Phase.RESUMING}
-    changed = replace(process, **changes)
-    return replace(claim, processes=tuple(changed if p is process else p for p in claim.processes))
+    after = changed(process, **changes)
+    return changed(claim, processes=tuple(after if p is process else p for p in claim.processes))

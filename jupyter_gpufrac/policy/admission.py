@@ -1,30 +1,56 @@
 """Whether a share makes sense on this node, and which GPU can promise it."""
 
+import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from ..errors import BadInput, Unavailable
 from ..units import format_size
-from .share import Share, above_limit
+from .packing import added_waste
+from .share import Share, above_limit, is_model, other_spellings
 from .state import Claim, Gpu, State
 
 
 def sizes_on(gpu: Gpu, share: Share) -> tuple[int, int]:
-    """The share's size and limit in bytes. A limit beyond the card is the card."""
-    return share.size.of(gpu.usable), min(share.limit.of(gpu.usable), gpu.usable)
+    """The share's size and limit in bytes. A limit beyond the card is the card.
+
+    Of several GPUs, the size is of one and the limit of all.
+    """
+    limit = min(share.limit.of(gpu.usable), gpu.usable)
+    return share.size.of(gpu.usable), limit * share.size.count
 
 
 def suits(gpu: Gpu, share: Share) -> bool:
     size, limit = sizes_on(gpu, share)
-    return gpu.context < size <= limit
+    return gpu.context < size <= limit and is_model(gpu.name, share.model)
+
+
+def alike(gpus: Iterable[Gpu], count: int) -> tuple[Gpu, ...]:
+    """The earliest so many that are of one model, or none."""
+    by_model: dict[object, list[Gpu]] = {}
+    for gpu in gpus:
+        (same := by_model.setdefault((gpu.name, gpu.usable), [])).append(gpu)
+        if len(same) == count:
+            return tuple(same)
+    return ()
 
 
 def check_share(gpus: Iterable[Gpu], share: Share) -> None:
     """Refuse a share that no GPU here could hold, even if it were empty."""
     gpus = sorted(gpus, key=lambda gpu: gpu.usable)
-    if any(suits(gpu, share) for gpu in gpus):
+    if alike([gpu for gpu in gpus if suits(gpu, share)], share.size.count):
         return
-    largest = gpus[-1]
+    if not (named := [gpu for gpu in gpus if is_model(gpu.name, share.model)]):
+        names = ", ".join(sorted({gpu.name for gpu in gpus}))
+        raise BadInput(f"No GPU here is a {share.model!r}. Give words from one of: {names}.")
+    if share.size.count > 1:
+        most = max(Counter((gpu.name, gpu.usable) for gpu in named).values())
+        raise BadInput(
+            f"{share.size} would be {share.size} whole GPUs, and there are at most {most} alike "
+            f"here. {other_spellings(share.size.text)}"
+        )
+    largest = named[-1]
     size, limit = sizes_on(largest, share)
     if size > largest.usable:
         raise BadInput(
@@ -105,17 +131,21 @@ def with_time_for(state: State, share: Share) -> list[Gpu]:
 
 
 def choose_gpu(claims: Mapping[Gpu, Collection[Claim]], share: Share) -> Gpu | None:
-    """The tightest fit, to keep large shares possible; but not beside outsiders who fill a card.
+    """Where it adds least waste, then the tightest fit; but not beside outsiders who fill a card.
 
-    Cards that may be overcommitted come last, and are filled evenly.
+    An empty card is opened only if need be. Those that may be overcommitted come last, and are
+    filled evenly.
     """
 
     def key(gpu: Gpu) -> tuple[float, ...]:
         left = gpu.usable - _promised(claims[gpu]) - share.size.of(gpu.usable)
         if gpu.overcommit > 1:
             return 2, -left / gpu.usable
-        return gpu.foreign > left, left
+        size = share.size.of(gpu.usable)
+        waste = added_waste(gpu, left + size, size, usual) if _promised(claims[gpu]) else math.inf
+        return gpu.foreign > left, waste, left
 
+    usual = [claim.guarantee for there in claims.values() for claim in there if claim.guarantee]
     suited = (gpu for gpu in claims if suits(gpu, share))
     fitting = (g for g in suited if share.size.of(g.usable) <= unpromised(g, claims[g]))
     return min(fitting, key=key, default=None)
@@ -143,4 +173,17 @@ def admit(state: State, share: Share, among: Collection[Gpu] | None = None) -> G
         f"No GPU has {wanted} left to guarantee: the most that is free is "
         f"{format_size(room[best])} ({100 * room[best] // best.usable}% of a GPU). "
         "Choose a smaller share, or try again when a server has stopped."
+    )
+
+
+def admit_several(state: State, share: Share, among: Collection[Gpu]) -> tuple[Gpu, ...]:
+    """Whole GPUs that are promised to nobody, those with least on loan first."""
+    suited = (gpu for gpu in among if suits(gpu, share) and not gpu.drained)
+    free = [gpu for gpu in suited if not _promised(state.claims_on(gpu))]
+    free.sort(key=lambda gpu: (gpu.foreign, sum(claim.held for claim in state.claims_on(gpu))))
+    if gang := alike(free, share.size.count):
+        return gang
+    raise Unavailable(
+        f"{share.size} whole GPUs of one model are not free to guarantee together: {len(free)} are "
+        "free in all. Choose a smaller share, or try again when a server has stopped."
     )

@@ -1,5 +1,6 @@
 """Who waits for room on a GPU, what right each has to it, and in which order they are served."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -33,12 +34,13 @@ class Demand:
     since: float
     claim: str
     pid: int | None = None
+    passed_since: float = math.inf  # it has aged: jobs that came into line later make way for it
 
 
 def _right(claim: Claim, on_card_after: int, waited: float, settings: Settings) -> Right:
     if not claim.guarantee:
         return Right.LOAN
-    if on_card_after <= claim.guarantee:
+    if on_card_after <= claim.guarantee or claim.gang:
         return Right.GUARANTEE
     return Right.TURN if waited >= settings.max_wait else Right.BURST
 
@@ -65,7 +67,9 @@ def _reservation_needed_since(claim: Claim, now: float) -> float | None:
         return max(claim.since, claim.moved_at)
     parked = [p for p in claim.processes if p.phase is Phase.PARKED]
     times = [since for p in parked if (since := _needed_since(p, now)) is not None]
-    if not claim.activity.idle(claim.idle_after, now):
+    if claim.gang:
+        times += [p.asked_at for p in claim.processes if p.want]
+    elif not claim.activity.idle(claim.idle_after, now):
         if claim.activity.cell_at > claim.moved_at:
             times.append(claim.activity.cell_at)
         times += [p.activity.last_at for p in claim.processes if p.phase is Phase.RUNNING]
@@ -80,7 +84,12 @@ def _of_paused(claim: Claim, settings: Settings, now: float) -> Iterator[Demand]
     since = _reservation_needed_since(claim, now)
     if since is not None and not _leaving(claim, now):
         right = _right(claim, max(claim.reservation, claim.charge), now - since, settings)
-        yield Demand(Kind.RESERVE, right, claim.since if claim.borrows else since, claim.id)
+        if not claim.borrows:
+            yield Demand(Kind.RESERVE, right, since, claim.id)
+            return
+        aged = now - claim.in_line_since - claim.ran >= settings.ageing
+        passed_since = claim.in_line_since if aged else math.inf
+        yield Demand(Kind.RESERVE, right, claim.since, claim.id, None, passed_since)
 
 
 def _of_process(claim: Claim, p: Process, settings: Settings, now: float) -> Iterator[Demand]:
@@ -115,10 +124,12 @@ def recalls_of(claim: Claim, now: float) -> Iterator[Demand]:
         yield Demand(Kind.RESERVE, right, claim.moved_at, claim.id)
 
 
-def rank(demand: Demand, settings: Settings) -> tuple[int, float]:
+def rank(demand: Demand, settings: Settings) -> tuple[float, ...]:
     """Turns and guarantees share one line, by when each fell due, so neither starves the other."""
     if demand.right is Right.TURN:
         return Right.GUARANTEE.value, demand.since + settings.max_wait
+    if demand.right is Right.LOAN:
+        return demand.right.value, demand.passed_since, demand.since
     return demand.right.value, demand.since
 
 

@@ -48,24 +48,25 @@ def line_on(gpu: Gpu, claims: Iterable[Claim], settings: Settings) -> Line | Non
     return Line(max(settings.min_stay, settings.max_wait / max(2, rounds)))
 
 
-def in_order(
-    demands: Iterable[tuple[Claim, Demand]], line: Line | None, settings: Settings, now: float
-) -> list[Demand]:
-    def key(pair: tuple[Claim, Demand]) -> tuple[float, ...]:
-        claim, demand = pair
-        if line and demand.pid and demand.right is Right.GUARANTEE:
-            process = next(p for p in claim.processes if p.pid == demand.pid)
-            if line.is_interrupted(process, now):  # whoever has most is nearest to having enough
-                return 0, -process.used, demand.since
-        return rank(demand, settings)
-
-    return [demand for _, demand in sorted(demands, key=key)]
+def turn_key(
+    claim: Claim, demand: Demand, line: Line | None, settings: Settings, now: float
+) -> tuple[float, ...]:
+    """Demands are served in this order."""
+    if line and demand.pid and demand.right is Right.GUARANTEE:
+        process = next(p for p in claim.processes if p.pid == demand.pid)
+        if line.is_interrupted(process, now):  # whoever has most is nearest to having enough
+            return 0, -process.used, demand.since
+    return rank(demand, settings)
 
 
 def places(
     line: Line, claims: Collection[Claim], settings: Settings, now: float
 ) -> dict[int | None, int]:
     """By pid, from 1."""
-    demands = ((claim, demand) for claim in claims for demand in demands_of(claim, settings, now))
-    owners = (d for d in in_order(demands, line, settings, now) if d.right is Right.GUARANTEE)
-    return {demand.pid: place for place, demand in enumerate(owners, 1)}
+    keys = {
+        demand.pid: turn_key(claim, demand, line, settings, now)
+        for claim in claims
+        for demand in demands_of(claim, settings, now)
+        if demand.right is Right.GUARANTEE
+    }
+    return {pid: place for place, pid in enumerate(sorted(keys, key=keys.__getitem__), 1)}

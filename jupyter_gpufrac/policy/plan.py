@@ -7,6 +7,7 @@ as free only once a park has ended, so a demand may take several plans: trim, pa
 import math
 from collections.abc import Container
 from dataclasses import replace
+from operator import itemgetter
 
 from ..units import format_size
 from .actions import (
@@ -23,9 +24,9 @@ from .actions import (
 )
 from .admission import ram_for_lines, unpromised
 from .demands import Demand, Kind, Right, deadlines, demands_of, recalls_of, rests
-from .line import in_order, line_on
-from .room import Clearance, HostRam, Room
-from .starting import start_jobs
+from .line import line_on, turn_key
+from .room import Clearance, Draft, Room
+from .starting import Wait, start_jobs
 from .state import Claim, Phase, Process, State
 from .victims import parkable
 
@@ -35,22 +36,43 @@ _TAKES_TURNS = (
 )
 
 
+def owed_ram(state: State) -> int:
+    return sum(claim.owed_ram for claim in state.claims) + ram_for_lines(state)
+
+
+def _draft(state: State, now: float, only: Container[str] | None = None) -> Draft:
+    draft = Draft(state.settings, now, state.host_ram - owed_ram(state))
+    for gpu in state.gpus:
+        if only is None or gpu.uuid in only:
+            Room(gpu, state.claims_on(gpu), draft)
+    for room in draft.rooms.values():
+        for claim in _led_from(room):
+            _tidy(room, claim)
+    _serve_all(draft)
+    return draft
+
+
 def plan(state: State, now: float, only: Container[str] | None = None) -> list[Action]:
     """With `only`, for those GPUs alone, and starting no job."""
-    owed = sum(claim.to_take_back for claim in state.claims) + ram_for_lines(state)
-    ram = HostRam(state.host_ram - owed)
-    rooms = [
-        Room(gpu, state.claims_on(gpu), state.settings, now, ram)
-        for gpu in state.gpus
-        if only is None or gpu.uuid in only
-    ]
-    for room in rooms:
-        for claim in list(room.claims.values()):
-            _tidy(room, claim)
-        _serve_all(room)
+    draft = _draft(state, now, only)
     if only is None:
-        start_jobs(rooms, state.queue)
-    return [action for room in rooms for action in room.actions]
+        start_jobs(draft, state)
+    return draft.actions
+
+
+def waits(state: State, now: float) -> dict[str, Wait]:
+    """Why each job of `state.queue` does not start."""
+    return start_jobs(_draft(state, now), state, explain=True)
+
+
+def _led_from(room: Room) -> list[Claim]:
+    """A claim of several GPUs is dealt with once, and only if all of them are there."""
+    return [
+        claim
+        for claim in room.claims.values()
+        if not claim.gang
+        or (claim.gang[0] == room.gpu.uuid and len(room.rooms_of(claim)) == claim.count)
+    ]
 
 
 def next_deadline(state: State, now: float) -> float | None:
@@ -64,6 +86,8 @@ def next_deadline(state: State, now: float) -> float | None:
 
 def _tidy(room: Room, claim: Claim) -> None:
     """What needs no room: parks that were asked for, pins, and grants that are too large."""
+    if not any(p.park_asked or p.pinning or p.grant > p.used for p in claim.processes):
+        return
     asked = [p for p in claim.processes if p.park_asked and room.gpu.may_park]
     if asked and claim.reservation:
         room.act(claim.id, Unreserve(claim.id))
@@ -93,7 +117,7 @@ def _decide_pin(room: Room, claim: Claim, pid: int) -> None:
     if process.phase is not Phase.RUNNING or (claim.restartable and claim.paused):
         return
     pinned = [p for p in claim.processes if p.pinned or p is process]
-    fits = claim.guarantee and sum(p.charge for p in pinned) <= claim.guarantee
+    fits = claim.guarantee and (claim.gang or sum(p.charge for p in pinned) <= claim.guarantee)
     others = [other for other in room.claims.values() if other is not claim]
     shared = room.line and claim.guarantee > unpromised(room.gpu, others, fixed=True)
     if fits and not claim.fixed and (shared or len(room.gpu.booked_for) > 1):
@@ -112,10 +136,15 @@ def _demands(room: Room, claim: Claim) -> list[Demand]:
     return found
 
 
-def _serve_all(room: Room) -> None:
+def _serve_all(draft: Draft) -> None:
     """Serving one demand can change its claim's others, so those are worked out afresh."""
-    waiting = [(claim, d) for claim in room.claims.values() for d in _demands(room, claim)]
-    for first in in_order(waiting, room.line, room.settings, room.now):
+    waiting = [
+        (turn_key(claim, demand, room.line, draft.settings, draft.now), demand, room)
+        for room in draft.rooms.values()
+        for claim in _led_from(room)
+        for demand in _demands(room, claim)
+    ]
+    for _, first, room in sorted(waiting, key=itemgetter(0)):
         for demand in _demands(room, room.claims[first.claim]):
             if (demand.kind, demand.pid) == (first.kind, first.pid):
                 _serve(room, demand)
@@ -124,37 +153,59 @@ def _serve_all(room: Room) -> None:
 
 def _serve(room: Room, demand: Demand) -> None:
     claim = room.claims[demand.claim]
-    moves = any(isinstance(action, Resume) for action in _fulfilment(claim, demand))
-    if (room.gpu.lends and rests(claim, demand, room.now)) or (moves and not room.gpu.handoff):
+    rooms, actions = room.rooms_of(claim), _fulfilment(claim, demand)
+    halted = not all(each.gpu.handoff for each in rooms)
+    if (room.gpu.lends and rests(claim, demand, room.now)) or (
+        halted and any(isinstance(action, Resume) for action in actions)
+    ):
         return
+    if (
+        demand.right is Right.LOAN
+        and claim.paused
+        and claim.reservation > room.most_for(demand) + claim.held
+    ):
+        return  # as it mostly is for a paused job, and this is the quick way to tell
     if demand.kind is Kind.GROW and not _may_grow(room, claim, _process(claim, demand.pid)):
         return
-    actions = [_with_turn(room, claim, action) for action in _fulfilment(claim, demand)]
-    after = claim
+    after, actions = claim, [_with_turn(room, claim, action) for action in actions]
     for action in actions:
         after = apply(after, action)
     need = after.held - claim.held
-    if need <= room.free or (demand.kind is Kind.GROW and need <= 0):
+    if all(need <= each.free for each in rooms) or (demand.kind is Kind.GROW and need <= 0):
         for action in actions:
             room.act(claim.id, _with_slack(room, after, action, room.free - need))
         return
-    clearance = room.clearance(demand, need)
-    # In a line, whatever comes free is kept for the first, or small demands could starve it.
-    queues = demand.right is Right.GUARANTEE and clearance.held_back
-    if clearance.victims is not None or queues or (demand.kind is Kind.GROW and clearance.stale):
-        room.clear(clearance, need)
+    clearances = [each.clearance(demand, need) for each in rooms]
+    if demand.kind is not Kind.GROW and after.to_take_back and demand.right is not Right.TURN:
+        # Those who make way must leave the RAM that it would take to give them their room back.
+        parked = sum(clearance.new_ram for clearance in clearances)
+        if parked > max(0, room.draft.spare_ram):
+            return
+    if all(_is_worth_clearing(demand, clearance) for clearance in clearances):
+        for each, clearance in zip(rooms, clearances, strict=True):
+            each.clear(clearance, need)
     elif demand.kind is Kind.GROW:
-        _refuse_if_hopeless(room, demand, clearance, need)
+        _refuse_if_hopeless(room, demand, clearances[0], need)
+
+
+def _is_worth_clearing(demand: Demand, clearance: Clearance) -> bool:
+    """In a line, whatever comes free is kept for the first, or small demands could starve it."""
+    queues = demand.right is Right.GUARANTEE and clearance.held_back
+    may_fit_once_trimmed = demand.kind is Kind.GROW and bool(clearance.stale)
+    return clearance.victims is not None or queues or may_fit_once_trimmed
 
 
 def _why_not_to_lend(room: Room, claim: Claim, process: Process, growth: int) -> str:
     """Empty if growing by this much borrows nothing, or nothing that could not be taken back."""
     after = sum(p.held for p in claim.processes) + growth
-    if after <= max(claim.guarantee, claim.reservation):
+    if after <= max(claim.guarantee, claim.reservation) or claim.gang:
         return ""
     if not room.gpu.may_park:
         return "handoff is off on this GPU, so you cannot go above your guarantee. Tell your admin."
-    if process.held + growth > process.host_ram or after - claim.to_take_back > room.ram.spare:
+    if (
+        process.held + growth > process.host_ram
+        or after - claim.to_take_back > room.draft.spare_ram
+    ):
         return (
             f"going above your guarantee takes {format_size(after)} of spare host RAM, in case you "
             "have to be parked, and your machine or memory limit has less."
@@ -165,7 +216,7 @@ def _why_not_to_lend(room: Room, claim: Claim, process: Process, growth: int) ->
 def _may_grow(room: Room, claim: Claim, process: Process) -> bool:
     siblings = [p for p in claim.processes if p is not process]
     growth = process.want - process.charge
-    confined = process.pinned and not claim.restartable
+    confined = process.pinned and not (claim.restartable or claim.gang)
     if claim.charge + growth > claim.limit:
         reason = ""
     elif confined and claim.pinned + growth > claim.guarantee:
@@ -204,6 +255,8 @@ def _with_slack(room: Room, claim: Claim, action: ClaimAction, spare: int) -> Cl
     process = _process(claim, action.pid)
     if not room.is_stale(process, -math.inf):
         return action  # someone has just needed the slack
+    if claim.gang:
+        return replace(action, size=action.size + min(action.size, claim.limit - claim.charge))
     own = max(claim.guarantee, claim.reservation)
     on_card = sum(p.held for p in claim.processes)
     caps = [action.size, claim.limit - claim.charge, spare + claim.held - on_card]

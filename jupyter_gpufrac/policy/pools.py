@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import BadInput, GPUFracError, Unavailable
 from ..units import format_size
-from .admission import admit, check_share, suits
+from .admission import admit, admit_several, check_share, suits
 from .share import Share
 from .state import DEFAULT_POOL, Claim, Gpu, State
 
@@ -96,8 +96,10 @@ def as_held_by(state: State, pool: str, group: str) -> State:
     return replace(state, claims=tuple(map(then, state.claims)))
 
 
-def place(state: State, share: Share, pool: str, groups: Collection[str]) -> tuple[Gpu, str]:
-    """The GPU for a new guarantee, and the group whose booking it falls under, if any."""
+def place(
+    state: State, share: Share, pool: str, groups: Collection[str]
+) -> tuple[tuple[Gpu, ...], str]:
+    """The GPUs for a new guarantee, and the group whose booking it falls under, if any."""
     cards = cards_of(state, pool) if pool else state.gpus
     check_share(cards, share)
     booked = {g.pool: name for g in cards for name in reversed(g.booked_for) if name in groups}
@@ -109,7 +111,9 @@ def place(state: State, share: Share, pool: str, groups: Collection[str]) -> tup
             continue
         try:
             then = as_held_by(state, among[0].pool, group) if group else state
-            return admit(then, share, among), group
+            if share.size.count > 1:
+                return admit_several(then, share, among), group
+            return (admit(then, share, among),), group
         except Unavailable as refusal:
             refusals.append(refusal)
     if refusals:

@@ -1,7 +1,8 @@
 """The room on one GPU while a plan is being drawn up, and how more of it is made."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from . import victims
 from .actions import Action, ClaimAction, Park, Start, Trim, apply
@@ -22,50 +23,70 @@ class Clearance:
     victims: list[victims.Victim] | None
     held_back: bool = False  # it cannot be met now, but only because of `min_stay` or owners' turns
 
+    @property
+    def parked(self) -> int:
+        return sum(victim.size for victim in self.victims or ())
+
+    @property
+    def new_ram(self) -> int:
+        """The RAM to park a borrower is always set aside."""
+        return sum(v.size for v in self.victims or () if v.harm is not victims.Harm.JOB)
+
 
 @dataclass
-class HostRam:
-    """What the machine would have left if every borrower on every card were parked."""
+class Draft:
+    """What the rooms of one plan share."""
 
-    spare: float
+    settings: Settings
+    now: float
+    spare_ram: float  # what the machine would have left if every borrower were parked
+    rooms: dict[str, "Room"] = field(default_factory=dict)
+    actions: list[Action] = field(default_factory=list)
 
 
 class Room:
     """Scratch paper: it lives for one call of `plan`."""
 
-    def __init__(
-        self, gpu: Gpu, claims: Iterable[Claim], settings: Settings, now: float, ram: HostRam
-    ) -> None:
-        self.gpu, self.settings, self.now, self.ram = gpu, settings, now, ram
+    def __init__(self, gpu: Gpu, claims: Iterable[Claim], draft: Draft) -> None:
+        self.gpu, self.settings, self.now, self.draft = gpu, draft.settings, draft.now, draft
         self.claims = {claim.id: claim for claim in claims}
-        self.line = line_on(gpu, self.claims.values(), settings)
+        self.line = line_on(gpu, self.claims.values(), self.settings)
         self.ahead: set[int] = set()  # the processes whose demands have been looked at
-        self.actions: list[Action] = []
         self._held = sum(claim.held for claim in self.claims.values())
-        self._lendable: tuple[int, int] | None = None
+        self._kept: int | None = None
         self._earmarked = 0  # for earlier demands, which wait for trims and parks
+        draft.rooms[gpu.uuid] = self
+
+    def rooms_of(self, claim: Claim) -> list["Room"]:
+        return [self.draft.rooms[uuid] for uuid in claim.gang if uuid in self.draft.rooms] or [self]
 
     @property
     def free(self) -> int:
         return self.gpu.usable - self.gpu.foreign - self._earmarked - self._held
 
+    @property
+    def has_a_job(self) -> bool:
+        return any(claim.job and claim.held_after_parks for claim in self.claims.values())
+
     def _free_soon(self, claims: Iterable[Claim]) -> int:
         return self.free + self._held + self.gpu.draining - sum(c.held_after_parks for c in claims)
 
+    def _put(self, claim: Claim) -> None:
+        before, self._kept = self.claims.get(claim.id), None
+        self.claims[claim.id] = claim
+        self._held += claim.held - (before.held if before else 0)
+        self.draft.spare_ram -= max(0, claim.owed_ram - (before.owed_ram if before else 0))
+
     def act(self, claim: str, action: ClaimAction) -> None:
-        if isinstance(action, Trim) and action in self.actions:
-            return
-        before = self.claims[claim]
-        self.claims[claim] = apply(before, action)
-        self._held += self.claims[claim].held - before.held
-        self.ram.spare -= max(0, self.claims[claim].to_take_back - before.to_take_back)
-        self.actions.append(action)
+        if not (isinstance(action, Trim) and action in self.draft.actions):
+            for room in self.rooms_of(self.claims[claim]):
+                room._put(apply(room.claims[claim], action))
+            self.draft.actions.append(action)
 
     def start(self, claim: Claim) -> None:
-        self.claims[claim.id] = claim
-        self._held += claim.held
-        self.ram.spare -= claim.to_take_back
-        self.actions.append(Start(claim))
+        for room in self.rooms_of(claim):
+            room._put(replace(claim, gpu=room.gpu.uuid))
+        self.draft.actions.append(Start(claim))
 
     def immovable(self, claim: Claim) -> int:
         """What it borrows that cannot be taken back now, as from a process under a debugger."""
@@ -89,18 +110,28 @@ class Room:
             self.act(claim.id, Trim(process.pid))
         return bool(stale)
 
+    def _keeps(self, claim: Claim) -> int:
+        if claim.reservation:
+            return 0 if claim.may_lend(claim.activity, self.now) else claim.held_after_parks
+        staying = (p for p in claim.processes if p.staying)
+        return sum(p.used for p in staying if not claim.may_lend(p.activity, self.now))
+
     def most_to_lend(self) -> int:
         """No loan above this could be made room for. It is cheap, where `clearance` is not."""
-        if self._lendable is None or self._lendable[0] != len(self.actions):
-            claims = self.claims.values()
-            kept = (
-                p.used
-                for c in claims
-                for p in c.processes
-                if p.staying and not (c.stopping or c.may_lend(p.activity, self.now))
+        if self._kept is None:
+            self._kept = sum(
+                self._keeps(claim) for claim in self.claims.values() if not claim.stopping
             )
-            self._lendable = len(self.actions), sum(kept)
-        return self.free + self._held + self.gpu.draining - self._lendable[1]
+        return self.free + self._held + self.gpu.draining - self._kept
+
+    def most_for(self, demand: Demand) -> int:
+        """The same, with what a job that has aged may take from those that passed it."""
+        most = self.most_to_lend()
+        if demand.passed_since < math.inf:
+            most += sum(
+                c.held_after_parks for c in self.claims.values() if victims.has_passed(c, demand)
+            )
+        return most
 
     def clearance(self, demand: Demand, need: int) -> Clearance:
         stale = [
@@ -140,6 +171,8 @@ class Room:
             # Or a neighbour that frees and allocates in a loop would move it to and fro.
             borrowed = victim.harm in (victims.Harm.JOB, victims.Harm.BURSTER)
             rest = borrowed and self._just_came(victim)
+            if self.claims[victim.claim].gang and self.claims[victim.claim].paused:
+                continue  # it has just made way on another of its GPUs
             for action in victim.actions:
                 self.act(
                     victim.claim, replace(action, rest=rest) if isinstance(action, Park) else action

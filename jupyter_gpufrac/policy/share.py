@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property, lru_cache
+from itertools import pairwise
 
 from ..errors import BadInput
 from ..units import GiB, KiB, MiB, TiB
@@ -11,7 +13,7 @@ _NUMBER = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
 # Powers of 1024 however they are spelt, as in JupyterHub's mem_limit and on a GPU's box.
 _UNITS = {"k": KiB, "m": MiB, "g": GiB, "t": TiB}
 _HOW = "Write a fraction of a GPU (0.25 or 25%) or a size (10GiB)."
-LEAST_TIME, MOST_PRIORITY = 0.001, 1000
+LEAST_TIME, MOST_PRIORITY, MOST_GPUS = 0.001, 1000, 16
 
 
 @dataclass(frozen=True)
@@ -19,10 +21,19 @@ class Amount:
     text: str
     fraction: Fraction = Fraction(0)
     size: int = 0
+    count: int = 1  # of whole GPUs, if more than one
+
+    @cached_property
+    def ratio(self) -> tuple[int, int]:
+        return self.fraction.as_integer_ratio()
+
+    @cached_property
+    def part(self) -> float:
+        return float(self.fraction)
 
     def of(self, usable: int) -> int:
-        """In bytes, on a card with this much usable memory."""
-        return self.size or self.fraction.numerator * usable // self.fraction.denominator
+        """In bytes, on a card with this much usable memory; of several, on each."""
+        return self.size or self.ratio[0] * usable // self.ratio[1]
 
     def __str__(self) -> str:
         return self.text
@@ -36,18 +47,26 @@ def _fraction(text: str) -> Fraction | None:
     return Fraction(text) if re.fullmatch(_NUMBER, text) else None
 
 
+def other_spellings(number: str) -> str:
+    percent = f"{number}% for a percentage, or " if float(number) <= 100 else ""
+    return f"Write {percent}{number}{'GiB' if float(number) < 256 else 'MiB'} for a size."
+
+
 def parse_amount(value: object) -> Amount:
     text = str(value).strip()
     if match := re.fullmatch(rf"{_NUMBER}\s*([kmgt])i?b?", text, re.IGNORECASE):
         amount = Amount(text, size=int(Fraction(match[1]) * _UNITS[match[2].lower()]))
     elif (fraction := _fraction(text)) is not None:
         amount = Amount(text, fraction)
-        if amount.fraction > 1 and re.fullmatch(_NUMBER, text):
-            percent = f"{text}% for a percentage, or " if amount.fraction <= 100 else ""
-            raise BadInput(
-                f"{text} would be {text} whole GPUs, and a share is at most one. "
-                f"Write {percent}{text}{'GiB' if amount.fraction < 256 else 'MiB'} for a size."
+        if fraction > 1 and re.fullmatch(_NUMBER, text):
+            if fraction.denominator == 1 and fraction <= MOST_GPUS:
+                return Amount(text, Fraction(1), count=int(fraction))
+            why = (
+                f"a share has {MOST_GPUS} at most"
+                if fraction > MOST_GPUS
+                else "several must be whole"
             )
+            raise BadInput(f"{text} would be {text} GPUs, and {why}. {other_spellings(text)}")
     elif "," in text:
         readings = dict.fromkeys([text[:40].replace(",", "."), text[:40].replace(",", "")])
         likely = list(readings)[: 1 if re.match(r"0?,|\d+,(?!\d{3}\b|\d{3}\D)", text) else 2]
@@ -57,7 +76,7 @@ def parse_amount(value: object) -> Amount:
     if not (amount.size or amount.fraction):
         raise BadInput(f"{text} is no memory at all. {_HOW}")
     if amount.fraction > 1:
-        raise BadInput(f"{text} is more than one GPU. Ask for 100% or less.")
+        raise BadInput(f"{text} is more than one GPU. Ask for 100% or less, or for 2 to get two.")
     return amount
 
 
@@ -117,6 +136,18 @@ class Share:
     size: Amount
     limit: Amount
     compute: Compute = Compute()
+    model: str = ""
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", name.lower())
+
+
+@lru_cache(1024)
+def is_model(name: str, wanted: str) -> bool:
+    """By whole words, so `a100-40gb` is an "NVIDIA A100-SXM4-40GB" and `a10` is not."""
+    words = _words(name)
+    return {*_words(wanted)} <= {*words, *map("".join, pairwise(words))}
 
 
 def parse_share(
@@ -125,12 +156,24 @@ def parse_share(
     compute: object = None,
     compute_limit: object = None,
     priority: object = None,
+    model: object = None,
 ) -> Share:
     share = Share(
         parse_amount(size),
         parse_amount(size if limit is None else limit),
         parse_compute(compute, compute_limit, priority),
+        str(model or "").strip(),
     )
+    if model is not None and not (_words(share.model) and len(share.model) <= 100):
+        raise BadInput(f"{share.model[:40]!r} is no GPU model. Give words of its name, as in a100.")
+    if share.size.count != share.limit.count:
+        raise BadInput(
+            "Several GPUs are granted all together, so they take no limit. Leave it out."
+        )
+    if share.size.count > 1 and (share.compute.share or share.compute.limit < 1):
+        raise BadInput(
+            "Several whole GPUs come with all their time. Leave out the compute options."
+        )
     # A fraction and a size can be compared only on a card; admission does that.
     if share.size.size > share.limit.size > 0 or share.size.fraction > share.limit.fraction > 0:
         raise above_limit(share)

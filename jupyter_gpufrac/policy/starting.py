@@ -1,83 +1,173 @@
-"""Which queued jobs start, and where."""
+"""Which queued jobs start.
 
-from dataclasses import replace
+One that does not fit lets later ones pass. Once it has aged, those that passed it are paused for
+it. If that is not enough, a GPU is held for it, and host RAM.
+"""
 
-from .admission import choose_gpu, has_time_for, sizes_on, suits, unshared
-from .demands import Demand, Kind, Right
-from .room import Clearance, Room
-from .state import Claim, QueuedJob
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
 
+from . import clearing
+from .admission import suits, unshared
+from .placing import Cause, place
+from .queue import age_of, in_order
+from .room import Draft, Room
+from .state import QueuedJob, State
 
-def start_jobs(rooms: list[Room], queue: tuple[QueuedJob, ...]) -> None:
-    """In order of arrival; a job that does not fit lets later ones pass."""
-    rooms = [r for r in rooms if r.gpu.lends and not (r.gpu.drained or r.gpu.booking_on)]
-    hopeless = set()
-    for job in sorted(queue, key=lambda job: job.since):
-        shape = job.share.size.text, job.share.limit.text, job.share.compute, job.guaranteed
-        if shape not in hopeless and not _place(rooms, job):
-            hopeless.add(shape)
-
-
-def _claim_for(room: Room, job: QueuedJob) -> Claim:
-    size, limit = sizes_on(room.gpu, job.share)
-    return Claim(
-        id=job.id,
-        gpu=room.gpu.uuid,
-        guarantee=size if job.guaranteed else 0,
-        limit=limit,
-        job=True,
-        reservation=size if job.reserves else 0,
-        reserved=job.reserves,
-        since=job.since,
-        compute=job.share.compute,
-        restartable=job.restartable and not job.guaranteed,
-    )
+_BLOCKED = (Cause.ROOM, Cause.RAM)
 
 
-def _option(room: Room, job: QueuedJob) -> tuple[Claim, Clearance] | None:
-    claim = _claim_for(room, job)
-    right = Right.GUARANTEE if job.guaranteed else Right.LOAN
-    if not claim.held or claim.held <= room.free:
-        return claim, Clearance([], [])
-    clearance = room.clearance(Demand(Kind.RESERVE, right, job.since, job.id), claim.held)
-    return None if clearance.victims is None else (claim, clearance)
+@dataclass(frozen=True)
+class Wait:
+    cause: Cause
+    held: tuple[str, ...] = ()  # the GPUs that are kept for it
 
 
-def _place(rooms: list[Room], job: QueuedJob) -> bool:
-    """On the GPU where least must be parked, then where it is least likely to be paused."""
-    if not job.guaranteed and job.reserves:
-        rooms = [r for r in rooms if job.share.size.of(r.gpu.usable) <= r.most_to_lend()]
-    unpromised_on = {room.gpu: unshared(room.gpu, room.claims.values()) for room in rooms}
-    if job.guaranteed:
-        fitting = {
-            room.gpu: room.claims.values()
-            for room in rooms
-            if has_time_for(job.share, room.claims.values())
-            and job.share.size.of(room.gpu.usable) <= unpromised_on[room.gpu]
+class _Bounds:
+    """Most jobs cannot start, and this tells so without trying. Its dicts are by usable memory."""
+
+    def __init__(self, rooms: list[Room]) -> None:
+        self._lendable: dict[int, int] = {}
+        self._unshared: dict[int, int] = {}
+        for room in rooms:
+            usable = room.gpu.usable
+            self._lendable[usable] = max(self._lendable.get(usable, 0), room.most_to_lend())
+            firm = unshared(room.gpu, room.claims.values())
+            self._unshared[usable] = max(self._unshared.get(usable, 0), firm)
+
+    def may_start(self, jobs: Iterable[QueuedJob], spare_ram: float) -> list[QueuedJob]:
+        """Of those that have not aged; roughly, and never too few."""
+        most = {
+            u: min(lent, max(spare_ram, self._unshared[u])) for u, lent in self._lendable.items()
         }
-        gpu = choose_gpu(fitting, job.share)
-        rooms = [room for room in rooms if room.gpu == gpu]
-    options = []
-    for room in rooms:
-        if not (option := suits(room.gpu, job.share) and _option(room, job)):
-            continue
-        claim, clearance = option
-        parked = sum(victim.size for victim in clearance.victims or ())
-        # When the owner comes back, both sides of the swap are in host RAM at once.
-        if claim.borrows and not (room.gpu.may_park and claim.held + parked <= room.ram.spare):
-            if claim.held > unpromised_on[room.gpu]:
-                continue
-            # It could never be paused, so it takes only room that is promised to nobody.
-            compute = replace(claim.compute, share=None)
-            claim = replace(claim, guarantee=claim.held, compute=compute, restartable=False)
-        waits = bool(claim.held) and claim.held > room.free
-        promised = room.gpu.usable - unpromised_on[room.gpu]
-        options.append(((parked, waits, promised, room.free), room, claim, clearance))
-    if not options:
-        return False
-    (_, waits, *_), room, claim, clearance = min(options, key=lambda option: option[0])
-    if waits:
-        room.clear(clearance, claim.held)
-    else:
-        room.start(claim)
-    return True
+        size = max(most.values(), default=0)
+        part = max((lent / usable for usable, lent in most.items()), default=0) + 1e-6
+        firm = max(self._unshared.values(), default=0) > 0
+        return [
+            job
+            for job in jobs
+            if (
+                firm
+                if job.guaranteed
+                else job.share.size.part <= part and job.share.size.size <= size
+            )
+        ]
+
+    def obstacle(self, job: QueuedJob, aged: bool, spare_ram: float) -> Cause | None:
+        cause = Cause.PROMISED if job.guaranteed else Cause.ROOM
+        for usable, firm in self._unshared.items():
+            if (size := job.share.size.of(usable)) <= (
+                firm if job.guaranteed else usable if aged else self._lendable[usable]
+            ):
+                if job.guaranteed or size <= spare_ram or size <= firm:
+                    return None
+                cause = Cause.RAM
+        return cause
+
+
+class _Round:
+    def __init__(self, draft: Draft, state: State) -> None:
+        self._draft, self._state, every = draft, state, list(draft.rooms.values())
+        self._rooms = [r for r in every if r.gpu.lends and not (r.gpu.drained or r.gpu.booking_on)]
+        self._hold = state.hold
+        if not state.partial:
+            clearing.move_off_drained(every, self._rooms)
+            self._hold = clearing.review_hold(draft, state, self._rooms)
+        self._bounds, self._largest = _Bounds(self._rooms), max(gpu.usable for gpu in state.gpus)
+        borrowed = sum(claim.reservation for claim in state.claims if claim.borrows)
+        self._ram_with_no_jobs = math.inf if state.partial else draft.spare_ram + borrowed
+        self._tried: dict[object, Cause] = {}
+        self._may_move, self._keeps_ram = not state.partial, False
+        self._ram_for_aged = 0  # beyond what is kept for the first of them
+
+    def _holds(self, job: QueuedJob) -> bool:
+        return self._hold is not None and self._hold.job == job.id
+
+    def worth_ordering(self) -> list[QueuedJob]:
+        """Only a user's first can have room made for it."""
+        queue, spare, obstacle = self._state.queue, self._draft.spare_ram, self._bounds.obstacle
+        held = self._hold and self._hold.job
+        firsts = [job for job in queue if job.first_since < math.inf or job.id == held]
+        known = {job.id for job in firsts}
+        others = [job for job in self._bounds.may_start(queue, spare) if job.id not in known]
+        if self._state.partial and not others and all(obstacle(job, True, spare) for job in firsts):
+            return []
+        return firsts + others
+
+    def in_order(self, jobs: list[QueuedJob]) -> list[QueuedJob]:
+        return sorted(
+            in_order(jobs, self._state, self._draft.now), key=lambda j: not self._holds(j)
+        )
+
+    def _open_to(self, job: QueuedJob, aged: bool = False) -> list[Room]:
+        """On a held GPU, only one that will have ended before the others there. And the RAM that
+        aged jobs wait for is taken only to keep a GPU from standing idle."""
+        rooms, hold = self._rooms, self._hold
+        if self._holds(job):
+            return rooms
+        if hold and not job.time_limit <= clearing.clear_in(self._draft, hold) < math.inf:
+            rooms = [room for room in rooms if room.gpu.uuid not in hold.gpus]
+        if self._ram_for_aged and not (aged or job.guaranteed):
+            spare = self._draft.spare_ram - self._ram_for_aged
+            rooms = [
+                r for r in rooms if job.share.size.of(r.gpu.usable) <= spare or not r.has_a_job
+            ]
+        return rooms
+
+    def offer(self, job: QueuedJob) -> Cause:
+        draft, aged = self._draft, age_of(job, self._state, self._draft.now) > 0
+        cause = self._bounds.obstacle(job, aged, draft.spare_ram)
+        if not cause and not (rooms := self._open_to(job, aged)):
+            cause = Cause.ROOM
+        if not cause:
+            share = job.share
+            like = share.size.text, share.limit.text, share.model, share.compute.share
+            shape = job.id if aged or self._holds(job) else (like, job.guaranteed, job.time_limit)
+            cause = self._tried.get(shape) or place(rooms, job, self._state.queue, aged)
+            if cause in (Cause.STARTED, Cause.CLEARING):
+                self._bounds = _Bounds(self._rooms)
+                return cause
+            self._tried[shape] = cause
+        if (
+            cause in _BLOCKED
+            and not (self._hold or self._state.partial)
+            and (aged or self._may_move)
+        ):
+            self._hold, self._may_move = clearing.make_room(draft, self._rooms, job, aged), False
+        if cause in _BLOCKED and (aged or self._holds(job)):
+            self._keep_ram_for(job)
+        return cause
+
+    def _keep_ram_for(self, job: QueuedJob) -> None:
+        """For itself, and as much for the idle who make way; or small jobs would take it all."""
+        size = job.share.size
+        needed = 2 * size.count * size.of(self._largest)
+        if needed / 2 > self._ram_with_no_jobs:  # it will never have enough
+            return
+        if self._keeps_ram:
+            self._ram_for_aged += needed
+        else:
+            self._draft.spare_ram -= needed
+            self._keeps_ram = True
+
+    def explain(self, job: QueuedJob, cause: Cause) -> Wait:
+        if self._hold and self._holds(job):
+            return Wait(cause, self._hold.gpus)
+        if not (suited := [room for room in self._rooms if suits(room.gpu, job.share)]):
+            return Wait(Cause.CLOSED)
+        withheld = set(suited) - set(self._open_to(job))
+        fits = any(job.share.size.of(room.gpu.usable) <= room.most_to_lend() for room in withheld)
+        return Wait(Cause.HELD if fits or (cause is Cause.RAM and self._keeps_ram) else cause)
+
+
+def start_jobs(draft: Draft, state: State, explain: bool = False) -> dict[str, Wait]:
+    """Gives why each job waits, if asked to."""
+    if not (state.queue or state.hold or any(gpu.drained for gpu in state.gpus)):
+        return {}
+    this, waits = _Round(draft, state), {}
+    jobs = list(state.queue) if explain else this.worth_ordering()
+    for job in this.in_order(jobs) if jobs else ():
+        if (cause := this.offer(job)) is not Cause.STARTED and explain:
+            waits[job.id] = this.explain(job, cause)
+    return waits

@@ -1,15 +1,26 @@
 """What the policy knows. Sizes are bytes, and times are seconds on any steady clock."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
+from typing import TypeVar
 
 from .share import Compute, Share
 
+T = TypeVar("T")
 NEVER = -math.inf
 DEFAULT_POOL = "default"
+
+
+def changed(value: T, **changes: object) -> T:
+    """As `dataclasses.replace`, which would take much of a plan's time."""
+    fresh, known = object.__new__(type(value)), vars(value)
+    vars(fresh).update(
+        {name: known[name] for name in vars(type(value))["__dataclass_fields__"]}, **changes
+    )
+    return fresh
 
 
 class Phase(Enum):
@@ -33,6 +44,7 @@ NEXT_PHASES = {
 class Settings:
     min_stay: float
     max_wait: float
+    ageing: float = 3600.0
 
     @property
     def turn(self) -> float:
@@ -51,6 +63,7 @@ class Gpu:
     handoff: bool = True  # processes may be moved on it
     parks: bool = True  # or else they may only be resumed
     lends: bool = True  # or else no job starts, and all that is parked comes back as it fits
+    name: str = ""
     pool: str = DEFAULT_POOL
     overcommit: float = 1.0
     by_name: bool = False  # it takes only shares that name its pool, or whose group has booked it
@@ -122,7 +135,8 @@ class Claim:
     """A claim with a `reservation` holds all of it or nothing, and its processes move together.
 
     Borrowing jobs have one. So has every claim while the gate is off, since nothing could then make
-    an allocation wait.
+    an allocation wait; and a claim of several whole GPUs. That is one `Claim` on each of them, all
+    with the same id and processes; its `limit` is for all of them, and its other sizes for one.
     """
 
     id: str
@@ -143,9 +157,28 @@ class Claim:
     kept_until: float = NEVER  # its owner has asked that it not be lent
     group: str = ""  # under whose booking it was admitted
     deferred: int = 0  # the guarantee that it will have when that booking is next; it borrows now
+    gang: tuple[str, ...] = ()  # all its GPUs, if it has several
+    user: str = ""
+    model: str = ""
+    movable: bool = False  # a job that may be stopped, to start again on another GPU
+    time_limit: float = math.inf
+    ran: float = 0  # before `running_since`
+    running_since: float | None = None
+    in_line_since: float = math.inf  # since it started, or else was the first of its user's queue
+
+    def ran_for(self, now: float) -> float:
+        return self.ran + (0 if self.running_since is None else now - self.running_since)
+
+    def _on_this_card(self, held: int) -> int:
+        reserved = self.reservation * self.reserved
+        return max(reserved, self.reservation if held and self.gang else held)
 
     def may_lend(self, activity: Activity, now: float) -> bool:
         return now >= self.kept_until and activity.idle(self.idle_after, now)
+
+    @property
+    def count(self) -> int:
+        return len(self.gang) or 1
 
     @property
     def borrows(self) -> bool:
@@ -161,28 +194,28 @@ class Claim:
 
     @cached_property
     def held(self) -> int:
-        return max(self.reservation * self.reserved, sum(p.held for p in self.processes))
+        return self._on_this_card(sum(p.held for p in self.processes))
 
     @cached_property
     def held_after_parks(self) -> int:
         if self.stopping:
             return 0
-        staying = sum(p.held for p in self.processes if p.staying)
-        return max(self.reservation * self.reserved, staying)
+        return self._on_this_card(sum(p.held for p in self.processes if p.staying))
 
     @cached_property
     def used_on_card(self) -> int:
-        return sum(p.used for p in self.processes if p.staying)
+        return sum(p.used for p in self.processes if p.staying) // self.count
 
     @cached_property
     def shown(self) -> int:
         """What NVML shows of it."""
-        return sum(p.used for p in self.processes if p.phase is not Phase.PARKED)
+        return sum(p.used for p in self.processes if p.phase is not Phase.PARKED) // self.count
 
     @cached_property
     def pinned(self) -> int:
         """What can be neither parked nor stopped."""
-        return 0 if self.restartable else sum(p.charge for p in self.processes if p.pinned)
+        size = 0 if self.restartable else sum(p.charge for p in self.processes if p.pinned)
+        return self.reservation if size and self.gang else size
 
     @cached_property
     def promised(self) -> int:
@@ -192,12 +225,18 @@ class Claim:
     @cached_property
     def fixed(self) -> int:
         """What it may hold without ever taking turns."""
-        return self.promised if self.job or self.pinned else 0
+        return self.promised if self.job or self.pinned or self.gang else 0
 
     @cached_property
     def to_take_back(self) -> int:
         """The host RAM that it would take to end its borrowing. Processes are parked whole."""
         return self.held_after_parks if self.held_after_parks > self.guarantee else 0
+
+    @cached_property
+    def owed_ram(self) -> int:
+        """That, and what its parks in flight will take."""
+        parking = sum(p.used for p in self.processes if p.phase is Phase.PARKING)
+        return self.to_take_back + parking // self.count
 
     @property
     def compute_guarantee(self) -> float:
@@ -212,6 +251,18 @@ class QueuedJob:
     reserves: bool
     since: float
     restartable: bool = False
+    user: str = ""
+    time_limit: float = math.inf
+    first_since: float = math.inf  # since when it has been the first of its user's
+
+
+@dataclass(frozen=True)
+class Hold:
+    """GPUs on which nothing may start that would delay this job. A node has one at most."""
+
+    job: str
+    gpus: tuple[str, ...]
+    since: float  # when other jobs were last seen there
 
 
 @dataclass(frozen=True)
@@ -219,8 +270,11 @@ class State:
     settings: Settings
     gpus: tuple[Gpu, ...]
     claims: tuple[Claim, ...] = ()
-    queue: tuple[QueuedJob, ...] = ()
+    queue: tuple[QueuedJob, ...] = ()  # those that may be next; see `queue.Backlog`
     host_ram: float = math.inf  # available on the machine
+    use: Mapping[str, float] = field(default_factory=dict)  # by user, in recent GPU-hours
+    hold: Hold | None = None
+    partial: bool = False  # it has only some of the node's GPUs
 
     @cached_property
     def _by_gpu(self) -> dict[str, list[Claim]]:

@@ -40,6 +40,7 @@ class Victim:
     moved_at: float
     actions: tuple[ClaimAction, ...]
     since: float = NEVER  # among owners in a line, the earliest goes first
+    last_at: float = NEVER  # among equals, the longest idle does
 
 
 def parkable(process: Process, now: float) -> bool:
@@ -66,6 +67,7 @@ def _whole(claim: Claim, now: float) -> Iterator[Victim]:
     else:
         harm = Harm.BURSTER if claim.used_on_card > claim.guarantee else Harm.GUARANTEED
     size = claim.held_after_parks - sum(p.held for p in claim.processes if p.staying and not p.used)
+    size = claim.reservation if claim.gang else size
     actions: tuple[ClaimAction, ...] = (Unreserve(claim.id), *(Park(p.pid) for p in on_card))
     yield Victim(claim.id, _at_least(harm, on_card), size, claim.moved_at, actions)
 
@@ -80,7 +82,17 @@ def _one_by_one(claim: Claim, spared: int | None, now: float) -> Iterator[tuple[
         harm = Harm.IDLE if idle(p) else Harm.BURSTER if over > 0 else Harm.GUARANTEED
         over -= p.used
         park = Park(p.pid, if_idle=idle(p))
-        yield p, Victim(claim.id, _at_least(harm, [p]), p.held, p.moved_at, (park,))
+        yield (
+            p,
+            Victim(
+                claim.id,
+                _at_least(harm, [p]),
+                p.held,
+                p.moved_at,
+                (park,),
+                last_at=p.activity.last_at,
+            ),
+        )
 
 
 def _in_line(victim: Victim, process: Process, line: Line, now: float) -> Victim:
@@ -94,6 +106,10 @@ def _in_line(victim: Victim, process: Process, line: Line, now: float) -> Victim
     return victim
 
 
+def has_passed(claim: Claim, demand: Demand) -> bool:
+    return claim.borrows and demand.passed_since < claim.in_line_since
+
+
 def candidates(
     claims: Iterable[Claim], demand: Demand, now: float, line: Line | None, ahead: Container[int]
 ) -> list[Victim]:
@@ -101,28 +117,30 @@ def candidates(
     if demand.right is Right.HINT:
         return []
     found: list[Victim] = []
-    for claim in (claim for claim in claims if not claim.stopping):
+    for claim in (claim for claim in claims if claim.held_after_parks):
         own: list[tuple[Process | None, Victim]]
         if claim.reservation:
             own = [(None, victim) for victim in _whole(claim, now) if claim.id != demand.claim]
         else:
             own = list(_one_by_one(claim, demand.pid, now))
         for process, victim in own:
-            if victim.harm < Harm.GUARANTEED or demand.right is not Right.GUARANTEE:
+            if victim.harm > WORST_HARM[demand.right]:
+                found += [victim] * (victim.harm is Harm.JOB and has_passed(claim, demand))
+            elif victim.harm < Harm.GUARANTEED or demand.right is not Right.GUARANTEE:
                 found.append(victim)
             elif line and process and not claim.job and claim.id != demand.claim:
                 found += [] if process.pid in ahead else [_in_line(victim, process, line, now)]
-    return [victim for victim in found if victim.harm <= WORST_HARM[demand.right]]
+    return found
 
 
 def choose(victims: Iterable[Victim], shortfall: int) -> list[Victim] | None:
     """Enough to cover the shortfall, none of them spare; or None if all would not be enough."""
     chosen: list[Victim] = []
-    ordered = sorted(victims, key=lambda v: (v.harm, v.since, v.size))
+    ordered = sorted(victims, key=lambda v: (v.harm, v.since, v.size, v.last_at))
     for _, group in groupby(ordered, key=lambda v: (v.harm, v.since)):
         by_size = list(group)
         while by_size and shortfall > 0:
-            victim = next((v for v in by_size if v.size >= shortfall), by_size[-1])
+            victim = next(v for v in by_size if v.size >= min(shortfall, by_size[-1].size))
             by_size.remove(victim)
             chosen.append(victim)
             shortfall -= victim.size

@@ -47,6 +47,9 @@ class GPUFrac(ExtensionApp):
         help="Without a hub, the most of the GPU's time that it may take. By default, all."
     ).tag(config=True)
     priority = Any(help="Without a hub, its priority for GPU time; 0 by default.").tag(config=True)
+    gpu_model = Unicode(None, allow_none=True, help="Without a hub, words of the GPU's name.").tag(
+        config=True
+    )
     gpu_pool = Unicode(None, allow_none=True, help="Without a hub, the pool of GPUs to use.").tag(
         config=True
     )
@@ -95,6 +98,7 @@ class GPUFrac(ExtensionApp):
                     compute_limit=self.compute_limit,
                     priority=self.priority,
                     pool=self.gpu_pool,
+                    model=self.gpu_model,
                 ),
                 idle_after=self.idle_after,
             )

@@ -3,6 +3,7 @@ import React, { useEffect, useRef, useState } from 'react';
 
 import { Actions } from './actions';
 import { IJob, Model } from './model';
+import { sentence } from './words';
 
 const UNENDED = ['queued', 'running', 'paused'];
 const FOLLOW_MS = 1500;
@@ -57,6 +58,7 @@ export function Job(props: { model: Model; actions: Actions; job: IJob }): React
             ? ' (interrupted)'
             : job.state === 'failed' && job.exit_code !== null && ` (exit ${job.exit_code})`}
         </span>
+        {job.reason && <span className="gpufrac-detail">{sentence(job.reason)}</span>}
       </div>
       <button aria-label={`Logs of job ${job.id}`} aria-expanded={open} onClick={() => setOpen(!open)}>
         Logs

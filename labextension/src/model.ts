@@ -45,6 +45,7 @@ export interface IJob {
   state: string;
   exit_code: number | null;
   interrupted: boolean;
+  reason: string | null;
 }
 
 /** When, then bytes on the GPU and bytes parked. */

@@ -9,7 +9,7 @@
 #define BEYOND_ANY_CARD (1ull << 44)
 
 struct account account;
-_Atomic bool enforcing, unbound;
+_Atomic bool enforcing, several, unbound;
 
 static _Alignas(64) _Atomic uint64_t spare;
 static bool asking;

@@ -10,7 +10,7 @@ _Atomic unsigned context_count;
 static _Atomic unsigned sole_owner; /* while there is only one context, as there mostly is */
 /* Two threads that retain the primary context at once must not both be charged for it. */
 static pthread_mutex_t primary_lock = PTHREAD_MUTEX_INITIALIZER;
-static CUcontext primary; /* of device 0, the only one that a claim has */
+static CUcontext primaries[MAX_GPUS];
 static _Atomic unsigned context_era;
 
 static void remember(CUcontext context) {
@@ -23,7 +23,7 @@ static CUcontext remembered(void) {
 }
 
 static CUcontext remembered_if_parked(void) {
-    return (signals & (CLOSED | LOST)) == CLOSED ? remembered() : NULL;
+    return (signals & (CLOSED | LOST)) == CLOSED && !several ? remembered() : NULL;
 }
 
 static unsigned owner_of(CUcontext context) {
@@ -138,7 +138,7 @@ API cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     uint64_t charge = 0;
     CUresult result = counted && primary_is_inactive(device) ? before_creating(&charge) : CUDA_SUCCESS;
     if (!result) result = REAL(cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)(context, device);
-    if (!result && counted) primary = *context;
+    if (!result && counted) primaries[device % MAX_GPUS] = *context;
     after_creating(result, context, charge);
     if (counted) pthread_mutex_unlock(&primary_lock);
     return leave(QUERY, result);
@@ -150,7 +150,7 @@ static CUresult drop_primary_with(int id, CUdevice device) {
     if (counted) pthread_mutex_lock(&primary_lock);
     disturbance_begin();
     CUresult result = ((CUresult(*)(CUdevice))real[id])(device);
-    if (!result && counted && primary_is_inactive(device)) after_destroying(owner_of(primary));
+    if (!result && counted && primary_is_inactive(device)) after_destroying(owner_of(primaries[device % MAX_GPUS]));
     disturbance_end();
     if (counted) pthread_mutex_unlock(&primary_lock);
     return leave(QUERY, result);
@@ -203,7 +203,7 @@ API cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
         if (!result && !REAL(cuCtxGetCurrent, CUcontext *)(&context)) remember(context);
         caches_settle();
         TRY(leave(QUERY, result));
-        if (unbound) return CUDA_SUCCESS;
+        if (unbound || several) return CUDA_SUCCESS;
     }
     if (enforcing) account_view(free_bytes, total);
     return CUDA_SUCCESS;
@@ -213,7 +213,7 @@ API cuDeviceTotalMem_v2(size_t *total, CUdevice device) {
     if (!total || device != 0 || !remembered_if_parked()) {
         TRY(enter(QUERY));
         TRY(leave(QUERY, REAL(cuDeviceTotalMem_v2, size_t *, CUdevice)(total, device)));
-        if (unbound) return CUDA_SUCCESS;
+        if (unbound || several) return CUDA_SUCCESS;
     }
     if (enforcing) account_view(NULL, total);
     return CUDA_SUCCESS;

@@ -164,6 +164,7 @@ struct account {
 
 extern struct account account;
 extern _Atomic bool enforcing;
+extern _Atomic bool several; /* the claim has several GPUs, each whole: the driver's view is its own */
 extern _Atomic bool unbound; /* the node is disabled: the gate counts on, and grants itself all it asks */
 
 /* Within the grant, with no lock. If that fails, `account_reserve` may still succeed. */
@@ -251,7 +252,7 @@ void caches_settle(void);
 
 /* contexts.c */
 
-enum { MARKERS = 4 };
+enum { MARKERS = 4, MAX_GPUS = 16, UUID_ROOM = 48 };
 
 struct context {
     _Atomic(CUcontext) handle; /* null if the record is free */

@@ -9,14 +9,28 @@
 static pthread_mutex_t init_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool joined;
 
-/* The user's own mask chooses within the claim, whose GPU is number 0. */
-static bool mask_admits(const char *mask, const char *uuid) {
+/* The claim's GPU that this entry of a mask names, by its number from 0 or by its UUID. */
+static const char *named_by(const char *entry, size_t length, const char *uuids) {
+    char *end;
+    unsigned long number = strtoul(entry, &end, 10);
+    bool numbered = length && end == entry + length && *entry != '-';
+    for (unsigned long i = 0; *uuids; i++) {
+        if (numbered ? i == number : length > strlen("GPU-") && !strncmp(entry, uuids, length)) return uuids;
+        uuids += strcspn(uuids, ",");
+        uuids += *uuids != '\0';
+    }
+    return NULL;
+}
+
+/* The user's own mask chooses within the claim, and in its own order. */
+static void choose(const char *mask, const char *uuids, char *chosen) {
     for (size_t length; *mask; mask += length + (mask[length] != '\0')) {
         length = strcspn(mask, ", ");
-        if (length == 1 && *mask == '0') return true;
-        if (length > strlen("GPU-") && !strncmp(mask, uuid, length)) return true;
+        const char *named = named_by(mask, length, uuids);
+        if (!named || memmem(chosen, strlen(chosen), named, strcspn(named, ","))) continue;
+        if (*chosen) strcat(chosen, ",");
+        strncat(chosen, named, strcspn(named, ","));
     }
-    return false;
 }
 
 static void before_fork(void) { pthread_mutex_lock(&gate_lock); }
@@ -46,10 +60,12 @@ static CUresult join_claim(void) {
         enforcing = true;
     }
     const char *mask = getenv(MASK);
-    if (*uuid && mask && !mask_admits(mask, uuid)) {
-        if (*mask && *mask != '-')
+    char chosen[MAX_GPUS * UUID_ROOM] = "";
+    if (*uuid && mask) {
+        choose(mask, uuid, chosen);
+        if (!*chosen && *mask && *mask != '-')
             say(MASK "=%s hides your GPU, which is number 0 here. Unset it, or set it to 0.", mask);
-        uuid = "";
+        uuid = chosen;
     }
     joined = true;
     return setenv(MASK, uuid, 1) ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;

@@ -21,7 +21,7 @@ enum { REPORT_EVERY_MS = 200, RETRY_EVERY_MS = 200, FIRST_TRIES = 25, LINE = 512
 bool linked;
 
 static struct sockaddr_un broker = {.sun_family = AF_UNIX};
-static char claim_secret[128], gpu[64], denial[LINE], last_report[LINE];
+static char claim_secret[128], gpu[MAX_GPUS * UUID_ROOM], denial[LINE], last_report[LINE];
 static int socket_fd = -1, bell_fd = -1;
 static uint64_t orders_done;
 static bool accepted, upgraded, gave_up;
@@ -51,9 +51,10 @@ static void refuse(const char *arguments) {
 
 static void set_view(const char *arguments) {
     int shared = 0;
-    sscanf(arguments, "%63s %" SCNu64 " %" SCNu64 " %" SCNu64 " %d", gpu, &account.limit,
+    sscanf(arguments, "%767s %" SCNu64 " %" SCNu64 " %" SCNu64 " %d", gpu, &account.limit,
            &account.others, &account.context_size, &shared);
     account.shared = shared;
+    several = strchr(gpu, ',') != NULL;
     linked = true;
 }
 

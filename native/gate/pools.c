@@ -98,7 +98,8 @@ static bool is_captured(const struct request *r) {
 }
 
 static struct cache *cache_for(struct request *r) {
-    if (!enforcing || !r->size || is_captured(r)) return NULL;
+    /* Pools are looked up on device 0. On whole GPUs, what NVML shows of them is enough. */
+    if (!enforcing || several || !r->size || is_captured(r)) return NULL;
     if (!r->from_pool && REAL(cuDeviceGetMemPool, void *, CUdevice)(&r->pool, 0)) return NULL;
     struct cache *cache = find(r->pool);
     CUmemoryPool standard;

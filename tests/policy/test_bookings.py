@@ -102,7 +102,7 @@ def node(*claims, **traits):
 
 
 def goes_to(state, pool="", groups=()):
-    gpu, group = place(state, parse_share("60%"), pool, groups)
+    (gpu,), group = place(state, parse_share("60%"), pool, groups)
     return gpu.uuid, group
 
 

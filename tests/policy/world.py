@@ -33,13 +33,19 @@ class World:
         self.gpus = tuple(Gpu(f"GPU-{index}", 100, 1, **traits) for index in range(gpus))
         self.now, self._ids = 0.0, count(1)
         self.claims, self.queue, self.real = {}, [], {}
-        self.host_ram = float("inf")
+        self.host_ram, self.hold, self.use = float("inf"), None, {}
         self.trimming, self.turns, self.interrupted = set(), set(), set()
 
     @property
     def state(self):
         return State(
-            SETTINGS, self.gpus, tuple(self.claims.values()), tuple(self.queue), self.host_ram
+            SETTINGS,
+            self.gpus,
+            tuple(self.claims.values()),
+            tuple(self.queue),
+            self.host_ram,
+            self.use,
+            self.hold,
         )
 
     def find(self, pid):
@@ -167,6 +173,8 @@ class World:
         if isinstance(action, actions.Start):
             self.queue = [job for job in self.queue if job.id != action.claim.id]
             self.claims[action.claim.id] = action.claim
+        elif isinstance(action, actions.SetHold):
+            self.hold = action.hold
         elif isinstance(action, actions.Reserve | actions.Unreserve):
             reserved = isinstance(action, actions.Reserve)
             self.claims[action.claim] = replace(

@@ -28,7 +28,7 @@ _ASK_THE_HUB = "Start your server from the hub, or borrow a GPU with `gpufrac ru
 
 
 def share_in(body: object) -> Share:
-    optional = ("limit", "compute", "compute_limit", "priority")
+    optional = ("limit", "compute", "compute_limit", "priority", "model")
     return parse_share(field(body, "size", str), *(field(body, n, str, NoneType) for n in optional))
 
 
@@ -38,6 +38,12 @@ def require_gate_for(compute: Compute, gated: bool) -> None:
             "Compute shares, limits and priorities need the gate, which is off on this node. "
             "Leave them out, or ask your admin."
         )
+
+
+def require_gate_for_share(share: Share, gated: bool) -> None:
+    require_gate_for(share.compute, gated)
+    if share.size.count > 1 and not gated:
+        raise Unavailable("Several GPUs need the gate, which is off on this node. Ask your admin.")
 
 
 def _groups_in(body: object) -> list[str]:
@@ -53,13 +59,13 @@ class Offers(Handler):
 
         def offer(asked: object) -> Json:
             try:
-                require_gate_for((share := share_in(asked)).compute, node.options.use_gate)
+                require_gate_for_share(share := share_in(asked), node.options.use_gate)
                 pool = field(asked, "pool", str, NoneType) or ""
-                gpu, _ = place(state, share, pool, _groups_in(self.body))
+                (gpu, *more), _ = place(state, share, pool, _groups_in(self.body))
                 check_total(node, user, share, without=replaced)
             except GPUFracError as error:
                 return {"refusal": str(error), "turns": False}
-            return {"refusal": None, "turns": gpu.overcommit > 1}
+            return {"refusal": None, "turns": gpu.overcommit > 1 and not more}
 
         self.write(
             {
@@ -79,7 +85,7 @@ class Claims(Handler):
             caller.require_admin(_ASK_THE_HUB)
         check_share((watch.gpu for watch in node.cards.values()), share)
         check_quota(node, caller, share, guaranteed=True, job=False)
-        require_gate_for(share.compute, node.options.use_gate)
+        require_gate_for_share(share, node.options.use_gate)
         timeout = self.field("start_timeout", int, float, NoneType)
         bursts = self.field("burst", bool, NoneType) is not False
         claim = admit(
@@ -96,7 +102,7 @@ class Claims(Handler):
             owner=procfs.identity(caller.pid) if timeout is None else None,
             expires=None if timeout is None else time.time() + timeout,
         )
-        claim.limit = claim.limit if bursts else claim.guarantee
+        claim.limit = claim.limit if bursts or claim.gang else claim.guarantee
         if not await node.ledger.save(claim):
             node.end_claim(claim)
             raise GPUFracError("The broker cannot write its ledger. Tell your admin.")
@@ -173,6 +179,10 @@ class Resize(ClaimHandler):
             raise BadInput("Nothing is to be changed. Give --gpu, --limit or another option.")
         if claim.ended or claim.gpu not in node.cards:
             raise Unavailable(f"Claim {claim.id} has ended, or its GPU has gone. Start a new one.")
+        if claim.gang or any(amount and amount.count > 1 for amount in (change.size, change.limit)):
+            raise BadInput(
+                "Several GPUs are granted all together, and not by a resize. Start anew."
+            )
         if claim.kind == "notebook" and (claim.deferred or not claim.guarantee):
             raise Unavailable(f"Claim {claim.id} only borrows now, so it has no share to change.")
         gpu, most = node.cards[claim.gpu].gpu, claim.most

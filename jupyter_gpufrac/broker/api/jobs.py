@@ -6,13 +6,15 @@ import re
 from ...client import LONG_POLL, Json
 from ...errors import BadInput, Forbidden, NotFound, TooMuch, Unavailable
 from ...policy.admission import check_share, with_time_for
+from ...units import format_duration
 from .. import procfs
 from ..callers import check_quota, check_total
+from ..reasons import explain_queue
 from ..records import JobRecord, Stage
 from ..snapshot import snapshot
 from ..views import job_view
 from .base import Handler, NoneType, field
-from .claims import require_gate_for, share_in
+from .claims import require_gate_for_share, share_in
 
 MOST_JOBS = 50_000
 # A null, or a surrogate other than those in which Python keeps bytes that are not UTF-8.
@@ -39,6 +41,7 @@ def _is_on_the_host(pid: int) -> bool:
 
 class Queue(Handler):
     def get(self) -> None:
+        explain_queue(self.node)
         own = filter(self.caller.may_touch, self.node.jobs_of[self.caller.user].values())
         self.write({"jobs": [job_view(self.node, job) for job in own]})
 
@@ -53,7 +56,7 @@ class Queue(Handler):
         check_quota(self.node, caller, share, guaranteed, job=True)
         if len(self.node.jobs) >= MOST_JOBS:
             raise TooMuch(f"This node has {MOST_JOBS} jobs, its most. Wait for some to end.")
-        require_gate_for(share.compute, self.node.options.use_gate)
+        require_gate_for_share(share, self.node.options.use_gate)
         command = _texts(self.field("command", list), "command")
         if not command:
             raise BadInput("The job has no command. Give one after `--`.")
@@ -65,6 +68,8 @@ class Queue(Handler):
             size=share.size.text,
             limit=share.limit.text,
             compute=share.compute,
+            model=share.model,
+            time_limit=self._time_limit(),
             guaranteed=guaranteed,
             restartable=bool(self.field("restartable", bool, NoneType)),
             command=command,
@@ -74,6 +79,16 @@ class Queue(Handler):
             runner=procfs.identity(caller.pid) if setting is None else None,
         )
         self.write(job_view(self.node, job))
+
+    def _time_limit(self) -> float | None:
+        asked, most = self.field("time_limit", int, float, NoneType), self.node.options.max_time
+        if asked is not None and asked <= 0:
+            raise BadInput("A time limit must be some time. Give one such as 2h, or leave it out.")
+        if asked and most and asked > most and not self.caller.admin:
+            raise Forbidden(
+                f"A job may run for {format_duration(most)} at most here. Ask for less."
+            )
+        return float(asked or most) or None
 
     def _checked(self, setting: Json) -> Json:
         if os.geteuid() not in (0, self.caller.uid) or not _is_on_the_host(self.caller.pid):
@@ -113,6 +128,8 @@ class OneJob(_JobHandler):
             await self.node.until(lambda: job.stage is not Stage.QUEUED, LONG_POLL)
         elif until == "ended":
             await self.node.until(lambda: job.ended, LONG_POLL)
+        if job.stage is Stage.QUEUED and not until:
+            explain_queue(self.node)
         view = job_view(self.node, job)
         if job.stage is Stage.RUNNING and self.runs(job):
             view["environment"] = self.node.environment_of(self.node.claims[job.id])

@@ -73,7 +73,7 @@ class Disable(Handler):
         await disabling.switch(node, disabled)
         settled = not disabled or await disabling.settled(node, LONG_POLL)
         await gates.refresh(list(node.claims.values()))
-        queued = sum(map(len, node.queues.values()))
+        queued = len(node.backlog)
         self.write({"settled": settled, "queued": queued, "left": left_behind(node) * disabled})
 
 

@@ -51,7 +51,7 @@ def _write_metrics(handler: RequestHandler, node: Node) -> None:
     handler.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
     running = (job for job in node.watched.values() if job.stage is Stage.RUNNING)
     jobs = Counter(job_view(node, job)["state"] for job in running)
-    jobs["queued"] = sum(map(len, node.queues.values()))
+    jobs["queued"] = len(node.backlog)
     status = {
         "gpus": gpu_views(node, snapshot(node)),
         "claims": [claim_view(node, claim) for claim in node.claims.values()],

@@ -10,6 +10,8 @@ from dataclasses import replace
 from ... import environment
 from ...client import LONG_POLL, Json
 from ...timeouts import wait_for
+from ..reasons import explain_queue
+from ..records import Stage
 from ..snapshot import claim_state
 from ..views import job_view, mode_of, own_claim_view
 from .base import Handler
@@ -28,6 +30,8 @@ class Watch(Handler):
     def _view(self) -> Json:
         node, claim = self.node, self.caller.claim
         jobs = [j for j in node.jobs_of[self.caller.user].values() if self.caller.may_touch(j)]
+        if any(job.stage is Stage.QUEUED for job in jobs):
+            explain_queue(node)
         shown = [job for job in jobs if job.ended][-ENDED_SHOWN:]
         shown += [job for job in jobs if not job.ended][:JOBS_SHOWN]
         return {

@@ -1,0 +1,200 @@
+"""`gpufrac replay` and `gpufrac replay pack`."""
+
+import json
+import math
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import Progress
+
+from ..client import Json
+from ..errors import BadInput, GPUFracError
+from ..gpu.nvml import Card
+from ..policy.admission import check_share
+from ..policy.share import parse_amount, parse_share, parse_time
+from ..policy.state import Gpu
+from ..replay import engine, ledgers, report, synthetic, traces
+from ..replay import pack as packing
+from ..replay.baselines import REGIMES
+from ..replay.workload import USUAL, Cost, Setup, Workload
+from ..simulator import parse_gpus
+from ..units import format_duration, parse_duration
+from .tables import show_table
+
+T = TypeVar("T")
+WEEK, LONGEST, MOST_GPUS, MOST_NOTEBOOKS = 7 * 86400, 366 * 86400, 256, 10_000
+
+
+def _option(arguments: Namespace, name: str, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(getattr(arguments, name.replace("-", "_")))
+    except BadInput as error:
+        raise BadInput(f"--{name}: {error}") from None
+
+
+def _pair(text: str) -> tuple[float, float]:
+    number = r"(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9})"
+    if not (match := re.fullmatch(rf"{number}\s*[,:-]\s*{number}", text.strip())):
+        raise BadInput(f"{text[:40]!r} is not two numbers. Write them as in 0.2,1.")
+    return float(match[1]), float(match[2])
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", text.strip()):
+        raise BadInput(f"{text[:40]!r} is not a whole number. Give one, 0 or more.")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    """A bare number is seconds, as in the broker's config."""
+    seconds = float(text) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text) else parse_duration(text)
+    if not 0 < seconds <= LONGEST:
+        raise BadInput(f"{text[:40]!r} is no time, or over a year. Give one such as 5m or 7d.")
+    return seconds
+
+
+def _size(text: str) -> int:
+    if not re.search("[kmgt]", text.lower()):
+        raise BadInput(f"{text[:40]!r} is not a size. Give a unit, as in 512GiB.")
+    return parse_amount(text).size
+
+
+def _gpus(text: str) -> tuple[Gpu, ...]:
+    return tuple(
+        Gpu(
+            str(n),
+            Card(n, "", "", model.total, model.reserved).usable,
+            model.context,
+            name=model.name,
+        )
+        for n, model in enumerate(parse_gpus(text, MOST_GPUS))
+    )
+
+
+def _read_traces(arguments: Namespace) -> Workload:
+    if not all(rates := _option(arguments, "token-rates", _pair)):
+        raise BadInput("--token-rates: neither can be 0. Try 20000,4000.")
+    serving = traces.Serving(_option(arguments, "server", partial(parse_share, priority=2)), *rates)
+    workload = Workload()
+    for path in map(Path, arguments.traces):
+        is_ledger = ledgers.is_ledger(path)
+        workload.add(ledgers.read_ledger(path) if is_ledger else traces.read_trace(path, serving))
+    seed = _option(arguments, "seed", _count)
+    if arguments.job_sizes:
+        least, most = _option(arguments, "job-sizes", _pair)
+        if not 0.001 <= least <= most <= 1:
+            raise BadInput(
+                "--job-sizes: give two fractions of a GPU, the lesser first, as in 0.2,1."
+            )
+        traces.with_sizes(workload, least, most, seed)
+    if arguments.backlog:
+        traces.as_backlog(workload, seed)
+    return workload
+
+
+def _notebooks(arguments: Namespace, workload: Workload, gpus: tuple[Gpu, ...]) -> Workload:
+    share = _option(arguments, "guarantee", partial(parse_share, priority=1))
+    if arguments.notebooks is not None:
+        count = _option(arguments, "notebooks", _count)
+    else:
+        fit = (
+            sum(gpu.usable // max(1, share.size.of(gpu.usable)) for gpu in gpus) // share.size.count
+        )
+        count = 0 if workload.sessions or workload.gpus else max(1, fit)
+    if count > MOST_NOTEBOOKS:
+        raise BadInput(
+            f"A replay has {MOST_NOTEBOOKS:,} notebooks at most. Give fewer --notebooks."
+        )
+    if count:
+        check_share(gpus, share)
+    holds, seed = _option(arguments, "holds", parse_time), _option(arguments, "seed", _count)
+    return synthetic.notebooks(count, arguments.preset, share, holds, seed)
+
+
+def prepare(arguments: Namespace) -> tuple[Workload, Setup]:
+    workload = _read_traces(arguments)
+    gpus = (
+        _option(arguments, "gpus", _gpus)
+        if arguments.gpus
+        else workload.gpus or _gpus("8xa100-40gb")
+    )
+    workload.add(_notebooks(arguments, workload, gpus))
+    engine.fit_to(workload, gpus)
+    span = (
+        WEEK if arguments.backlog or not workload.span else min(LONGEST, math.ceil(workload.span))
+    )
+    setup = Setup(
+        gpus=gpus,
+        host_ram=_option(arguments, "ram", _size),
+        seconds=_option(arguments, "for", _seconds) if getattr(arguments, "for") else span,
+        idle_after=_option(arguments, "idle-after", _seconds),
+        settings=replace(USUAL, ageing=_option(arguments, "ageing", _seconds)),
+        park=Cost(*_option(arguments, "park-cost", _pair)),
+        resume=Cost(*_option(arguments, "resume-cost", _pair)),
+        typing=arguments.typing,
+        cull_after=_option(arguments, "cull-after", _seconds),
+    )
+    if late := sum(job.submitted > setup.seconds for job in workload.jobs):
+        workload.notes.append(f"left out: {late:,} jobs that come after the end")
+    return workload, setup
+
+
+def _write(path: str, text: str) -> None:
+    try:
+        Path(path).write_text(text, "utf-8")
+    except OSError as error:
+        raise GPUFracError(
+            f"Cannot write {path} ({error.strerror}). Choose another --html."
+        ) from None
+
+
+def _check_report_path(arguments: Namespace) -> None:
+    """Before minutes of work, and so that a slip cannot write over a trace."""
+    path = Path(arguments.html)
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir() or not path.parent.is_dir():
+        raise BadInput(f"--html: {path} is no .html file in a folder that exists. Choose another.")
+
+
+def replay(arguments: Namespace) -> None:
+    if arguments.html:
+        _check_report_path(arguments)
+    workload, setup = prepare(arguments)
+    regimes = {key: REGIMES[key] for key in ([arguments.only] if arguments.only else REGIMES)}
+    results: dict[str, Json] = {}
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        for key, regime in regimes.items():
+            if not console.is_terminal:
+                print(f"gpufrac: replaying under {regime.name}", file=sys.stderr)
+            step = partial(progress.advance, progress.add_task(regime.name, total=engine.STEPS))
+            results[key] = engine.replay(workload, setup, regime, step).figures()
+    about = {"simulated": True, "seconds": setup.seconds, "gpus": len(setup.gpus)}
+    outcome = {**about, "notes": workload.notes, "results": results}
+    names = [regime.name for regime in regimes.values()]
+    if arguments.json:
+        print(json.dumps(outcome, indent=2))
+    else:
+        heading = f"Simulated: {format_duration(setup.seconds)} on {len(setup.gpus)} GPUs, with"
+        print(heading, *(f"- {note}" for note in workload.notes), "", sep="\n")
+        show_table(",".join(["", *names]), report.rows(results), "")
+    if arguments.html:
+        _write(arguments.html, report.html(outcome, names))
+
+
+def pack(arguments: Namespace) -> None:
+    pods, machines = (
+        packing.read_pods(Path(arguments.pods)),
+        packing.read_machines(Path(arguments.nodes)),
+    )
+    percent = packing.pack(pods, machines, arguments.seed, packing.POLICIES[arguments.policy])
+    if arguments.json:
+        print(json.dumps({"allocated_percent": round(percent, 4)}))
+    else:
+        print(f"{percent:.2f}% of the GPUs were allocated.")

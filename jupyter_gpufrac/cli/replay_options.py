@@ -1,0 +1,81 @@
+"""The options of `gpufrac replay`."""
+
+from ..options import Parser
+
+ABOUT = "replay traces or a ledger under the broker's policy and three others, in virtual time"
+
+
+def add_replay_options(parser: Parser) -> None:
+    parser.epilog = "`gpufrac replay pack --help` describes the packing experiment."
+    parser.add_argument(
+        "traces",
+        nargs="*",
+        metavar="TRACE",
+        help="a CSV file of jobs or requests, or a ledger or its folder",
+    )
+
+    def add(group: str, *options: tuple[str, str, object, str]) -> None:
+        added = parser.add_argument_group(group)
+        for name, metavar, default, about in options:
+            about += "" if default is None else f" (default: {default})".replace("%", "%%")
+            added.add_argument(name, metavar=metavar, default=default, help=about)
+
+    add(
+        "the node",
+        ("--gpus", "GPUS", None, "as for `gpufrac sim` (default: a ledger's, or 8xa100-40gb)"),
+        ("--ram", "SIZE", "512GiB", "host RAM that may hold parked memory"),
+        ("--idle-after", "DURATION", "5m", "as the broker's"),
+        ("--ageing", "DURATION", "1h", "as the broker's"),
+        ("--park-cost", "S,S", "0.8,0.12", "seconds for a park, and for each GB"),
+        ("--resume-cost", "S,S", "0.8,0.12", "the same for a resume"),
+        ("--cull-after", "DURATION", "1h", "for the idle culler"),
+    )
+    add(
+        "the work",
+        ("--for", "DURATION", None, "how long (default: as long as the traces, or 7d)"),
+        (
+            "--notebooks",
+            "N",
+            None,
+            "synthetic ones (default: as many as fit, unless a trace has its own)",
+        ),
+        ("--guarantee", "AMOUNT", "0.25", "of each"),
+        ("--holds", "F", "90%", "of its guarantee"),
+        ("--server", "AMOUNT", "0.5", "the guarantee of the server of a request trace"),
+        ("--token-rates", "N,N", "20000,4000", "prompt and output tokens for a second of its GPU"),
+        (
+            "--job-sizes",
+            "F,F",
+            None,
+            "keep jobs of one GPU, and draw their sizes evenly from this range",
+        ),
+        ("--seed", "N", "0", "for all that is drawn"),
+    )
+    parser.add_argument("--preset", choices=["training", "exploring"], default="training")
+    parser.add_argument(
+        "--typing",
+        choices=["off", "free", "always"],
+        default="free",
+        help="resume 5 s before a cell: if there is free room (default), never, or always",
+    )
+    parser.add_argument("--backlog", action="store_true", help="queue every job at the start")
+    parser.add_argument(
+        "--only", choices=["gpufrac", "whole", "fixed", "culler"], help="no comparison"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--html", metavar="FILE", help="write a report with plots")
+
+
+def pack_parser() -> Parser:
+    parser = Parser(
+        prog="gpufrac replay pack",
+        description="Pack pods onto nodes until 130% of the GPUs are asked for; say how much was given.",
+        allow_abbrev=False,
+    )
+    parser.set_defaults(module="cli.replay", function="pack")
+    parser.add_argument("--pods", required=True, metavar="FILE", help="an openb pod list")
+    parser.add_argument("--nodes", required=True, metavar="FILE", help="an openb node list")
+    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    parser.add_argument("--policy", choices=["gpufrac", "fgd", "best-fit"], default="gpufrac")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    return parser

@@ -1,0 +1,7 @@
+"""`gpufrac replay`: the broker's own `plan`, under a virtual clock.
+
+workload   what is replayed; `traces`, `ledgers` and `synthetic` make it, and `tables` reads CSV
+engine     a node with no driver, under our policy or one of the `baselines`
+tally      what is measured, and `report` how it is shown
+pack       the packing experiment, which has no clock
+"""

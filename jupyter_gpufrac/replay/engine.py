@@ -1,0 +1,136 @@
+"""Replays a workload under one regime: plays its jobs, and sets its notebooks going."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..errors import BadInput
+from ..policy.admission import check_share
+from ..policy.share import Amount, Compute, Share, parse_amount
+from ..policy.state import Activity, Claim, Gpu, Process, QueuedJob
+from .baselines import Regime
+from .cards import Holder
+from .node import WHOLE_PLAN_EVERY, Node
+from .notebooks import Notebook, admit_waiting
+from .tally import Run, Tally
+from .workload import Job, Setup, Workload
+
+STEPS = 100  # of progress
+
+
+class Jobs:
+    def __init__(self, node: Node, jobs: list[Job], regime: Regime, line: list[Notebook]) -> None:
+        self._node, self._regime, self._line = node, regime, line
+        self._jobs = {f"job {number}": job for number, job in enumerate(jobs, 1)}
+        self._started: dict[str, float] = {}
+        node.on_start, node.on_requeue = self._start, self._requeue
+        for name, job in self._jobs.items():
+            node.clock.at(job.submitted, self._queue, name)
+
+    def _queue(self, name: str) -> None:
+        job, node = self._jobs[name], self._node
+        size = parse_amount(job.size.count) if self._regime.whole else job.size
+        share = Share(size, size, Compute(priority=job.priority))
+        since = job.submitted + int(name[4:]) * 1e-9  # those that came together keep their order
+        queued = QueuedJob(
+            name, share, not self._regime.lends, True, since, job.restartable, job.user
+        )
+        if node.backlog.add(queued, node.clock.now):
+            node.plan_all_in(0)
+
+    def _start(self, claim: Claim) -> None:
+        node, job = self._node, self._jobs[claim.id]
+        cards = [node.cards[uuid] for uuid in claim.gang or [claim.gpu]]
+        used = len(cards) * job.size.of(cards[0].gpu.usable)
+        process = Process(-int(claim.id[4:]), used=used, activity=Activity(busy=True))
+        movable = job.restartable and claim.id not in self._started
+        holder = Holder(
+            replace(claim, processes=(process,), movable=movable), cards, self._end, left=job.work
+        )
+        self._started.setdefault(claim.id, node.clock.now)
+        node.add(holder)
+        node.note("started", holder)
+        node.clock.at(node.clock.now, node.plan, cards)  # the queue has a new head
+
+    def _record(self, holder: Holder, ended: bool) -> None:
+        job, began = self._jobs[holder.claim.id], self._started[holder.claim.id]
+        size = holder.process.used / holder.cards[0].gpu.usable
+        times = began - job.submitted, self._node.clock.now - began, job.work - (holder.left or 0)
+        self._node.tally.runs.append(Run(size, *times, ended))
+
+    def _leave(self, holder: Holder, kind: str) -> None:
+        node = self._node
+        node.note(kind, holder)
+        node.remove(holder)
+        admit_waiting(node, self._line)
+        node.plan(holder.cards)
+        several = any(job.share.size.count > 1 for job in node.backlog.window)
+        node.plan_all_in(0 if several else WHOLE_PLAN_EVERY)
+
+    def _end(self, holder: Holder) -> None:
+        self._record(holder, ended=True)
+        self._leave(holder, "done")
+
+    def _requeue(self, holder: Holder) -> None:
+        if self._node.holders.get(holder.claim.id) is holder:
+            self._leave(holder, "requeued")
+            lost = self._jobs[holder.claim.id].work - (holder.left or 0)
+            self._node.tally.useful -= lost * len(holder.cards)
+            self._queue(holder.claim.id)
+
+    def close(self) -> None:
+        for name in self._started.keys() & self._node.holders.keys():
+            self._record(self._node.holders[name], ended=False)
+        self._node.tally.runs.sort()
+
+
+def fit_to(workload: Workload, gpus: tuple[Gpu, ...]) -> None:
+    """Leave out, with a note, what could never run there. Nothing needs less than a context."""
+    least = Amount("a context", size=2 * max(gpu.context for gpu in gpus))
+    verdicts: dict[Amount, Amount | None] = {}
+
+    def fitted(size: Amount) -> Amount | None:
+        if size not in verdicts:
+            verdicts[size] = least if all(size.of(g.usable) <= g.context for g in gpus) else size
+            try:
+                check_share(gpus, Share(verdicts[size] or size, verdicts[size] or size))
+            except BadInput:
+                verdicts[size] = None
+        return verdicts[size]
+
+    jobs = [replace(job, size=size) for job in workload.jobs if (size := fitted(job.size))]
+    sessions = [
+        replace(session, share=replace(session.share, size=size, limit=size))
+        for session in workload.sessions
+        if (size := fitted(session.share.size))
+    ]
+    for what, count in (
+        ("jobs", len(workload.jobs) - len(jobs)),
+        ("notebooks", len(workload.sessions) - len(sessions)),
+    ):
+        workload.notes += [f"left out: {count:,} {what} that need more than this node has"] * bool(
+            count
+        )
+    workload.jobs, workload.sessions = jobs, sessions
+
+
+def replay(
+    workload: Workload,
+    setup: Setup,
+    regime: Regime,
+    progress: Callable[[], object] = lambda: None,
+    player: type[Notebook] = Notebook,
+) -> Tally:
+    node = Node(setup)
+    line: list[Notebook] = []
+    notebooks = [player(node, pid, s, regime, line) for pid, s in enumerate(workload.sessions, 1)]
+    jobs = Jobs(node, workload.jobs, regime, line)
+    for step in range(1, STEPS + 1):
+        node.clock.run_until(setup.seconds * step / STEPS)
+        progress()
+    for card in node.cards.values():
+        card.advance()
+    jobs.close()
+    for notebook in notebooks:
+        notebook.close()
+    node.tally.turned_away = len(line)
+    return node.tally

@@ -1,0 +1,185 @@
+"""A node with no driver: it asks the broker's `plan` what to do, and does it in virtual time."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from ..policy import actions
+from ..policy.plan import next_deadline, owed_ram, plan
+from ..policy.queue import Backlog, faded
+from ..policy.state import Claim, Hold, Phase, State
+from .cards import Card, Clock, Holder
+from .tally import Event, Tally
+from .workload import Setup
+
+RETRY_PARK_AFTER = 10.0
+# What happens on a card is planned for at once, on that card. The whole node is planned this often
+# too, and whenever a job arrives that could start.
+WHOLE_PLAN_EVERY = 300.0
+
+
+class Node:
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.clock = setup, Clock()
+        self.tally = Tally(setup.seconds, len(setup.gpus))
+        self.cards = {gpu.uuid: Card(gpu, self.clock, self.tally) for gpu in setup.gpus}
+        self.holders: dict[int | str, Holder] = {}  # by pid, and by claim
+        self.backlog, self.takes_jobs = Backlog(), True
+        self.use: dict[str, float] = defaultdict(float)
+        self.on_start: Callable[[Claim], None] = lambda claim: None
+        self.on_requeue: Callable[[Holder], None] = lambda holder: None
+        self._hold: Hold | None = None
+        self._ram, self._owed_ram = setup.host_ram, 0
+        self._whole_plan_at, self._faded_at = math.inf, 0.0
+
+    def note(self, kind: str, holder: Holder) -> None:
+        self.tally.events.append(Event(self.clock.now, kind, holder.claim.id))
+
+    def add(self, holder: Holder) -> None:
+        self.holders[holder.process.pid] = self.holders[holder.claim.id] = holder
+        for card in holder.cards:
+            card.advance()
+            card.holders[holder.process.pid] = holder
+
+    def remove(self, holder: Holder) -> None:
+        del self.holders[holder.process.pid], self.holders[holder.claim.id]
+        if holder.process.phase in (Phase.PARKED, Phase.RESUMING):
+            self._ram += holder.process.used
+        for card in holder.cards:
+            card.advance()
+            del card.holders[holder.process.pid]
+        card = holder.cards[0]
+        for line in (line for line in (card.parks, card.resumes) if holder in line):
+            line.remove(holder)
+        if card.moving is holder:
+            card.moving = None
+
+    def state(self, cards: Iterable[Card] | None = None) -> State:
+        shown = list(self.cards.values() if cards is None else cards)
+        elsewhere = self._owed_ram - sum(card.owed_ram for card in shown)
+        return State(
+            settings=self.setup.settings,
+            gpus=tuple(card.gpu for card in shown),
+            claims=tuple(h.claim_on(card) for card in shown for h in card.holders.values()),
+            queue=self.backlog.window if self.takes_jobs else (),
+            host_ram=self._ram - elsewhere,
+            use=self.use,
+            hold=self._hold,
+            partial=len(shown) < len(self.cards),
+        )
+
+    def plan(self, cards: Iterable[Card]) -> None:
+        """Call it after any change. Cards that share a claim are planned together."""
+        shown = list(cards)
+        for card in shown:  # which grows meanwhile
+            for holder in (holder for holder in card.holders.values() if holder.claim.gang):
+                shown += [other for other in holder.cards if other not in shown]
+        for card in shown:
+            card.advance()
+        for action in (planned := plan(state := self.state(shown), self.clock.now)):
+            self._carry_out(action)
+        for card in shown:
+            self._move_next(card)
+        for card in shown:
+            card.share_out()
+            own = state if len(shown) == 1 and not planned else self.state([card])
+            owed = owed_ram(own)
+            self._owed_ram, card.owed_ram = self._owed_ram + owed - card.owed_ram, owed
+            due = next_deadline(own, self.clock.now)
+            if due is not None and not self.clock.now < card.next_plan <= due:
+                card.next_plan = due
+                self.clock.at(due, self._plan_if_due, card, due)
+
+    def _plan_if_due(self, card: Card, due: float) -> None:
+        if card.next_plan == due:
+            self.plan([card])
+
+    def plan_all_in(self, seconds: float) -> None:
+        if (due := self.clock.now + seconds) < self._whole_plan_at:
+            self._whole_plan_at = due
+            self.clock.at(due, self._plan_all, due)
+
+    def _plan_all(self, due: float) -> None:
+        if due != self._whole_plan_at:
+            return
+        seconds, self._faded_at, self._whole_plan_at = due - self._faded_at, due, math.inf
+        for user, hours in self.use.items():
+            self.use[user] = faded(hours, seconds)
+        for card in self.cards.values():
+            for claim in (h.claim for h in card.holders.values() if h.claim.job):
+                hours = min(seconds, claim.ran_for(due)) / 3600
+                self.use[claim.user] += hours * claim.held / card.gpu.usable
+        self.plan(self.cards.values())
+        if self.backlog:
+            self.plan_all_in(WHOLE_PLAN_EVERY)
+
+    def _carry_out(self, action: actions.Action) -> None:
+        now = self.clock.now
+        match action:
+            case actions.Start(claim=claim):
+                self.backlog.remove(claim.id, now)
+                self.on_start(claim)
+            case actions.SetHold(hold=hold):
+                self._hold = hold
+            case actions.Requeue(claim=name):
+                self.holders[name].change(stopping=True)
+                self.clock.at(now, self.on_requeue, self.holders[name])
+            case actions.Reserve(claim=name) | actions.Unreserve(claim=name):
+                holder, on = self.holders[name], isinstance(action, actions.Reserve)
+                ran, since = holder.claim.ran_for(now), now if on else None
+                holder.change(reserved=on, moved_at=now, ran=ran, running_since=since)
+                if holder.process.want or not holder.process.used:
+                    self.clock.at(now, self.plan, holder.cards)
+            case actions.Grant(pid=pid, served_at=served_at):
+                holder = self.holders[pid]
+                served_at = holder.process.served_at if served_at is None else served_at
+                holder.change_process(used=holder.process.want, want=0, served_at=served_at)
+                self._arrived(holder)
+            case actions.Refuse(pid=pid):
+                self.tally.broken += 1
+                self.holders[pid].change_process(asked_at=now)
+            case actions.Park(pid=pid, rest=rest):
+                holder, off = self.holders[pid], self.setup.settings.min_stay * rest
+                holder.change_process(phase=Phase.PARKING, parked_at=now, rest_until=now + off)
+                holder.cards[0].parks.append(holder)
+            case actions.Resume(pid=pid):
+                self.holders[pid].change_process(phase=Phase.RESUMING)
+                self.holders[pid].cards[0].resumes.append(self.holders[pid])
+
+    def _arrived(self, holder: Holder) -> None:
+        if holder.on_arrival:
+            holder.on_arrival(holder)
+
+    def _move_next(self, card: Card) -> None:
+        now = self.clock.now
+        while not card.moving and (card.resumes or card.parks):
+            holder = (card.resumes or card.parks).popleft()
+            size, parks = holder.process.used, holder.process.phase is Phase.PARKING
+            if parks and size > self._ram:
+                holder.change_process(phase=Phase.RUNNING, stuck_until=now + RETRY_PARK_AFTER)
+                self.clock.at(now + RETRY_PARK_AFTER, self.plan, [card])
+                continue
+            on_card = (h for h in card.holders.values() if h.process.phase is not Phase.PARKED)
+            self.tally.broken += (
+                sum(h.process.used // len(h.cards) for h in on_card) > card.gpu.usable
+            )
+            card.moving, cost = holder, self.setup.park if parks else self.setup.resume
+            self.clock.at(now + cost.of(size), self._end_move, card, holder)
+
+    def _end_move(self, card: Card, holder: Holder) -> None:
+        if card.moving is not holder:  # it ended meanwhile
+            return
+        for each in holder.cards:
+            each.advance()
+        card.moving, now, size = None, self.clock.now, holder.process.used
+        if holder.process.phase is Phase.PARKING:
+            self._ram -= size
+            woken_at = holder.process.woken_at or (now if holder.left is not None else None)
+            holder.change_process(phase=Phase.PARKED, moved_at=now, woken_at=woken_at)
+            self.note("parked", holder)
+        else:
+            self._ram += size
+            holder.change_process(phase=Phase.RUNNING, moved_at=now, woken_at=None, served_at=now)
+            self.note("resumed", holder)
+            self._arrived(holder)
+        self.plan(holder.cards)

@@ -1,0 +1,75 @@
+"""What is replayed, and on what. Times are seconds from the start, and work is seconds on a GPU."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from ..policy.share import Amount, Share
+from ..policy.state import Gpu, Settings
+
+USUAL = Settings(min_stay=10, max_wait=60)
+
+
+@dataclass(frozen=True)
+class Session:
+    """A notebook, or an inference server."""
+
+    user: str
+    share: Share
+    holds: float  # of its guarantee
+    # Pauses and work, the same at each call. A pause is from the end of the last cell; but
+    # requests come whatever becomes of earlier ones, so theirs is from the start.
+    cells: Callable[[], Iterable[tuple[float, float]]]
+    serves: bool = False
+    start: float = 0
+    stays: float = math.inf  # after its last cell
+
+
+@dataclass(frozen=True)
+class Job:
+    submitted: float
+    work: float
+    size: Amount
+    user: str = ""
+    priority: int = 0
+    restartable: bool = False
+
+
+@dataclass
+class Workload:
+    sessions: list[Session] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # on its sources, and on rows that were left out
+    span: float = 0  # that its traces cover
+    gpus: tuple[Gpu, ...] = ()  # that it was recorded on
+
+    def add(self, other: "Workload") -> None:
+        self.sessions += other.sessions
+        self.jobs += other.jobs
+        self.notes += other.notes
+        self.span, self.gpus = max(self.span, other.span), self.gpus or other.gpus
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of a move. The defaults are a public figure for a restore on a large card."""
+
+    fixed: float = 0.8
+    per_gb: float = 0.12
+
+    def of(self, size: int) -> float:
+        return self.fixed + self.per_gb * size / 1e9
+
+
+@dataclass(frozen=True)
+class Setup:
+    gpus: tuple[Gpu, ...]
+    host_ram: int
+    seconds: float
+    idle_after: float = 300
+    settings: Settings = USUAL
+    park: Cost = Cost()
+    resume: Cost = Cost()
+    typing: str = "free"  # as the widget's setting: off, free or always
+    typing_lead: float = 5
+    cull_after: float = 3600
