@@ -83,7 +83,7 @@ def main() -> None:
             ("idle_after", fixed, THRESHOLDS[1:]),
             ("payback", forecast, PAYBACKS),
         ):
-            best = max(values, key=lambda value, rule=rule: score(rule(value, 0)))  # type: ignore[misc]
+            best = max(values, key=lambda value, rule=rule: score(rule(value, 0)))
             unseen = [rule(best, seed) for seed in (1, 2, 3)]
             keys = ("useful_percent", "cell_waiting_percent", "moving_percent")
             means = (f"{mean(figures[key] for figures in unseen):.1f}%" for key in keys)

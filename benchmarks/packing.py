@@ -15,7 +15,8 @@ from .bench import show
 
 
 def main(nodes: str, first: str, *others: str) -> None:
-    machines, rows = read_machines(Path(nodes)), []
+    machines = read_machines(Path(nodes))
+    rows: list[tuple[str, ...]] = []
     for path in map(Path, (first, *others)):
         pods, seeds = read_pods(path), range(1 if rows else 10)
         means = (

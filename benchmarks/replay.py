@@ -6,6 +6,7 @@ The parts are `week`, `typing`, `exploring`, `size` and `plan`; by default, all.
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import median
 
 from jupyter_gpufrac.cli.main import build_parser
@@ -58,8 +59,9 @@ def plan_times() -> None:
                     for p in processes
                 )
                 state = State(USUAL, gpus, tuple(held), backlog.window, 2048 * GiB)
+                plan(state, 99)  # as in the broker, where a claim that sits still is kept
                 began = time.perf_counter()
-                actions = plan(state, 100)
+                actions = plan(replace(state, queue=backlog.window), 100)
                 times.append(time.perf_counter() - began)
             cells.append(f"{1000 * median(times):.1f} ms, {len(actions)} actions")
         rows.append((f"{claims} claims, {jobs:,} jobs", *cells))

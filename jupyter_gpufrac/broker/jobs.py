@@ -108,7 +108,9 @@ class Jobs:
 
     def _spawn_shepherd(self, job: JobRecord) -> "subprocess.Popen[bytes]":
         self._path(job, "exit").write_bytes(NOT_BEGUN)  # which takes its room on the disk, too
-        with self._path(job, "log").open("ab" if job.restarts else "wb") as log:
+        with self._path(job, "log").open("ab") as log:  # the broker adds lines of its own
+            if not job.restarts:
+                log.truncate(0)
             return subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.shepherd", self._path(job, "exit")],
                 stdin=subprocess.PIPE,

@@ -181,7 +181,8 @@ def replay(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(outcome, indent=2))
     else:
-        heading = f"Simulated: {format_duration(setup.seconds)} on {len(setup.gpus)} GPUs, with"
+        count = f"{len(setup.gpus)} GPU{'s' * (len(setup.gpus) > 1)}"
+        heading = f"Simulated: {format_duration(setup.seconds)} on {count}, with"
         print(heading, *(f"- {note}" for note in workload.notes), "", sep="\n")
         show_table(",".join(["", *names]), report.rows(results), "")
     if arguments.html:

@@ -69,7 +69,7 @@ def add_replay_options(parser: Parser) -> None:
 def pack_parser() -> Parser:
     parser = Parser(
         prog="gpufrac replay pack",
-        description="Pack pods onto nodes until 130% of the GPUs are asked for; say how much was given.",
+        description="Pack pods onto nodes until 130% of the GPUs have been asked for.",
         allow_abbrev=False,
     )
     parser.set_defaults(module="cli.replay", function="pack")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..errors import BadInput, Unavailable
 from ..units import format_size
-from .packing import added_waste
+from .packing import Mix, added_waste, mix_on
 from .share import Share, above_limit, is_model, other_spellings
 from .state import Claim, Gpu, State
 
@@ -80,11 +80,6 @@ def unpromised(gpu: Gpu, claims: Collection[Claim], fixed: bool = False) -> int:
     return max(0, min(gpu.promisable - _promised(claims), gpu.usable - beside))
 
 
-def unshared(gpu: Gpu, claims: Iterable[Claim]) -> int:
-    """What is promised to nobody, now or by a booking."""
-    return 0 if gpu.booked_for else max(0, gpu.usable - _promised(claims))
-
-
 def ram_for_lines(state: State) -> int:
     """The host RAM that owners who take turns may yet need: for a moment, all may be parked."""
     total = 0
@@ -142,9 +137,12 @@ def choose_gpu(claims: Mapping[Gpu, Collection[Claim]], share: Share) -> Gpu | N
         if gpu.overcommit > 1:
             return 2, -left / gpu.usable
         size = share.size.of(gpu.usable)
-        waste = added_waste(gpu, left + size, size, usual) if _promised(claims[gpu]) else math.inf
-        return gpu.foreign > left, waste, left
+        if gpu.usable not in mixes:
+            mixes[gpu.usable] = mix_on(gpu.usable, [size, *usual])
+        waste = added_waste(mixes[gpu.usable], gpu.usable, left + size, size)
+        return gpu.foreign > left, waste if left + size < gpu.usable else math.inf, left
 
+    mixes: dict[int, Mix] = {}
     usual = [claim.guarantee for there in claims.values() for claim in there if claim.guarantee]
     suited = (gpu for gpu in claims if suits(gpu, share))
     fitting = (g for g in suited if share.size.of(g.usable) <= unpromised(g, claims[g]))

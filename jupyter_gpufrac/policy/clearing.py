@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from .actions import Requeue, SetHold
-from .admission import alike, suits, unshared
+from .admission import alike, suits
 from .room import Draft, Room
 from .share import is_model
 from .state import Claim, Hold, QueuedJob, State
@@ -26,7 +26,7 @@ def _has_homes(jobs: list[Claim], rooms: list[Room]) -> bool:
     for job in sorted(jobs, key=_size, reverse=True):
         homes = [r for r in left if _size(job) <= left[r] and is_model(r.gpu.name, job.model)]
         if job.guarantee:
-            homes = [r for r in homes if _size(job) <= unshared(r.gpu, r.claims.values())]
+            homes = [r for r in homes if _size(job) <= r.unshared]
         if len(homes) < job.count:
             return False
         for room in sorted(homes, key=left.__getitem__)[: job.count]:

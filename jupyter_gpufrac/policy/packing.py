@@ -10,9 +10,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from .share import Amount
-from .state import Gpu
-
 PERCENT = 100
 OFFERS = 100  # so a size that is rarer than one in a hundred is not counted on to fill a gap
 
@@ -48,13 +45,16 @@ def mix_of(sizes: Iterable[int], whole: int, cpu_per_gpu: float = 0.0, offers: i
     return Mix(_wastes(tuple(sorted(counts.items())), whole, offers), cpu_per_gpu)
 
 
-def added_waste(gpu: Gpu, free: int, size: int, usual: Iterable[Amount | int]) -> float:
-    """In bytes, by taking `size` out of `free` on a card of this node."""
+def _percent(size: int, usable: int) -> int:
+    return max(0, min(PERCENT, round(PERCENT * size / usable)))
 
-    def percent(size: int) -> int:
-        return max(0, min(PERCENT, round(PERCENT * size / gpu.usable)))
 
-    sizes = (percent(each if isinstance(each, int) else each.of(gpu.usable)) for each in usual)
-    mix = mix_of((percent(size), *sizes), PERCENT)
-    before, after = (mix.waste([percent(left)]) for left in (free, free - size))
-    return round(after - before, 6) * gpu.usable / PERCENT
+def mix_on(usable: int, sizes: Iterable[int]) -> Mix:
+    """For a card of this node, from sizes in bytes."""
+    return mix_of((_percent(size, usable) for size in sizes), PERCENT)
+
+
+def added_waste(mix: Mix, usable: int, free: int, size: int) -> float:
+    """In bytes, by taking `size` out of `free`."""
+    before, after = (mix.waste([_percent(left, usable)]) for left in (free, free - size))
+    return round(after - before, 6) * usable / PERCENT

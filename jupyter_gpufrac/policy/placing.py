@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from .admission import alike, choose_gpu, has_time_for, sizes_on, suits, unshared
+from .admission import alike, choose_gpu, has_time_for, sizes_on, suits
 from .demands import Demand, Kind, Right
-from .packing import added_waste
+from .packing import added_waste, mix_on
 from .room import Clearance, Room
 from .state import Claim, QueuedJob
 
@@ -65,13 +65,9 @@ def _option(room: Room, job: QueuedJob, demand: Demand) -> _Option | None:
     return None if clearance.victims is None else _Option(room, claim, clearance)
 
 
-def _unshared(room: Room) -> int:
-    return unshared(room.gpu, room.claims.values())
-
-
 def _can_promise(rooms: list[Room], job: QueuedJob) -> list[Room]:
     rooms = [room for room in rooms if has_time_for(job.share, room.claims.values())]
-    rooms = [room for room in rooms if job.share.size.of(room.gpu.usable) <= _unshared(room)]
+    rooms = [room for room in rooms if job.share.size.of(room.gpu.usable) <= room.unshared]
     if job.share.size.count > 1:
         return rooms
     gpu = choose_gpu({room.gpu: room.claims.values() for room in rooms}, job.share)
@@ -87,7 +83,7 @@ def _pausable(options: Sequence[_Option]) -> bool:
 
 def _without_borrowing(options: Sequence[_Option]) -> list[_Option]:
     """One that could never be paused takes only room that is promised to nobody."""
-    if any(option.claim.held > _unshared(option.room) for option in options):
+    if any(option.claim.held > option.room.unshared for option in options):
         return []
     claim = options[0].claim
     compute = replace(claim.compute, share=None)
@@ -109,11 +105,17 @@ def place(rooms: list[Room], job: QueuedJob, queue: Sequence[QueuedJob], aged: b
         rooms = [room for room in rooms if size.of(room.gpu.usable) <= room.most_for(demand)]
 
     def cost(option: _Option) -> tuple[float, ...]:
-        room, usual = option.room, (each.share.size for each in queue[:MIX_FROM])
-        waste = added_waste(room.gpu, room.most_to_lend(), option.claim.held, usual)
-        promised = room.gpu.usable - _unshared(room)
+        room, usable = option.room, option.room.gpu.usable
+        if usable not in (mixes := room.draft.mixes):
+            usual = queue[:: len(queue) // MIX_FROM + 1]
+            mixes[usable] = mix_on(usable, (each.share.size.of(usable) for each in usual))
+        waste = added_waste(mixes[usable], usable, room.most_to_lend(), option.claim.held)
+        promised = room.gpu.usable - room.unshared
         return option.clearance.parked, option.waits, promised, waste, room.free
 
+    if size.count == 1 and not job.guaranteed:  # where nobody need be parked comes first anyway
+        roomy = [room for room in rooms if size.of(room.gpu.usable) <= room.free]
+        rooms = roomy if roomy and all(room.gpu.may_park for room in roomy) else rooms
     options = [option for room in rooms if (option := _option(room, job, demand))]
     if len(options) > 1:
         options.sort(key=cost)

@@ -5,7 +5,7 @@ as free only once a park has ended, so a demand may take several plans: trim, pa
 """
 
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import replace
 from operator import itemgetter
 
@@ -40,36 +40,62 @@ def owed_ram(state: State) -> int:
     return sum(claim.owed_ram for claim in state.claims) + ram_for_lines(state)
 
 
-def _draft(state: State, now: float, only: Container[str] | None = None) -> Draft:
+def _draft(
+    state: State, now: float, only: Container[str] | None
+) -> tuple[Draft, Callable[[float], None]]:
+    """With the demands served, but for those of paused jobs that passed one that has aged."""
     draft = Draft(state.settings, now, state.host_ram - owed_ram(state))
     for gpu in state.gpus:
         if only is None or gpu.uuid in only:
             Room(gpu, state.claims_on(gpu), draft)
     for room in draft.rooms.values():
-        for claim in _led_from(room):
+        for claim in _led_from(room, _is_untidy):
             _tidy(room, claim)
-    _serve_all(draft)
-    return draft
+    oldest = min([job.first_since for job in state.queue], default=math.inf)
+    passed_since = oldest if now - oldest >= state.settings.ageing else math.inf
+    first: list[tuple[Demand, Room]] = []
+    later: list[tuple[Demand, Room]] = []
+    for demand, room in _waiting(draft):
+        claim = room.claims[demand.claim]
+        has_passed = claim.borrows and claim.paused and claim.in_line_since > passed_since
+        (later if has_passed else first).append((demand, room))
+    _serve_all(first)
+
+    def serve_those_before(since: float) -> None:
+        due = [(d, room) for d, room in later if room.claims[d.claim].in_line_since <= since]
+        later[:] = [pair for pair in later if pair not in due]
+        _serve_all(due)
+
+    return draft, serve_those_before
 
 
 def plan(state: State, now: float, only: Container[str] | None = None) -> list[Action]:
     """With `only`, for those GPUs alone, and starting no job."""
-    draft = _draft(state, now, only)
+    draft, serve_those_before = _draft(state, now, only)
     if only is None:
-        start_jobs(draft, state)
+        start_jobs(draft, state, serve_those_before)
     return draft.actions
 
 
 def waits(state: State, now: float) -> dict[str, Wait]:
     """Why each job of `state.queue` does not start."""
-    return start_jobs(_draft(state, now), state, explain=True)
+    draft, serve_those_before = _draft(state, now, None)
+    return start_jobs(draft, state, serve_those_before, explain=True)
 
 
-def _led_from(room: Room) -> list[Claim]:
+def _is_untidy(claim: Claim) -> bool:
+    return any(p.park_asked or p.pinning or p.grant > p.used for p in claim.processes)
+
+
+def _may_want(claim: Claim) -> bool:
+    return claim.paused or any(p.want or p.phase is Phase.PARKED for p in claim.processes)
+
+
+def _led_from(room: Room, wanted: Callable[[Claim], bool]) -> list[Claim]:
     """A claim of several GPUs is dealt with once, and only if all of them are there."""
     return [
         claim
-        for claim in room.claims.values()
+        for claim in filter(wanted, room.claims.values())
         if not claim.gang
         or (claim.gang[0] == room.gpu.uuid and len(room.rooms_of(claim)) == claim.count)
     ]
@@ -86,8 +112,6 @@ def next_deadline(state: State, now: float) -> float | None:
 
 def _tidy(room: Room, claim: Claim) -> None:
     """What needs no room: parks that were asked for, pins, and grants that are too large."""
-    if not any(p.park_asked or p.pinning or p.grant > p.used for p in claim.processes):
-        return
     asked = [p for p in claim.processes if p.park_asked and room.gpu.may_park]
     if asked and claim.reservation:
         room.act(claim.id, Unreserve(claim.id))
@@ -136,15 +160,19 @@ def _demands(room: Room, claim: Claim) -> list[Demand]:
     return found
 
 
-def _serve_all(draft: Draft) -> None:
-    """Serving one demand can change its claim's others, so those are worked out afresh."""
+def _waiting(draft: Draft) -> list[tuple[Demand, Room]]:
     waiting = [
         (turn_key(claim, demand, room.line, draft.settings, draft.now), demand, room)
         for room in draft.rooms.values()
-        for claim in _led_from(room)
+        for claim in _led_from(room, _may_want)
         for demand in _demands(room, claim)
     ]
-    for _, first, room in sorted(waiting, key=itemgetter(0)):
+    return [(demand, room) for _, demand, room in sorted(waiting, key=itemgetter(0))]
+
+
+def _serve_all(waiting: list[tuple[Demand, Room]]) -> None:
+    """Serving one demand can change its claim's others, so those are worked out afresh."""
+    for first, room in waiting:
         for demand in _demands(room, room.claims[first.claim]):
             if (demand.kind, demand.pid) == (first.kind, first.pid):
                 _serve(room, demand)

@@ -8,11 +8,13 @@ from . import victims
 from .actions import Action, ClaimAction, Park, Start, Trim, apply
 from .demands import Demand, Right
 from .line import line_on
+from .packing import Mix
 from .state import Claim, Gpu, Phase, Process, Settings
 
 # A gate allocates and frees within its grant without a word, so what it uses is known exactly only
 # for a moment after a trim. Nobody is parked or refused on an older figure than this.
 FRESH_FOR = 1.0
+_OWNERS = (Right.GUARANTEE, Right.TURN)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Draft:
     now: float
     spare_ram: float  # what the machine would have left if every borrower were parked
     rooms: dict[str, "Room"] = field(default_factory=dict)
+    mixes: dict[int, Mix] = field(default_factory=dict)  # of queued jobs, by usable memory
     actions: list[Action] = field(default_factory=list)
 
 
@@ -53,7 +56,10 @@ class Room:
         self.line = line_on(gpu, self.claims.values(), self.settings)
         self.ahead: set[int] = set()  # the processes whose demands have been looked at
         self._held = sum(claim.held for claim in self.claims.values())
+        self._promised = sum(claim.promised for claim in self.claims.values())
+        # These two hold until a claim changes.
         self._kept: int | None = None
+        self._for_loans: list[victims.Victim] | None = None
         self._earmarked = 0  # for earlier demands, which wait for trims and parks
         draft.rooms[gpu.uuid] = self
 
@@ -65,6 +71,11 @@ class Room:
         return self.gpu.usable - self.gpu.foreign - self._earmarked - self._held
 
     @property
+    def unshared(self) -> int:
+        """What is promised to nobody, now or by a booking."""
+        return 0 if self.gpu.booked_for else max(0, self.gpu.usable - self._promised)
+
+    @property
     def has_a_job(self) -> bool:
         return any(claim.job and claim.held_after_parks for claim in self.claims.values())
 
@@ -72,8 +83,9 @@ class Room:
         return self.free + self._held + self.gpu.draining - sum(c.held_after_parks for c in claims)
 
     def _put(self, claim: Claim) -> None:
-        before, self._kept = self.claims.get(claim.id), None
+        before, self._kept, self._for_loans = self.claims.get(claim.id), None, None
         self.claims[claim.id] = claim
+        self._promised += claim.promised - (before.promised if before else 0)
         self._held += claim.held - (before.held if before else 0)
         self.draft.spare_ram -= max(0, claim.owed_ram - (before.owed_ram if before else 0))
 
@@ -112,7 +124,8 @@ class Room:
 
     def _keeps(self, claim: Claim) -> int:
         if claim.reservation:
-            return 0 if claim.may_lend(claim.activity, self.now) else claim.held_after_parks
+            idle = not claim.job and claim.may_lend(claim.activity, self.now)
+            return 0 if idle else claim.held_after_parks
         staying = (p for p in claim.processes if p.staying)
         return sum(p.used for p in staying if not claim.may_lend(p.activity, self.now))
 
@@ -133,23 +146,33 @@ class Room:
             )
         return most
 
+    def _candidates(self, claims: list[Claim], demand: Demand) -> list[victims.Victim]:
+        if not (self.gpu.may_park and (self.gpu.lends or demand.right in _OWNERS)):
+            return []
+        return victims.candidates(claims, demand, self.now, self.line, self.ahead)
+
     def clearance(self, demand: Demand, need: int) -> Clearance:
+        if need <= (free := self._free_soon(claims := list(self.claims.values()))):
+            return Clearance([], [])
         stale = [
             (claim.id, p.pid)
-            for claim in self.claims.values()
+            for claim in claims
             for p in claim.processes
-            if p.staying and p.pid != demand.pid and self.is_stale(p, demand.since)
+            if p.grant and p.staying and p.pid != demand.pid and self.is_stale(p, demand.since)
         ]
-        if need <= self._free_soon(self.claims.values()):
-            return Clearance([], [])
-        trimmed = [_trimmed(claim, {pid for _, pid in stale}) for claim in self.claims.values()]
-        shortfall = need - self._free_soon(trimmed)
-        everyone = []
-        if self.gpu.may_park and (self.gpu.lends or demand.right in (Right.GUARANTEE, Right.TURN)):
-            everyone = victims.candidates(trimmed, demand, self.now, self.line, self.ahead)
-        chosen = victims.choose((v for v in everyone if self._may_go(v, demand.right)), shortfall)
+        if stale:
+            pids = {pid for _, pid in stale}
+            free = self._free_soon(claims := [_trimmed(claim, pids) for claim in claims])
+        is_new = demand.right is Right.LOAN and demand.claim not in self.claims
+        if is_new and not stale and demand.passed_since == math.inf:
+            if self._for_loans is None:
+                self._for_loans = self._candidates(claims, demand)
+            everyone = self._for_loans
+        else:
+            everyone = self._candidates(claims, demand)
+        chosen = victims.choose((v for v in everyone if self._may_go(v, demand.right)), need - free)
         return Clearance(
-            stale, chosen, chosen is None and sum(v.size for v in everyone) >= shortfall
+            stale, chosen, chosen is None and sum(v.size for v in everyone) >= need - free
         )
 
     def _just_came(self, victim: victims.Victim) -> bool:
@@ -175,7 +198,8 @@ class Room:
                 continue  # it has just made way on another of its GPUs
             for action in victim.actions:
                 self.act(
-                    victim.claim, replace(action, rest=rest) if isinstance(action, Park) else action
+                    victim.claim,
+                    replace(action, rest=rest) if rest and isinstance(action, Park) else action,
                 )
 
 

@@ -5,11 +5,11 @@ it. If that is not enough, a GPU is held for it, and host RAM.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from . import clearing
-from .admission import suits, unshared
+from .admission import suits
 from .placing import Cause, place
 from .queue import age_of, in_order
 from .room import Draft, Room
@@ -33,8 +33,7 @@ class _Bounds:
         for room in rooms:
             usable = room.gpu.usable
             self._lendable[usable] = max(self._lendable.get(usable, 0), room.most_to_lend())
-            firm = unshared(room.gpu, room.claims.values())
-            self._unshared[usable] = max(self._unshared.get(usable, 0), firm)
+            self._unshared[usable] = max(self._unshared.get(usable, 0), room.unshared)
 
     def may_start(self, jobs: Iterable[QueuedJob], spare_ram: float) -> list[QueuedJob]:
         """Of those that have not aged; roughly, and never too few."""
@@ -78,7 +77,7 @@ class _Round:
         borrowed = sum(claim.reservation for claim in state.claims if claim.borrows)
         self._ram_with_no_jobs = math.inf if state.partial else draft.spare_ram + borrowed
         self._tried: dict[object, Cause] = {}
-        self._may_move, self._keeps_ram = not state.partial, False
+        self._may_move, self._kept_ram = not state.partial, 0
         self._ram_for_aged = 0  # beyond what is kept for the first of them
 
     def _holds(self, job: QueuedJob) -> bool:
@@ -145,11 +144,17 @@ class _Round:
         needed = 2 * size.count * size.of(self._largest)
         if needed / 2 > self._ram_with_no_jobs:  # it will never have enough
             return
-        if self._keeps_ram:
+        if self._kept_ram:
             self._ram_for_aged += needed
         else:
             self._draft.spare_ram -= needed
-            self._keeps_ram = True
+            self._kept_ram = needed
+
+    def give_way(self, serve: Callable[[float], None], since: float) -> None:
+        """To paused jobs: RAM comes free only as they end, so none is kept from them."""
+        self._draft.spare_ram += self._kept_ram
+        serve(since)
+        self._draft.spare_ram -= self._kept_ram
 
     def explain(self, job: QueuedJob, cause: Cause) -> Wait:
         if self._hold and self._holds(job):
@@ -158,16 +163,25 @@ class _Round:
             return Wait(Cause.CLOSED)
         withheld = set(suited) - set(self._open_to(job))
         fits = any(job.share.size.of(room.gpu.usable) <= room.most_to_lend() for room in withheld)
-        return Wait(Cause.HELD if fits or (cause is Cause.RAM and self._keeps_ram) else cause)
+        return Wait(Cause.HELD if fits or (cause is Cause.RAM and self._kept_ram) else cause)
 
 
-def start_jobs(draft: Draft, state: State, explain: bool = False) -> dict[str, Wait]:
-    """Gives why each job waits, if asked to."""
+def start_jobs(
+    draft: Draft, state: State, serve_paused: Callable[[float], None], explain: bool = False
+) -> dict[str, Wait]:
+    """Gives why each job waits, if asked to. Paused jobs go before all but older aged ones."""
     if not (state.queue or state.hold or any(gpu.drained for gpu in state.gpus)):
         return {}
     this, waits = _Round(draft, state), {}
     jobs = list(state.queue) if explain else this.worth_ordering()
-    for job in this.in_order(jobs) if jobs else ():
+    jobs = this.in_order(jobs) if jobs else jobs
+    aged_by = draft.now - state.settings.ageing
+    ahead = max((n for n, job in enumerate(jobs, 1) if job.first_since <= aged_by), default=0)
+
+    for number, job in enumerate(jobs):
+        if number == ahead or job.first_since <= aged_by:
+            this.give_way(serve_paused, math.inf if number == ahead else job.first_since)
         if (cause := this.offer(job)) is not Cause.STARTED and explain:
             waits[job.id] = this.explain(job, cause)
+    this.give_way(serve_paused, math.inf)
     return waits

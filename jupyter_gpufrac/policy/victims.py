@@ -1,9 +1,11 @@
 """Who makes way for a demand: the least harmful first, and no more than is needed."""
 
+from bisect import bisect_left
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from itertools import groupby
+from operator import attrgetter
 
 from .actions import ClaimAction, Park, Requeue, Unreserve
 from .demands import Demand, Right
@@ -32,7 +34,7 @@ WORST_HARM = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Victim:
     claim: str
     harm: Harm
@@ -107,7 +109,8 @@ def _in_line(victim: Victim, process: Process, line: Line, now: float) -> Victim
 
 
 def has_passed(claim: Claim, demand: Demand) -> bool:
-    return claim.borrows and demand.passed_since < claim.in_line_since
+    """One that has no process yet is let be: it may have been started in this very plan."""
+    return claim.borrows and bool(claim.processes) and demand.passed_since < claim.in_line_since
 
 
 def candidates(
@@ -140,9 +143,8 @@ def choose(victims: Iterable[Victim], shortfall: int) -> list[Victim] | None:
     for _, group in groupby(ordered, key=lambda v: (v.harm, v.since)):
         by_size = list(group)
         while by_size and shortfall > 0:
-            victim = next(v for v in by_size if v.size >= min(shortfall, by_size[-1].size))
-            by_size.remove(victim)
-            chosen.append(victim)
+            enough = bisect_left(by_size, min(shortfall, by_size[-1].size), key=attrgetter("size"))
+            chosen.append(victim := by_size.pop(enough))
             shortfall -= victim.size
     if shortfall > 0:
         return None

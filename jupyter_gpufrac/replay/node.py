@@ -156,7 +156,10 @@ class Node:
             holder = (card.resumes or card.parks).popleft()
             size, parks = holder.process.used, holder.process.phase is Phase.PARKING
             if parks and size > self._ram:
-                holder.change_process(phase=Phase.RUNNING, stuck_until=now + RETRY_PARK_AFTER)
+                holder.change_process(
+                    phase=Phase.RUNNING, stuck_until=now + RETRY_PARK_AFTER, woken_at=None
+                )
+                self._arrived(holder)
                 self.clock.at(now + RETRY_PARK_AFTER, self.plan, [card])
                 continue
             on_card = (h for h in card.holders.values() if h.process.phase is not Phase.PARKED)

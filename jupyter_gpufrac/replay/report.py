@@ -45,6 +45,7 @@ def rows(results: dict[str, Json]) -> list[list[str]]:
     for size in sorted(
         {size for groups in by_size for size in groups}, key=lambda s: (s[0] == "s", s)
     ):
+        about = "several GPUs" if size == "several" else f"up {size} GPU"
         groups = (groups.get(size) for groups in by_size)
         cells = (
             f"{g['gpu_hours']:.0f} h, {g['slowdown']:.1f}x" if g and g["slowdown"] else ""
@@ -52,7 +53,7 @@ def rows(results: dict[str, Json]) -> list[list[str]]:
         )
         found.append(
             [
-                f"jobs of {size.replace('to', 'up to')} GPU{'s' * (size == 'several')}: work, slowdown",
+                f"jobs of {about}: work, slowdown",
                 *cells,
             ]
         )

@@ -177,9 +177,9 @@ class World:
             self.hold = action.hold
         elif isinstance(action, actions.Reserve | actions.Unreserve):
             reserved = isinstance(action, actions.Reserve)
-            self.claims[action.claim] = replace(
-                self.claims[action.claim], reserved=reserved, moved_at=self.now
-            )
+            claim, since = self.claims[action.claim], self.now if reserved else None
+            times = {"moved_at": self.now, "ran": claim.ran_for(self.now), "running_since": since}
+            self.claims[claim.id] = replace(claim, reserved=reserved, **times)
         elif isinstance(action, actions.Requeue):
             self.claims[action.claim] = replace(self.claims[action.claim], stopping=True)
         elif isinstance(action, actions.Grant):
