@@ -64,9 +64,9 @@ def parse_amount(value: object) -> Amount:
             why = (
                 f"a share has {MOST_GPUS} at most"
                 if fraction > MOST_GPUS
-                else "several must be whole"
+                else "several cannot be split"
             )
-            raise BadInput(f"{text} would be {text} GPUs, and {why}. {other_spellings(text)}")
+            raise BadInput(f"{text} would be {text} whole GPUs, and {why}. {other_spellings(text)}")
     elif "," in text:
         readings = dict.fromkeys([text[:40].replace(",", "."), text[:40].replace(",", "")])
         likely = list(readings)[: 1 if re.match(r"0?,|\d+,(?!\d{3}\b|\d{3}\D)", text) else 2]

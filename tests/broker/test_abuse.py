@@ -147,6 +147,7 @@ def test_a_gate_that_claims_what_it_was_not_given_is_cut_off(
     assert neighbour_is_well()
 
 
+@pytest.mark.thorough
 def test_a_gate_that_floods_holds_nobody_up(broker, own, neighbour_is_well):
     with gate(broker, own) as link:
         link.recv(100)

@@ -40,6 +40,7 @@ def test_owners_wait_in_a_visible_line_and_are_served_in_order(machine):
     assert [claim["state"] for claim in claims] == ["parked", "active", "parked"]
 
 
+@pytest.mark.thorough
 def test_owners_who_never_rest_all_get_their_turns_and_their_memory(machine):
     broker = machine.broker(overcommit=3, idle_after=600, max_wait=1.5)
     programs = [broker.claim(0.5).program() for _ in range(5)]
@@ -114,6 +115,7 @@ def test_a_booked_pool_is_lent_until_then_and_guaranteed_to_its_group_alone(mach
 
 
 @two_gpus
+@pytest.mark.thorough
 def test_the_guarantees_pass_from_group_to_group_and_no_job_starts_during_a_booking(machine):
     broker = machine.broker(pools={"class": {"gpus": [0, 1]}}, idle_after=600)
     assert reserve(machine, "second", "tomorrow 23:00").returncode == 0

@@ -169,6 +169,7 @@ def test_an_outsider_that_comes_at_the_last_moment_only_delays_a_resume(machine)
     assert program.result() == checksum
 
 
+@pytest.mark.thorough
 def test_rescue_brings_back_what_there_is_room_for(machine):
     broker = machine.broker()
     _, program, checksum = working(machine, broker)
@@ -312,6 +313,7 @@ def test_a_short_chaos_run(machine):
 
 
 @pytest.mark.parametrize("step", ["in-Checkpoint", "in-Restore"])
+@pytest.mark.thorough
 def test_a_broker_that_is_told_to_stop_finishes_its_move_first(machine, step):
     broker = machine.broker()
     _, program, checksum = working(machine, broker)
@@ -349,6 +351,7 @@ def test_a_borrower_that_is_suspended_still_makes_way_and_stays_suspended(machin
     assert job.finishes_right()
 
 
+@pytest.mark.thorough
 def test_a_suspended_notebook_is_not_woken_for_a_loan(machine):
     broker = machine.broker()
     claim, program, _ = working(machine, broker)
@@ -360,6 +363,7 @@ def test_a_suspended_notebook_is_not_woken_for_a_loan(machine):
 
 
 @pytest.mark.parametrize("step", ["in-Checkpoint", "in-Restore"])
+@pytest.mark.thorough
 def test_ctrl_z_in_the_middle_of_a_move_takes_effect_after_it(machine, step):
     broker = machine.broker()
     claim, program, checksum = working(machine, broker)

@@ -31,6 +31,7 @@ def test_a_resume_waits_while_an_outsider_has_its_room(machine):
     assert program.result() == checksum
 
 
+@pytest.mark.thorough
 def test_a_dead_kernels_memory_is_not_lent_until_its_forked_child_has_gone(machine):
     broker = machine.broker()
     program = broker.claim(0.5).program()

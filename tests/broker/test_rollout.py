@@ -33,6 +33,7 @@ def hours(broker, measure):
     return sum(row[measure] for row in broker.client.report("usage"))
 
 
+@pytest.mark.thorough
 def test_an_observer_touches_nothing_and_says_what_was_held_idle(machine):
     idle, busy = machine.program(), machine.program()
     checksum = idle.fill("300 * MiB")
@@ -69,6 +70,7 @@ def test_where_nvml_does_not_say_who_computes_nobody_is_idle_on_a_busy_card(mach
     assert hours(broker, "idle") == 0
 
 
+@pytest.mark.thorough
 def test_a_process_from_before_the_card_was_managed_is_never_stopped(machine):
     (early := machine.program())("0")
     broker = machine.broker(stop_strays=True)
@@ -138,6 +140,7 @@ def test_protocol_1_is_spoken_as_it_always_was(machine):
     assert int(orders["grant"][0]) >= 1000
 
 
+@pytest.mark.thorough
 def test_an_upgraded_driver_stops_parking_raises_an_alert_and_brings_back_what_fits(machine):
     driver = shutil.copytree(simulator.DRIVER_DIR, machine.folder / "driver")
     machine.environment |= {"LD_LIBRARY_PATH": str(driver), "GPUFRAC_DRIVER_DIR": str(driver)}
@@ -199,6 +202,7 @@ def test_disabling_resumes_what_fits_lists_the_rest_and_opens_the_gates(machine)
     assert (newcomer("Gpu().memory()[1] > 500 * MiB"), newcomer.stderr) == (True, "")
 
 
+@pytest.mark.thorough
 def test_a_node_that_is_enabled_again_binds_its_gates_and_loses_nothing(machine):
     broker = machine.broker(stop_strays=True)
     claim = broker.claim(0.1)

@@ -80,6 +80,7 @@ def test_workers_that_share_memory_need_a_guarantee_or_are_restarted_together(ma
 
 
 @pytest.mark.gpus("1x512MiB,2x1GiB")
+@pytest.mark.thorough
 def test_a_server_with_two_gpus_sees_both_whole_and_lends_both_while_it_is_idle(machine):
     broker = machine.broker()
     claim, gpus = broker.claim(2), broker.client.status()["gpus"]
@@ -128,6 +129,7 @@ def test_draining_moves_a_restartable_job_and_leaves_the_others(machine):
     )
 
 
+@pytest.mark.thorough
 def test_a_whole_gpu_job_is_next_once_it_has_aged_and_everyone_is_told_why_they_wait(machine):
     broker = machine.broker(ageing=2)
     waits = ("sh", "-c", "until [ -e go ]; do sleep 0.05; done")

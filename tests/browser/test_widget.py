@@ -179,6 +179,7 @@ def test_it_says_when_the_broker_is_away_and_comes_back(broker, lab):
     expect(lab.state).to_have_text(re.compile("active|idle"))
 
 
+@pytest.mark.thorough
 def test_typing_resumes_into_free_room_and_pauses_a_job_only_if_set_to(hub, broker, student, lab):
     def type_in():
         lab.cell(USE).locator(".cm-content").click()

@@ -5,6 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 from jupyter_gpufrac.local.jupyter_api import Kernel, call
 from jupyter_gpufrac.local.stack import free_port
 from tests.support.jupyter import LIGHT_LAB, TOKEN, answers
@@ -15,6 +17,7 @@ from .test_local import NO_DRIVER
 BINDER = Path(__file__).parents[2] / "binder"
 
 
+@pytest.mark.thorough
 def test_the_tour_shows_a_handoff_and_nothing_is_left_running(machine):
     folder = shutil.copytree(BINDER, machine.folder / "binder")
     url = f"http://127.0.0.1:{(port := free_port())}"

@@ -39,6 +39,7 @@ def test_a_healthy_machine_passes(machine):
     }
 
 
+@pytest.mark.thorough
 def test_a_driver_that_ruins_a_restore_fails(machine):
     machine.fault("in-Restore", "error 999")
     healthy, results = examine(machine)

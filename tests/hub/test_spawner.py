@@ -177,6 +177,7 @@ def test_a_failed_start_releases_its_claim(hub, broker, user):
     becomes(broker.claims, [])
 
 
+@pytest.mark.thorough
 def test_a_claim_lasts_through_a_hub_restart_and_is_released_after_it(hub, broker):
     hub.spawn("student", {"gpu_profile": "half"})
     kernel = hub.kernel("student")

@@ -133,6 +133,7 @@ def test_the_command_prints_a_table_or_json_and_writes_a_report(machine):
         assert (ran.returncode, ran.stderr.count("\n")) == (2, 1), ran.stderr
 
 
+@pytest.mark.thorough
 def test_a_scenario_goes_the_same_way_live_in_replay_and_from_its_own_ledger(machine):
     """A notebook idles, two jobs take its room and more, it comes back, and the jobs end."""
     broker = machine.broker(idle_after=4)

@@ -239,6 +239,7 @@ def test_caches_are_emptied_only_after_a_cell_that_ends_above_the_guarantee(brok
         kernel.run("%gpufrac resize 50%")
 
 
+@pytest.mark.thorough
 def test_a_kernel_in_another_language_is_capped_parked_and_resumed(
     module_machine, broker, server, kernel, state
 ):
