@@ -13,7 +13,7 @@ RESTART_COST = 60.0  # seconds, beside the work that is done again
 
 
 def _jobs(room: Room) -> list[Claim]:
-    return [claim for claim in room.claims.values() if claim.borrows]
+    return [claim for claim in room.claims.values() if claim.job]
 
 
 def _size(claim: Claim) -> int:
@@ -76,30 +76,49 @@ def review_hold(draft: Draft, state: State, open_rooms: list[Room]) -> Hold | No
     return hold
 
 
-def _in_the_way(room: Room, job: QueuedJob) -> list[Claim] | None:
-    """The fewest jobs that would have to go, those that end soonest; None if owners are too."""
-    short = job.share.size.of(room.gpu.usable) - room.most_to_lend()
-    found = []
+def _could_be_paused(room: Room, size: int, spare_ram: float) -> bool:
+    """Were all jobs gone."""
+    idle_to_park = max(0, size - room.free - sum(job.held for job in _jobs(room)))
+    firm = room.unshared + sum(job.promised for job in _jobs(room))
+    return size <= firm or (room.gpu.may_park and size + idle_to_park <= spare_ram)
+
+
+def _in_the_way(room: Room, job: QueuedJob, spare_ram: float) -> list[Claim] | None:
+    """The jobs that would have to go, those that end soonest; None if that would not be enough."""
+    size = job.share.size.of(room.gpu.usable)
+    if room.gpu.booked_for if job.guaranteed else not _could_be_paused(room, size, spare_ram):
+        return None
+    short, found = size - (room.unshared if job.guaranteed else room.most_to_lend()), []
     for other in sorted(_jobs(room), key=lambda other: _left(other, room.now)):
-        if short > 0 and not other.stopping:
+        frees = other.promised if job.guaranteed else other.held_after_parks
+        if short > 0 and (frees or (other.paused and not job.guaranteed)):
             found.append(other)
-            short -= other.held
+            short -= frees
     return found if short <= 0 else None
 
 
 def _is_worth_moving(jobs: list[Claim], job: QueuedJob, usable: int, now: float) -> bool:
     """The gain is the big job's wait, and the loss their work, each by the memory that it takes."""
     size = job.share.size.count * job.share.size.of(usable)
-    if not jobs or not all(other.movable and _size(other) * other.count < size for other in jobs):
+    if not jobs or not all(
+        other.movable and not other.stopping and _size(other) * other.count < size for other in jobs
+    ):
         return False
     loss = sum(_size(other) * other.count * (other.ran_for(now) + RESTART_COST) for other in jobs)
     return size * max(_left(other, now) for other in jobs) > loss
 
 
-def make_room(draft: Draft, rooms: list[Room], job: QueuedJob, aged: bool) -> Hold | None:
-    """Among GPUs where only jobs are in its way: those that can be cleared at once, or soonest."""
+def make_room(
+    draft: Draft, rooms: list[Room], job: QueuedJob, aged: bool, spare_ram: float
+) -> Hold | None:
+    """Among GPUs where only jobs are in its way: those that can be cleared at once, or soonest.
+
+    `spare_ram` is what there would be with no jobs.
+    """
     suited = (room for room in rooms if suits(room.gpu, job.share))
-    blockers = {room: found for room in suited if (found := _in_the_way(room, job)) is not None}
+    blockers = {
+        room: found for room in suited if (found := _in_the_way(room, job, spare_ram)) is not None
+    }
 
     def soonest(room: Room) -> float:
         return max((_left(other, draft.now) for other in blockers[room]), default=0)

@@ -15,7 +15,7 @@ from .queue import age_of, in_order
 from .room import Draft, Room
 from .state import QueuedJob, State
 
-_BLOCKED = (Cause.ROOM, Cause.RAM)
+_BLOCKED = (Cause.ROOM, Cause.RAM, Cause.PROMISED)
 
 
 @dataclass(frozen=True)
@@ -133,17 +133,21 @@ class _Round:
             and not (self._hold or self._state.partial)
             and (aged or self._may_move)
         ):
-            self._hold, self._may_move = clearing.make_room(draft, self._rooms, job, aged), False
-        if cause in _BLOCKED and (aged or self._holds(job)):
+            self._hold, self._may_move = (
+                clearing.make_room(draft, self._rooms, job, aged, self._ram_with_no_jobs),
+                False,
+            )
+        if cause in _BLOCKED and not job.guaranteed and (aged or self._holds(job)):
             self._keep_ram_for(job)
         return cause
 
     def _keep_ram_for(self, job: QueuedJob) -> None:
         """For itself, and as much for the idle who make way; or small jobs would take it all."""
         size = job.share.size
-        needed = 2 * size.count * size.of(self._largest)
-        if needed / 2 > self._ram_with_no_jobs:  # it will never have enough
-            return
+        # But never most of it, since this job may be waiting for an owner who never rests.
+        needed = int(
+            min(2 * size.count * size.of(self._largest), max(0, self._ram_with_no_jobs) / 2)
+        )
         if self._kept_ram:
             self._ram_for_aged += needed
         else:

@@ -25,11 +25,11 @@ class Queue(World):
         super().__init__(gpus)
         self.backlog = Backlog()
 
-    def add(self, size, user="one", priority=0, time_limit=math.inf, restartable=False):
+    def add(self, size, user="one", priority=0, time_limit=math.inf, restartable=False, firm=False):
         self.now += 0.01
         name, share = f"job{next(self._ids)}", parse_share(size, priority=priority)
         self.backlog.add(
-            QueuedJob(name, share, False, True, self.now, restartable, user, time_limit), self.now
+            QueuedJob(name, share, firm, True, self.now, restartable, user, time_limit), self.now
         )
         return name
 
@@ -163,6 +163,35 @@ def test_a_whole_gpu_job_starts_in_bounded_time_under_a_stream_of_small_ones(see
                 world.end(name)
                 world.add(f"{rng.randint(10, 40)}%", "stream")
         world.settle(300)
+
+
+@pytest.mark.parametrize("firm", [False, True])
+def test_small_guaranteed_jobs_cannot_starve_a_whole_gpu_job_either(firm):
+    world = Queue()
+    first = world.add(0.3, "small", firm=True)
+    world.settle()
+    whole = world.add(1, "big", firm=firm)
+    world.settle(HOUR + 1)
+    second = world.add(0.3, "small", firm=True)
+    world.settle()
+    assert world.running(second) == [False]
+    world.end(first)
+    world.settle()
+    assert whole in world.claims
+
+
+@pytest.mark.parametrize("flaw", ["no handoff", "too little RAM"])
+def test_a_job_that_could_never_start_keeps_nothing_from_others(flaw):
+    world = Queue()
+    world.holding(world.notebook(50), 45)
+    if flaw == "no handoff":
+        world.gpus = (replace(world.gpus[0], handoff=False),)
+    world.host_ram = 120 if flaw == "too little RAM" else math.inf
+    whole = world.add(1, "big")
+    world.settle(HOUR + 1)
+    small = world.add(0.3, "small")
+    world.settle()
+    assert (world.running(whole, small), world.hold) == ([False, True], None)
 
 
 def two_half_full_cards(ran, **traits):
