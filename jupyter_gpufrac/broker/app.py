@@ -121,7 +121,9 @@ async def _serve(options: Options, log: logging.Logger) -> None:
         if options.observes:
             _require_nothing_managed(ledger)
         else:
-            options = replace(options, gate=gate_files.install(options.state_dir, log))
+            options = replace(
+                options, gate=gate_files.install(options.state_dir, options.socket, log)
+            )
         cards, gate_works = await watch_cards(options, ledger, log)
         if options.use_gate and not gate_works:
             options = replace(options, use_gate=False, park_ungated=False)

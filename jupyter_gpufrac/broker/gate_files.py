@@ -42,13 +42,18 @@ def _copy(folder: Path) -> Path:
     return folder / version / GATE.name
 
 
-def install(state_dir: Path, log: logging.Logger) -> Path:
+def _serves_others(socket: str) -> bool:
+    folder = next(folder for folder in Path(socket).parents if folder.exists())
+    return os.geteuid() == 0 and all(f.stat().st_mode & 0o001 for f in (folder, *folder.parents))
+
+
+def install(state_dir: Path, socket: str, log: logging.Logger) -> Path:
     """The gate for new claims: a copy, or the package's own where a copy could not be loaded."""
     try:
         gate = _copy(state_dir / "gate")
         if os.statvfs(gate).f_flag & os.ST_NOEXEC:
             problem = "it is mounted noexec"
-        elif closed := os.geteuid() == 0 and closed_to_others(gate):
+        elif closed := _serves_others(socket) and closed_to_others(gate):
             problem = f"other accounts cannot get past {closed}"
         else:
             return gate

@@ -57,10 +57,10 @@ async def serve(node: Node, stream: IOStream, caller: Caller, past: Past) -> Non
     before, heard_before = Report(), link.heard_at
     while node.tracks(process) and process.link is link:
         _take_report(node, process, link, before, heard_before)
-        before, heard_before, trimming = link.report, link.heard_at, link.trimming
+        before, heard_before, trims = link.report, link.heard_at, link.trims_done
         if not await link.read():
             break
-        if trimming and not link.trimming:
+        if link.trims_done > trims:
             node.wake()
     if process.link is link:
         process.link = None

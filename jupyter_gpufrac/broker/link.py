@@ -76,7 +76,7 @@ class Link:
         self._unbound, self._bound_by = False, 0  # the order that ended that
         self._turns = 0
         self._trim: int | None = None
-        self._trimmed_at = NEVER
+        self._trimmed_at, self.trims_done = NEVER, 0
         self.report, self.polling = Report(), False
         self.asked_at = self.heard_at = self.turn_wanted_at = NEVER
         # To tell the driver's own allocations from ours: see `gates.compare`.
@@ -109,6 +109,7 @@ class Link:
             self.turn_wanted_at = now
         if self._trim is not None and self.has_done(self._trim):
             self._trim, self._trimmed_at = None, now
+            self.trims_done += 1
         self.version += 1
         self._changed.set()
         return True
@@ -187,10 +188,6 @@ class Link:
     @property
     def pinning(self) -> bool:
         return bool(self.report.pinning) and self.report.ask != self._answered_ask
-
-    @property
-    def trimming(self) -> bool:
-        return self._trim is not None
 
     @property
     def trimmed_at(self) -> float:

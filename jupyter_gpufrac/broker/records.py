@@ -211,7 +211,7 @@ class JobRecord:
     timed_out: bool = False
     interrupted: bool = False  # it failed because its machine went down, or it was cut off
 
-    view: str | None = live(None)  # as JSON, unless it is running
+    view: bytes | None = live(None)  # as JSON, unless it is running
     reason: str = live("")  # why it is queued, if a plan has looked at it
     since: float = field(init=False)
     share: Share = field(init=False)

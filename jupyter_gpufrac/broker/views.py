@@ -155,9 +155,9 @@ def job_view(node: Node, job: JobRecord) -> Json:
     }
 
 
-def job_json(node: Node, job: JobRecord) -> str:
+def job_json(node: Node, job: JobRecord) -> bytes:
     """Most of a long queue never changes."""
-    text = json.dumps(job_view(node, job))
+    text = json.dumps(job_view(node, job), separators=(",", ":")).encode()
     job.view = None if job.stage is Stage.RUNNING else text
     return text
 
@@ -227,7 +227,7 @@ def left_behind(node: Node) -> list[Json]:
     return found
 
 
-def status_json(node: Node, caller: Caller, used: dict[str, int]) -> str:
+def status_json(node: Node, caller: Caller, used: dict[str, int]) -> bytes:
     """`used` has fresher figures for the cards."""
     state = snapshot(node)
     gpus = gpu_views(node, state)
@@ -237,8 +237,7 @@ def status_json(node: Node, caller: Caller, used: dict[str, int]) -> str:
     pairs = ((node.claims[c.id], c) for c in state.claims if not c.gang or c.gpu == c.gang[0])
     claims = ",".join([claim_json(node, r, claim) for r, claim in pairs if caller.may_touch(r)])
     own = filter(caller.may_touch, node.jobs_of[caller.user].values())
-    jobs = ",".join(
-        [j.view or job_json(node, j) for j in (node.jobs.values() if caller.admin else own)]
-    )
+    listed = node.jobs.values() if caller.admin else own
+    jobs = b",".join([job.view or job_json(node, job) for job in listed])
     rest = json.dumps({"mode": mode_of(node), "gpus": gpus, "strays": stray_views(node, caller)})
-    return f'{rest[:-1]}, "claims": [{claims}], "jobs": [{jobs}]}}'
+    return b"".join([f'{rest[:-1]}, "claims": [{claims}], "jobs": ['.encode(), jobs, b"]}"])

@@ -16,7 +16,8 @@ MOST_REFRESHED = 50  # with more claims, the last reports and readings will do
 class Status(Handler):
     async def get(self) -> None:
         # Gates report a few times a second; a person who asks should see what is so now.
-        self.node.reap()
+        if len(self.node.claims) <= MOST_REFRESHED:
+            self.node.reap()
         claims = [claim for claim in self.node.claims.values() if self.caller.may_touch(claim)]
         used = {}
         if len(claims) <= MOST_REFRESHED:
