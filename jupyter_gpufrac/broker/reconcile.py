@@ -27,7 +27,7 @@ TICK = 1.0
 QUIET_TICK = 4.0
 DRAINING_TICK = 0.02
 RELINK_TIME = 2.0
-MANY_CLAIMS, FULL = 16, 200
+MANY_CLAIMS = 16
 EXPLAIN_AFTER = 0.5
 NOT_IN_A_RESCUE = (actions.Start, actions.Park, actions.Unreserve, actions.Requeue)
 
@@ -95,9 +95,6 @@ class Reconciler:
             return 0
         state, now = snapshot(node), time.monotonic()
         planned = self._act(state, now)
-        if len(node.claims) > FULL and not planned:  # let calls in, half way through a long round
-            await asyncio.sleep(0.002)
-            state, now = snapshot(node), time.monotonic()
         node.history.meter(state, node.claims, node.outsiders)
         for uuid in node.cards:
             review_turns(node, uuid, state)

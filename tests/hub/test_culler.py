@@ -9,9 +9,10 @@ from tests.support.waiting import until
 pytestmark = [pytest.mark.thorough, pytest.mark.timeout(300), pytest.mark.gpus("3x512MiB")]
 
 CULLER = """
-import sys
+import os, sys
+marked = {"GPUFRAC_SOCKET": os.environ["GPUFRAC_SOCKET"]}  # so that it is ended with the test
 command = [sys.executable, "-m", "jupyterhub_idle_culler", "--timeout=15", "--cull-every=1"]
-c.JupyterHub.services.append({"name": "cull-idle", "admin": True, "command": command})
+c.JupyterHub.services.append({"name": "cull-idle", "admin": True, "command": command, "environment": marked})
 c.Spawner.environment["JUPYTERHUB_ACTIVITY_INTERVAL"] = "1"
 """
 WORK = """
