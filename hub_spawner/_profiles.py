@@ -1,6 +1,5 @@
 """GPU profiles: plain data from the hub's config, checked, and who may choose which."""
 
-import difflib
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Any
 
 from jupyter_gpufrac.errors import BadInput, Forbidden
 from jupyter_gpufrac.options import as_text
+from jupyter_gpufrac.policy.keys import SHARE_KEYS, check_keys
 from jupyter_gpufrac.policy.share import Share, parse_share
 
 KEYS: dict[str, tuple[type, ...]] = {
@@ -26,14 +26,6 @@ KEYS: dict[str, tuple[type, ...]] = {
     "idle_after": (int, float),
     "max_keep": (int, float),
 }
-SHARE_KEYS = (
-    "gpu_guarantee",
-    "gpu_limit",
-    "compute_guarantee",
-    "compute_limit",
-    "priority",
-    "gpu_model",
-)
 
 DEFAULT_PROFILES = [
     {"slug": "quarter", "display_name": "0.25 guaranteed", "gpu_guarantee": 0.25},
@@ -75,11 +67,8 @@ class Profile:
 
 
 def _parse(raw: dict[str, Any]) -> Profile:
+    check_keys(raw, KEYS, "a profile key")
     for key, value in raw.items():
-        if key not in KEYS:
-            close = difflib.get_close_matches(str(key), KEYS, 1, cutoff=0.7)
-            remedy = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(KEYS)}."
-            raise BadInput(f"{key!r} is not a profile key. {remedy}")
         if value is not None and type(value) not in KEYS[key]:
             raise BadInput(f"{key} is {value!r}. Make it a {KEYS[key][0].__name__}.")
     guarantee, groups = raw.get("gpu_guarantee"), raw.get("groups")

@@ -76,6 +76,7 @@ class CardWatch:
         return Gpu(
             *(self.card.uuid, self.card.usable, self.context, self._foreign, draining),
             drained=self.record.drained or bool(self.failure),
+            readable=not self.failure,
             handoff=not self.standstill,
             parks=not self.mismatch,
             lends=self.lends and not self.mismatch,

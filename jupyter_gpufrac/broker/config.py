@@ -4,10 +4,8 @@ import difflib
 import json
 import math
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
 
 from traitlets import (
     Bool,
@@ -31,11 +29,9 @@ from ..client import own_socket
 from ..errors import BadInput
 from ..policy.pools import parse_pools
 from ..policy.quotas import parse_accounts, parse_quotas
-from ..policy.share import parse_amount, parse_share
 from ..policy.state import Settings
-from .settings import LoginProfile, Options
-
-LEAST_RAM = 16 * 2**20
+from .config_values import parse_login_profile, parse_ram, parse_zone
+from .settings import Options
 
 
 class Broker(Application):
@@ -202,11 +198,11 @@ class Broker(Application):
         return Options(
             observes=self.mode == "observe",
             pools=pools,
-            zone=_zone(self.time_zone),
+            zone=parse_zone(self.time_zone),
             accounts=parse_accounts(self.accounts),
-            login=_login_profile(self.login_profile),
+            login=parse_login_profile(self.login_profile),
             job_cgroups=tuple(map(Path, self.job_cgroups)) or None,
-            job_mem_limit=_ram(self.job_mem_limit),
+            job_mem_limit=parse_ram(self.job_mem_limit),
             job_cpu_limit=self.job_cpu_limit,
             socket=own_socket(),
             state_dir=Path(self.state_dir).expanduser().absolute(),
@@ -232,57 +228,6 @@ class Broker(Application):
             close = difflib.get_close_matches(name, known, 1)
             remedy = f"Did you mean {close[0]}?" if close else "See `gpufrac broker --help-all`."
             raise BadInput(f"{name} is not a setting. {remedy}")
-
-
-def _zone(name: str) -> ZoneInfo | None:
-    if not name:
-        return None
-    known = {zone.lower(): zone for zone in available_timezones()}
-    if (typed := name.strip().lower().replace(" ", "_")) in known:
-        return ZoneInfo(known[typed])
-    close = [zone for zone in known if zone.endswith(f"/{typed}")]
-    close += difflib.get_close_matches(typed, known, 1)
-    remedy = f"Did you mean {known[close[0]]!r}?" if close else "Give one such as 'Europe/Paris'."
-    raise BadInput(f"Broker.time_zone is {name!r}, which is no time zone. {remedy}")
-
-
-def _ram(value: str | int) -> int:
-    """A bare number is bytes, as in JupyterHub's mem_limit."""
-    size = -1
-    with suppress(BadInput):
-        size = int(value) if str(value).isdecimal() else parse_amount(value).size or -1
-    if size and size < LEAST_RAM:
-        raise BadInput(f"Broker.job_mem_limit is {value!r}. Give a size such as '16G', or 0.")
-    return size
-
-
-def _login_profile(given: dict[str, Any]) -> LoginProfile | None:
-    share_keys = (
-        "gpu_guarantee",
-        "gpu_limit",
-        "compute_guarantee",
-        "compute_limit",
-        "priority",
-        "gpu_model",
-    )
-    keys = (*share_keys, "gpu_pool", "idle_after")
-    for key in given.keys() - keys:
-        close = difflib.get_close_matches(str(key), keys, 1)
-        remedy = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(keys)}."
-        raise BadInput(f"{key!r} is not a key of Broker.login_profile. {remedy}")
-    if not given:
-        return None
-    try:
-        if given.get("gpu_guarantee") is None:
-            raise BadInput("It has no gpu_guarantee. Add one.")
-        share, idle_after = parse_share(*map(given.get, share_keys)), given.get("idle_after")
-        if not (
-            idle_after is None or (type(idle_after) in (int, float) and 0 <= idle_after < 2**53)
-        ):
-            raise BadInput(f"idle_after is {idle_after!r}. Give seconds, 0 or more.")
-    except BadInput as error:
-        raise BadInput(f"Broker.login_profile: {error}") from None
-    return LoginProfile(share, str(given.get("gpu_pool") or ""), idle_after)
 
 
 def _names(config: Config) -> list[str]:

@@ -1,6 +1,7 @@
 """Every decision, as pure functions over frozen values. No I/O, and no clock.
 
 share      what is asked for
+keys       checks the dicts of a config
 state      what the policy knows, and `actions` what it may do about it
 admission  which GPU can promise a guarantee
 pools      which GPUs a share may go to, and `bookings` whose they are when

@@ -36,7 +36,7 @@ def _has_homes(jobs: list[Claim], rooms: list[Room]) -> bool:
 
 def move_off_drained(every: list[Room], open_rooms: list[Room]) -> None:
     """A job with nowhere to go runs on."""
-    drained = [room for room in every if room.gpu.drained and room.gpu.lends]
+    drained = [room for room in every if room.gpu.drained and room.gpu.readable and room.gpu.lends]
     leaving = {c.id: c for room in drained for c in room.claims.values() if c.stopping}
     for room in drained:
         for job in [

@@ -1,6 +1,5 @@
 """Pools of GPUs: how the admin writes them, and which of them a share may go to."""
 
-import difflib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from ..errors import BadInput, GPUFracError, Unavailable
 from ..units import format_size
 from .admission import admit, admit_several, check_share, suits
+from .keys import check_keys
 from .share import Share
 from .state import DEFAULT_POOL, Claim, Gpu, State
 
@@ -37,11 +37,9 @@ def parse_pools(configured: Mapping[Any, Any], overcommit: object) -> list[Pool]
         where = f"Broker.pools[{name!r}]"
         if name == DEFAULT_POOL or not (isinstance(name, str) and name):
             raise BadInput(f"{where} needs another name. {DEFAULT_POOL!r} has the cards left over.")
-        for key in given.keys() - {"gpus", "overcommit"} if isinstance(given, dict) else ():
-            close = difflib.get_close_matches(str(key), ["gpus", "overcommit"], 1)
-            remedy = f"Did you mean {close[0]!r}?" if close else "Use gpus and overcommit."
-            raise BadInput(f"{key!r} is not a key of {where}. {remedy}")
-        gpus = given.get("gpus") if isinstance(given, dict) else None
+        keys = given if isinstance(given, dict) else {}
+        check_keys(keys, ("gpus", "overcommit"), f"a key of {where}")
+        gpus = keys.get("gpus")
         if not (isinstance(gpus, list | tuple | set | range) and gpus):
             raise BadInput(f"{where} must be a dict, such as {{'gpus': [0, 1], 'overcommit': 4}}.")
         factor = _overcommit(given.get("overcommit", overcommit), f"The overcommit of {where}")

@@ -1,6 +1,5 @@
 """What a user who is no admin may hold, and which accounts are one user."""
 
-import difflib
 import math
 import re
 from collections.abc import Mapping
@@ -8,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ..errors import BadInput, Forbidden, TooMuch
+from .keys import check_keys
 
 EVERYONE = "*"
 
@@ -27,11 +27,8 @@ def parse_quotas(configured: Mapping[Any, Any]) -> dict[str, Quota]:
     for user, given in configured.items():
         if not isinstance(given, dict):
             raise BadInput(f"Broker.quotas[{user!r}] must be a dict, such as {{'guarantee': 0.5}}.")
+        check_keys(given, keys, "a key of Broker.quotas")
         for key, value in given.items():
-            if key not in keys:
-                close = difflib.get_close_matches(str(key), keys, 1)
-                remedy = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(keys)}."
-                raise BadInput(f"{key!r} is not a key of Broker.quotas. {remedy}")
             if type(value) not in (int, float) or not 0 <= value < 2**31:
                 raise BadInput(
                     f"Broker.quotas[{user!r}] has {key} {value!r}. Give a number, 0 or more."

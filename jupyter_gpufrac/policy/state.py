@@ -60,6 +60,7 @@ class Gpu:
     foreign: int = 0  # held by no claim
     draining: int = 0  # the part of that which processes that just ended are still giving back
     drained: bool = False  # it takes no new claim or job
+    readable: bool = True  # or else it counts as drained, which may be for a moment only
     handoff: bool = True  # processes may be moved on it
     parks: bool = True  # or else they may only be resumed
     lends: bool = True  # or else no job starts, and all that is parked comes back as it fits

@@ -234,6 +234,15 @@ def test_draining_moves_a_restartable_job_only_if_it_has_somewhere_to_go():
         assert world.settle() == [Requeue(small, move=True)] * (not other_is_drained)
 
 
+def test_a_card_that_cannot_be_read_for_a_moment_has_no_job_moved_off_it():
+    world, small = two_half_full_cards(60, restartable=True)
+    own = world.claims[small].gpu
+    world.gpus = tuple(
+        replace(g, drained=g.uuid == own, readable=g.uuid != own) for g in world.gpus
+    )
+    assert world.settle() == []
+
+
 def test_a_job_is_not_resumed_if_the_idle_would_take_the_ram_to_pause_it_again():
     world = Queue()
     owner = world.holding(world.notebook(50), 45)
