@@ -11,7 +11,7 @@ ROWS = ["100,60,0.25,first", "130,1.5,10GiB,second", "160,2h,2,first"]
 CLEAN = "\n".join([HEADER, *ROWS, ""])
 AS_SAVED = {
     "clean": CLEAN.encode(),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "semicolons": CLEAN.replace(",", ";").encode(),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ",").encode(),
     "tabs in UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
@@ -79,7 +79,7 @@ def test_a_row_that_is_broken_or_unclear_is_named_by_line_and_column(tmp_path, r
         ("submit,duration,gpu,GPU\n1,2,1,1\n", "line 1, column 4"),
         (HEADER, "no rows"),
         ("", "no header"),
-        (gzip.compress(CLEAN.encode())[:-12], "Cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "Cannot read"),
         (bytes(range(256)), "no header"),
     ],
 )
