@@ -67,6 +67,8 @@ class Kernel:
             if message["parent_header"].get("msg_id") != cell or message["channel"] != "iopub":
                 continue
             content = message["content"]
+            if "gpufrac" in content.get("metadata", ()):  # the server's own word of a wait
+                continue
             printed.append(content.get("text") or content.get("data", {}).get("text/plain", ""))
             if "ename" in content:
                 error = CellError(f"A cell failed: {content['ename']}: {content['evalue']}")

@@ -71,7 +71,11 @@ class Progress:
     def _show(self, kernel: str, shown: _Shown, text: str, fraction: float | None = None) -> None:
         bar = "" if fraction is None else f'<progress value="{fraction:.2f}"></progress> '
         data = {"text/plain": text, "text/html": f"{bar}<small>{escape(text)}</small>"}
-        content = {"data": data, "metadata": {}, "transient": {"display_id": shown.id}}
+        content = {
+            "data": data,
+            "metadata": {"gpufrac": "wait"},
+            "transient": {"display_id": shown.id},
+        }
         if content == shown.content:
             return
         kind = "update_display_data" if shown.content else "display_data"

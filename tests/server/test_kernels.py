@@ -265,3 +265,12 @@ def test_a_kernel_in_another_language_is_capped_parked_and_resumed(
     job.working()
     assert (state(), ask("data.checksum()")) == ("parked", checksum)
     assert broker.claims()[0]["processes"][0]["kernel"] is not None
+
+
+def test_the_progress_of_a_slow_resume_is_not_taken_for_what_the_cell_printed(machine):
+    """Or `gpufrac demo` would say that the kernel had changed, on any card that takes a second."""
+    broker = machine.broker()
+    identity = fill(kernel := Server(machine).kernel(), 2**20)
+    broker.client.move("park", broker.claims()[0]["id"])
+    machine.fault("in-Restore", "delay 2000")
+    assert kernel.run(IDENTITY) == identity
