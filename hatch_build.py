@@ -42,10 +42,11 @@ def link(target: Path, *inputs: str | Path) -> None:
 
 def build() -> None:
     simulator = NATIVE / "simgpu"
-    nvml = simulator / "nvml.c"
+    nvml = sorted(simulator.glob("nvml*.c"))
+    shared = [simulator / name for name in ("node.c", "mig.c", "fault.c")]
     link(OUTPUT / "gate/libcuda.so.1", *sorted((NATIVE / "gate").glob("*.c")), "-ldl")
-    link(OUTPUT / "simgpu/libcuda.so.1", *sorted(set(simulator.glob("*.c")) - {nvml}))
-    link(OUTPUT / "simgpu/libnvidia-ml.so.1", nvml, simulator / "node.c", simulator / "fault.c")
+    link(OUTPUT / "simgpu/libcuda.so.1", *sorted(set(simulator.glob("*.c")) - set(nvml)))
+    link(OUTPUT / "simgpu/libnvidia-ml.so.1", *nvml, *shared)
     # A wheel would turn a symbolic link into a copy, which would load as a second driver.
     for folder in (OUTPUT / "gate", OUTPUT / "simgpu"):
         needs = ("-Wl,-rpath,$ORIGIN", "-Wl,--no-as-needed", folder / "libcuda.so.1")

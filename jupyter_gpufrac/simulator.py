@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,6 +27,8 @@ class Model:
     context: int
     capability: tuple[int, int] = (8, 0)
     multiprocessors: int = 108
+    has_mig: bool = True
+    mig_on: bool = False
 
 
 # The overheads are typical figures; they vary with the driver's version.
@@ -38,6 +40,10 @@ MODELS = {
 
 
 def _model(text: str) -> Model:
+    if on_mig := re.fullmatch(r"(.*?)\s*:\s*mig", text, re.IGNORECASE):
+        if on_mig[1].lower() not in MODELS:
+            raise BadInput(f"{text!r} has no MIG to simulate. Choose from {', '.join(MODELS)}.")
+        return replace(MODELS[on_mig[1].lower()], mig_on=True)
     if text.lower() in MODELS:
         return MODELS[text.lower()]
     try:
@@ -50,11 +56,11 @@ def _model(text: str) -> Model:
             f"{format_size(SMALLEST)} to {format_size(LARGEST)}, as in 2x4GiB, or one of "
             f"{', '.join(MODELS)}."
         )
-    return Model(f"GPU {format_size(size)}", size, size // 100, size // 100)
+    return Model(f"GPU {format_size(size)}", size, size // 100, size // 100, has_mig=False)
 
 
 def parse_gpus(text: str, most: int = MAX_GPUS) -> list[Model]:
-    """`2x4GiB`, `h100-80gb`, or several such with commas between."""
+    """`2x4GiB`, `h100-80gb:mig`, or several such with commas between."""
     models: list[Model] = []
     for part in text.split(","):
         counted = re.fullmatch(r"(\d{1,6})\s*[xX*]\s*(.*)", part.strip())
@@ -69,7 +75,8 @@ def _describe(index: int, model: Model) -> str:
     # The same in every run, as a real card's is, so that a ledger can be opened again.
     identity = uuid.uuid5(uuid.NAMESPACE_OID, f"gpufrac {index} {model.name}")
     numbers = (model.total, model.reserved, model.context, *model.capability, model.multiprocessors)
-    return f"GPU-{identity} {' '.join(map(str, numbers))} Simulated {model.name}\n"
+    mig = model.has_mig + model.mig_on
+    return f"GPU-{identity} {' '.join(map(str, numbers))} {mig} Simulated {model.name}\n"
 
 
 @contextmanager
@@ -84,6 +91,7 @@ def simulated(
         for shared in (folder / "state", folder / "alive"):
             shared.touch()
             shared.chmod(0o666 if os.geteuid() == 0 else 0o600)  # root's jobs run as their owners
+        (folder / "mig-config").touch(0o400)
         if faults:
             (folder / "faults").mkdir()
             (folder / "faults").chmod(0o777 if os.geteuid() == 0 else 0o700)

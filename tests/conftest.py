@@ -30,6 +30,11 @@ def pytest_addoption(parser):
         help="run the tests marked any_driver, and only those, on NVIDIA's driver and GPU 0",
     )
     parser.addoption(
+        "--change-mig",
+        action="store_true",
+        help="with --real-gpu, let tests make and destroy MIG instances, and switch the mode",
+    )
+    parser.addoption(
         "--nvidia-libcuda",
         metavar="FOLDER",
         help="where NVIDIA's libcuda.so.1 is, to test the gate over it; no GPU is needed",

@@ -7,6 +7,7 @@
 
 static int visible[MAX_DEVICES];
 static int visible_count;
+static struct mig_device part;
 
 /* The card that one entry of CUDA_VISIBLE_DEVICES names, by index or unique UUID prefix, or -1. */
 static int card_named(const char *entry, size_t length) {
@@ -24,20 +25,46 @@ static int card_named(const char *entry, size_t length) {
     return length && end == entry + length && index >= 0 && index < card_count ? (int)index : -1;
 }
 
+/* A process sees one MIG device at most, and then nothing else, not even a card without MIG. */
+static CUresult see_only(struct mig_device device) {
+    part = device;
+    visible[0] = device.card;
+    visible_count = 1;
+    return CUDA_SUCCESS;
+}
+
 static CUresult read_mask(void) {
     REQUIRE(node_open(), NO_DEVICE);
     const char *mask = getenv("CUDA_VISIBLE_DEVICES");
-    if (!mask)
-        for (; visible_count < card_count; visible_count++) visible[visible_count] = visible_count;
+    struct mig_device device;
+    for (int card = 0; !mask && card < card_count; card++) {
+        if (mig_device_at(card, 0, &device)) return see_only(device);
+        if (!mig_is_on(card)) visible[visible_count++] = card;
+    }
     while (mask) {
         size_t length = strcspn(mask, ",");
+        if (mig_device_named(mask, (unsigned)length, &device)) return see_only(device);
         int card = card_named(mask, length);
         if (card < 0) break; /* the entries before an invalid one still count */
+        if (mig_device_at(card, 0, &device)) return see_only(device);
         for (int i = 0; i < visible_count; i++) REQUIRE(visible[i] != card, INVALID_DEVICE);
-        visible[visible_count++] = card;
+        if (!mig_is_on(card)) visible[visible_count++] = card;
         mask = mask[length] ? mask + length + 1 : NULL;
     }
     return visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+/* From here on, this process knows the card only as that part of it. */
+CUresult enter_mig_device(struct slot *slot) {
+    if (!part.life) return CUDA_SUCCESS;
+    int lock = node_take_partitions();
+    bool still_there = mig_instance_of(part)->compute[part.compute].life == part.life;
+    if (still_there) {
+        slot->part = part;
+        mig_describe(part, &cards[part.card]);
+    }
+    node_unlock(lock);
+    return still_there ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
 /* The first answer stands: changing the variable after cuInit does nothing. */

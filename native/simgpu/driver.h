@@ -72,6 +72,7 @@ void object_free(void *handle);
 /* device.c */
 
 CUresult find_visible_cards(void);
+CUresult enter_mig_device(struct slot *slot);
 CUresult card_of(CUdevice device, int *card);
 /* ON_HOST for any of the host's locations. */
 CUresult card_at(CUmemLocation location, int *card);

@@ -201,7 +201,8 @@ API cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr address
 API cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
     ENTER_CONTEXT;
     node_reap(ctx->card);
-    uint64_t room = cards[ctx->card].total - cards[ctx->card].reserved, used = node_used(ctx->card);
+    uint64_t room = cards[ctx->card].total - cards[ctx->card].reserved;
+    uint64_t used = node_used(ctx->card, own_slot->part.start);
     if (total) *total = room;
     if (free_bytes) *free_bytes = used < room ? room - used : 0;
     return CUDA_SUCCESS;

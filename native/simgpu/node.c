@@ -25,13 +25,15 @@ static int open_in_folder(const char *name, int flags) {
     return open(path, flags | O_CLOEXEC);
 }
 
+int node_open_file(const char *name) { return open_in_folder(name, O_RDONLY); }
+
 static void read_cards(void) {
     FILE *file = fdopen(open_in_folder("devices", O_RDONLY), "r");
     if (!file) return;
     for (struct card *c = cards; card_count < MAX_DEVICES; c++, card_count++)
-        if (fscanf(file, "%40s %" SCNu64 " %" SCNu64 " %" SCNu64 " %d %d %d %95[^\n]", c->uuid,
+        if (fscanf(file, "%40s %" SCNu64 " %" SCNu64 " %" SCNu64 " %d %d %d %d %95[^\n]", c->uuid,
                    &c->total, &c->reserved, &c->context, &c->major, &c->minor,
-                   &c->multiprocessors, c->name) != 8)
+                   &c->multiprocessors, &c->mig, c->name) != 9)
             break;
     fclose(file);
 }
@@ -111,25 +113,28 @@ bool node_is_host(void) {
 
 void node_reap(int card) {
     int fd = open_in_folder("state", O_RDWR);
-    for (int i = 0; i < node->slots_seen; i++)
-        if (node->slots[i].on[card].bytes && lock_byte(fd, F_OFD_SETLK, F_WRLCK, i))
-            memset(&node->slots[i], 0, sizeof node->slots[i]);
+    for (int i = 0; i < node->slots_seen; i++) {
+        struct slot *slot = &node->slots[i];
+        bool there = slot->on[card].bytes || (slot->part.life && slot->part.card == card);
+        if (there && lock_byte(fd, F_OFD_SETLK, F_WRLCK, i)) memset(slot, 0, sizeof *slot);
+    }
     node_unlock(fd);
 }
 
-uint64_t node_used(int card) {
+uint64_t node_used(int card, int start) {
     uint64_t used = 0;
-    for (int i = 0; i < node->slots_seen; i++) used += node->slots[i].on[card].bytes;
+    for (int i = 0; i < node->slots_seen; i++)
+        if (start < 0 || node->slots[i].part.start == start) used += node->slots[i].on[card].bytes;
     return used;
 }
 
 bool node_charge(struct slot *slot, int card, uint64_t bytes) {
     uint64_t room = cards[card].total - cards[card].reserved;
     if (bytes > room) return false;
-    if (node_used(card) + bytes > room) node_reap(card);
-    while (node_used(card) + bytes <= room) {
+    if (node_used(card, slot->part.start) + bytes > room) node_reap(card);
+    while (node_used(card, slot->part.start) + bytes <= room) {
         slot->on[card].bytes += bytes;
-        if (node_used(card) <= room) return true;
+        if (node_used(card, slot->part.start) <= room) return true;
         slot->on[card].bytes -= bytes; /* two processes raced for the last of it */
     }
     return false;
@@ -138,6 +143,12 @@ bool node_charge(struct slot *slot, int card, uint64_t bytes) {
 int node_take_mailbox(const struct slot *slot) {
     int fd = open_in_folder("state", O_RDWR);
     lock_byte(fd, F_OFD_SETLKW, F_WRLCK, MAX_SLOTS + (slot - node->slots));
+    return fd;
+}
+
+int node_take_partitions(void) {
+    int fd = open_in_folder("state", O_RDWR);
+    lock_byte(fd, F_OFD_SETLKW, F_WRLCK, 2 * MAX_SLOTS);
     return fd;
 }
 

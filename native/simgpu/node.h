@@ -1,7 +1,7 @@
 /* The simulated machine: its cards, and what each process holds on them.
  *
  * GPUFRAC_SIM names a folder with these files. `devices` describes the cards, and `namespace` names
- * the host's pid namespace. `state` is mapped by
+ * the host's pid namespace. Whoever can read `mig-config` may manage MIG. `state` is mapped by
  * every process, and changed only by atomics, so a process that is killed or stopped blocks nobody.
  * Byte locks tell who is there, since signal 0 would count a zombie as alive:
  *
@@ -13,6 +13,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "mig.h"
+
 enum { MAX_DEVICES = 16, MAX_SLOTS = 1024, PERIODS = 16 };
 #define MS 1000000ull
 #define PERIOD_NS (200 * MS) /* NVML's sampling period */
@@ -21,7 +23,7 @@ enum { MAX_DEVICES = 16, MAX_SLOTS = 1024, PERIODS = 16 };
 struct card {
     char name[96], uuid[41];
     uint64_t total, reserved, context;
-    int major, minor, multiprocessors;
+    int major, minor, multiprocessors, mig /* an enum mig_support */;
 };
 
 struct usage {
@@ -37,6 +39,7 @@ struct slot {
     _Atomic uint32_t state; /* a CUprocessState */
     _Atomic uint32_t asked, answered;
     uint32_t request, timeout_ms, result;
+    struct mig_device part; /* the one that it sees, if any */
     struct usage on[MAX_DEVICES];
 };
 
@@ -45,7 +48,8 @@ struct node {
     struct {
         _Atomic uint64_t free_at;
         _Atomic int last_life;
-    } timeline[MAX_DEVICES];
+    } timeline[MAX_DEVICES][MEMORY_SLICES]; /* one for each instance */
+    struct partitions mig[MAX_DEVICES];
     struct slot slots[MAX_SLOTS];
 };
 
@@ -55,6 +59,7 @@ extern int card_count;
 
 /* Map the machine, once. False if GPUFRAC_SIM names none. */
 bool node_open(void);
+int node_open_file(const char *name);
 struct slot *node_join(void);
 bool node_alive(const struct slot *slot);
 /* Its pid as the caller's namespace numbers it; 0 if it is dead, or cannot be seen from there. */
@@ -63,10 +68,13 @@ int node_pid(const struct slot *slot);
 bool node_is_host(void);
 /* Give back the memory of this card's processes that have ended. */
 void node_reap(int card);
-uint64_t node_used(int card);
+/* In the instance that begins at this memory slice, which is 0 without MIG; or with -1, in all. */
+uint64_t node_used(int card, int start);
 bool node_charge(struct slot *slot, int card, uint64_t bytes);
 /* Wait to be the only one who sends `slot` checkpoint requests. */
 int node_take_mailbox(const struct slot *slot);
+/* Wait to be the only one who looks at instances, or changes them. */
+int node_take_partitions(void);
 void node_unlock(int fd);
 
 /* fault.c: faults that someone has asked for; docs/simulator.md says how. */

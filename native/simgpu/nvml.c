@@ -4,40 +4,36 @@
 #include <string.h>
 #include <time.h>
 
-#include "forward.h"
-#include "node.h"
-#include "nvml_abi.h"
-
-#define API EXPORT nvmlReturn_t
-#define REQUIRE(condition, error)                    \
-    do {                                             \
-        if (!(condition)) return NVML_ERROR_##error; \
-    } while (0)
-#define ENTER(arguments_ok)                             \
-    nvmlReturn_t injected = fault_at(__func__);         \
-    if (injected) return injected;                      \
-    REQUIRE(users > 0, UNINITIALIZED); \
-    REQUIRE(arguments_ok, INVALID_ARGUMENT)
-/* Also declares `card`. */
-#define ENTER_DEVICE(arguments_ok) \
-    int card = card_of(device);    \
-    ENTER(card >= 0 && (arguments_ok)); \
-    REQUIRE(!fell_off_the_bus(card), GPU_IS_LOST)
+#include "management.h"
 
 enum { PERIODS_AVERAGED = 5 };
-static _Atomic int users;
+_Atomic int nvml_users;
 static _Atomic bool on_host;
 
 /* NVML's pids are the host's, and so of no use in a container. There we list none. */
 static unsigned pid_of(const struct slot *slot) { return on_host ? (unsigned)node_pid(slot) : 0; }
 
-static nvmlDevice_t handle_of(int card) { return (nvmlDevice_t)&cards[card]; }
+static char handles[MAX_DEVICES][1 + COMPUTE_SLICES];
 
-static int card_of(nvmlDevice_t device) {
-    int card = card_count - 1;
-    while (card >= 0 && handle_of(card) != device) card--;
+nvmlDevice_t nvml_handle(int card, int index) { return (nvmlDevice_t)&handles[card][1 + index]; }
+
+/* As nvml.h warns, a MIG device's handle may stand for another once instances have changed. */
+bool nvml_resolve(nvmlDevice_t device, struct mig_device *part) {
+    uintptr_t offset = (uintptr_t)device - (uintptr_t)handles;
+    if (offset >= (uintptr_t)card_count * sizeof *handles) return false;
+    int card = (int)(offset / sizeof *handles), index = (int)(offset % sizeof *handles) - 1;
+    *part = (struct mig_device){.card = card};
+    return index < 0 || mig_device_at(card, index, part);
+}
+
+static struct card described(struct mig_device part) {
+    struct card card = cards[part.card];
+    if (part.life) mig_describe(part, &card);
     return card;
 }
+
+/* For a sum over all of a card's instances. */
+#define REQUIRE_SIGHT REQUIRE(part.life || !mig_is_on(card) || mig_is_privileged(), NO_PERMISSION)
 
 static nvmlReturn_t give_text(char *out, unsigned length, const char *text) {
     REQUIRE(strlen(text) < length, INSUFFICIENT_SIZE);
@@ -51,7 +47,7 @@ API nvmlInitWithFlags(unsigned flags) {
     nvmlReturn_t injected = fault_at("nvmlInit");
     if (injected) return injected;
     on_host = node_is_host();
-    users++;
+    nvml_users++;
     return NVML_SUCCESS;
 }
 
@@ -59,7 +55,7 @@ API nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 
 API nvmlShutdown(void) {
     ENTER(true);
-    users--;
+    nvml_users--;
     return NVML_SUCCESS;
 }
 
@@ -91,7 +87,7 @@ API nvmlDeviceGetCount_v2(unsigned *count) {
 
 API nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
     ENTER(device && index < (unsigned)card_count);
-    *device = handle_of((int)index);
+    *device = nvml_handle((int)index, -1);
     return NVML_SUCCESS;
 }
 
@@ -101,8 +97,15 @@ API nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device) {
 
 API nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
     ENTER(uuid && device);
-    for (int card = 0; card < card_count; card++)
-        if (!strcmp(cards[card].uuid, uuid)) return nvmlDeviceGetHandleByIndex_v2((unsigned)card, device);
+    for (int card = 0; card < card_count; card++) {
+        struct mig_device part = {.card = card};
+        for (int index = -1; index < 0 || mig_device_at(card, index, &part); index++) {
+            struct card found = described(part);
+            if (strcmp(found.uuid, uuid)) continue;
+            *device = nvml_handle(card, index);
+            return NVML_SUCCESS;
+        }
+    }
     return NVML_ERROR_NOT_FOUND;
 }
 
@@ -113,13 +116,15 @@ API nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) {
 }
 
 API nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
-    ENTER_DEVICE(name);
-    return give_text(name, length, cards[card].name);
+    ENTER_EITHER(name);
+    struct card itself = described(part);
+    return give_text(name, length, itself.name);
 }
 
 API nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length) {
-    ENTER_DEVICE(uuid);
-    return give_text(uuid, length, cards[card].uuid);
+    ENTER_EITHER(uuid);
+    struct card itself = described(part);
+    return give_text(uuid, length, itself.uuid);
 }
 
 API nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t *mode) {
@@ -129,12 +134,14 @@ API nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t *mode) {
 }
 
 API nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
-    ENTER_DEVICE(memory);
+    ENTER_EITHER(memory);
     REQUIRE(memory->version == nvmlMemory_v2, ARGUMENT_VERSION_MISMATCH);
+    REQUIRE_SIGHT;
     node_reap(card);
-    uint64_t room = cards[card].total - cards[card].reserved, used = node_used(card);
-    memory->total = cards[card].total;
-    memory->reserved = cards[card].reserved;
+    struct card itself = described(part);
+    uint64_t room = itself.total - itself.reserved, used = node_used(card, part.life ? part.start : -1);
+    memory->total = itself.total;
+    memory->reserved = itself.reserved;
     memory->used = used < room ? used : room;
     memory->free = room - memory->used;
     return NVML_SUCCESS;
@@ -157,14 +164,17 @@ static nvmlReturn_t give_count(unsigned *count, unsigned found, const void *arra
 /* Memory that a dead process's children keep on the card is put down to nobody. */
 API nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
                                             nvmlProcessInfo_t *processes) {
-    ENTER_DEVICE(count);
+    ENTER_EITHER(count);
+    REQUIRE_SIGHT;
     unsigned found = 0;
     for (struct slot *slot = node->slots; slot < node->slots + node->slots_seen; slot++) {
         uint64_t bytes = slot->on[card].bytes;
         unsigned pid = bytes ? pid_of(slot) : 0;
-        if (!pid) continue;
+        if (!pid || (part.life && slot->part.life != part.life)) continue;
+        bool on_mig = slot->part.life;
         if (processes && found < *count)
-            processes[found] = (nvmlProcessInfo_t){pid, bytes, ~0u, ~0u};
+            processes[found] = (nvmlProcessInfo_t){pid, bytes, on_mig ? instance_id(slot->part.start) : ~0u,
+                                                   on_mig ? (unsigned)slot->part.compute : ~0u};
         found++;
     }
     return give_count(count, found, processes);
@@ -183,7 +193,8 @@ API nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count,
 
 API nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
                                              nvmlProcessInfo_t *processes) {
-    ENTER_DEVICE(count);
+    ENTER_EITHER(count);
+    REQUIRE_SIGHT;
     return give_count(count, 0, processes);
 }
 
@@ -197,7 +208,8 @@ static unsigned percent(uint64_t busy, uint64_t of) {
 }
 
 API nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
-    ENTER_DEVICE(rates);
+    ENTER_EITHER(rates);
+    REQUIRE(!mig_is_on(card), NOT_SUPPORTED);
     uint64_t period = now_ns() / PERIOD_NS, busy = 0;
     for (struct slot *slot = node->slots; slot < node->slots + node->slots_seen; slot++)
         for (int back = 1; back <= PERIODS_AVERAGED; back++) busy += busy_in(slot, card, period - back);
@@ -208,7 +220,8 @@ API nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates)
 /* Only finished periods have samples, and work that rounds down to 0% leaves none. */
 API nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples,
                                     unsigned *count, unsigned long long after_us) {
-    ENTER_DEVICE(count);
+    ENTER_EITHER(count);
+    REQUIRE(!mig_is_on(card), NOT_SUPPORTED);
     struct timespec wall;
     clock_gettime(CLOCK_REALTIME, &wall);
     uint64_t now = now_ns(), wall_now = (uint64_t)wall.tv_sec * 1000 * MS + (uint64_t)wall.tv_nsec;
@@ -241,12 +254,11 @@ EXPORT uint64_t gpufrac_sim_busy_ns(int card, int pid) {
 #ifndef NVIDIA_HEADERS
 /* Sensors that monitors ask for. Many real cards lack them too. */
 #define ABSENT(name) \
-    API name(void) { return users > 0 ? NVML_ERROR_NOT_SUPPORTED : NVML_ERROR_UNINITIALIZED; }
+    API name(void) { return nvml_users > 0 ? NVML_ERROR_NOT_SUPPORTED : NVML_ERROR_UNINITIALIZED; }
 ABSENT(nvmlDeviceGetDecoderUtilization)
 ABSENT(nvmlDeviceGetEncoderUtilization)
 ABSENT(nvmlDeviceGetEnforcedPowerLimit)
 ABSENT(nvmlDeviceGetFanSpeed)
-ABSENT(nvmlDeviceGetMigMode)
 ABSENT(nvmlDeviceGetPowerUsage)
 ABSENT(nvmlDeviceGetTemperature)
 #endif

@@ -63,8 +63,11 @@ API cuInit(unsigned flags) {
     REQUIRE(!forked, NOT_INITIALIZED);
     if (own_slot) return CUDA_SUCCESS;
     TRY(find_visible_cards());
-    own_slot = node_join();
-    REQUIRE(own_slot && start_thread(serve_checkpoints, NULL), OPERATING_SYSTEM);
+    struct slot *slot = node_join();
+    REQUIRE(slot, OPERATING_SYSTEM);
+    TRY(enter_mig_device(slot));
+    own_slot = slot;
+    REQUIRE(start_thread(serve_checkpoints, NULL), OPERATING_SYSTEM);
     pthread_atfork(NULL, NULL, in_forked_child);
     return CUDA_SUCCESS;
 }

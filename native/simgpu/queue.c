@@ -28,7 +28,7 @@ static void record_busy(int card, uint64_t end, uint64_t ns) {
 
 /* Book one slice, as early as `ready` so that this thread's own delays leave no gaps on the card. */
 static uint64_t book(int card, uint64_t ready, uint64_t ns) {
-    __auto_type timeline = &node->timeline[card];
+    __auto_type timeline = &node->timeline[card][own_slot->part.start];
     int last = atomic_exchange(&timeline->last_life, own_slot->life);
     if (last && last != own_slot->life) ns += SWITCH_NS;
     uint64_t free_at = timeline->free_at, end;

@@ -15,7 +15,7 @@ def facts_in(header):
     text = re.sub(r"/\*.*?\*/", "", (NATIVE / "abi" / header).read_text(), flags=re.S)
     facts = set(
         re.findall(
-            r"\b(?:CU_|CUDA_SUCCESS|CUDA_ARRAY3D_(?!DESC)|CUDA_GRAPH_INSTANTIATE_(?!PARAMS)|CUDA_ERROR_|NVML_(?!NO_)|nvmlMemory_v2\b)\w*",
+            r"\b(?:CU_|CUDA_SUCCESS|CUDA_ARRAY3D_(?!DESC)|CUDA_GRAPH_INSTANTIATE_(?!PARAMS)|CUDA_ERROR_|NVML_(?!NO_)|nvml[A-Z]\w+_v2\b)\w*",
             text,
         )
     )
@@ -40,7 +40,11 @@ def test_values_and_layouts_are_nvidias(header, tmp_path):
         return subprocess.check_output(tmp_path / "facts", text=True).splitlines()
 
     assert len(facts) > 20
-    assert printed() == printed(*NVIDIA)
+    for ours, theirs in zip(printed(), printed(*NVIDIA), strict=True):
+        if "PROFILE_COUNT" in ours:  # each new card adds some
+            assert int(ours.split()[-1]) <= int(theirs.split()[-1])
+        else:
+            assert ours == theirs
 
 
 @pytest.mark.parametrize("part", ["gate", "simgpu"])
