@@ -1,6 +1,6 @@
 """The spawn form: each profile, and whether it can be had now."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from jinja2 import Environment, PackageLoader
 
@@ -18,6 +18,8 @@ def _percent(fraction: float) -> str:
 
 
 def _format_amount(amount: Amount) -> str:
+    if amount.profile:
+        return f"a MIG instance, {amount.profile}"
     if amount.count > 1:
         return f"{amount.count} whole GPUs"
     if amount.size:
@@ -35,6 +37,7 @@ def render(
     gpus: list[Json],
     problem: str = "",
     shared: Container[str] = (),
+    instances: Mapping[str, Json | None] | None = None,
 ) -> str:
     available = [profile for profile in profiles if profile.slug not in refusals]
     return _templates.get_template("_form.html").render(
@@ -44,6 +47,7 @@ def render(
         refusals=refusals,
         checked=default_of(available) if available else None,
         shared=shared,
+        instances=instances or {},
         gpus=gpus,
         problem=problem,
     )

@@ -22,6 +22,8 @@ KEYS: dict[str, tuple[type, ...]] = {
     "compute_limit": (int, float, str),
     "priority": (int,),
     "gpu_model": (str,),
+    "isolated": (bool,),
+    "mig_profile": (str,),
     "gpu_pool": (str,),
     "idle_after": (int, float),
     "max_keep": (int, float),
@@ -48,12 +50,14 @@ class Profile:
     max_keep: float | None
 
     @property
-    def request(self) -> dict[str, str]:
+    def request(self) -> dict[str, Any]:
         assert self.share
         compute = self.share.compute
-        return as_text(
-            size=self.share.size,
-            limit=self.share.limit,
+        named = self.share.size.profile or None
+        return {"isolated": self.share.isolated} | as_text(
+            size=None if named else self.share.size,
+            limit=None if named else self.share.limit,
+            mig=named,
             compute=compute.share,
             compute_limit=compute.limit,
             priority=compute.priority,
@@ -71,11 +75,11 @@ def _parse(raw: dict[str, Any]) -> Profile:
     for key, value in raw.items():
         if value is not None and type(value) not in KEYS[key]:
             raise BadInput(f"{key} is {value!r}. Make it a {KEYS[key][0].__name__}.")
-    guarantee, groups = raw.get("gpu_guarantee"), raw.get("groups")
+    guarantee, groups = raw.get("gpu_guarantee", raw.get("mig_profile")), raw.get("groups")
     if not raw.get("slug"):
         raise BadInput("It has no slug. Give it a short name, such as 'small'.")
     for key in (*SHARE_KEYS, "gpu_pool"):
-        if guarantee is None and raw.get(key) is not None:
+        if guarantee is None and raw.get(key) is not None and raw[key] is not False:
             raise BadInput(f"It has a {key} but no gpu_guarantee. Add one.")
     for key in ("idle_after", "max_keep"):
         if not 0 <= (raw.get(key) or 0) < math.inf:

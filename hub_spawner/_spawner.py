@@ -69,6 +69,8 @@ class GPUFracMixin(LoggingConfigurable):
         compute_guarantee, compute_limit: the least and the most of the GPU's time that it gets.
         priority: a higher one gets the GPU's time first. gpu_pool: one of the broker's pools.
         gpu_model: words of the GPU's name. A gpu_guarantee of 2 is two whole GPUs.
+        isolated: it gets the smallest MIG instance that holds its guarantee. mig_profile: it gets
+        that one, such as "1g.5gb", in place of a gpu_guarantee.
         idle_after, max_keep: override the broker's.
         """,
     ).tag(config=True)
@@ -138,7 +140,8 @@ class GPUFracMixin(LoggingConfigurable):
         by_slug = dict(zip((p.slug for p in with_gpu), offers["offers"], strict=True))
         refusals = {slug: offer["refusal"] for slug, offer in by_slug.items() if offer["refusal"]}
         shared = {slug for slug, offer in by_slug.items() if offer["turns"]}
-        return _form.render(profiles, refusals, offers["gpus"], shared=shared)
+        instances = {slug: offer["instance"] for slug, offer in by_slug.items()}
+        return _form.render(profiles, refusals, offers["gpus"], shared=shared, instances=instances)
 
     async def run_options_from_form(self, form_data: dict[str, list[str]]) -> Json:
         return await _with_choice(self._base.run_options_from_form, form_data)
@@ -205,7 +208,12 @@ class GPUFracMixin(LoggingConfigurable):
         card = f"GPU {claim['card']['index']}, {claim['card']['name']}"
         card += f", and {len(claim['gpus']) - 1} more" * (len(claim["gpus"]) > 1)
         self._gpu_news = f"{format_size(claim['guarantee'])} is yours on {card}."
-        if claim["deferred"]:
+        if instance := claim["instance"]:
+            self._gpu_news += f" It is a MIG instance, {instance['profile']}"
+            self._gpu_news += (
+                "." if profile.share.size.profile else ", the smallest for your share."
+            )
+        elif claim["deferred"]:
             self._gpu_news = f"You borrow on {card}, until your group's booking is the next."
         elif claim["card"]["overcommit"] > 1:
             self._gpu_news += " When more notebooks are active than fit, they take turns."

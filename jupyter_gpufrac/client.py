@@ -23,6 +23,7 @@ NODE_SOCKET = "/run/gpufrac/broker.sock"
 LONG_POLL = 20.0
 MAX_REQUEST = 4 * 2**20  # twice the command and environment that Linux usually allows
 RESTART_PATIENCE = 60.0
+INSTANCE_PATIENCE = 45.0  # for a job to be stopped, and a MIG instance to be made in its place
 ENDED = ("done", "failed", "cancelled")
 _ERRORS = {kind.http_status: kind for kind in (BadInput, Forbidden, NotFound, Unavailable, TooMuch)}
 
@@ -113,7 +114,9 @@ class Client:
         return self._json("POST", "/offers", {"key": key, "shares": shares, **asker})
 
     def create_claim(self, **request: object) -> Json:
-        return self._json("POST", "/claims", request)
+        """A broker that hangs is given up on sooner than one that makes a MIG instance."""
+        self.bookings()
+        return self._json("POST", "/claims", request, INSTANCE_PATIENCE)
 
     def release_claim(self, key: str) -> None:
         self._json("POST", "/release", {"key": key})

@@ -24,6 +24,8 @@ def describe_pool(gpu: Json) -> str:
 
 def describe_compute(claim: Json) -> str:
     """Empty if the claim names nothing of it."""
+    if claim["instance"]:
+        return f"MIG {claim['instance']['profile']}{', lent' * claim['instance']['lent']}"
     share, limit = claim["compute"], claim["compute_limit"]
     parts = [
         share and f"{100 * share:.3g}% {'guaranteed' if claim['guarantee'] else 'as a weight'}",
@@ -31,6 +33,24 @@ def describe_compute(claim: Json) -> str:
         claim["priority"] and f"priority {claim['priority']}",
     ]
     return ", ".join(filter(None, parts))
+
+
+def describe_rounding(job: Json) -> str:
+    """Empty unless its amount was rounded up."""
+    rounded = job["mig_profile"] not in (None, job["share"])
+    return f"{job['share']} is rounded up to a MIG instance, {job['mig_profile']}." * rounded
+
+
+def job_share(job: Json) -> str:
+    return str(job["share"]) + f" ({job['mig_profile']})" * bool(describe_rounding(job))
+
+
+def describe_instances(gpu: Json) -> str:
+    listed = (
+        f"{each['profile']} ({each['state']}{', by the admin' * each['by_admin']})"
+        for each in gpu["mig"]["instances"]
+    )
+    return f"MIG: {', '.join(listed) or 'no instances yet'}"
 
 
 def _kept_for(claim: Json) -> str:
@@ -54,6 +74,7 @@ def facts(claim: Json) -> list[tuple[str, str]]:
         ("GPU", (f"{count} of " * (count > 1) + card["name"]) if card else claim["gpu"]),
         ("guarantee", amount(claim["guarantee"]) if claim["guarantee"] else none),
         ("sharing", shared),
+        ("isolation", claim["instance"] and "a MIG instance, whose processes cannot be parked"),
         ("limit", amount(claim["limit"])),
         ("compute", describe_compute(claim)),
         ("on the GPU", amount(claim["used"])),

@@ -85,7 +85,7 @@ def _setting() -> Json:
 def submit(
     command: Sequence[str | os.PathLike[str]],
     *,
-    gpu: float | str,
+    gpu: float | str | None = None,
     limit: float | str | None = None,
     compute: float | str | None = None,
     compute_limit: float | str | None = None,
@@ -95,6 +95,8 @@ def submit(
     name: str | None = None,
     model: str | None = None,
     time: float | str | None = None,
+    isolated: bool = False,
+    mig: str | None = None,
 ) -> Json:
     """Queue a command, or a notebook and its options, in this folder and environment."""
     asked = as_text(
@@ -104,12 +106,14 @@ def submit(
         compute_limit=compute_limit,
         priority=priority,
         model=model,
+        mig=mig,
     )
     seconds = parse_duration(time) if isinstance(time, str) else time
     setting = _setting()
     with prepared(command) as (words, own_name):
         return Client().submit(
             **asked,
+            isolated=isolated,
             guaranteed=guaranteed,
             restartable=restartable,
             command=words,

@@ -31,11 +31,15 @@ def _add_compute_options(parser: ArgumentParser) -> None:
 
 
 def add_job_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
+    size = parser.add_mutually_exclusive_group(required=True)
+    size.add_argument(
         "--gpu",
-        required=True,
         metavar="AMOUNT",
         help=f"memory to reserve: {AMOUNT}; or 2 for two whole GPUs",
+    )
+    size.add_argument("--mig", metavar="PROFILE", help="a MIG instance, such as 1g.5gb, instead")
+    parser.add_argument(
+        "--isolated", action="store_true", help="in the smallest MIG instance that holds --gpu"
     )
     parser.add_argument(
         "--model", metavar="NAME", help="only on such a GPU, as in a100 or rtx-4090"
@@ -73,6 +77,11 @@ def share_in(arguments: Namespace) -> dict[str, str]:
     )
 
 
+def job_share_in(arguments: Namespace) -> dict[str, Any]:
+    named = as_text(model=arguments.model, mig=arguments.mig)
+    return {"size": None, **share_in(arguments), **named, "isolated": arguments.isolated}
+
+
 def change_in(arguments: Namespace) -> dict[str, Any]:
     return {**share_in(arguments), "burst": not arguments.no_burst}
 
@@ -80,6 +89,8 @@ def change_in(arguments: Namespace) -> dict[str, Any]:
 def job_in(arguments: Namespace) -> dict[str, Any]:
     names = (
         "gpu",
+        "mig",
+        "isolated",
         "limit",
         "compute",
         "compute_limit",

@@ -13,7 +13,7 @@ from jupyterhub.services.auth import HubOAuthCallbackHandler, HubOAuthenticated
 from tornado import web
 
 from ..client import Client
-from ..describe import describe_compute
+from ..describe import describe_compute, job_share
 from ..errors import GPUFracError
 from ..overview import PARTS, read_overview, state_of
 from ..units import format_duration, format_size
@@ -28,6 +28,7 @@ _templates.filters |= {
     "size": format_size,
     "duration": format_duration,
     "state": state_of,
+    "share": job_share,
     "compute": describe_compute,
     "clock": lambda moment: time.strftime("%b %d, %H:%M:%S", time.localtime(moment)),
 }

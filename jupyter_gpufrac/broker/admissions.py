@@ -1,21 +1,27 @@
 """Makes the claims of notebook servers and of logins."""
 
+import math
 import secrets
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import GPUFracError
-from ..policy.admission import sizes_on
-from ..policy.pools import place
+from ..errors import GPUFracError, Unavailable
+from ..policy.admission import check_share, sizes_on
+from ..policy.mig.admission import admit_to_instance
+from ..policy.mig.fitting import as_granted, needs_instance
+from ..policy.mig.layout import Place
+from ..policy.pools import open_to, place
 from ..policy.resizing import Sizes
-from ..policy.share import Share
+from ..policy.share import Compute, Share
 from ..policy.state import Gpu, State
 from . import bookings
 from .callers import Caller, check_total, groups_of
 from .node import Node
 from .records import ClaimRecord
 from .snapshot import snapshot
+
+_NEED_THE_GATE = "need the gate, which is off on this node"
 
 
 def state_for(node: Node, replaced: ClaimRecord | None) -> State:
@@ -25,11 +31,49 @@ def state_for(node: Node, replaced: ClaimRecord | None) -> State:
     return snapshot(node, without=replaced)
 
 
+def granted(node: Node, share: Share, pool: str | None = None, groups: Sequence[str] = ()) -> Share:
+    """Checked against the cards, and rounded up if it needs a MIG instance. Jobs have no pool."""
+    watches = list(node.cards.values())
+    state = State(node.options.policy, tuple(watch.gpu for watch in watches))
+    gpus = state.gpus if pool is None else open_to(state, pool, groups)
+    if needs_instance(gpus, share):
+        return as_granted(gpus, share, watches[0].nvml.without_mig)
+    check_share(state.gpus, share)
+    if not node.options.use_gate:
+        if share.size.count > 1:
+            raise Unavailable(f"Several GPUs {_NEED_THE_GATE}. Ask your admin.")
+        require_no_compute(share.compute)
+    return share
+
+
+def require_no_compute(compute: Compute) -> None:
+    if compute != Compute():
+        raise Unavailable(
+            f"Compute shares, limits and priorities {_NEED_THE_GATE}. "
+            "Leave them out, or ask your admin."
+        )
+
+
+def instance_for(state: State, share: Share, pool: str, groups: Sequence[str]) -> Place:
+    return admit_to_instance(state, share, open_to(state, pool, groups), time.monotonic())
+
+
 def admit(
     node: Node, share: Share, user: str, pool: str, groups: Sequence[str], **fields: Any
 ) -> ClaimRecord:
     replaced = node.claim_by_key(fields.get("key", ""))
-    (gpu, *more), group = place(state_for(node, replaced), share, pool, groups)
+    state, rounded = state_for(node, replaced), granted(node, share, pool, groups)
+    if rounded.isolated:
+        uuid, slot = instance_for(state, share, pool, groups)
+        check_total(node, user, rounded, without=replaced)
+        if replaced:
+            node.end_claim(replaced)
+        sizes = {"guarantee": slot.size, "limit": slot.size, "slot": slot}
+        claim = _new(node, node.cards[uuid].gpu, user=user, groups=list(groups), **sizes, **fields)
+        claim.clear_by = math.inf
+        node.log.info("Claim %s of %r: %s on %s", claim.id, user, slot.profile, uuid)
+        return claim
+    (gpu, *more), group = place(state, share, pool, groups)
     check_total(node, user, share, without=replaced)
     if replaced:
         node.end_claim(replaced)
@@ -81,7 +125,10 @@ def admit_login(node: Node, caller: Caller) -> tuple[ClaimRecord | None, str]:
         held = sum(claim.held for claim in state.claims_on(gpu))
         return not gpu.booking_on, gpu.usable - gpu.foreign - held
 
-    if not (gpu := max((gpu for gpu in state.gpus if not gpu.drained), key=free, default=None)):
+    if not (ordinary := [gpu for gpu in state.gpus if not gpu.mig]):
+        refusal = news.partition(". ")[2] or "Use `gpufrac run --gpu AMOUNT -- COMMAND`."
+        return None, f"a login cannot borrow on GPUs in MIG mode. {refusal}"
+    if not (gpu := max((gpu for gpu in ordinary if not gpu.drained), key=free, default=None)):
         return None, "every GPU is being drained for maintenance. Try again later."
     limit = min(sizes_on(gpu, profile.share)[1], gpu.usable) if profile else gpu.usable
     claim = _new(node, gpu, user=caller.user, guarantee=0, limit=limit, **fields)

@@ -88,7 +88,7 @@ def check_total(node: Node, user: str, share: Share, without: ClaimRecord | None
     smallest = min(watch.card.usable for watch in node.cards.values())
     jobs = (job for job in node.jobs_of[user].values() if job.guaranteed and not job.ended)
     total = (
-        sum(_whole(asked, smallest) for asked in (share, *(job.share for job in jobs))) / smallest
+        sum(_whole(asked, smallest) for asked in (share, *(job.granted for job in jobs))) / smallest
     )
     for claim in node.claims.values():
         counts = claim.user == user and claim.kind == "notebook" and claim is not without
@@ -102,7 +102,7 @@ def check_quota(node: Node, caller: Caller, share: Share, guaranteed: bool, job:
         return
     smallest = min(watch.card.usable for watch in node.cards.values())
     jobs = [j for j in node.jobs_of[caller.user].values() if not j.ended]
-    promised = [(_whole(j.share, smallest), j.compute) for j in jobs if j.guaranteed]
+    promised = [(_whole(j.granted, smallest), j.compute) for j in jobs if j.guaranteed]
     promised += [
         (claim.most.size * len(claim.gpus), claim.most.compute)
         for claim in node.claims.values()

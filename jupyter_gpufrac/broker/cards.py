@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
+from dataclasses import replace
 
 from ..errors import BadInput, Unavailable
 from ..gpu.host import ram_in_all
@@ -12,6 +13,7 @@ from ..gpu.trial import too_old, try_card
 from ..policy.pools import Pool, assign, check_backing
 from ..policy.state import DEFAULT_POOL, NEVER, Gpu, Phase
 from ..units import MiB, format_size
+from .instances import Instances
 from .ledger import Ledger
 from .records import ClaimRecord, GpuRecord
 from .settings import Options
@@ -25,6 +27,7 @@ class CardWatch:
     def __init__(self, nvml: Nvml, card: Card, record: GpuRecord) -> None:
         self.nvml, self.card, self.record, self.context = nvml, card, record, record.context
         self.sample = Sample(0, 0)
+        self.instances = Instances(card.slots, record) if card.slots else None
         self.failure = ""
         self.ignores_halt = False
         self.unfit = ""  # why handoff failed the check at start-up
@@ -57,7 +60,7 @@ class CardWatch:
         self._expected += size
         self._expected_until = now + DRAIN_TIME
 
-    def account(self, claims: Iterable[ClaimRecord]) -> None:
+    def account(self, claims: Collection[ClaimRecord]) -> None:
         """Put the last sample down to these claims' processes. The rest is foreign."""
         ours = sum(
             self.sample.processes.get(p.pid, 0 if claim.gang else p.used)
@@ -67,6 +70,8 @@ class CardWatch:
         )
         unknown = max(0, self.sample.used - ours - self.card.headroom // 2)
         self._foreign = self.card.usable if self.failure else unknown
+        if self.instances and not self.failure:
+            self.instances.take_in(self.sample.instances, {claim.slot for claim in claims})
 
     @property
     def gpu(self) -> Gpu:
@@ -86,12 +91,15 @@ class CardWatch:
             by_name=self.by_name,
             booked_for=self.booked_for,
             booking_on=self.booking_on,
+            mig=self.instances.layout if self.instances else None,
         )
 
 
 def _pools_of(cards: list[Card], options: Options) -> dict[str, Pool]:
     names = {name: card.uuid for card in cards for name in (str(card.index), card.uuid)}
     pools = assign(options.pools, names, ", ".join(str(card.index) for card in cards))
+    for card in (card for card in cards if card.slots):  # nobody can take turns there
+        pools[card.uuid] = replace(pools[card.uuid], overcommit=1)
     if not options.rescue:
         check_backing([(card.usable, pools[card.uuid].overcommit) for card in cards], ram_in_all())
     if (login := options.login) and login.pool not in ("", *(p.name for p in pools.values())):
@@ -110,7 +118,7 @@ async def watch_cards(
     for index, reason in nvml.left_out.items():
         log.warning("GPU %d is left alone: %s", index, reason)
     if not nvml.cards:
-        raise Unavailable("NVML lists no working GPU outside MIG mode. Check `nvidia-smi`.")
+        raise Unavailable(nvml.without_mig or "NVML lists no working GPU. Check `nvidia-smi`.")
     cards = [card for card in nvml.cards if not names or names & {str(card.index), card.uuid}]
     if missing := names - {name for card in cards for name in (str(card.index), card.uuid)}:
         choices = ", ".join(str(card.index) for card in nvml.cards)
@@ -121,20 +129,24 @@ async def watch_cards(
     in_use = {uuid for claim in ledger.load(ClaimRecord) for uuid in claim.gpus}
 
     pools, gate_works = _pools_of(cards, options), True
-    least = min(pool.overcommit for pool in pools.values())
+    least = min((pools[card.uuid].overcommit for card in cards if not card.slots), default=1)
 
     async def watch(card: Card) -> CardWatch:
         nonlocal gate_works
         watched = CardWatch(
             nvml, card, known.get(card.uuid) or GpuRecord(card.uuid, TYPICAL_CONTEXT)
         )
-        record, watched.unfit = watched.record, too_old(nvml.driver)
+        record, watched.unfit = watched.record, "" if card.slots else too_old(nvml.driver)
         watched.pool = pool = pools[card.uuid]
         watched.by_name = pool.overcommit > max(least, options.pools[0].overcommit)
         record.name, record.usable = card.name, card.usable
         if not (record.managed_since or options.observes):
             record.managed_since = time.time()
         ledger.save(record)
+        if card.slots:  # the instance is the limit, and the gate counts nothing against it
+            watched.context = 0
+            log.info("GPU %d: %s, in MIG mode", card.index, card.name)
+            return watched
         if try_out and card.uuid not in in_use:
             trial = await try_card(nvml, card, options.gate, handoff=not watched.unfit)
             watched.unfit = watched.unfit or trial.handoff_problem

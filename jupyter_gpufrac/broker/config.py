@@ -84,7 +84,7 @@ class Broker(Application):
     job_cpu_limit = Float(0, min=0, max=1e6, help="The cores that a job may use.").tag(config=True)
     gpus = List(
         CUnicode(),
-        help="The cards to manage, by NVML index or UUID. By default, all outside MIG mode.",
+        help="The cards to manage, by NVML index or UUID. By default, all.",
     ).tag(config=True)
     idle_after = Float(
         300, help="Seconds with no cell and no GPU work after which a kernel's memory may be lent."

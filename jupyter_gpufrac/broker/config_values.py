@@ -40,7 +40,7 @@ def parse_login_profile(given: dict[str, Any]) -> LoginProfile | None:
     if not given:
         return None
     try:
-        if given.get("gpu_guarantee") is None:
+        if given.get("gpu_guarantee") is None and given.get("mig_profile") is None:
             raise BadInput("It has no gpu_guarantee. Add one.")
         share, idle_after = parse_share(*map(given.get, SHARE_KEYS)), given.get("idle_after")
         if not (

@@ -27,11 +27,13 @@ def mark(node: Node, passive: bool) -> None:
 
 
 def tell_gate(node: Node, process: ProcessRecord) -> None:
-    if node.passive and not process.unbound:
+    """On MIG the instance is the limit, so there a gate is always open."""
+    is_open = node.passive or bool(node.claims[process.claim].slot)
+    if is_open and not process.unbound:
         process.unbound = True
         node.ledger.save(process)
     if process.link and process.unbound:
-        process.link.unbind(node.passive)
+        process.link.unbind(is_open)
 
 
 def apply(node: Node) -> None:

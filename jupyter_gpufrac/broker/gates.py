@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tornado.iostream import IOStream
 
 from .. import environment
-from ..policy.state import Phase
+from ..policy.state import NEVER, Phase
 from ..text import printable
 from . import disabling, procfs
 from .admissions import admit_login
@@ -42,7 +42,7 @@ async def serve(node: Node, stream: IOStream, caller: Caller, past: Past) -> Non
     if caller.login:  # another of its processes may have come or gone meanwhile
         claim = node.claim_by_secret(environment.LOGIN, caller.uid)
         if past.gpu:
-            claim = claim if claim and ",".join(claim.gpus) == past.gpu else None
+            claim = claim if claim and claim.visible == past.gpu else None
         elif claim is None:
             claim, news = admit_login(node, caller)
         caller = replace(caller, claim=claim)
@@ -180,14 +180,15 @@ def _take_report(
 
 
 def show_views(node: Node, claim: ClaimRecord) -> None:
-    if claim.gpu not in node.cards:
+    """A process waits in cuInit for its first."""
+    if claim.gpu not in node.cards or claim.clear_by > NEVER:
         return
     total, context = sum(p.used for p in claim.processes), node.cards[claim.gpu].context
     shared = int(len(claim.processes) > 1)
     for p in claim.processes:
         if p.link:
             others = max(0, total - p.counted)
-            p.link.show(f"{','.join(claim.gpus)} {claim.limit} {others} {context} {shared}")
+            p.link.show(f"{claim.visible} {claim.limit} {others} {context} {shared}")
 
 
 async def refresh(claims: list[ClaimRecord]) -> None:

@@ -18,12 +18,11 @@ from ..policy.state import Claim
 from ..units import format_duration, format_size
 from . import procfs
 from .node import Node
-from .records import NEXT_STAGES, ClaimRecord, JobRecord, Stage, time_of_day_at
+from .records import NEXT_STAGES, RESTARTS, ClaimRecord, JobRecord, Stage, time_of_day_at
 from .shepherd import NOT_BEGUN, STOPPED
 
 HISTORY = 1000  # ended jobs that are kept, with their logs
 LOG_PIECE = 2**20
-RESTARTS = 3
 INTERRUPTED = "interrupted by a shutdown"
 # Between SIGTERM and SIGKILL. A restartable job gets long enough to save its state.
 GRACE, RESTART_GRACE = 10.0, 30.0
@@ -75,7 +74,8 @@ class Jobs:
         self._node.history.note(kind, gpu, job.user, job.id, size, seconds)
 
     def start(self, planned: Claim) -> None:
-        job = self._node.jobs[planned.id]
+        job, instances = self._node.jobs[planned.id], self._node.cards[planned.gpu].instances
+        instance = instances.at(planned.slot) if instances and planned.slot else None
         self._enter(job, Stage.RUNNING)
         claim = self._node.new_claim(
             id=job.id,
@@ -97,6 +97,8 @@ class Jobs:
             time_limit=job.time_limit,
             running_since=time.time(),
             in_line_since=time_of_day_at(planned.in_line_since),
+            slot=planned.slot,
+            device=instance.uuid if instance else "",
         )
         self._note("started", job, time.monotonic() - job.since)
         if job.foreground:
@@ -169,7 +171,7 @@ class Jobs:
         """Stop a restartable job. It is queued again once it has ended."""
         node, claim = self._node, self._node.claims[job.id]
         claim.stop_by = time.time() + RESTART_GRACE
-        why = "to start again on another GPU" if move else "to make room, as it cannot be parked"
+        why = "to start again elsewhere" if move else "to make room, as it cannot be parked"
         node.log.info("Job %s is stopped %s", job.id, why)
         node.wake(job.user)
 

@@ -159,6 +159,10 @@ class Link:
         order = self.order(line)
         return not self.silent and await self.until(lambda: self.has_done(order), ANSWER_TIME)
 
+    @property
+    def has_view(self) -> bool:
+        return bool(self._view)
+
     def show(self, view: str) -> None:
         if view != self._view:
             self._view = view

@@ -81,6 +81,12 @@ class Metrics:
         yield _gauge("driver_mismatch", "1 if the driver was upgraded under us.", "", mismatch)
         parts = {(str(g["index"]), p): n for g in gpus for p, n in g["memory_split"].items()}
         yield _gauge("gpu_memory_bytes", "Usable memory, in parts.", "gpu part", parts)
+        instances = Tally(
+            (str(g["index"]), each["profile"], each["state"])
+            for g in gpus
+            for each in (g["mig"]["instances"] if g["mig"] else ())
+        )
+        yield _gauge("mig_instances", "MIG instances.", "gpu profile state", instances)
 
         by_user: Tally[tuple[str, ...]] = Tally()
         states = Tally({(kind, s): 0 for kind in ("notebook", "job") for s in _CLAIM_STATES})

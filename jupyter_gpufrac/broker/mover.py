@@ -48,7 +48,11 @@ class Mover:
         self._node = node
         self._journal = node.options.state_dir / "restores"
         self._journal.mkdir(0o700, exist_ok=True)
-        self._helpers = {u: Helper({"GPUFRAC_JOURNAL": str(self._journal)}) for u in node.cards}
+        self._helpers = {
+            uuid: Helper({"GPUFRAC_JOURNAL": str(self._journal), **watch.nvml.helpers_mask})
+            for uuid, watch in node.cards.items()
+            if not watch.instances
+        }
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         # Parks queue here first, so that a resume need not wait for all that were planned with it.
         self._parks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)

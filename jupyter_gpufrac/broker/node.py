@@ -7,14 +7,17 @@ import os
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from .. import environment
-from ..errors import Unavailable
+from ..errors import GPUFracError, Unavailable
 from ..policy.bookings import Booking
+from ..policy.mig.fitting import as_granted, needs_instance
+from ..policy.mig.layout import Place
 from ..policy.queue import Backlog
 from ..policy.share import Compute
 from ..policy.state import NEVER, NEXT_PHASES, Hold, Phase, QueuedJob
@@ -26,7 +29,16 @@ from .cgroups import JobGroups
 from .history import History
 from .ledger import Ledger
 from .metrics import Metrics
-from .records import ClaimRecord, JobRecord, NodeRecord, Outsider, ProcessRecord, Stage, Stray
+from .records import (
+    RESTARTS,
+    ClaimRecord,
+    JobRecord,
+    NodeRecord,
+    Outsider,
+    ProcessRecord,
+    Stage,
+    Stray,
+)
 from .settings import Options
 from .timekeeper import Timekeeper
 
@@ -47,6 +59,8 @@ class Node:
         # So that no round looks at every job: the queue, and the rest.
         self.backlog = Backlog()
         self.hold: Hold | None = None
+        self.places: Mapping[str, Place] = {}
+        self.has_mig = any(watch.instances for watch in cards.values())
         self.explained: dict[str, JobRecord] = {}  # see `reasons`
         self.explained_at = NEVER
         self.watched: dict[str, JobRecord] = {}  # they end when a process does
@@ -136,7 +150,7 @@ class Node:
 
     def _queued(self, job: JobRecord) -> QueuedJob:
         gated, several = self.options.use_gate, job.share.size.count > 1
-        return QueuedJob(
+        queued = QueuedJob(
             id=job.id,
             share=job.share,
             # A job that could never be paused may only run where its room can be promised.
@@ -146,6 +160,17 @@ class Node:
             restartable=job.restartable,
             user=job.user,
             time_limit=job.time_limit or math.inf,
+        )
+        gpus = [watch.gpu for watch in self.cards.values()] if self.has_mig else []
+        if not needs_instance(gpus, job.share):
+            return queued
+        with suppress(GPUFracError):  # the cards have changed since it was submitted
+            job.granted = as_granted(gpus, job.share)
+        return replace(
+            queued,
+            share=replace(job.share, isolated=True),
+            guaranteed=job.guaranteed,
+            restartable=job.restartable and job.restarts < RESTARTS,
         )
 
     # Claims
@@ -183,7 +208,7 @@ class Node:
         return next((c for c in self.claims.values() if key and c.key == key and not c.ended), None)
 
     def environment_of(self, claim: ClaimRecord | None) -> dict[str, str]:
-        secret, gpu = (claim.secret, ",".join(claim.gpus)) if claim else (environment.NO_GPU, "")
+        secret, gpu = (claim.secret, claim.visible) if claim else (environment.NO_GPU, "")
         gate = self.options.gate if (claim.gated if claim else self.options.use_gate) else None
         return environment.for_claim(os.environ, self.options.socket, secret, gpu, gate)
 

@@ -12,6 +12,7 @@ from .watchdog import EXPLANATIONS
 NOTICEABLE, LONG_FOR_A_TURN = 0.1, 2.0
 
 _MAKING_ROOM = "it waits while room is made for it"
+_LENT = "it waits for its MIG instance; a job that had borrowed it is being stopped"
 # By the gate's `enum pin`.
 _PINS = {
     1: "it has used managed memory",
@@ -53,6 +54,8 @@ def wait_of(
     record: ProcessRecord, claim: Claim, process: Process, settings: Settings, now: float
 ) -> Wait | None:
     link = record.link
+    if claim.slot and link and not link.has_view:
+        return Wait("room", record.moving_since, _LENT)
     if process.phase is Phase.RESUMING:
         return Wait("resume", record.moving_since)
     demand = waiting_demand(claim, process, settings, now)
@@ -71,7 +74,7 @@ def wait_of(
     return None
 
 
-def note_on(record: ProcessRecord, wait: Wait | None, card_problem: str) -> str:
+def note_on(record: ProcessRecord, wait: Wait | None, card_problem: str, on_mig: bool) -> str:
     if record.phase is Phase.LOST:
         return "the driver lost its GPU state. Save your work, and restart it"
     if record.phase is Phase.PARKED and card_problem:
@@ -80,6 +83,6 @@ def note_on(record: ProcessRecord, wait: Wait | None, card_problem: str) -> str:
         return f"it {EXPLANATIONS['escaped']}"
     if record.problem or (wait and wait.words):
         return record.problem or (wait.words if wait else "")
-    if record.link and record.link.pinned:
+    if record.link and record.link.pinned and not on_mig:
         return f"it cannot be parked: {_PINS.get(record.link.pinned, _PINS[2])}"
     return ""

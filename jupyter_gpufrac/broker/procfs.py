@@ -15,7 +15,7 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 
 
 @cache
-def _boot() -> str:
+def boot() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
@@ -32,7 +32,7 @@ def _stat(pid: int) -> list[bytes]:
 def identity(pid: int) -> str | None:
     """`PID:START:BOOT`. psutil's start time will not do: it moves when the clock is set."""
     fields = _stat(pid)
-    return f"{pid}:{int(fields[19])}:{_boot()}" if fields else None
+    return f"{pid}:{int(fields[19])}:{boot()}" if fields else None
 
 
 def pid_of(who: str) -> int:
@@ -91,7 +91,7 @@ def started_before(pid: int, time_of_day: float) -> bool:
 
 
 def from_an_earlier_boot(who: str | None) -> bool:
-    return who is not None and not who.endswith(_boot())
+    return who is not None and not who.endswith(boot())
 
 
 class Hold:

@@ -18,6 +18,8 @@ _WORDS = {
     Cause.RAM: "it could not be paused again: the host has too little spare RAM, or handoff is off",
     Cause.PROMISED: "no GPU that suits it has that much left to guarantee",
     Cause.HELD: "the room is kept for a job that has waited longer; a short --time may get past",
+    Cause.INSTANCE: "no MIG instance of its size is free, and there is no room to make one",
+    Cause.NEXT: "it is next: the room for its MIG instance is kept for it, as others leave",
     Cause.CLOSED: "no GPU that suits it takes jobs now: drained, booked, or gpufrac is off",
 }
 

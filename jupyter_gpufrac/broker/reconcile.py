@@ -14,7 +14,7 @@ from ..policy.line import line_on, places
 from ..policy.plan import next_deadline, plan
 from ..policy.state import NEVER, Claim, Phase, State
 from ..timeouts import wait_for
-from . import bookings, gates, notes, outsiders
+from . import bookings, gates, notes, outsiders, partitioner
 from .jobs import Jobs
 from .link import ANSWER_TIME
 from .mover import Mover
@@ -25,11 +25,11 @@ from .watchdog import Watchdog
 
 TICK = 1.0
 QUIET_TICK = 4.0
-DRAINING_TICK = 0.02
+DRAINING_TICK, SETTLING_TICK = 0.02, 0.1
 RELINK_TIME = 2.0
 MANY_CLAIMS = 16
 EXPLAIN_AFTER = 0.5
-NOT_IN_A_RESCUE = (actions.Start, actions.Park, actions.Unreserve, actions.Requeue)
+NOT_IN_A_RESCUE = (actions.Start, actions.Park, actions.Unreserve, actions.Requeue, actions.GiveUp)
 
 
 class Reconciler:
@@ -68,13 +68,16 @@ class Reconciler:
 
     async def watch_driver(self) -> None:
         node = self._node
-        async for problem in mismatches():
-            before = {watch.mismatch for watch in node.cards.values()}
+        ordinary = [watch for watch in node.cards.values() if not watch.instances]
+        if not ordinary:
+            return
+        async for problem in mismatches(ordinary[0].nvml.helpers_mask):
+            before = {watch.mismatch for watch in ordinary}
             if problem and before != {problem}:
                 node.log.error("PARKING HAS STOPPED, and no job starts: %s", problem)
             elif any(before) and not problem:
                 node.log.warning("The driver works again, and parking goes on")
-            for watch in node.cards.values():
+            for watch in ordinary:
                 watch.mismatch = problem
             node.wake()
 
@@ -95,6 +98,7 @@ class Reconciler:
             return 0
         state, now = snapshot(node), time.monotonic()
         planned = self._act(state, now)
+        partitioner.review(node)
         node.history.meter(state, node.claims, node.outsiders)
         for uuid in node.cards:
             review_turns(node, uuid, state)
@@ -102,6 +106,8 @@ class Reconciler:
         self._explain_waits(state, now)
         if any(isinstance(action, actions.Trim) for action in planned):
             return ANSWER_TIME
+        if any(watch.instances and watch.instances.settling for watch in node.cards.values()):
+            return SETTLING_TICK
         tick = TICK if self._watchdog.on_alert else QUIET_TICK
         return min(_rest(state, now), booking_changes_in, tick)
 
@@ -164,6 +170,7 @@ class Reconciler:
             for claim in claims:
                 gates.compare(node, claim)
             node.cards[uuid].account(claims)
+        partitioner.review(node)
         return True
 
     def _read_cards(self, uuids: set[str], asking: list[ProcessRecord]) -> dict[str, Sample | str]:
@@ -187,6 +194,9 @@ class Reconciler:
         elif isinstance(action, actions.SetHold):
             node.hold, node.explained_at = action.hold, NEVER
             node.wake()
+        elif isinstance(action, actions.MigAction):
+            if not node.options.observes:
+                partitioner.carry_out(node, action)
         elif isinstance(action, actions.Requeue):
             self._jobs.make_way(node.jobs[action.claim], action.move)
         elif isinstance(action, actions.Reserve | actions.Unreserve):

@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from ..policy.bookings import Booking
+from ..policy.mig.layout import Slot
 from ..policy.resizing import Sizes
 from ..policy.share import Compute, Share, parse_share
 from ..policy.state import NEVER, Activity, Claim, Phase
@@ -127,7 +128,11 @@ class ClaimRecord:
     ran: float = 0  # a job's seconds before it last paused
     running_since: float | None = None
     in_line_since: float | None = None
+    slot: Slot | None = None  # on a card in MIG mode
+    device: str = ""  # the UUID of its instance there, once that has been made
 
+    lent: bool = live(False)  # a job is on its slot
+    clear_by: float = live(NEVER)  # its processes wait for its instance, until then at the latest
     moved_at: float = live(NEVER)
     known: tuple[object, Claim] | None = live(None)  # see `snapshot.claim_state`
     view: tuple[object, str] | None = live(None)  # see `views.claim_json`
@@ -141,12 +146,18 @@ class ClaimRecord:
     def __post_init__(self) -> None:
         self.since = monotonic_at(self.created)
         self.compute = _from_json(Compute, self.compute)
+        self.slot = self.slot and _from_json(Slot, self.slot)
         if ceiling := self.ceiling and _from_json(Sizes, self.ceiling):
             self.ceiling = replace(ceiling, compute=_from_json(Compute, ceiling.compute))
 
     @property
     def gpus(self) -> list[str]:
         return self.gang or [self.gpu]
+
+    @property
+    def visible(self) -> str:
+        """As CUDA_VISIBLE_DEVICES."""
+        return self.device if self.slot else ",".join(self.gpus)
 
     @property
     def ran_for(self) -> float:
@@ -163,8 +174,11 @@ class ClaimRecord:
 
 
 @lru_cache(1024)
-def _share(size: str, limit: str, compute: Compute, model: str) -> Share:
-    return replace(parse_share(size, limit), compute=compute, model=model)
+def _share(size: str, limit: str, compute: Compute, model: str, isolated: bool) -> Share:
+    return replace(parse_share(size, limit, isolated=isolated), compute=compute, model=model)
+
+
+RESTARTS = 3
 
 
 class Stage(Enum):
@@ -210,17 +224,20 @@ class JobRecord:
     time_limit: float | None = None
     timed_out: bool = False
     interrupted: bool = False  # it failed because its machine went down, or it was cut off
+    isolated: bool = False
 
     view: bytes | None = live(None)  # as JSON, unless it is running
     reason: str = live("")  # why it is queued, if a plan has looked at it
     since: float = field(init=False)
     share: Share = field(init=False)
+    granted: Share = field(init=False)  # rounded up, if it needs a MIG instance
 
     def __post_init__(self) -> None:
         self.stage = Stage(self.stage)
         self.since = monotonic_at(self.created)
         self.compute = _from_json(Compute, self.compute)
-        self.share = _share(self.size, self.limit, self.compute, self.model)
+        self.share = _share(self.size, self.limit, self.compute, self.model, self.isolated)
+        self.granted = self.share
 
     @property
     def ended(self) -> bool:
@@ -236,6 +253,7 @@ class GpuRecord:
     name: str = ""  # these two are for a replay
     usable: int = 0
     managed_since: float | None = None  # older processes are never stopped as strays
+    made: list[str] = field(default_factory=list)  # our MIG instances; see `partitioner`
 
 
 @dataclass(eq=False)

@@ -55,7 +55,8 @@ def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: A
 
 
 def _idle_after(claim: ClaimRecord, options: Options) -> float:
-    if claim.kind == "job" or not _lendable(claim, options) or (claim.ended and not claim.gated):
+    ungated = not claim.gated and (claim.ended or claim.slot)  # nothing could ask for it back
+    if claim.kind == "job" or not _lendable(claim, options) or ungated:
         return math.inf
     return options.idle_after if claim.idle_after is None else claim.idle_after
 
@@ -95,6 +96,7 @@ def _claim_state(claim: ClaimRecord, options: Options) -> Claim:
         deferred=claim.guarantee if claim.deferred else 0,
         group=claim.group,
         gang=tuple(claim.gang),
+        slot=claim.slot,
         user=claim.user,
         model=claim.model,
         movable=claim.movable and not claim.ended,
@@ -125,6 +127,8 @@ def _on_each_card(claim: Claim) -> Iterable[Claim]:
 
 
 def snapshot(node: Node, without: ClaimRecord | None = None) -> State:
+    if without and without.slot and without.processes:  # they keep its instance to the last
+        without = None
     claims = (claim_state(c, node.options) for c in node.claims.values() if c is not without)
     return State(
         settings=node.options.policy,
@@ -135,6 +139,7 @@ def snapshot(node: Node, without: ClaimRecord | None = None) -> State:
         queue=tuple(job for job in node.backlog.window if job.id not in node.claims),
         use=node.history.recent_use,
         hold=node.hold,
+        places=node.places,
     )
 
 

@@ -8,7 +8,10 @@ from dataclasses import asdict
 from ..client import Json
 from ..policy.admission import unpromised, unpromised_time
 from ..policy.holdings import split
-from ..policy.state import Claim, Phase, Process, State
+from ..policy.mig.admission import free_places, free_profiles
+from ..policy.mig.fitting import profiles_of
+from ..policy.mig.layout import Slot
+from ..policy.state import Claim, Gpu, Phase, Process, State
 from . import procfs
 from .callers import Caller
 from .cards import CardWatch
@@ -55,9 +58,16 @@ def _process_view(node: Node, record: ProcessRecord, claim: Claim, process: Proc
             "place": record.place if wait.cause == "line" else None,
         },
         "note": note_on(
-            record, wait, watch.standstill if (watch := node.cards.get(claim.gpu)) else ""
+            record,
+            wait,
+            watch.standstill if (watch := node.cards.get(claim.gpu)) else "",
+            bool(claim.slot),
         ),
     }
+
+
+def slot_view(slot: Slot) -> Json:
+    return {"profile": slot.profile, "start": slot.start, "width": slot.width, "memory": slot.size}
 
 
 def claim_view(node: Node, record: ClaimRecord) -> Json:
@@ -72,6 +82,8 @@ def claim_view(node: Node, record: ClaimRecord) -> Json:
         "kind": record.kind,
         "gpu": record.gpu,
         "gpus": record.gpus,
+        "instance": record.slot
+        and {**slot_view(record.slot), "uuid": record.device or None, "lent": record.lent},
         "guarantee": claim.guarantee * claim.count,
         "deferred": claim.deferred,
         "login": record.login,
@@ -90,7 +102,7 @@ def claim_view(node: Node, record: ClaimRecord) -> Json:
 def claim_json(node: Node, record: ClaimRecord, claim: Claim) -> str:
     """Most claims sit still. Time alone then changes only whether they are idle."""
     now = time.monotonic()
-    calm = not record.kept_until and all(
+    calm = not (record.kept_until or record.slot) and all(
         p.phase is Phase.RUNNING and not (p.want or (kept.link and kept.link.wants_turn))
         for p, kept in zip(claim.processes, record.processes, strict=True)
     )
@@ -131,8 +143,9 @@ def _card_view(watch: CardWatch) -> Json:
 
 
 def job_view(node: Node, job: JobRecord) -> Json:
-    state = job.stage.value
+    state, profile = job.stage.value, job.granted.size.profile
     if job.stage is Stage.RUNNING and (claim := node.claims.get(job.id)):
+        profile = claim.slot.profile if claim.slot else ""
         phases = {p.phase for p in claim.processes if p.used}
         off_card = phases <= {Phase.PARKED, Phase.RESUMING}
         if off_card and (phases or (claim.reservation and not claim.reserved)):
@@ -143,6 +156,7 @@ def job_view(node: Node, job: JobRecord) -> Json:
         "state": state,
         "exit_code": job.exit_code,
         "share": job.size,
+        "mig_profile": profile or None,
         "command": job.command,
         "name": job.name or shlex.join(job.command),
         "submitted": job.created,
@@ -162,6 +176,33 @@ def job_json(node: Node, job: JobRecord) -> bytes:
     return text
 
 
+def _mig_view(state: State, gpu: Gpu, watch: CardWatch) -> Json:
+    if not (gpu.mig and watch.instances):
+        return {"mig": None}
+    claims = state.claims_on(gpu)
+    owned, borrowed = ({c.slot for c in claims if c.borrows == kind} for kind in (False, True))
+    states = {(True, True): "lent", (True, False): "owned", (False, True): "borrowed"}
+    instances = [
+        {
+            **slot_view(each.slot),
+            "uuid": found.uuid if (found := watch.instances.at(each.slot)) else None,
+            "by_admin": not each.ours,
+            "state": states.get((each.slot in owned, each.slot in borrowed))
+            or ("outside" if each.squatted or not each.ready else "free"),
+        }
+        for each in gpu.mig.instances
+    ]
+    return {
+        "memory_unpromised": max((p.slot.size for p in free_places(gpu, claims)), default=0),
+        "mig": {
+            "width": gpu.mig.whole.width,
+            "profiles": profiles_of([gpu.mig]),
+            "available": free_profiles(state, [gpu]),
+            "instances": instances,
+        },
+    }
+
+
 def gpu_views(node: Node, state: State) -> list[Json]:
     return [
         {
@@ -174,6 +215,7 @@ def gpu_views(node: Node, state: State) -> list[Json]:
             "memory_promised": sum(claim.promised for claim in state.claims_on(gpu)),
             "memory_unpromised": unpromised(gpu, state.claims_on(gpu)),
             "compute_unpromised": unpromised_time(state.claims_on(gpu)),
+            **_mig_view(state, gpu, watch),
         }
         for gpu, watch in zip(state.gpus, node.cards.values(), strict=True)
     ]

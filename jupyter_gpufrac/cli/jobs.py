@@ -10,8 +10,9 @@ from contextlib import suppress
 from .. import environment, library
 from ..children import run_in_foreground
 from ..client import ENDED, Client, Json
+from ..describe import describe_rounding
 from ..errors import GPUFracError
-from ..options import job_in, share_in
+from ..options import job_in, job_share_in
 from ..policy.share import parse_share
 from ..text import printable
 from ..units import parse_duration
@@ -19,10 +20,16 @@ from ..units import parse_duration
 FOLLOW_EVERY = 0.2
 
 
+def _tell_rounding(job: Json) -> None:
+    if rounding := describe_rounding(job):
+        print(f"gpufrac: {rounding}", file=sys.stderr)
+
+
 def submit(arguments: Namespace) -> None:
-    parse_share(**share_in(arguments))
+    parse_share(**job_share_in(arguments))
     job = library.submit(arguments.command, **job_in(arguments))
     print(job["id"])
+    _tell_rounding(job)
     if job["command"] != arguments.command:
         print(f"gpufrac: {printable(job['name'])}", file=sys.stderr)
 
@@ -44,14 +51,12 @@ def _run_once(client: Client, job: Json, command: list[str]) -> tuple[int, Json]
 
 def run(arguments: Namespace) -> int:
     client = Client()
-    parse_share(**(share := share_in(arguments)))
+    parse_share(**(share := job_share_in(arguments)))
     with library.prepared(arguments.command) as (command, name):
         flags = {"guaranteed": arguments.guaranteed, "restartable": arguments.restartable}
-        flags |= {
-            "model": arguments.model,
-            "time_limit": arguments.time and parse_duration(arguments.time),
-        }
+        flags["time_limit"] = arguments.time and parse_duration(arguments.time)
         job = client.submit(**share, **flags, command=command, name=name)
+    _tell_rounding(job)
     if sys.stderr.isatty():
         print(f"gpufrac: job {job['id']} starts as soon as there is room", file=sys.stderr)
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())

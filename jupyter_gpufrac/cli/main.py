@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from ..errors import BadInput, GPUFracError
 from ..options import Parser, add_job_options, add_resize_options
-from .replay_options import ABOUT, add_replay_options, pack_parser
+from .replay_options import ABOUT, add_replay_options, mig_parser, pack_parser
 
 NOTEBOOKS = (
     "COMMAND may be a notebook: train.ipynb [-p NAME VALUE]... [--output FILE] [--kernel NAME]. "
@@ -46,7 +46,9 @@ def build_parser() -> Parser:
     )
 
     sim = command("sim", "cli.sim", "run a command on simulated GPUs", "[--gpus GPUS]")
-    sim.add_argument("--gpus", default="1x4GiB", help="such as 2x4GiB, 4xa100-40gb or 1xh100-80gb")
+    sim.add_argument(
+        "--gpus", default="1x4GiB", help="such as 2x4GiB, 4xa100-40gb or h100-80gb:mig"
+    )
     sim.add_argument("--faults", action="store_true", help="heed the files in $GPUFRAC_SIM/faults")
     run = command(
         "run",
@@ -125,8 +127,8 @@ def _dispatch(words: list[str]) -> int:
     if words[:1] in (["broker"], ["rescue"]):  # traitlets reads their arguments
         import_module("jupyter_gpufrac.broker.app").main(words[1:], words[0] == "rescue")
         return 0
-    if words[:2] == ["replay", "pack"]:
-        arguments = pack_parser().parse_args(words[2:])
+    if words[:2] in (["replay", "pack"], ["replay", "mig"]):
+        arguments = (pack_parser if words[1] == "pack" else mig_parser)().parse_args(words[2:])
     else:
         arguments = build_parser().parse_args(words or ["--help"])
     if hasattr(arguments, "command"):

@@ -2,14 +2,11 @@
 
 import json
 import math
-import re
 import sys
 from argparse import Namespace
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import Progress
@@ -18,55 +15,23 @@ from ..client import Json
 from ..errors import BadInput, GPUFracError
 from ..gpu.nvml import Card
 from ..policy.admission import check_share
-from ..policy.share import parse_amount, parse_share, parse_time
+from ..policy.share import parse_share, parse_time
 from ..policy.state import Gpu
 from ..replay import engine, ledgers, report, synthetic, traces
 from ..replay import pack as packing
 from ..replay.baselines import REGIMES
 from ..replay.workload import USUAL, Cost, Setup, Workload
 from ..simulator import parse_gpus
-from ..units import format_duration, parse_duration
+from ..units import format_duration
+from .replay_values import LONGEST, option, parse_count, parse_pair, parse_seconds, parse_size
 from .tables import show_table
 
-T = TypeVar("T")
-WEEK, LONGEST, MOST_GPUS, MOST_NOTEBOOKS = 7 * 86400, 366 * 86400, 256, 10_000
-
-
-def _option(arguments: Namespace, name: str, parse: Callable[[str], T]) -> T:
-    try:
-        return parse(getattr(arguments, name.replace("-", "_")))
-    except BadInput as error:
-        raise BadInput(f"--{name}: {error}") from None
-
-
-def _pair(text: str) -> tuple[float, float]:
-    number = r"(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9})"
-    if not (match := re.fullmatch(rf"{number}\s*[,:-]\s*{number}", text.strip())):
-        raise BadInput(f"{text[:40]!r} is not two numbers. Write them as in 0.2,1.")
-    return float(match[1]), float(match[2])
-
-
-def _count(text: str) -> int:
-    if not re.fullmatch("[0-9]{1,18}", text.strip()):
-        raise BadInput(f"{text[:40]!r} is not a whole number. Give one, 0 or more.")
-    return int(text)
-
-
-def _seconds(text: str) -> float:
-    """A bare number is seconds, as in the broker's config."""
-    seconds = float(text) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text) else parse_duration(text)
-    if not 0 < seconds <= LONGEST:
-        raise BadInput(f"{text[:40]!r} is no time, or over a year. Give one such as 5m or 7d.")
-    return seconds
-
-
-def _size(text: str) -> int:
-    if not re.search("[kmgt]", text.lower()):
-        raise BadInput(f"{text[:40]!r} is not a size. Give a unit, as in 512GiB.")
-    return parse_amount(text).size
+WEEK, MOST_GPUS, MOST_NOTEBOOKS = 7 * 86400, 256, 10_000
 
 
 def _gpus(text: str) -> tuple[Gpu, ...]:
+    if any(model.mig_on for model in parse_gpus(text, MOST_GPUS)):
+        raise BadInput("GPUs in MIG mode have a replay of their own: `gpufrac replay mig --help`.")
     return tuple(
         Gpu(
             str(n),
@@ -79,16 +44,16 @@ def _gpus(text: str) -> tuple[Gpu, ...]:
 
 
 def _read_traces(arguments: Namespace) -> Workload:
-    if not all(rates := _option(arguments, "token-rates", _pair)):
+    if not all(rates := option(arguments, "token-rates", parse_pair)):
         raise BadInput("--token-rates: neither can be 0. Try 20000,4000.")
-    serving = traces.Serving(_option(arguments, "server", partial(parse_share, priority=2)), *rates)
+    serving = traces.Serving(option(arguments, "server", partial(parse_share, priority=2)), *rates)
     workload = Workload()
     for path in map(Path, arguments.traces):
         is_ledger = ledgers.is_ledger(path)
         workload.add(ledgers.read_ledger(path) if is_ledger else traces.read_trace(path, serving))
-    seed = _option(arguments, "seed", _count)
+    seed = option(arguments, "seed", parse_count)
     if arguments.job_sizes:
-        least, most = _option(arguments, "job-sizes", _pair)
+        least, most = option(arguments, "job-sizes", parse_pair)
         if not 0.001 <= least <= most <= 1:
             raise BadInput(
                 "--job-sizes: give two fractions of a GPU, the lesser first, as in 0.2,1."
@@ -100,9 +65,9 @@ def _read_traces(arguments: Namespace) -> Workload:
 
 
 def _notebooks(arguments: Namespace, workload: Workload, gpus: tuple[Gpu, ...]) -> Workload:
-    share = _option(arguments, "guarantee", partial(parse_share, priority=1))
+    share = option(arguments, "guarantee", partial(parse_share, priority=1))
     if arguments.notebooks is not None:
-        count = _option(arguments, "notebooks", _count)
+        count = option(arguments, "notebooks", parse_count)
     else:
         fit = (
             sum(gpu.usable // max(1, share.size.of(gpu.usable)) for gpu in gpus) // share.size.count
@@ -114,14 +79,14 @@ def _notebooks(arguments: Namespace, workload: Workload, gpus: tuple[Gpu, ...]) 
         )
     if count:
         check_share(gpus, share)
-    holds, seed = _option(arguments, "holds", parse_time), _option(arguments, "seed", _count)
+    holds, seed = option(arguments, "holds", parse_time), option(arguments, "seed", parse_count)
     return synthetic.notebooks(count, arguments.preset, share, holds, seed)
 
 
 def prepare(arguments: Namespace) -> tuple[Workload, Setup]:
     workload = _read_traces(arguments)
     gpus = (
-        _option(arguments, "gpus", _gpus)
+        option(arguments, "gpus", _gpus)
         if arguments.gpus
         else workload.gpus or _gpus("8xa100-40gb")
     )
@@ -132,14 +97,14 @@ def prepare(arguments: Namespace) -> tuple[Workload, Setup]:
     )
     setup = Setup(
         gpus=gpus,
-        host_ram=_option(arguments, "ram", _size),
-        seconds=_option(arguments, "for", _seconds) if getattr(arguments, "for") else span,
-        idle_after=_option(arguments, "idle-after", _seconds),
-        settings=replace(USUAL, ageing=_option(arguments, "ageing", _seconds)),
-        park=Cost(*_option(arguments, "park-cost", _pair)),
-        resume=Cost(*_option(arguments, "resume-cost", _pair)),
+        host_ram=option(arguments, "ram", parse_size),
+        seconds=option(arguments, "for", parse_seconds) if getattr(arguments, "for") else span,
+        idle_after=option(arguments, "idle-after", parse_seconds),
+        settings=replace(USUAL, ageing=option(arguments, "ageing", parse_seconds)),
+        park=Cost(*option(arguments, "park-cost", parse_pair)),
+        resume=Cost(*option(arguments, "resume-cost", parse_pair)),
         typing=arguments.typing,
-        cull_after=_option(arguments, "cull-after", _seconds),
+        cull_after=option(arguments, "cull-after", parse_seconds),
     )
     if late := sum(job.submitted > setup.seconds for job in workload.jobs):
         workload.notes.append(f"left out: {late:,} jobs that come after the end")

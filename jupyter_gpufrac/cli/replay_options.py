@@ -6,7 +6,7 @@ ABOUT = "replay traces or a ledger under the broker's policy and three others, i
 
 
 def add_replay_options(parser: Parser) -> None:
-    parser.epilog = "`gpufrac replay pack --help` describes the packing experiment."
+    parser.epilog = "See also `gpufrac replay mig --help`, and `gpufrac replay pack --help`."
     parser.add_argument(
         "traces",
         nargs="*",
@@ -78,4 +78,24 @@ def pack_parser() -> Parser:
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     parser.add_argument("--policy", choices=["gpufrac", "fgd", "best-fit"], default="gpufrac")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def mig_parser() -> Parser:
+    parser = Parser(
+        prog="gpufrac replay mig",
+        description="Replay jobs on GPUs in MIG mode, under the broker's policy and simpler ones.",
+        allow_abbrev=False,
+    )
+    parser.set_defaults(module="cli.replay_mig", function="replay_mig")
+    add = parser.add_argument
+    add("trace", nargs="?", metavar="TRACE", help="of jobs or requests; default: synthetic jobs")
+    add("--gpus", default="4xa100-40gb", help="of one model (default: %(default)s)")
+    add("--contention", default="15%", metavar="F", help="how much a neighbour slows a job (15%%)")
+    add("--change-cost", default="1", metavar="DURATION", help="to make or destroy an instance (1)")
+    add("--saves", action="store_true", help="a job that is moved loses no work")
+    add("--passing", action="store_true", help="let jobs pass one that waits, as the broker does")
+    add("--seed", default="0", metavar="N", help="the first (default: 0)")
+    add("--seeds", default="1", metavar="N", help="give the means of so many (default: 1)")
+    add("--json", action="store_true", help="print JSON")
     return parser

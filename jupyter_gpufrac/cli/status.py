@@ -5,7 +5,7 @@ import time
 from argparse import Namespace
 
 from ..client import ENDED, Client, Json
-from ..describe import MODES, describe_compute, describe_pool
+from ..describe import MODES, describe_compute, describe_instances, describe_pool, job_share
 from ..units import format_duration, format_size
 from .tables import show_table
 
@@ -18,7 +18,7 @@ def _job_table(listed: list[Json]) -> None:
         (
             j["id"],
             j["user"],
-            j["share"],
+            job_share(j),
             "interrupted" if j["interrupted"] else "timed out" if j["timed_out"] else j["state"],
             "" if j["exit_code"] is None else j["exit_code"],
             *[j["reason"] or ""] * waits,
@@ -77,6 +77,8 @@ def status(arguments: Namespace) -> None:
         columns += ",POOL"
         gpus = [(*row, pool) for row, pool in zip(gpus, pools, strict=True)]
     show_table(columns, gpus, "No GPUs.")
+    for gpu in (gpu for gpu in node["gpus"] if gpu["mig"]):
+        print(f"GPU {gpu['index']}, {describe_instances(gpu)}")
     for gpu in (gpu for gpu in node["gpus"] if gpu["problem"]):
         print(f"Handoff is off on GPU {gpu['index']}: {gpu['problem']}")
     print()

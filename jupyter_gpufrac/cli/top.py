@@ -19,7 +19,7 @@ from rich.live import Live
 from rich.text import Text
 
 from ..client import Client, Json
-from ..describe import describe_compute
+from ..describe import describe_compute, describe_instances
 from ..errors import GPUFracError
 from ..overview import PARTS, Overview, read_overview, state_of
 from ..text import printable
@@ -66,6 +66,8 @@ def _gpu(gpu: Json, width: int, chosen: bool) -> Iterator[Text]:
     title = f"GPU {gpu['index']}  {gpu['name']}  {format_size(gpu['memory_usable'])} usable"
     title += f"  pool {printable(gpu['about'])}" * bool(gpu["about"])
     yield Text(title + "  (drained)" * gpu["drained"], "bold reverse" if chosen else "bold")
+    if gpu["mig"]:
+        yield Text(describe_instances(gpu), no_wrap=True, overflow="ellipsis")
     if gpu["problem"]:
         yield Text(f"Handoff is off: {gpu['problem']}", "red")
     edges = accumulate((split[part] for part in PARTS), initial=0)
@@ -108,7 +110,8 @@ def _screen(node: Overview, width: int, height: int, chosen: str = "") -> Iterat
         yield Text(
             f"Process {stray['pid']}, with {format_size(stray['used'])}: {stray['note']}", "red"
         )
-    lines = max(3, height - 3 * len(node.gpus) - len(node.strays) - 11 - bool(node.mode))
+    for_gpus = sum(3 + bool(gpu["mig"]) for gpu in node.gpus)
+    lines = max(3, height - for_gpus - len(node.strays) - 11 - bool(node.mode))
     for_claims = max(lines // 3, lines - len(node.jobs) - 3)
     for_jobs = max(1, lines - min(for_claims, len(node.claims)) - 1)
     for_events = lines - min(for_claims, len(node.claims)) - min(for_jobs, len(node.jobs))

@@ -1,12 +1,15 @@
 """What is on each card, from NVML. These calls can block, so the broker makes them in a thread."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import pynvml
 
 from ..errors import Unavailable
+from ..policy.mig.layout import Slot
 from ..units import MiB
+from .mig import NO_PRIVILEGE, Found, Partitions
 
 MISMATCH = "the driver's libraries no longer match its kernel module, as after an upgrade"
 MISMATCH_REMEDY = "Reboot, or put the earlier version of the driver's packages back."
@@ -19,6 +22,7 @@ class Card:
     name: str
     total: int
     reserved: int
+    slots: tuple[Slot, ...] = ()  # if it is in MIG mode
 
     @property
     def headroom(self) -> int:
@@ -27,7 +31,8 @@ class Card:
 
     @property
     def usable(self) -> int:
-        return self.total - self.reserved - self.headroom
+        whole = self.total - self.reserved - self.headroom
+        return max((slot.size for slot in self.slots), default=whole)
 
 
 @dataclass(frozen=True)
@@ -36,11 +41,12 @@ class Sample:
     free: int
     # A pid is missing if it has no context, or if NVML counts in another pid namespace.
     processes: dict[int, int] = field(default_factory=dict)
+    instances: tuple[Found, ...] = ()
 
 
 def has_driver() -> bool:
     try:
-        return bool(Nvml().cards)
+        return bool((nvml := Nvml()).cards or nvml.without_mig)
     except Unavailable:
         return False
 
@@ -59,21 +65,50 @@ class Nvml:
                 "gpufrac sim --gpus 2x4GiB -- gpufrac broker"
             ) from None
         found, self.left_out = [], {}
+        self._partitions: dict[str, Partitions] = {}
+        self.without_mig = ""  # why a card in MIG mode was left out, if one was
         for index in range(count):
             try:
-                if _mig(handle := pynvml.nvmlDeviceGetHandleByIndex(index)):
-                    self.left_out[index] = "it is in MIG mode"
-                else:
-                    found.append((_card(index, handle), handle))
+                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                partitions = Partitions(handle) if _mig(handle) else None
+                card = _card(index, handle, partitions.slots if partitions else ())
+                self._partitions |= {card.uuid: partitions} if partitions else {}
+                found.append((card, handle))
             except pynvml.NVMLError as error:
                 self.left_out[index] = f"NVML cannot read it ({error})"
+                with suppress(pynvml.NVMLError):
+                    denied = isinstance(error, pynvml.NVMLError_NoPermission)
+                    if denied and _mig(pynvml.nvmlDeviceGetHandleByIndex(index)):
+                        self.left_out[index] = NO_PRIVILEGE
+                        self.without_mig = f"GPU {index} is in MIG mode, but {NO_PRIVILEGE}."
         self.cards = [card for card, _ in found]
         self._handles = {card.uuid: handle for card, handle in found}
         self._seen_until = dict.fromkeys(self._handles, 0)
 
-    def sample(self, uuid: str) -> Sample:
-        handle = self._handles[uuid]
+    @property
+    def ordinary(self) -> list[Card]:
+        return [card for card in self.cards if not card.slots]
+
+    @property
+    def helpers_mask(self) -> dict[str, str]:
+        """Or CUDA would show a helper some MIG instance alone, and keep that in use."""
+        mask = {"CUDA_VISIBLE_DEVICES": ",".join(card.uuid for card in self.ordinary)}
+        return mask if self._partitions or self.without_mig else {}
+
+    def change_instance(self, uuid: str, slot: Slot, creates: bool) -> None:
         try:
+            (self._partitions[uuid].create if creates else self._partitions[uuid].destroy)(slot)
+        except pynvml.NVMLError_NoPermission:
+            raise Unavailable(NO_PRIVILEGE) from None
+        except pynvml.NVMLError as error:
+            raise Unavailable(f"NVML said {str(error)!r}") from None
+
+    def sample(self, uuid: str) -> Sample:
+        handle, partitions = self._handles[uuid], self._partitions.get(uuid)
+        try:
+            if _mig(handle) != bool(partitions):
+                raise Unavailable(f"MIG mode has been switched on {uuid}. Restart the broker.")
+            instances = partitions.read() if partitions else ()
             # The total and the list are separate calls. If they disagreed, the difference would
             # pass for an outsider's memory, so look until the total holds still.
             after = _memory(handle)
@@ -85,7 +120,8 @@ class Nvml:
         except pynvml.NVMLError as error:
             raise Unavailable(f"NVML cannot read {uuid} ({error}). Check nvidia-smi.") from None
         processes = {p.pid: p.usedGpuMemory for p in listed if p.usedGpuMemory is not None}
-        return Sample(min(before.used, after.used), min(before.free, after.free), processes)
+        used, free = min(before.used, after.used), min(before.free, after.free)
+        return Sample(used, free, processes, instances)
 
     def used(self, uuid: str) -> int | None:
         try:
@@ -129,14 +165,13 @@ def _memory(handle: Any) -> Any:
 
 
 def _mig(handle: Any) -> bool:
-    """Processes on MIG cannot be checkpointed, so such a card is left alone."""
     try:
         return bool(pynvml.nvmlDeviceGetMigMode(handle)[0])
     except pynvml.NVMLError_NotSupported:
         return False
 
 
-def _card(index: int, handle: Any) -> Card:
+def _card(index: int, handle: Any, slots: tuple[Slot, ...]) -> Card:
     memory = _memory(handle)
     uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-    return Card(index, uuid, name, memory.total, memory.reserved)
+    return Card(index, uuid, name, memory.total, memory.reserved, slots)

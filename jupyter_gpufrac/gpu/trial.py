@@ -48,7 +48,7 @@ async def _is_in_the_way(gate: Path, gpu: str) -> bool:
 async def _try_subject(nvml: Nvml, card: Card, gate: Path | None, handoff: bool) -> Trial:
     """Raises if the subject cannot even use the card."""
     subject = Helper(_under(gate, "", card.uuid) if gate else {"CUDA_VISIBLE_DEVICES": card.uuid})
-    mover, trial = Helper(), Trial()
+    mover, trial = Helper(nvml.helpers_mask), Trial()
     try:
         pid = await subject.start()
         before = await asyncio.to_thread(nvml.sample, card.uuid)

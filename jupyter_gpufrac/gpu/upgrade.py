@@ -6,7 +6,7 @@ can use the driver, so a helper that died could not be replaced, and nothing cou
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 
 import psutil
@@ -27,8 +27,8 @@ def _stamps(paths: list[str]) -> list[object]:
     return found
 
 
-async def _try_afresh() -> str:
-    helper = Helper()
+async def _try_afresh(mask: Mapping[str, str]) -> str:
+    helper = Helper(mask)
     try:
         await helper.call("Nvml", patience=START_TIMEOUT)
     except DriverError as error:
@@ -38,7 +38,7 @@ async def _try_afresh() -> str:
     return ""
 
 
-async def mismatches() -> AsyncIterator[str]:
+async def mismatches(mask: Mapping[str, str]) -> AsyncIterator[str]:
     """What is wrong, or nothing, whenever the driver's files have changed, and while it lasts."""
     mapped = await asyncio.to_thread(psutil.Process().memory_maps)
     paths = [*(part.path for part in mapped if "libnvidia-ml" in part.path), "/etc/ld.so.cache"]
@@ -48,6 +48,6 @@ async def mismatches() -> AsyncIterator[str]:
         if stamps != (stamps := _stamps(paths)):
             tries_left, looks = SETTLING_TRIES, 0
         if tries_left and looks % LOOKS_BETWEEN_TRIES == 0:
-            yield (problem := await _try_afresh())
+            yield (problem := await _try_afresh(mask))
             tries_left -= not problem
         looks += 1

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from ..client import Json
-from ..describe import describe, facts, job_state
+from ..describe import describe, facts, job_share, job_state
 from ..text import printable
 
 _CELL = 'style="text-align: left; padding: 2px 12px 2px 0"'
@@ -51,6 +51,6 @@ def of_jobs(jobs: list[Json]) -> Json:
     if not jobs:
         return {"text/plain": "No jobs. Begin a cell with `%%gpufrac submit --gpu 0.5` to run one."}
     head = ("job", "share", "state", "what")
-    rows = [(j["id"], j["share"], job_state(j), printable(j["name"])[:200]) for j in jobs]
+    rows = [(j["id"], job_share(j), job_state(j), printable(j["name"])[:200]) for j in jobs]
     lines = (f"{a:<6} {b:<8} {c:<18} {d}" for a, b, c, d in (head, *rows))
     return {"text/plain": "\n".join(lines), "text/html": _table(rows, head)}

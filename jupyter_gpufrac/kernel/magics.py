@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import library
 from ..client import ENDED, Client, Json
-from ..describe import describe_keep, describe_move
+from ..describe import describe_keep, describe_move, describe_rounding
 from ..errors import BadInput, GPUFracError
 from ..options import Parser, add_job_options, add_resize_options, change_in, job_in
 from ..text import without_escapes
@@ -29,7 +29,8 @@ USAGE = """\
 %gpufrac cancel ID        stop a job
 %gpufrac submit --gpu AMOUNT [OPTIONS] COMMAND...    queue a command or a notebook as a job
 %%gpufrac submit --gpu AMOUNT [OPTIONS]              queue this cell as a job, in a fresh Python:
-    [--limit AMOUNT] [--compute F] [--compute-limit F] [--priority N] [--restartable]"""
+    [--limit AMOUNT] [--compute F] [--compute-limit F] [--priority N] [--restartable]
+    [--isolated] [--mig PROFILE, in place of --gpu]"""
 
 LOG_TAIL = 20_000
 LONGEST_CELL = 100_000  # it travels as one argument, and Linux allows 128 KiB
@@ -77,9 +78,8 @@ def _submit(shell: Any, arguments: Namespace, cell: str | None) -> str:
     if cell is not None:
         command, name = _cell_command(shell, cell), f"cell: {cell.strip().splitlines()[0]}"
     job = library.submit(command, name=name, **job_in(arguments))
-    return (
-        f"Job {job['id']} ({job['name']}) is queued. `%gpufrac logs {job['id']}` shows its output."
-    )
+    queued = f"Job {job['id']} ({job['name']}) is queued. {describe_rounding(job)}".rstrip()
+    return f"{queued} `%gpufrac logs {job['id']}` shows its output."
 
 
 def _logs(job: str | None) -> str:

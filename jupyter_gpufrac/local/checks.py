@@ -44,12 +44,14 @@ def of_the_driver(nvml: Nvml) -> Iterator[Finding]:
     detail = f"off on GPU {', '.join(off)}" if off else "on"
     remedy = "Handoff works without it, but programs start more slowly: nvidia-smi -pm 1"
     yield verdict("persistence mode", not off, detail, remedy, "warn")
-    detail = "; ".join(f"GPU {index}: {why}" for index, why in nvml.left_out.items())
-    remedy = "Such cards are left alone. To turn MIG off: nvidia-smi -i INDEX -mig 0"
-    yield verdict("MIG", not detail, detail or "off", remedy, "warn" if nvml.cards else "fail")
+    if left_out := "; ".join(f"GPU {index}: {why}" for index, why in nvml.left_out.items()):
+        remedy = "Such cards are left alone until that is mended."
+        yield Finding("cards", "warn" if nvml.cards else "fail", left_out, remedy)
+    on_mig = ", ".join(str(card.index) for card in nvml.cards if card.slots)
+    yield Finding("MIG", "ok", f"on for GPU {on_mig}, where nothing is tried" if on_mig else "off")
     remedy = "Its clients cannot be parked. Stop it: echo quit | nvidia-cuda-mps-control"
     yield verdict("MPS", not (mps := _mps_runs()), "running" if mps else "not running", remedy)
-    ram, cards = ram_available_to(os.getpid()), sum(card.usable for card in nvml.cards)
+    ram, cards = ram_available_to(os.getpid()), sum(card.usable for card in nvml.ordinary)
     detail = f"{format_size(ram)} available, for {format_size(cards)} on the cards"
     remedy = "Less will be lent, since a park takes as much RAM as it frees. Add RAM, or free some."
     yield verdict("host RAM", ram >= cards, detail, remedy, "warn")

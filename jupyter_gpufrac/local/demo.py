@@ -92,10 +92,12 @@ def _free_gpu() -> int:
     if not has_driver():
         return 0
     nvml = Nvml()
-    for card in nvml.cards:
+    for card in nvml.ordinary:
         if not nvml.sample(card.uuid).processes:
             return card.index
-    raise Unavailable("Every GPU is in use. Try a simulated one: gpufrac sim -- gpufrac demo")
+    raise Unavailable(
+        "Every GPU is in use or in MIG mode. Try a simulated one: gpufrac sim -- gpufrac demo"
+    )
 
 
 def demo(arguments: Namespace) -> None:

@@ -146,9 +146,11 @@ class Trials:
 
 
 def _choose(nvml: Nvml, name: str | None) -> Card:
-    cards = [card for card in nvml.cards if name in (None, str(card.index), card.uuid)]
+    cards = [card for card in nvml.ordinary if name in (None, str(card.index), card.uuid)]
     if not cards:
-        raise BadInput(f"There is no GPU {name!r} to try. `nvidia-smi -L` lists them.")
+        raise BadInput(
+            f"There is no GPU {name!r} outside MIG mode to try. `nvidia-smi -L` lists them."
+        )
     return max(cards, key=lambda card: nvml.sample(card.uuid).free)
 
 
@@ -159,12 +161,12 @@ def _examine(gpu: str | None, hub_config: Path | None, report: Json) -> Iterator
         cause, _, remedy = str(error).partition(". ")
         yield from (Finding("driver", "fail", cause, remedy), *checks.of_the_install())
         return
-    card = _choose(nvml, gpu) if nvml.cards else None
+    card = _choose(nvml, gpu) if nvml.ordinary else None
     report |= {"driver": nvml.driver, "gpus": [asdict(card) for card in nvml.cards]}
     yield from (*checks.of_the_driver(nvml), *checks.of_the_install())
     if card is None:
         return
-    yield from hub_checks.of_the_hub(hub_config, max(each.usable for each in nvml.cards))
+    yield from hub_checks.of_the_hub(hub_config, max(each.usable for each in nvml.ordinary))
     yield Finding("GPU", "ok", f"trying GPU {card.index}, {card.name}")
     with ExitStack() as exits:
         folder = Path(exits.enter_context(TemporaryDirectory(prefix="gpufrac-")))

@@ -42,7 +42,7 @@ def _mem_limits(app: Any, usable: int) -> Iterator[Finding]:
     overrides = configured_for_spawner(app, "group_overrides")
     overrides = overrides.values() if isinstance(overrides, dict) else ()
     for profile in parse_profiles(configured_for_spawner(app, "gpu_profiles") or DEFAULT_PROFILES):
-        if not profile.share:
+        if not profile.share or profile.share.isolated:
             continue
         limit, check = usual, f"mem_limit, {profile.slug}"
         for override in overrides:

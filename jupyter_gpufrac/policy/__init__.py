@@ -11,6 +11,7 @@ victims    who makes way, and `room` how much that frees
 queue      the order of jobs, `starting` which of them start, and `placing` where
 packing    the score for fragmentation
 clearing   holding GPUs for a job, and moving others
+mig        all that is decided for cards in MIG mode
 plan       puts these together
 holdings   whose memory is whose, for reports
 quotas     what one user may hold

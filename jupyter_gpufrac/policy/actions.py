@@ -1,8 +1,10 @@
 """What a plan may tell the broker to do, and what each action does to a claim at once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .mig.layout import Place, Slot
 from .state import Claim, Hold, Phase, changed
 
 
@@ -80,9 +82,36 @@ class SetHold:
     hold: Hold | None
 
 
+@dataclass(frozen=True)
+class SetPlaces:
+    places: Mapping[str, Place]
+
+
+@dataclass(frozen=True)
+class Create:
+    """Make a MIG instance, or finish one."""
+
+    gpu: str
+    slot: Slot
+
+
+@dataclass(frozen=True)
+class Destroy:
+    gpu: str
+    slot: Slot
+
+
+@dataclass(frozen=True)
+class GiveUp:
+    """End a notebook's claim, whose instance cannot be made after all."""
+
+    claim: str
+
+
+MigAction = SetPlaces | Create | Destroy | GiveUp
 ProcessAction = Grant | Pin | Refuse | Trim | Park | Resume
 ClaimAction = ProcessAction | Reserve | Unreserve | Requeue
-Action = ClaimAction | Start | SetHold
+Action = ClaimAction | MigAction | Start | SetHold
 
 
 def apply(claim: Claim, action: ClaimAction) -> Claim:

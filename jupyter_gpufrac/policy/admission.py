@@ -23,7 +23,7 @@ def sizes_on(gpu: Gpu, share: Share) -> tuple[int, int]:
 
 def suits(gpu: Gpu, share: Share) -> bool:
     size, limit = sizes_on(gpu, share)
-    return gpu.context < size <= limit and is_model(gpu.name, share.model)
+    return gpu.context < size <= limit and is_model(gpu.name, share.model) and not gpu.mig
 
 
 def alike(gpus: Iterable[Gpu], count: int) -> tuple[Gpu, ...]:
@@ -38,7 +38,7 @@ def alike(gpus: Iterable[Gpu], count: int) -> tuple[Gpu, ...]:
 
 def check_share(gpus: Iterable[Gpu], share: Share) -> None:
     """Refuse a share that no GPU here could hold, even if it were empty."""
-    gpus = sorted(gpus, key=lambda gpu: gpu.usable)
+    gpus = sorted((gpu for gpu in gpus if not gpu.mig), key=lambda gpu: gpu.usable)
     if alike([gpu for gpu in gpus if suits(gpu, share)], share.size.count):
         return
     if not (named := [gpu for gpu in gpus if is_model(gpu.name, share.model)]):

@@ -127,6 +127,11 @@ def check_room(
 ) -> None:
     """`members` are the group's claims. A guarantee made under no booking is never deferred."""
     for gpu in cards_of(state, new.pool):
+        if gpu.mig:
+            raise BadInput(
+                f"The pool {new.pool!r} has a GPU in MIG mode, where a server could not make way "
+                "for a booking. Put those GPUs in a pool of their own, in Broker.pools."
+            )
         claims = state.claims_on(gpu)
         plain = [claim for claim in claims if claim.promised and not claim.group]
         if blocking := [claim for claim in plain if claim.id not in members]:

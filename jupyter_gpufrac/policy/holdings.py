@@ -39,7 +39,9 @@ def split(gpu: Gpu, claims: Sequence[Claim]) -> Split:
     used = min(guaranteed, sum(min(claim.shown, claim.guarantee) for claim in claims))
     unused, open_room = guaranteed - used, gpu.usable - guaranteed
     outside = min(gpu.foreign, open_room)
-    own_room = min(borrowed, open_room - outside)
+    owned = {claim.slot for claim in claims if claim.slot and claim.guarantee}
+    on_loan = sum(_borrowed(claim) for claim in claims if claim.slot in owned)
+    own_room = min(borrowed - on_loan, open_room - outside)
     lent = min(borrowed - own_room, unused)
     squatted = min(gpu.foreign - outside, unused - lent)
     return Split(

@@ -13,6 +13,8 @@ SHARE_KEYS = (
     "compute_limit",
     "priority",
     "gpu_model",
+    "isolated",
+    "mig_profile",
 )
 
 

@@ -23,6 +23,8 @@ class Cause(Enum):
     PROMISED = "promised"  # no card has that much left to guarantee
     HELD = "held"  # for another job
     CLOSED = "closed"  # no card that suits it takes jobs
+    INSTANCE = "instance"  # on MIG, none is free and none can be made
+    NEXT = "next"  # likewise, and a slot is held for it
 
 
 @dataclass(frozen=True)

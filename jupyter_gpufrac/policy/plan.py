@@ -25,6 +25,8 @@ from .actions import (
 from .admission import ram_for_lines, unpromised
 from .demands import Demand, Kind, Right, deadlines, demands_of, recalls_of, rests
 from .line import line_on, turn_key
+from .mig.plan import plan_instances
+from .placing import Cause
 from .room import Clearance, Draft, Room
 from .starting import Wait, start_jobs
 from .state import Claim, Phase, Process, State
@@ -69,18 +71,38 @@ def _draft(
     return draft, serve_those_before
 
 
+def _by_kind(state: State) -> tuple[State, State | None]:
+    """Without the cards in MIG mode, and with only their queue."""
+    isolated = tuple(job for job in state.queue if job.share.isolated)
+    if not (isolated or any(gpu.mig for gpu in state.gpus)):
+        return state, None
+    gpus = tuple(gpu for gpu in state.gpus if not gpu.mig)
+    ordinary = replace(
+        state,
+        gpus=gpus,
+        claims=tuple(claim for claim in state.claims if not claim.slot),
+        queue=tuple(job for job in state.queue if gpus and not job.share.isolated),
+    )
+    return ordinary, replace(state, queue=isolated)
+
+
 def plan(state: State, now: float, only: Container[str] | None = None) -> list[Action]:
     """With `only`, for those GPUs alone, and starting no job."""
+    state, on_mig = _by_kind(state)
     draft, serve_those_before = _draft(state, now, only)
     if only is None:
         start_jobs(draft, state, serve_those_before)
+        draft.actions += plan_instances(on_mig, now)[0] if on_mig else []
     return draft.actions
 
 
 def waits(state: State, now: float) -> dict[str, Wait]:
     """Why each job of `state.queue` does not start."""
+    state, on_mig = _by_kind(state)
     draft, serve_those_before = _draft(state, now, None)
-    return start_jobs(draft, state, serve_those_before, explain=True)
+    causes = plan_instances(on_mig, now)[1] if on_mig else {}
+    found = {name: Wait(cause) for name, cause in causes.items() if cause is not Cause.STARTED}
+    return found | start_jobs(draft, state, serve_those_before, explain=True)
 
 
 def _is_untidy(claim: Claim) -> bool:

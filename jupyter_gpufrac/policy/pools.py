@@ -82,6 +82,12 @@ def cards_of(state: State, pool: str) -> list[Gpu]:
     raise BadInput(f"There is no pool {pool[:60]!r} on this node. Choose from {names}.")
 
 
+def open_to(state: State, pool: str, groups: Collection[str]) -> list[Gpu]:
+    if pool:
+        return cards_of(state, pool)
+    return [g for g in state.gpus if not g.by_name or any(name in groups for name in g.booked_for)]
+
+
 def as_held_by(state: State, pool: str, group: str) -> State:
     """How things will stand once that group's booking of the pool is the next."""
     uuids = {gpu.uuid for gpu in cards_of(state, pool)}

@@ -35,11 +35,15 @@ _ORDERS: dict[Callable[[QueuedJob], tuple[Any, ...]], int] = {
 
 @dataclass
 class _Own:
-    """One user's jobs. Those of one kind can be compared by size."""
+    """One user's jobs, for MIG or not. Those of one kind can be compared by size."""
 
     kinds: dict[object, list[list[QueuedJob]]] = field(default_factory=dict)
     first: tuple[str, float] = ("", math.inf)
     window: list[QueuedJob] = field(default_factory=list)
+
+
+def _owner(job: QueuedJob) -> tuple[str, bool]:
+    return job.user, job.share.isolated
 
 
 class Backlog:
@@ -47,7 +51,7 @@ class Backlog:
 
     def __init__(self) -> None:
         self._jobs: dict[str, QueuedJob] = {}
-        self._users: dict[str, _Own] = defaultdict(_Own)
+        self._users: dict[tuple[str, bool], _Own] = defaultdict(_Own)
         self._window: tuple[QueuedJob, ...] | None = ()
 
     def __len__(self) -> int:
@@ -55,22 +59,22 @@ class Backlog:
 
     def _lists(self, job: QueuedJob) -> list[list[QueuedJob]]:
         kind = job.share.model, job.guaranteed, bool(job.share.size.size), job.share.compute.share
-        return self._users[job.user].kinds.setdefault(kind, [[] for _ in _ORDERS])
+        return self._users[_owner(job)].kinds.setdefault(kind, [[] for _ in _ORDERS])
 
     def add(self, job: QueuedJob, now: float) -> bool:
         """Whether it is among those that a plan looks at."""
         self._jobs[job.id] = job
         for jobs, key in zip(self._lists(job), _ORDERS, strict=True):
             insort(jobs, job, key=key)
-        return any(shown.id == job.id for shown in self._review(job.user, now))
+        return any(shown.id == job.id for shown in self._review(_owner(job), now))
 
     def remove(self, job_id: str, now: float) -> None:
         if job := self._jobs.pop(job_id, None):
             for jobs, key in zip(self._lists(job), _ORDERS, strict=True):
                 del jobs[bisect_left(jobs, key(job), key=key)]
-            self._review(job.user, now)
+            self._review(_owner(job), now)
 
-    def _review(self, user: str, now: float) -> list[QueuedJob]:
+    def _review(self, user: tuple[str, bool], now: float) -> list[QueuedJob]:
         own, self._window = self._users[user], None
         own.kinds = {kind: lists for kind, lists in own.kinds.items() if lists[0]}
         heads = (zip(lists, _ORDERS.values(), strict=True) for lists in own.kinds.values())

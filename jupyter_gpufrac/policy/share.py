@@ -12,6 +12,7 @@ from ..units import GiB, KiB, MiB, TiB
 _NUMBER = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
 # Powers of 1024 however they are spelt, as in JupyterHub's mem_limit and on a GPU's box.
 _UNITS = {"k": KiB, "m": MiB, "g": GiB, "t": TiB}
+_PROFILE = r"\dg\.(\d{1,4})gb(?:[-+][a-z.]+)?"
 _HOW = "Write a fraction of a GPU (0.25 or 25%) or a size (10GiB)."
 LEAST_TIME, MOST_PRIORITY, MOST_GPUS = 0.001, 1000, 16
 
@@ -22,6 +23,7 @@ class Amount:
     fraction: Fraction = Fraction(0)
     size: int = 0
     count: int = 1  # of whole GPUs, if more than one
+    profile: str = ""  # of MIG, if one is named; `size` is then only what its name says
 
     @cached_property
     def ratio(self) -> tuple[int, int]:
@@ -137,6 +139,7 @@ class Share:
     limit: Amount
     compute: Compute = Compute()
     model: str = ""
+    isolated: bool = False  # it must have a MIG instance
 
 
 def _words(name: str) -> list[str]:
@@ -150,6 +153,19 @@ def is_model(name: str, wanted: str) -> bool:
     return {*_words(wanted)} <= {*words, *map("".join, pairwise(words))}
 
 
+def _profile(value: object) -> Amount:
+    """Whether there is such a profile, only a card can say."""
+    name = re.sub(r"^(nvidia\.com/)?mig[-\s]*", "", str(value).strip().lower())[:40] or "''"
+    named = re.fullmatch(_PROFILE, name)
+    return Amount(name, size=int(named[1]) * GiB if named else 1, profile=name)
+
+
+def parse_size(value: object) -> Amount:
+    """An amount, or the name of a MIG profile."""
+    named = _profile(value)
+    return named if re.fullmatch(_PROFILE, named.profile) else parse_amount(value)
+
+
 def parse_share(
     size: object,
     limit: object = None,
@@ -157,13 +173,21 @@ def parse_share(
     compute_limit: object = None,
     priority: object = None,
     model: object = None,
+    isolated: object = None,
+    mig: object = None,
 ) -> Share:
+    if (size is None) == (mig is None):
+        raise BadInput("A share needs an amount of a GPU or a MIG profile. Give one of the two.")
+    amount = parse_size(size) if mig is None else _profile(mig)
     share = Share(
-        parse_amount(size),
-        parse_amount(size if limit is None else limit),
+        amount,
+        amount if limit is None else parse_size(limit),
         parse_compute(compute, compute_limit, priority),
         str(model or "").strip(),
+        bool(isolated or amount.profile),
     )
+    if share.isolated and (share.limit != amount or share.compute.limit < 1):
+        raise BadInput("A MIG instance is its own limit, for memory and time. Leave limits out.")
     if model is not None and not (_words(share.model) and len(share.model) <= 100):
         raise BadInput(f"{share.model[:40]!r} is no GPU model. Give words of its name, as in a100.")
     if share.size.count != share.limit.count:

@@ -7,6 +7,7 @@ from enum import Enum
 from functools import cached_property
 from typing import TypeVar
 
+from .mig.layout import Layout, Place, Slot
 from .share import Compute, Share
 
 T = TypeVar("T")
@@ -70,6 +71,7 @@ class Gpu:
     by_name: bool = False  # it takes only shares that name its pool, or whose group has booked it
     booked_for: tuple[str, ...] = ()  # groups, from the one whose booking is on or comes next
     booking_on: bool = False
+    mig: Layout | None = None
 
     @property
     def may_park(self) -> bool:
@@ -166,6 +168,7 @@ class Claim:
     ran: float = 0  # before `running_since`
     running_since: float | None = None
     in_line_since: float = math.inf  # since it started, or else was the first of its user's queue
+    slot: Slot | None = None  # on a card in MIG mode
 
     def ran_for(self, now: float) -> float:
         return self.ran + (0 if self.running_since is None else now - self.running_since)
@@ -231,7 +234,8 @@ class Claim:
     @cached_property
     def to_take_back(self) -> int:
         """The host RAM that it would take to end its borrowing. Processes are parked whole."""
-        return self.held_after_parks if self.held_after_parks > self.guarantee else 0
+        borrows = self.held_after_parks > self.guarantee and not self.slot
+        return self.held_after_parks if borrows else 0
 
     @cached_property
     def owed_ram(self) -> int:
@@ -276,6 +280,7 @@ class State:
     use: Mapping[str, float] = field(default_factory=dict)  # by user, in recent GPU-hours
     hold: Hold | None = None
     partial: bool = False  # it has only some of the node's GPUs
+    places: Mapping[str, Place] = field(default_factory=dict)  # that jobs wait to start on
 
     @cached_property
     def _by_gpu(self) -> dict[str, list[Claim]]:

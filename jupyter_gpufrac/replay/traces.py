@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import BadInput
-from ..policy.share import MOST_GPUS, Amount, Share, parse_amount, parse_priority
+from ..policy.share import MOST_GPUS, Amount, Share, parse_amount, parse_priority, parse_size
 from ..units import parse_duration
 from .tables import Row, read_table
 from .workload import Job, Session, Workload
@@ -59,7 +59,7 @@ def _plain(row: Row, clock: _Clock) -> Job | str:
     if mark and text.startswith("0,"):
         size = row.parsed("gpu", lambda typed: parse_amount(typed.replace(",", ".")))
     else:
-        size = row.parsed("gpu", parse_amount)
+        size = row.parsed("gpu", parse_size)
     return Job(
         submitted=clock(row, "submit"),
         work=row.parsed("duration", parse_duration) if has_unit else row.number("duration"),
@@ -120,15 +120,16 @@ def _jobs(kind: str, rows: Iterable[Row]) -> Workload:
     return Workload([], jobs, notes, max((job.submitted + job.work for job in jobs), default=0))
 
 
-def _requests(kind: str, rows: Iterable[Row], serving: Serving) -> Workload:
+def _tokens(kind: str, rows: Iterable[Row]) -> list[tuple[float, int, int]]:
     clock, (when, prompt, output) = _Clock(), KINDS[kind]
-    requests = sorted(
-        (
-            clock(row, when),
-            row.whole(prompt) / serving.prompt_rate + row.whole(output) / serving.output_rate,
-        )
-        for row in rows
-    )
+    return sorted((clock(row, when), row.whole(prompt), row.whole(output)) for row in rows)
+
+
+def _requests(kind: str, rows: Iterable[Row], serving: Serving) -> Workload:
+    requests = [
+        (at, prompt / serving.prompt_rate + output / serving.output_rate)
+        for at, prompt, output in _tokens(kind, rows)
+    ]
     requests = [(at - requests[0][0], work) for at, work in requests]
     server = Session("server", serving.share, 1.0, lambda: requests, serves=True)
     about = (
@@ -140,6 +141,12 @@ def _requests(kind: str, rows: Iterable[Row], serving: Serving) -> Workload:
 def read_trace(path: Path, serving: Serving) -> Workload:
     kind, rows = read_table(path, KINDS)
     return _jobs(kind, rows) if kind in _JOB_READERS else _requests(kind, rows, serving)
+
+
+def read_jobs_or_tokens(path: Path) -> Workload | list[tuple[float, int, int]]:
+    """Of a trace of requests, each one's time, prompt tokens and output tokens."""
+    kind, rows = read_table(path, KINDS)
+    return _jobs(kind, rows) if kind in _JOB_READERS else _tokens(kind, rows)
 
 
 def with_sizes(workload: Workload, least: float, most: float, seed: int) -> None:

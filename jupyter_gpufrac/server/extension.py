@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jupyter_server.extension.application import ExtensionApp
 from tornado.ioloop import IOLoop, PeriodicCallback
-from traitlets import Any, Float, Unicode
+from traitlets import Any, Bool, Float, Unicode
 
 from .. import environment
 from ..client import Client, Json
@@ -50,6 +50,12 @@ class GPUFrac(ExtensionApp):
     gpu_model = Unicode(None, allow_none=True, help="Without a hub, words of the GPU's name.").tag(
         config=True
     )
+    isolated = Bool(False, help="Without a hub, take a MIG instance that holds the guarantee.").tag(
+        config=True
+    )
+    mig_profile = Unicode(
+        None, allow_none=True, help="Without a hub, a MIG profile, in place of the guarantee."
+    ).tag(config=True)
     gpu_pool = Unicode(None, allow_none=True, help="Without a hub, the pool of GPUs to use.").tag(
         config=True
     )
@@ -65,14 +71,11 @@ class GPUFrac(ExtensionApp):
             os.environ["GPUFRAC_USER_PYTHONSTARTUP"] = os.environ.get("PYTHONSTARTUP", "")
             os.environ["PYTHONSTARTUP"] = STARTUP_FILE
         # Under a hub the spawner decides; but one that knows nothing of us, as on Binder, cannot.
-        wanted = self.gpu_guarantee is not None or "JUPYTERHUB_SERVICE_PREFIX" not in os.environ
+        asked = self.gpu_guarantee is not None or self.mig_profile is not None or self.isolated
+        wanted = asked or "JUPYTERHUB_SERVICE_PREFIX" not in os.environ
         # Under the login hook it is like any other program, unless it is told to take a share.
         login = os.environ.get("GPUFRAC_CLAIM") == environment.LOGIN
-        if (
-            self.gpu_guarantee is not None
-            if login
-            else wanted and "GPUFRAC_CLAIM" not in os.environ
-        ):
+        if asked if login else wanted and "GPUFRAC_CLAIM" not in os.environ:
             self._take_claim()
         assert self.serverapp
         self._changed = asyncio.Event()
@@ -85,10 +88,9 @@ class GPUFrac(ExtensionApp):
         self.handlers.extend(ROUTES)
 
     def _take_claim(self) -> None:
-        if self.gpu_guarantee is not None:
-            size, limit = self.gpu_guarantee, self.gpu_limit or self.gpu_guarantee
-        else:
-            size, limit = DEFAULT_SHARE[0], self.gpu_limit or DEFAULT_SHARE[1]
+        size, limit = self.gpu_guarantee, self.gpu_limit
+        if size is None and self.mig_profile is None:
+            size, limit = DEFAULT_SHARE[0], limit or (None if self.isolated else DEFAULT_SHARE[1])
         try:
             claim = Client(timeout=3).create_claim(
                 **as_text(
@@ -99,14 +101,20 @@ class GPUFrac(ExtensionApp):
                     priority=self.priority,
                     pool=self.gpu_pool,
                     model=self.gpu_model,
+                    mig=self.mig_profile,
                 ),
+                isolated=self.isolated,
                 idle_after=self.idle_after,
             )
         except GPUFracError as error:
             self.log.warning("This server's GPU use is not managed. %s", error)
             return
         os.environ.update(environment.extend(os.environ, claim["environment"]))
-        self.log.info("This server has %s of a GPU guaranteed, and a limit of %s.", size, limit)
+        if instance := claim["instance"]:
+            self.log.info("This server has a MIG instance of its own, %s.", instance["profile"])
+        else:
+            sizes = size, limit or size
+            self.log.info("This server has %s of a GPU guaranteed, and a limit of %s.", *sizes)
 
     def _follow_kernels(self) -> None:
         assert self.serverapp

@@ -81,7 +81,7 @@ function activate(
   const claim = () => (model.state?.link === 'up' ? model.state.claim : null);
   const commands: [string, string | (() => string), () => void, () => unknown][] = [
     ['open', 'Show GPU Share', open, () => true],
-    ['park', 'Park GPU Memory', () => actions.park(), () => claim()?.used],
+    ['park', 'Park GPU Memory', () => actions.park(), () => claim()?.used && !claim()?.instance],
     ['resume', 'Resume GPU Memory', () => actions.resume(), () => claim()?.parked],
     [
       'keep',
@@ -89,7 +89,7 @@ function activate(
       () => actions.toggleKeep(),
       () => claim()?.max_keep
     ],
-    ['resize', 'Resize GPU Share…', () => (open(), setResizing(true)), claim]
+    ['resize', 'Resize GPU Share…', () => (open(), setResizing(true)), () => claim() && !claim()?.instance]
   ];
   for (const [name, label, execute, enabled] of commands) {
     app.commands.addCommand(`gpufrac:${name}`, { label, execute, isEnabled: () => !!enabled() });

@@ -23,6 +23,7 @@ export interface IProcess {
 
 export interface IClaim {
   card: { name: string } | null;
+  instance: { profile: string; lent: boolean } | null;
   state: string;
   guarantee: number;
   limit: number;

@@ -31,7 +31,7 @@ function Kernel({ model, actions, process }: IProps & { process: IProcess }): Re
           {size(process.used + process.parked)} · {stateOf(process)}
         </span>
       </div>
-      {kernel && (
+      {kernel && !model.state?.claim?.instance && (
         <button
           aria-label={`${verb} ${name}`}
           onClick={() => (process.parked ? actions.resume(kernel) : actions.park(kernel))}
@@ -50,7 +50,8 @@ function Share(props: IProps & { claim: IClaim }): React.ReactElement {
   const keepMinutes = Math.ceil(Math.min(model.settings.keepMinutes, claim.max_keep / 60));
   const facts: [string, string, string?][] = [
     ['On the GPU', size(claim.used), 'gpufrac-used'],
-    ['In host RAM', size(claim.parked), 'gpufrac-parked'],
+    ['In host RAM', claim.instance ? '' : size(claim.parked), 'gpufrac-parked'],
+    ['MIG instance', claim.instance?.profile ?? ''],
     ['Guarantee', size(claim.guarantee)],
     ['Limit', size(claim.limit)],
     ['GPU time', compute(claim)],
@@ -74,20 +75,26 @@ function Share(props: IProps & { claim: IClaim }): React.ReactElement {
       </dl>
       <Plot claim={claim} history={model.state?.history ?? []} now={model.now} />
       <div className="gpufrac-buttons">
-        <button aria-disabled={!claim.used} onClick={() => claim.used && actions.park()}>
-          Park
-        </button>
-        <button aria-disabled={!claim.parked} onClick={() => claim.parked && actions.resume()}>
-          Resume
-        </button>
+        {!claim.instance && (
+          <>
+            <button aria-disabled={!claim.used} onClick={() => claim.used && actions.park()}>
+              Park
+            </button>
+            <button aria-disabled={!claim.parked} onClick={() => claim.parked && actions.resume()}>
+              Resume
+            </button>
+          </>
+        )}
         {claim.max_keep > 0 && (
           <button title="Idle memory that is kept is not lent" onClick={() => actions.toggleKeep()}>
             {claim.kept_until ? 'Stop keeping' : `Keep ${keepMinutes} min`}
           </button>
         )}
-        <button className="gpufrac-resizer" aria-expanded={resizing} onClick={() => setResizing(!resizing)}>
-          Resize
-        </button>
+        {!claim.instance && (
+          <button className="gpufrac-resizer" aria-expanded={resizing} onClick={() => setResizing(!resizing)}>
+            Resize
+          </button>
+        )}
       </div>
       {resizing && <Resize model={model} claim={claim} close={() => setResizing(false)} />}
       <h3>Kernels</h3>

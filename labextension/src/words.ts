@@ -22,6 +22,11 @@ const MEANINGS: Record<string, string> = {
   lost: 'The driver could not bring your GPU memory back. Save your work, and restart the kernel.'
 };
 
+const ON_MIG = {
+  own: 'You have a MIG instance of your own. Its processes cannot be parked, so their memory is never lent.',
+  lent: 'Nothing of yours is on your MIG instance, so a job has borrowed it. It is stopped when you use the GPU.'
+};
+
 export function size(bytes: number): string {
   return bytes >= GiB ? `${+(bytes / GiB).toFixed(2)} GiB` : `${Math.round(bytes / MiB)} MiB`;
 }
@@ -62,6 +67,9 @@ export function summary({ link, mode, claim }: IState): { word: string; meaning:
   }
   const waiting = waiter(claim);
   const word = waiting ? stateOf(waiting) : (STATES[claim.state] ?? claim.state);
+  if (claim.instance && !waiting) {
+    return claim.instance.lent ? { word: 'lent', meaning: ON_MIG.lent } : { word, meaning: ON_MIG.own };
+  }
   if (word === 'idle' && claim.kept_until) {
     return { word: 'idle, kept', meaning: 'Nothing has run for a while, but you have kept your memory.' };
   }

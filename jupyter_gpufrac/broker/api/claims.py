@@ -3,47 +3,35 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from ... import environment
-from ...client import Json
+from ...client import INSTANCE_PATIENCE, Json
 from ...errors import BadInput, GPUFracError, NotFound, Unavailable
-from ...policy.admission import check_ram, check_share
+from ...policy.admission import check_ram
 from ...policy.pools import place
 from ...policy.resizing import Change, resize
-from ...policy.share import Compute, Share, parse_amount, parse_priority, parse_share, parse_time
+from ...policy.share import Share, parse_amount, parse_priority, parse_share, parse_time
 from .. import gate_files, gates, procfs
-from ..admissions import admit, state_for
+from ..admissions import admit, granted, instance_for, require_no_compute, state_for
 from ..callers import check_quota, check_total, groups_of
 from ..records import ClaimRecord
 from ..snapshot import claim_state, review_turns, snapshot
-from ..views import gpu_views, own_claim_view
+from ..views import gpu_views, own_claim_view, slot_view
 from .base import Handler, NoneType, field
 
 T = TypeVar("T")
+TRIES = 3  # slots, where the driver refuses to make an instance
 _FOR_THE_HUB = ("key", "user", "groups", "start_timeout", "idle_after", "max_keep")
 _ASK_THE_HUB = "Start your server from the hub, or borrow a GPU with `gpufrac run`."
 
 
 def share_in(body: object) -> Share:
-    optional = ("limit", "compute", "compute_limit", "priority", "model")
-    return parse_share(field(body, "size", str), *(field(body, n, str, NoneType) for n in optional))
-
-
-def require_gate_for(compute: Compute, gated: bool) -> None:
-    if compute != Compute() and not gated:
-        raise Unavailable(
-            "Compute shares, limits and priorities need the gate, which is off on this node. "
-            "Leave them out, or ask your admin."
-        )
-
-
-def require_gate_for_share(share: Share, gated: bool) -> None:
-    require_gate_for(share.compute, gated)
-    if share.size.count > 1 and not gated:
-        raise Unavailable("Several GPUs need the gate, which is off on this node. Ask your admin.")
+    names = ("size", "limit", "compute", "compute_limit", "priority", "model", "mig")
+    texts = {name: field(body, name, str, NoneType) for name in names}
+    return parse_share(**texts, isolated=field(body, "isolated", bool, NoneType))
 
 
 def _groups_in(body: object) -> list[str]:
@@ -59,13 +47,18 @@ class Offers(Handler):
 
         def offer(asked: object) -> Json:
             try:
-                require_gate_for_share(share := share_in(asked), node.options.use_gate)
-                pool = field(asked, "pool", str, NoneType) or ""
-                (gpu, *more), _ = place(state, share, pool, _groups_in(self.body))
-                check_total(node, user, share, without=replaced)
+                share, pool = share_in(asked), field(asked, "pool", str, NoneType) or ""
+                rounded = granted(node, share, pool, groups := _groups_in(self.body))
+                turns, instance = False, None
+                if rounded.isolated:
+                    instance = slot_view(instance_for(state, share, pool, groups).slot)
+                else:
+                    (gpu, *more), _ = place(state, share, pool, groups)
+                    turns = gpu.overcommit > 1 and not more
+                check_total(node, user, rounded, without=replaced)
             except GPUFracError as error:
-                return {"refusal": str(error), "turns": False}
-            return {"refusal": None, "turns": gpu.overcommit > 1 and not more}
+                return {"refusal": str(error), "turns": False, "instance": None}
+            return {"refusal": None, "turns": turns, "instance": instance}
 
         self.write(
             {
@@ -77,23 +70,55 @@ class Offers(Handler):
 
 
 class Claims(Handler):
+    _gone = False
+
     async def post(self) -> None:
         """With `start_timeout` it is for a server yet to start; without, for the caller itself."""
         node, caller, share = self.node, self.caller, share_in(self.body)
         node.require_managing()
         if any(self.body.get(name) is not None for name in _FOR_THE_HUB):
             caller.require_admin(_ASK_THE_HUB)
-        check_share((watch.gpu for watch in node.cards.values()), share)
-        check_quota(node, caller, share, guaranteed=True, job=False)
-        require_gate_for_share(share, node.options.use_gate)
+        pool = self.field("pool", str, NoneType) or ""
+        groups = groups_of(caller) if self.body.get("groups") is None else _groups_in(self.body)
+        check_quota(node, caller, granted(node, share, pool, groups), guaranteed=True, job=False)
+        trouble = ""
+        for _ in range(TRIES):
+            try:
+                claim = await self._admit(share, pool, groups)
+            except Unavailable as error:
+                raise Unavailable(trouble or str(error)) from None
+            if not (trouble := await self._await_instance(claim)):
+                variables = node.environment_of(claim)
+                return self.write({**own_claim_view(node, claim), "environment": variables})
+        raise Unavailable(trouble)
+
+    def on_connection_close(self) -> None:
+        self._gone = True
+        self.node.wake()
+
+    async def _await_instance(self, claim: ClaimRecord) -> str:
+        """Gives what went wrong, if another slot is worth trying."""
+        node, instances = self.node, self.node.cards[claim.gpu].instances
+        if not instances:
+            return ""
+        await node.until(lambda: claim.device or claim.ended or self._gone, INSTANCE_PATIENCE)
+        if claim.ended and instances.refusal and not self._gone:
+            return f"The MIG instance {instances.refusal}."
+        if claim.ended or self._gone or not claim.device:
+            node.end_claim(claim)
+            raise Unavailable("The room for a MIG instance did not come free in time. Try again.")
+        return ""
+
+    async def _admit(self, share: Share, pool: str, groups: Sequence[str]) -> ClaimRecord:
+        node, caller = self.node, self.caller
         timeout = self.field("start_timeout", int, float, NoneType)
         bursts = self.field("burst", bool, NoneType) is not False
         claim = admit(
             node,
             share,
             user=self.field("user", str, NoneType) or caller.user,
-            pool=self.field("pool", str, NoneType) or "",
-            groups=groups_of(caller) if self.body.get("groups") is None else _groups_in(self.body),
+            pool=pool,
+            groups=groups,
             uid=caller.uid if timeout is None else None,
             key=self.field("key", str, NoneType) or "",
             self_made=not caller.admin,
@@ -106,7 +131,7 @@ class Claims(Handler):
         if not await node.ledger.save(claim):
             node.end_claim(claim)
             raise GPUFracError("The broker cannot write its ledger. Tell your admin.")
-        self.write({**own_claim_view(node, claim), "environment": node.environment_of(claim)})
+        return claim
 
 
 class Login(Handler):
@@ -179,6 +204,8 @@ class Resize(ClaimHandler):
             raise BadInput("Nothing is to be changed. Give --gpu, --limit or another option.")
         if claim.ended or claim.gpu not in node.cards:
             raise Unavailable(f"Claim {claim.id} has ended, or its GPU has gone. Start a new one.")
+        if claim.slot:
+            raise Unavailable("A MIG instance cannot be resized. Start again with another share.")
         if claim.gang or any(amount and amount.count > 1 for amount in (change.size, change.limit)):
             raise BadInput(
                 "Several GPUs are granted all together, and not by a resize. Start anew."
@@ -189,7 +216,8 @@ class Resize(ClaimHandler):
         others = (state := snapshot(node, without=claim)).claims_on(gpu)
         after = resize(gpu, claim_state(claim, node.options), others, most, change)
         check_ram(snapshot(node), replace(state, claims=(*state.claims, after)))
-        require_gate_for(after.compute, claim.gated)
+        if not claim.gated:
+            require_no_compute(after.compute)
         claim.guarantee, claim.limit, claim.compute = after.guarantee, after.limit, after.compute
         claim.reservation, claim.reserved, claim.ceiling = after.reservation, after.reserved, most
         gates.show_views(node, claim)

@@ -5,16 +5,17 @@ import re
 
 from ...client import LONG_POLL, Json
 from ...errors import BadInput, Forbidden, NotFound, TooMuch, Unavailable
-from ...policy.admission import check_share, with_time_for
+from ...policy.admission import with_time_for
 from ...units import format_duration
 from .. import procfs
+from ..admissions import granted
 from ..callers import check_quota, check_total
 from ..reasons import explain_queue
 from ..records import JobRecord, Stage
 from ..snapshot import snapshot
 from ..views import job_view
 from .base import Handler, NoneType, field
-from .claims import require_gate_for_share, share_in
+from .claims import share_in
 
 MOST_JOBS = 50_000
 # A null, or a surrogate other than those in which Python keeps bytes that are not UTF-8.
@@ -49,14 +50,14 @@ class Queue(Handler):
         """With no `setting` the caller runs the job itself, in the foreground."""
         caller, share = self.caller, share_in(self.body)
         self.node.require_managing()
-        check_share((watch.gpu for watch in self.node.cards.values()), share)
+        rounded = granted(self.node, share)
         if guaranteed := bool(self.field("guaranteed", bool, NoneType)):
-            with_time_for(snapshot(self.node), share)
-            check_total(self.node, caller.user, share)
-        check_quota(self.node, caller, share, guaranteed, job=True)
+            if not rounded.isolated:
+                with_time_for(snapshot(self.node), share)
+            check_total(self.node, caller.user, rounded)
+        check_quota(self.node, caller, rounded, guaranteed, job=True)
         if len(self.node.jobs) >= MOST_JOBS:
             raise TooMuch(f"This node has {MOST_JOBS} jobs, its most. Wait for some to end.")
-        require_gate_for_share(share, self.node.options.use_gate)
         command = _texts(self.field("command", list), "command")
         if not command:
             raise BadInput("The job has no command. Give one after `--`.")
@@ -69,6 +70,7 @@ class Queue(Handler):
             limit=share.limit.text,
             compute=share.compute,
             model=share.model,
+            isolated=share.isolated,
             time_limit=self._time_limit(),
             guaranteed=guaranteed,
             restartable=bool(self.field("restartable", bool, NoneType)),

@@ -42,6 +42,11 @@ class Park(_MoveHandler):
     async def post(self, claim_id: str) -> None:
         node, claim = self.node, self.find(claim_id)
         node.require_managing()
+        if claim.slot:
+            raise Unavailable(
+                "A process on a MIG instance cannot be parked. To free the instance, shut down "
+                "the kernels that use it."
+            )
         if not (claim.gated or node.options.park_ungated):
             raise Unavailable("Parking is off on this node, since its gate is. Ask your admin.")
         if claim.gpu in node.cards and (problem := node.cards[claim.gpu].problem):

@@ -1,0 +1,96 @@
+"""`gpufrac replay mig`."""
+
+import json
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+from ..errors import BadInput
+from ..policy.mig.fitting import smallest
+from ..policy.share import parse_time
+from ..policy.state import Gpu
+from ..replay import mig, mig_jobs, traces
+from ..replay.workload import Job, Workload
+from ..simulator import MODELS, parse_gpus
+from .replay_values import option, parse_count, parse_seconds
+from .tables import show_table
+
+MOST_SEEDS, MOST_JOBS = 1000, 50_000
+NAMES = {
+    "static": "a static layout",
+    "first_fit": "dynamic first fit",
+    "least_fragmentation": "+ least fragmentation",
+    "load_balancing": "+ load balancing",
+    "gpufrac": "+ moves (gpufrac)",
+    "lower_bound": "lower bound",
+}
+COLUMNS = "METHOD,MAKESPAN,OFF STATIC,MEAN WAIT,UNDER FIRST FIT,MOVES,CHANGES"
+
+
+def cards(text: str) -> list[Gpu]:
+    models = parse_gpus(text)
+    if len({model.name for model in models}) > 1 or not models[0].has_mig:
+        raise BadInput(f"{text!r} is not GPUs of one model with MIG: {', '.join(MODELS)}.")
+    return [mig.card_of(str(number), model) for number, model in enumerate(models)]
+
+
+def workloads(
+    trace: str | None, gpus: list[Gpu], seeds: range
+) -> tuple[list[list[Job]], list[str]]:
+    """And notes on them."""
+    if trace is None:
+        return [mig_jobs.reference(gpus, seed) for seed in seeds], ["200 synthetic jobs"]
+    if not isinstance(read := traces.read_jobs_or_tokens(Path(trace)), Workload):
+        drawn = [mig_jobs.from_requests(gpus, read, seed) for seed in seeds]
+        return drawn, [f"{len(drawn[0])} jobs, drawn from {len(read):,} requests"]
+    jobs = [job for job in read.jobs if smallest(gpus[0], mig.share_of(job))]
+    if not 0 < len(jobs) <= MOST_JOBS:
+        raise BadInput(f"{len(jobs):,} jobs of {trace} fit an instance. Give 1 to {MOST_JOBS:,}.")
+    unfit = len(read.jobs) - len(jobs)
+    return [jobs], read.notes + [f"left out: {unfit:,} jobs that no instance holds"] * bool(unfit)
+
+
+def rows(results: dict[str, mig.Outcome | None]) -> list[list[str]]:
+    def less(outcome: mig.Outcome, than: str, key: str) -> str:
+        base = getattr(results[than], key, 0)
+        return (
+            f"{1 - getattr(outcome, key) / base:.1%}" if base >= getattr(outcome, key) > 0 else ""
+        )
+
+    return [
+        [
+            NAMES.get(name, name),
+            *(f"{each.makespan:,.0f} s", less(each, "static", "makespan")),
+            *(f"{each.mean_wait:,.0f} s", less(each, "first_fit", "mean_wait")),
+            *(f"{each.moves:.0f}", f"{each.changes:.0f}"),
+        ]
+        if each
+        else [NAMES[name], "some jobs never fit"]
+        for name, each in results.items()
+    ]
+
+
+def replay_mig(arguments: Namespace) -> None:
+    gpus = option(arguments, "gpus", cards)
+    first, count = (option(arguments, name, parse_count) for name in ("seed", "seeds"))
+    if not 0 < count <= MOST_SEEDS:
+        raise BadInput(f"--seeds: give from 1 to {MOST_SEEDS:,}.")
+
+    def or_none(text: str) -> bool:
+        return not text.strip("0.% s") or text.lower() == "off"
+
+    costs = mig.Costs(
+        0 if or_none(arguments.contention) else option(arguments, "contention", parse_time),
+        0 if or_none(arguments.change_cost) else option(arguments, "change-cost", parse_seconds),
+        arguments.saves,
+    )
+    drawn, notes = workloads(arguments.trace, gpus, range(first, first + count))
+    results = mig.compare(gpus, drawn, costs, strict=not arguments.passing)
+    if arguments.json:
+        figures = {name: each and asdict(each) for name, each in results.items()}
+        print(json.dumps({"simulated": True, "notes": notes, "results": figures}, indent=2))
+    else:
+        print(
+            f"Simulated: {len(gpus)} of {gpus[0].name}, with", *(f"- {n}" for n in notes), sep="\n"
+        )
+        show_table(COLUMNS, rows(results), "")

@@ -1,0 +1,47 @@
+"""The values of the replays' options."""
+
+import re
+from argparse import Namespace
+from collections.abc import Callable
+from typing import TypeVar
+
+from ..errors import BadInput
+from ..policy.share import parse_amount
+from ..units import parse_duration
+
+T = TypeVar("T")
+LONGEST = 366 * 86400
+
+
+def option(arguments: Namespace, name: str, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(getattr(arguments, name.replace("-", "_")))
+    except BadInput as error:
+        raise BadInput(f"--{name}: {error}") from None
+
+
+def parse_pair(text: str) -> tuple[float, float]:
+    number = r"(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9})"
+    if not (match := re.fullmatch(rf"{number}\s*[,:-]\s*{number}", text.strip())):
+        raise BadInput(f"{text[:40]!r} is not two numbers. Write them as in 0.2,1.")
+    return float(match[1]), float(match[2])
+
+
+def parse_count(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", text.strip()):
+        raise BadInput(f"{text[:40]!r} is not a whole number. Give one, 0 or more.")
+    return int(text)
+
+
+def parse_seconds(text: str) -> float:
+    """A bare number is seconds, as in the broker's config."""
+    seconds = float(text) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text) else parse_duration(text)
+    if not 0 < seconds <= LONGEST:
+        raise BadInput(f"{text[:40]!r} is no time, or over a year. Give one such as 5m or 7d.")
+    return seconds
+
+
+def parse_size(text: str) -> int:
+    if not re.search("[kmgt]", text.lower()):
+        raise BadInput(f"{text[:40]!r} is not a size. Give a unit, as in 512GiB.")
+    return parse_amount(text).size

@@ -1,0 +1,182 @@
+"""Who is on which slot while a plan is being drawn up, what that costs, and how room is made.
+
+A card's cost falls with the room that it is likely to have as jobs end, and rises with each busy
+slice times its neighbours, who slow it on PCIe. So the load is spread on condition that this does
+not fragment a card by more than it saves.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from ..share import is_model
+from ..state import Claim, Gpu, State
+from .layout import Layout, Place, Slot
+
+STAYS = 0.6  # the chance that a job is still there when the room next matters
+CROWDING = 0.7
+RESTART = 2.0  # seconds that a move costs, beside the work that is done again
+# A move may lose this much work for each second that it is expected to save the job that waits,
+# both counted in compute slices.
+WORTH = 0.4
+
+
+@dataclass(frozen=True)
+class Tenant:
+    id: str
+    slot: Slot
+    left: float = math.inf  # until it is expected to end; a notebook never is
+    loss: float = math.inf  # in seconds of a slice, were it stopped; most may not be
+    yields: bool = False  # to a guarantee, even with nowhere to go
+    model: str = ""
+
+
+Tenants = tuple[Tenant, ...]
+Choices = Mapping[Place, int]  # with the memory slices that each would waste
+Key = tuple[float, ...]
+
+
+@lru_cache(2**14)
+def _room(
+    shapes: tuple[tuple[int, tuple[int, ...]], ...], taken: int, jobs: tuple[int, ...]
+) -> float:
+    """The compute slices that each profile alone could fill, summed."""
+    if jobs:
+        with_it, without = (_room(shapes, taken | mask, jobs[1:]) for mask in (jobs[0], 0))
+        return STAYS * with_it + (1 - STAYS) * without
+    total = 0
+    for slices, masks in shapes:
+        filled = taken
+        for mask in masks:
+            if not mask & filled:
+                filled, total = filled | mask, total + slices
+    return total
+
+
+def fragmentation(layout: Layout, tenants: Tenants) -> float:
+    staying = sum(tenant.slot.mask for tenant in tenants if tenant.left == math.inf)
+    jobs = sorted(tenant.slot.mask for tenant in tenants if tenant.left < math.inf)
+    return -_room(layout.shapes, layout.fixed | staying, tuple(jobs))
+
+
+def balanced(layout: Layout, tenants: Tenants) -> float:
+    slowed = sum(tenant.slot.slices for tenant in tenants) * (len(tenants) - 1)
+    return fragmentation(layout, tenants) + CROWDING * slowed
+
+
+@dataclass(frozen=True)
+class Method:
+    """The broker has the defaults. A replay compares them with others."""
+
+    cost: Callable[[Layout, Tenants], float] = balanced
+    reuses: bool = True  # among equals, it prefers an instance that is there
+    worth: float = WORTH
+    strict: bool = False  # no job passes one that does not fit
+
+
+@dataclass(frozen=True)
+class Way:
+    """A place, and where each tenant that is in its way goes."""
+
+    place: Place
+    moves: tuple[tuple[Tenant, Place | None], ...] = ()
+
+
+def _tenant(claim: Claim, slot: Slot, typical: float, now: float) -> Tenant:
+    if not claim.job:
+        return Tenant(claim.id, slot)
+    ran = claim.ran_for(now)
+    loss = slot.slices * (ran + RESTART) if claim.movable else math.inf
+    left = max(0, min(typical, claim.time_limit - ran))
+    return Tenant(claim.id, slot, left, loss, claim.borrows, claim.model)
+
+
+class Board:
+    """Scratch paper: it lives for one call of `plan`. A job on a notebook's slot is not on it."""
+
+    def __init__(self, state: State, now: float, method: Method) -> None:
+        self.method = method
+        self.gpus: dict[str, Gpu] = {gpu.uuid: gpu for gpu in state.gpus if gpu.mig}
+        self.layouts = {gpu.uuid: gpu.mig for gpu in state.gpus if gpu.mig}
+        self.tenants: dict[str, Tenants] = dict.fromkeys(self.gpus, ())
+        claims = [c for c in state.claims if c.gpu in self.gpus and not c.stopping]
+        ages = [claim.ran_for(now) for claim in claims if claim.job]
+        # With nothing else to go by, a job has as long left as jobs here have run on average.
+        self.typical = sum(ages) / max(1, len(ages))
+        for claim in sorted(claims, key=lambda claim: claim.job):
+            if claim.slot and not self.in_the_way(Place(claim.gpu, claim.slot)):
+                self.tenants[claim.gpu] += (_tenant(claim, claim.slot, self.typical, now),)
+
+    def in_the_way(self, place: Place) -> list[Tenant]:
+        return [tenant for tenant in self.tenants[place.gpu] if tenant.slot.mask & place.slot.mask]
+
+    def newcomer(self, name: str, slot: Slot, job: bool = True) -> Tenant:
+        return Tenant(name, slot, self.typical if job else math.inf)
+
+    def take(self, name: str, way: Way, job: bool = True) -> None:
+        for tenant, _ in way.moves:
+            self.remove(tenant)
+        self.tenants[way.place.gpu] += (self.newcomer(name, way.place.slot, job),)
+        for tenant, place in way.moves:
+            if place:
+                self.tenants[place.gpu] += (self.newcomer(tenant.id, place.slot),)
+
+    def remove(self, tenant: Tenant) -> None:
+        self.tenants = {
+            uuid: tuple(other for other in there if other is not tenant)
+            for uuid, there in self.tenants.items()
+        }
+
+    def _cost(self, uuid: str) -> float:
+        return self.method.cost(self.layouts[uuid], self.tenants[uuid])
+
+    def free_place(self, choices: Choices, job: bool = True) -> Place | None:
+        def key(place: Place) -> tuple[float, ...]:
+            layout, there = self.layouts[place.gpu], self.tenants[place.gpu]
+            after = self.method.cost(layout, (*there, self.newcomer("", place.slot, job)))
+            is_new = self.method.reuses and not layout.at(place.slot)
+            return choices[place], round(after - self._cost(place.gpu), 9), is_new
+
+        return min((p for p in choices if not self.in_the_way(p)), key=key, default=None)
+
+    def home_for(self, tenant: Tenant) -> Place | None:
+        homes = (
+            Place(uuid, slot)
+            for uuid, gpu in self.gpus.items()
+            if not gpu.drained and is_model(gpu.name, tenant.model)
+            for slot in self.layouts[uuid].possible
+            if slot.profile == tenant.slot.profile and slot.size >= tenant.slot.size
+        )
+        return self.free_place(dict.fromkeys(homes, 0))
+
+    def _ways(self, choices: Choices, most: float, evicts: bool) -> Iterator[tuple[Key, Way]]:
+        before = self.tenants
+        for place in choices:
+            blockers = sorted(self.in_the_way(place), key=lambda tenant: -tenant.slot.width)
+            if not (loss := sum(tenant.loss for tenant in blockers)) < most:
+                continue
+            self.take("", Way(place, tuple((tenant, None) for tenant in blockers)))
+            moves = []
+            for tenant in blockers:
+                moves.append((tenant, home := self.home_for(tenant)))
+                if home:
+                    self.take(tenant.id, Way(home))
+            cost, self.tenants = sum(map(self._cost, self.gpus)), before
+            if all(tenant.yields if evicts else home for tenant, home in moves):
+                yield (choices[place], loss, cost), Way(place, tuple(moves))
+
+    def by_moving(self, choices: Choices) -> Way | None:
+        """Only if every job in the way has somewhere to go, and that gains more than it loses."""
+        waits = (max((t.left for t in self.in_the_way(place)), default=0) for place in choices)
+        wait, slices = min(waits, default=0), min((p.slot.slices for p in choices), default=0)
+        most = self.method.worth and self.method.worth * slices * wait
+        return _least(self._ways(choices, most, evicts=False))
+
+    def by_evicting(self, choices: Choices) -> Way | None:
+        """For a guarantee: borrowers leave, whatever that costs them."""
+        return _least(self._ways(choices, math.inf, evicts=True))
+
+
+def _least(ways: Iterator[tuple[Key, Way]]) -> Way | None:
+    return min(ways, key=lambda pair: pair[0], default=(None, None))[1]
