@@ -55,11 +55,11 @@ def build() -> None:
 
 class NativeHook(BuildHookInterface[Any]):
     def dependencies(self) -> list[str]:
-        return [] if system_compiler() else ["ziglang>=0.13"]
+        return [] if system_compiler() or sys.platform != "linux" else ["ziglang>=0.13"]
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if sys.platform != "linux":
-            raise SystemExit("jupyter-gpufrac runs on Linux only. Use a Linux machine or VM.")
+            return  # a laptop only connects to a hub, which takes no C
         build()
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-linux_{os.uname().machine}"

@@ -64,7 +64,7 @@ def measure(on: Bench, claims: int, jobs: int) -> dict[str, str]:
         "read a job": timed(lambda: broker.job(str(rng.randrange(1, jobs)))),
         "read a claim": timed(lambda: broker.claim(rng.choice(made)["id"])),
         "the spawn form's offers": timed(lambda: broker.offers("", [{"size": "0.25"}] * 4)),
-        "an admin's whole status": timed(lambda: broker._send("GET", "/status")),
+        "an admin's whole status": timed(lambda: broker.send("GET", "/status")),
         "the same, and parsing it in the caller": timed(broker.status),
     }
     decisions = []

@@ -2,12 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from . import _spawner, _startup
+from . import _kubernetes, _slurm, _spawner, _startup
 from ._service import admin_service
 
-__all__ = ["GPUFracMixin", "GPUFracSpawner", "admin_service"]
+__all__ = [
+    "GPUFracKubeMixin",
+    "GPUFracMixin",
+    "GPUFracSlurmMixin",
+    "GPUFracSpawner",
+    "admin_service",
+]
 
 if TYPE_CHECKING:
+    from ._kubernetes import GPUFracKubeMixin
+    from ._slurm import GPUFracSlurmMixin
     from ._spawner import GPUFracMixin, GPUFracSpawner
 else:
 
@@ -16,4 +24,4 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         _startup.check_config_soon()
-        return getattr(_spawner, name)
+        return next(vars(m)[name] for m in (_spawner, _slurm, _kubernetes) if name in vars(m))

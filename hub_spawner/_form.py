@@ -38,6 +38,7 @@ def render(
     problem: str = "",
     shared: Container[str] = (),
     instances: Mapping[str, Json | None] | None = None,
+    live: bool = True,
 ) -> str:
     available = [profile for profile in profiles if profile.slug not in refusals]
     return _templates.get_template("_form.html").render(
@@ -47,6 +48,7 @@ def render(
         refusals=refusals,
         checked=default_of(available) if available else None,
         shared=shared,
+        live=live,
         instances=instances or {},
         gpus=gpus,
         problem=problem,

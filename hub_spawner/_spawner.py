@@ -116,6 +116,11 @@ class GPUFracMixin(LoggingConfigurable):
     def _open_profiles(self) -> list[Profile]:
         return open_to(parse_profiles(self.gpu_profiles), self._hub_groups)
 
+    def _request_for(self, profile: Profile) -> Json:
+        times = {"idle_after": profile.idle_after, "max_keep": profile.max_keep}
+        bursts = may_burst(self._spawner.user_options.get(BURST_OPTION))
+        return {**profile.request, **times, "burst": bursts}
+
     async def _offers(self, profiles: list[Profile]) -> Json:
         asker = {"user": self._spawner.user.name, "groups": self._hub_groups}
         requests = [profile.request for profile in profiles]
@@ -130,6 +135,9 @@ class GPUFracMixin(LoggingConfigurable):
             profiles = self._open_profiles()
         except GPUFracError as error:
             return _form.render([], {}, [], str(error))
+        return await self._form_for(profiles)
+
+    async def _form_for(self, profiles: list[Profile]) -> str:
         with_gpu = [profile for profile in profiles if profile.share]
         try:
             offers = await self._offers(with_gpu)
@@ -195,13 +203,10 @@ class GPUFracMixin(LoggingConfigurable):
             raise Unavailable(f"This hub cannot hand out GPU shares. Tell your admin: {obstacle}")
         claim = await asyncio.to_thread(
             self._broker.create_claim,
-            **profile.request,
-            burst=may_burst(self._spawner.user_options.get(BURST_OPTION)),
+            **self._request_for(profile),
             key=self._gpu_key,
             user=self._spawner.user.name,
             groups=self._hub_groups,
-            idle_after=profile.idle_after,
-            max_keep=profile.max_keep,
             start_timeout=self._spawner.start_timeout + self._spawner.http_timeout,
         )
         self._gpu_environment = claim["environment"]
@@ -223,8 +228,38 @@ class GPUFracMixin(LoggingConfigurable):
         """Unlike `stop`, this is called after a crash and after a failed start too."""
         self._gpu_environment = self._gpu_news = None
         with suppress(GPUFracError):  # the broker also ends the claim of a server that is gone
-            await asyncio.to_thread(self._broker.release_claim, self._gpu_key)
+            await self._give_back()
         return await maybe_future(self._base.run_post_stop_hook())
+
+    async def _give_back(self) -> None:
+        await asyncio.to_thread(self._broker.release_claim, self._gpu_key)
+
+
+class ClusterMixin(GPUFracMixin):
+    """Where an engine places servers. The hub's own machine then needs no broker."""
+
+    async def _form_for(self, profiles: list[Profile]) -> str:
+        return _form.render(profiles, {}, [], live=False)
+
+    def _request_for(self, profile: Profile) -> Json:
+        """An engine rounds a share, so a limit that only equals it is left to follow it."""
+        request = super()._request_for(profile)
+        return request | ({} if profile.bursts and request["burst"] else {"limit": None})
+
+    async def _take_claim(self, profile: Profile) -> None:
+        await self._take_share(profile)
+        self._gpu_news = self._gpu_news or "This profile has no GPU."
+
+    async def start(self) -> Any:
+        if not self._is_managed:
+            await self._take_share(None)
+        return await super().start()
+
+    async def _take_share(self, profile: Profile | None) -> None:
+        raise NotImplementedError
+
+    async def _give_back(self) -> None:
+        pass
 
 
 async def _with_choice(parse: Any, data: dict[str, list[str]]) -> Json:

@@ -1,4 +1,4 @@
-"""Talks to the broker: HTTP and JSON on a unix socket.
+"""Talks to the broker: HTTP and JSON on a unix socket, or at a URL.
 
 Standard library only, and Python 3.8, since it is loaded into kernels of any environment.
 """
@@ -14,6 +14,7 @@ from http.client import HTTPConnection, HTTPException
 from typing import Any, Dict  # noqa: UP035
 from urllib.parse import quote, urlencode
 
+from . import remote
 from .errors import BadInput, BrokerAway, Forbidden, GPUFracError, NotFound, TooMuch, Unavailable
 
 Json = Dict[str, Any]  # noqa: UP006
@@ -35,7 +36,7 @@ def own_socket() -> str:
 
 
 def find_socket() -> str:
-    """The user's own broker if there is one, or else the node's."""
+    """The user's own broker if there is one, the hub that they are connected to, or the node's."""
     path = own_socket()
     if os.environ.get("GPUFRAC_SOCKET"):
         return path
@@ -44,7 +45,7 @@ def find_socket() -> str:
         mine = os.lstat(os.path.dirname(path)).st_uid == os.geteuid() and os.path.exists(path)
     except OSError:
         mine = False
-    return path if mine else NODE_SOCKET
+    return path if mine else remote.saved().get("broker") or NODE_SOCKET
 
 
 def off_marker(path: str) -> str:
@@ -64,28 +65,26 @@ class Client:
     def __init__(self, path: str = "", secret: str | None = None, timeout: float = 10) -> None:
         self.path = path or find_socket()
         self.secret = os.environ.get("GPUFRAC_CLAIM", "") if secret is None else secret
-        self.timeout = timeout
+        self.timeout, self.is_remote = timeout, remote.is_url(self.path)
+        self._through_hub = self.is_remote and not path
 
     @property
     def is_off(self) -> bool:
         """The node is disabled or only observed, whether or not a broker runs."""
         return os.path.exists(off_marker(self.path))
 
-    def _send(self, method: str, route: str, body: Json | None = None, wait: float = 0) -> bytes:
+    def _on_the_socket(
+        self, method: str, route: str, text: str | None, timeout: float
+    ) -> tuple[int, bytes]:
         headers = {"Authorization": f"Bearer {quote(self.secret)}"} if self.secret else {}
-        text = None if body is None else json.dumps(body)
-        if text and len(text) > MAX_REQUEST:
-            raise BadInput(
-                f"The request is over {MAX_REQUEST >> 20} MiB. Pass large data in a file."
-            )
         connection = HTTPConnection("gpufrac")
         connection.sock = socket.socket(socket.AF_UNIX)
-        connection.sock.settimeout(self.timeout + wait)
+        connection.sock.settimeout(timeout)
         try:
             connection.sock.connect(self.path)
             connection.request(method, route, text, headers)
             response = connection.getresponse()
-            content = response.read()
+            return response.status, response.read()
         except (OSError, HTTPException) as error:
             cause = getattr(error, "strerror", None) or error
             raise BrokerAway(
@@ -94,16 +93,29 @@ class Client:
             ) from None
         finally:
             connection.close()
-        if response.status < 400:
+
+    def send(self, method: str, route: str, body: Json | None = None, wait: float = 0) -> bytes:
+        text, timeout = None if body is None else json.dumps(body), self.timeout + wait
+        if text and len(text) > MAX_REQUEST:
+            raise BadInput(
+                f"The request is over {MAX_REQUEST >> 20} MiB. Pass large data in a file."
+            )
+        if self._through_hub:
+            status, content = remote.ask_server(method, self.path + route, text, timeout)
+        elif self.is_remote:
+            status, content = remote.request(method, self.path + route, self.secret, text, timeout)
+        else:
+            status, content = self._on_the_socket(method, route, text, timeout)
+        if status < 300:
             return content
         try:
             message = json.loads(content)["message"]
         except (ValueError, KeyError, TypeError):
-            message = f"The broker answered {response.status} {response.reason}. See its log."
-        raise _ERRORS.get(response.status, GPUFracError)(message)
+            message = f"The broker answered with status {status}. See its log."
+        raise _ERRORS.get(status, GPUFracError)(message)
 
     def _json(self, method: str, route: str, body: Json | None = None, wait: float = 0) -> Json:
-        answer: Json = json.loads(self._send(method, route, body, wait))
+        answer: Json = json.loads(self.send(method, route, body, wait))
         return answer
 
     def status(self) -> Json:
@@ -120,6 +132,14 @@ class Client:
 
     def release_claim(self, key: str) -> None:
         self._json("POST", "/release", {"key": key})
+
+    def place(self, **request: object) -> Json:
+        """Make a claim that an engine has placed, unless it is there already."""
+        return self._json("POST", "/placed", request)
+
+    def placed(self, key: str = "") -> Json:
+        """That one with its environment; or all of them by key, and what each GPU could lend."""
+        return self._json("GET", f"/placed/{_segment(key)}" if key else "/placed")
 
     def claim(self, claim: str = "own") -> Json:
         return self._json("GET", f"/claims/{_segment(claim)}")
@@ -206,7 +226,7 @@ class Client:
 
     def logs(self, job: str, offset: int = 0) -> bytes:
         """The next piece of a job's output, or nothing at its present end. -N is N from the end."""
-        return self._send("GET", f"/jobs/{_segment(job)}/logs?offset={offset}")
+        return self.send("GET", f"/jobs/{_segment(job)}/logs?offset={offset}")
 
     def cancel(self, job: str) -> Json:
         return self._json("POST", f"/jobs/{_segment(job)}/cancel", {})

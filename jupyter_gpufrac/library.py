@@ -52,12 +52,16 @@ def resize(
     )
 
 
+def _words(command: Sequence[str | os.PathLike[str]]) -> list[str]:
+    if isinstance(command, (str, os.PathLike)):
+        command = [command]
+    return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
+
+
 @contextmanager
 def prepared(command: Sequence[str | os.PathLike[str]]) -> Iterator[tuple[list[str], str | None]]:
     """The command to run and a name for it. An error in the block undoes any preparing."""
-    if isinstance(command, (str, os.PathLike)):
-        command = [command]
-    words = [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
+    words = _words(command)
     if words and words[0].lower().endswith(".ipynb"):
         with notebook_job(words) as job:
             yield job
@@ -109,18 +113,17 @@ def submit(
         mig=mig,
     )
     seconds = parse_duration(time) if isinstance(time, str) else time
+    flags = {"isolated": isolated, "guaranteed": guaranteed, "restartable": restartable}
+    return queue(Client(), command, {**asked, **flags, "name": name, "time_limit": seconds})
+
+
+def queue(client: Client, command: Sequence[str | os.PathLike[str]], request: Json) -> Json:
+    if client.is_remote:  # the command is looked for there, where it will run
+        return client.submit(**{**request, "command": _words(command)})
     setting = _setting()
     with prepared(command) as (words, own_name):
-        return Client().submit(
-            **asked,
-            isolated=isolated,
-            guaranteed=guaranteed,
-            restartable=restartable,
-            command=words,
-            name=name or own_name,
-            setting=setting,
-            time_limit=seconds,
-        )
+        own = {"command": words, "name": request.get("name") or own_name, "setting": setting}
+        return client.submit(**{**request, **own})
 
 
 def jobs() -> list[Json]:

@@ -29,6 +29,7 @@ _WAITS = {
 
 @dataclass(frozen=True)
 class Overview:
+    name: str
     mode: str  # in words, unless it is the usual one
     gpus: list[Json]
     claims: list[Json]  # of notebook servers
@@ -39,6 +40,11 @@ class Overview:
 
     def index_of(self, uuid: str | None) -> str:
         return next((str(gpu["index"]) for gpu in self.gpus if gpu["uuid"] == uuid), "")
+
+
+def holder_of(claim: str) -> str:
+    """From its id."""
+    return f"job {claim}" if claim.isdigit() else claim if claim.startswith("job") else "server"
 
 
 def state_of(claim: Json) -> str:
@@ -52,6 +58,7 @@ def read_overview(client: Client) -> Overview:
     jobs = [job for job in status["jobs"] if job["state"] not in ENDED]
     jobs.sort(key=lambda job: job["state"] == "queued")
     return Overview(
+        name=status["node"],
         mode=MODES.get(status["mode"], ""),
         gpus=[{**gpu, "about": describe_pool(gpu)} for gpu in status["gpus"]],
         claims=[claim for claim in claims.values() if claim["kind"] == "notebook"],

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from . import environment
-from .errors import BadInput
+from .errors import BadInput, GPUFracError
 from .policy.share import parse_amount
 from .units import GiB, MiB, format_size
 
@@ -84,6 +84,8 @@ def simulated(
     gpus: str, base: Mapping[str, str] = os.environ, faults: bool = False
 ) -> Iterator[dict[str, str]]:
     """Gives the environment in which these GPUs are the machine's."""
+    if not DRIVER_DIR.exists():
+        raise GPUFracError("Simulated GPUs need Linux. Elsewhere, use `gpufrac connect HUB_URL`.")
     devices = "".join(_describe(index, model) for index, model in enumerate(parse_gpus(gpus)))
     with TemporaryDirectory(prefix="gpufrac-sim-") as name:
         folder = Path(name)

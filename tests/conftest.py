@@ -39,6 +39,9 @@ def pytest_addoption(parser):
         metavar="FOLDER",
         help="where NVIDIA's libcuda.so.1 is, to test the gate over it; no GPU is needed",
     )
+    parser.addoption(
+        "--kubernetes", metavar="FOLDER", help="where its programs are, if not on PATH"
+    )
     parser.addoption("--prometheus", metavar="FOLDER", help="where prometheus is, if not on PATH")
     parser.addoption(
         "--tljh", metavar="FOLDER", help="a checkout of TLJH, to test with its spawner"
@@ -58,6 +61,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "any_driver: holds on real GPUs as on simulated ones")
     config.addinivalue_line("markers", "gpus(spec): the simulated GPUs that `machine` has")
     config.addinivalue_line("markers", "thorough: too slow for every run; see --thorough")
+    for engine in ("slurm", "kubernetes"):
+        config.addinivalue_line("markers", f"{engine}: starts a real one; needs -m or --thorough")
     # The tests may themselves be run from a notebook server's terminal, or under a broker.
     for name in [name for name in os.environ if name.startswith(("GPUFRAC_", "JUPYTER"))]:
         if not (config.getoption("--real-gpu") and name in WHERE_THE_DRIVER_IS):
@@ -66,7 +71,9 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if item.get_closest_marker("thorough") and not config.getoption("--thorough"):
+        slow = {mark.name for mark in item.iter_markers()} & {"thorough", "slurm", "kubernetes"}
+        asked_for = any(name in config.getoption("-m") for name in slow)
+        if slow and not (asked_for or config.getoption("--thorough")):
             item.add_marker(pytest.mark.skip("needs --thorough"))
     if config.getoption("--real-gpu"):
         config.hook.pytest_deselected(

@@ -4,7 +4,7 @@ import asyncio
 import os
 import secrets
 import time
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlparse
 
@@ -14,9 +14,10 @@ from tornado import web
 
 from ..client import Client
 from ..describe import describe_compute, job_share
-from ..errors import GPUFracError
-from ..overview import PARTS, read_overview, state_of
+from ..errors import GPUFracError, NotFound
+from ..overview import PARTS, holder_of, read_overview, state_of
 from ..units import format_duration, format_size
+from .nodes import all_metrics, clients, from_each
 from .timeline import timeline
 
 # To see the page takes the service's own access scope. To act takes what stopping a server does.
@@ -28,6 +29,7 @@ _templates.filters |= {
     "size": format_size,
     "duration": format_duration,
     "state": state_of,
+    "holder": holder_of,
     "share": job_share,
     "compute": describe_compute,
     "clock": lambda moment: time.strftime("%b %d, %H:%M:%S", time.localtime(moment)),
@@ -50,6 +52,11 @@ class _Handler(HubOAuthenticated, web.RequestHandler):  # type: ignore[misc]
             raise web.HTTPError(403)
         return super().get_login_url()
 
+    def client(self) -> Client:
+        if (found := clients().get(self.get_query_argument("node", ""))) is None:
+            raise NotFound("There is no such node. Choose one from the list of all.")
+        return found
+
     @property
     def may_act(self) -> bool:
         return ACTING_SCOPE in self.current_user["scopes"]
@@ -58,13 +65,18 @@ class _Handler(HubOAuthenticated, web.RequestHandler):  # type: ignore[misc]
 class Page(_Handler):
     @web.authenticated
     async def get(self) -> None:
-        node, problem = None, ""
+        node, cluster, problem, name = None, {}, "", self.get_query_argument("node", "")
         try:
-            node = await asyncio.to_thread(read_overview, Client(secret=""))
+            if "GPUFRAC_NODES" in os.environ and not name:
+                cluster = await asyncio.to_thread(from_each, Client.status)
+            else:
+                node = await asyncio.to_thread(lambda: read_overview(self.client()))
         except GPUFracError as error:
             problem = str(error)
         page = _templates.get_template("page.html").render(
             node=node,
+            name=name,
+            cluster=cluster,
             problem=problem,
             timeline=node
             and timeline(node.events, {x["id"] for x in node.claims + node.jobs}, time.time()),
@@ -83,18 +95,17 @@ class Page(_Handler):
 class Act(_Handler):
     @web.authenticated
     async def post(self, verb: str, target: str) -> None:
-        client = Client(secret="")
-        acts = {
-            "park": partial(client.move, "park", target),
-            "cancel": partial(client.cancel, target),
-            "drain": partial(client.drain, target),
-            "undrain": partial(client.drain, target, False),
+        acts: dict[str, Callable[[Client], object]] = {
+            "park": lambda client: client.move("park", target),
+            "cancel": lambda client: client.cancel(target),
+            "drain": lambda client: client.drain(target),
+            "undrain": lambda client: client.drain(target, False),
         }
         if not self.may_act:
             self.set_status(403)
             return self.write({"message": f"That takes the hub's scope {ACTING_SCOPE}."})
         try:
-            await asyncio.to_thread(acts[verb])
+            await asyncio.to_thread(lambda: acts[verb](self.client()))
         except GPUFracError as error:
             self.set_status(error.http_status)
             return self.write({"message": str(error)})
@@ -102,18 +113,26 @@ class Act(_Handler):
         self.write({})
 
 
+class Metrics(_Handler):
+    @web.authenticated
+    async def get(self) -> None:
+        self.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+        self.write(await asyncio.to_thread(all_metrics))
+
+
 async def serve() -> None:
     prefix = os.environ["JUPYTERHUB_SERVICE_PREFIX"]
     address = urlparse(os.environ["JUPYTERHUB_SERVICE_URL"])
     routes = [
         (f"{prefix}?", Page),
+        (f"{prefix}metrics", Metrics),
         (f"{prefix}(park|cancel|drain|undrain)/([^/]+)", Act),
         (f"{prefix}oauth_callback", HubOAuthCallbackHandler),
     ]
     application = web.Application(
         routes, cookie_secret=os.urandom(32), xsrf_cookies=True, log_function=lambda handler: None
     )
-    application.listen(address.port or 80, address.hostname)
+    application.listen(address.port or 80, "127.0.0.1" if address.hostname == "127.0.0.1" else "")
     await asyncio.Event().wait()
 
 

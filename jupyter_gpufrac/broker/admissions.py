@@ -73,28 +73,55 @@ def admit(
         claim.clear_by = math.inf
         node.log.info("Claim %s of %r: %s on %s", claim.id, user, slot.profile, uuid)
         return claim
-    (gpu, *more), group = place(state, share, pool, groups)
+    gpus, group = place(state, share, pool, groups)
     check_total(node, user, share, without=replaced)
     if replaced:
         node.end_claim(replaced)
-    guarantee, limit = sizes_on(gpu, share)
+    booking = {"group": group, "deferred": bool(group) and group != gpus[0].booked_for[0]}
+    return new_guarantee(node, share, gpus, user, groups=list(groups), **booking, **fields)
+
+
+def new_guarantee(
+    node: Node, share: Share, gpus: Sequence[Gpu], user: str, **fields: Any
+) -> ClaimRecord:
+    (guarantee, limit), several = sizes_on(gpus[0], share), len(gpus) > 1
     claim = _new(
         node,
-        gpu,
+        gpus[0],
         user=user,
         guarantee=guarantee,
         limit=limit,
         compute=share.compute,
         ceiling=Sizes(guarantee, limit, share.compute),
-        groups=list(groups),
-        group=group,
-        deferred=bool(group) and group != gpu.booked_for[0],
-        gang=[each.uuid for each in (gpu, *more)] if more else [],
-        reservation=0 if node.options.use_gate and not more else guarantee,
+        gang=[gpu.uuid for gpu in gpus] if several else [],
+        reservation=0 if node.options.use_gate and not several else guarantee,
         reserved=not (node.options.use_gate or node.options.park_ungated),
         **fields,
     )
-    node.log.info("Claim %s of %r: %s guaranteed on %s", claim.id, user, share.size, gpu.uuid)
+    node.log.info("Claim %s of %r: %s guaranteed on %s", claim.id, user, share.size, claim.gpu)
+    return claim
+
+
+def new_loan(
+    node: Node, share: Share, gpus: Sequence[Gpu], user: str, **fields: Any
+) -> ClaimRecord:
+    """For an engine's job. It begins paused, so its first allocation waits for the room."""
+    (size, limit), now = sizes_on(gpus[0], share), time.time()
+    claim = node.new_claim(
+        id=f"job-{secrets.token_hex(4)}",
+        kind="job",
+        user=user,
+        gpu=gpus[0].uuid,
+        guarantee=0,
+        limit=limit,
+        reservation=size,
+        compute=share.compute,
+        ceiling=Sizes(size, limit, share.compute),
+        created=now,
+        in_line_since=now,
+        **fields,
+    )
+    node.log.info("Claim %s of %r: %s borrowed on %s", claim.id, user, share.size, claim.gpu)
     return claim
 
 

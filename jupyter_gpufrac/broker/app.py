@@ -13,6 +13,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_unix_socket
 
 from ..client import MAX_REQUEST
@@ -91,11 +92,12 @@ def _tell_systemd() -> None:
             manager.sendto(b"READY=1", re.sub("^@", "\0", address))
 
 
-def _serve_metrics(node: Node) -> None:
+def _serve_tcp(node: Node, jobs: Jobs) -> None:
     if not (port := node.options.metrics_port):
         return
     try:
-        api.metrics_application(node).listen(port, node.options.metrics_ip)
+        limits = {"max_body_size": 2**16, "body_timeout": 30, "idle_connection_timeout": 30}
+        HTTPServer(api.tcp_application(node, jobs), **limits).listen(port, node.options.metrics_ip)
     except OSError as error:
         raise GPUFracError(
             f"Cannot serve metrics at {node.options.metrics_ip} port {port} ({error.strerror}). "
@@ -153,7 +155,7 @@ async def _run(node: Node, mover: Mover) -> None:
         body_timeout=30,
         idle_connection_timeout=30,
     )
-    _serve_metrics(node)
+    _serve_tcp(node, jobs)
     server.add_socket(_listen(node.options.socket))
     disabling.mark(node, node.passive)
     node.log.info("Listening at %s", node.options.socket)

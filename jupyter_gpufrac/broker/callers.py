@@ -15,6 +15,7 @@ from ..client import peer_of
 from ..errors import Forbidden
 from ..policy import quotas
 from ..policy.share import Share
+from . import procfs
 from .node import Node
 from .records import ClaimRecord, JobRecord
 
@@ -73,7 +74,10 @@ async def identify(node: Node, connection: socket.socket, secret: str) -> Caller
         raise Forbidden("This broker is another user's own. Start yours with `gpufrac up`.")
     account = await account_name(uid)
     claim = node.claim_by_secret(secret, uid)
-    admin = uid in (0, os.geteuid()) or account in node.options.admin_users
+    # Root in a container is only one of its users.
+    admin = (
+        uid in (0, os.geteuid()) and procfs.is_beside_us(pid)
+    ) or account in node.options.admin_users
     user = claim.user if claim else quotas.user_of(account, node.options.accounts)
     return Caller(pid, uid, gid, user, admin, claim, secret == environment.LOGIN)
 

@@ -30,6 +30,7 @@ from ..errors import BadInput
 from ..policy.pools import parse_pools
 from ..policy.quotas import parse_accounts, parse_quotas
 from ..policy.state import Settings
+from ..remote import read_token
 from .config_values import parse_login_profile, parse_ram, parse_zone
 from .settings import Options
 
@@ -45,6 +46,7 @@ class Broker(Application):
         help="The folder for the ledger and job logs. By default /var/lib/gpufrac for root, and "
         "~/.local/state/gpufrac for anyone else."
     ).tag(config=True)
+    node_name = Unicode(help="For the admin's page. By default, the host's name.").tag(config=True)
     mode = CaselessStrEnum(
         ["manage", "observe"],
         "manage",
@@ -118,6 +120,10 @@ class Broker(Application):
     metrics_ip = Unicode("127.0.0.1", help="The address for `metrics_port`.").tag(config=True)
     metrics_token = Unicode(
         help="If set, a scrape must bring it as a bearer token. The metrics name every user."
+    ).tag(config=True)
+    admin_token_file = Unicode(
+        help="A file with a token. An admin's page that brings it may see and act on this node "
+        "through `metrics_port`. The metrics then need it too, or `metrics_token`."
     ).tag(config=True)
     use_gate = Bool(
         True, help="Load the gate into new claims' processes. Without it, no limit is enforced."
@@ -195,6 +201,9 @@ class Broker(Application):
         pools = parse_pools(self.pools, self.overcommit)
         if not self.use_gate and any(pool.overcommit > 1 for pool in pools):
             raise BadInput("An overcommit needs the gate, to make allocations wait. Set use_gate.")
+        admin_token = read_token(self.admin_token_file) if self.admin_token_file else ""
+        if admin_token and not self.metrics_port:
+            raise BadInput("Broker.admin_token_file needs a port. Set Broker.metrics_port.")
         return Options(
             observes=self.mode == "observe",
             pools=pools,
@@ -204,6 +213,7 @@ class Broker(Application):
             job_cgroups=tuple(map(Path, self.job_cgroups)) or None,
             job_mem_limit=parse_ram(self.job_mem_limit),
             job_cpu_limit=self.job_cpu_limit,
+            name=self.node_name or os.uname().nodename,
             socket=own_socket(),
             state_dir=Path(self.state_dir).expanduser().absolute(),
             gpus=frozenset(self.gpus),
@@ -216,7 +226,8 @@ class Broker(Application):
             max_time=self.max_time,
             metrics_ip=self.metrics_ip,
             metrics_port=self.metrics_port,
-            metrics_token=self.metrics_token,
+            metrics_token=self.metrics_token or admin_token,
+            admin_token=admin_token,
             quotas=parse_quotas(self.quotas),
             max_log=self.max_log,
             admin_users=frozenset(self.admin_users),

@@ -38,7 +38,9 @@ class Jobs:
         self._ended = deque(job for job in node.jobs.values() if job.ended)
         self._inherited = {job.id for job in node.watched.values() if not job.foreground}
         self._in_hand: set[str] = set()  # being started or ended
-        for claim in [c for c in node.claims.values() if c.kind == "job" and not c.ended]:
+        for claim in [
+            c for c in node.claims.values() if c.kind == "job" and not (c.ended or c.placed)
+        ]:
             if claim.id not in node.jobs or node.jobs[claim.id].stage is not Stage.RUNNING:
                 node.end_claim(claim)  # the last broker died between two writes
             elif claim.stop_by:

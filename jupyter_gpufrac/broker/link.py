@@ -32,9 +32,9 @@ from typing import NamedTuple
 
 from tornado.iostream import IOStream, StreamClosedError
 
+from ..bucket import Bucket
 from ..policy.state import NEVER
 from ..timeouts import wait_for
-from .bucket import Bucket
 
 # A gate answers in well under a millisecond, unless its process is stopped.
 ANSWER_TIME = 0.5

@@ -14,6 +14,7 @@ from functools import cache
 from typing import Any
 
 from .. import environment
+from ..bucket import Bucket
 from ..errors import GPUFracError, Unavailable
 from ..policy.bookings import Booking
 from ..policy.mig.fitting import as_granted, needs_instance
@@ -23,7 +24,6 @@ from ..policy.share import Compute
 from ..policy.state import NEVER, NEXT_PHASES, Hold, Phase, QueuedJob
 from ..timeouts import wait_for
 from . import procfs
-from .bucket import Bucket
 from .cards import CardWatch
 from .cgroups import JobGroups
 from .history import History

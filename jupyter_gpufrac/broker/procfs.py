@@ -80,6 +80,11 @@ def descendants_known_as(pid: int, numbers: Collection[int]) -> dict[int, int]:
     return {}
 
 
+def is_beside_us(pid: int) -> bool:
+    """In our pid namespace."""
+    return len(_status(pid, "NSpid")) <= len(_status(os.getpid(), "NSpid")) and bool(_stat(pid))
+
+
 def gains_no_privileges(pid: int) -> bool:
     return _status(pid, "NoNewPrivs") == ["1"]
 

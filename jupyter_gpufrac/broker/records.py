@@ -130,6 +130,7 @@ class ClaimRecord:
     in_line_since: float | None = None
     slot: Slot | None = None  # on a card in MIG mode
     device: str = ""  # the UUID of its instance there, once that has been made
+    placed: str = ""  # what Slurm or Kubernetes calls it; it then ends only on their word
 
     lent: bool = live(False)  # a job is on its slot
     clear_by: float = live(NEVER)  # its processes wait for its instance, until then at the latest

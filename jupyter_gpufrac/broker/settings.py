@@ -21,6 +21,7 @@ class LoginProfile:
 
 @dataclass(frozen=True)
 class Options:
+    name: str
     socket: str
     state_dir: Path
     gpus: frozenset[str]
@@ -34,6 +35,7 @@ class Options:
     metrics_ip: str
     metrics_port: int | None
     metrics_token: str
+    admin_token: str
     admin_users: frozenset[str]
     quotas: Mapping[str, Quota]
     max_log: int

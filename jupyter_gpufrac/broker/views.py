@@ -12,6 +12,7 @@ from ..policy.mig.admission import free_places, free_profiles
 from ..policy.mig.fitting import profiles_of
 from ..policy.mig.layout import Slot
 from ..policy.state import Claim, Gpu, Phase, Process, State
+from ..units import MiB
 from . import procfs
 from .callers import Caller
 from .cards import CardWatch
@@ -142,14 +143,17 @@ def _card_view(watch: CardWatch) -> Json:
     }
 
 
+def _state_of(claim: ClaimRecord) -> str:
+    phases = {p.phase for p in claim.processes if p.used}
+    off_card = phases <= {Phase.PARKED, Phase.RESUMING}
+    paused = off_card and (phases or (claim.reservation and not claim.reserved))
+    return "paused" if paused else "running"
+
+
 def job_view(node: Node, job: JobRecord) -> Json:
     state, profile = job.stage.value, job.granted.size.profile
     if job.stage is Stage.RUNNING and (claim := node.claims.get(job.id)):
-        profile = claim.slot.profile if claim.slot else ""
-        phases = {p.phase for p in claim.processes if p.used}
-        off_card = phases <= {Phase.PARKED, Phase.RESUMING}
-        if off_card and (phases or (claim.reservation and not claim.reserved)):
-            state = "paused"
+        state, profile = _state_of(claim), claim.slot.profile if claim.slot else ""
     return {
         "id": job.id,
         "user": job.user,
@@ -167,6 +171,24 @@ def job_view(node: Node, job: JobRecord) -> Json:
         "timed_out": job.timed_out,
         "reason": {"queued": job.reason or BEHIND, "paused": PAUSED}.get(state),
     }
+
+
+def loan_views(node: Node, caller: Caller | None) -> list[Json]:
+    """Of the jobs that an engine runs, with the keys of our own. With no caller, everyone's."""
+    loans = (c for c in node.claims.values() if c.placed and c.kind == "job" and not c.ended)
+    return [
+        job_view(
+            node,
+            JobRecord(
+                *(claim.id, claim.user, 0, 0, size, size, False, [], claim.created),
+                stage=Stage.RUNNING,
+                name=claim.placed,
+            ),
+        )
+        for claim in loans
+        for size in [f"{claim.reservation // MiB}MiB"]
+        if not caller or caller.may_touch(claim)
+    ]
 
 
 def job_json(node: Node, job: JobRecord) -> bytes:
@@ -280,6 +302,8 @@ def status_json(node: Node, caller: Caller, used: dict[str, int]) -> bytes:
     claims = ",".join([claim_json(node, r, claim) for r, claim in pairs if caller.may_touch(r)])
     own = filter(caller.may_touch, node.jobs_of[caller.user].values())
     listed = node.jobs.values() if caller.admin else own
-    jobs = b",".join([job.view or job_json(node, job) for job in listed])
-    rest = json.dumps({"mode": mode_of(node), "gpus": gpus, "strays": stray_views(node, caller)})
+    loans = [json.dumps(view).encode() for view in loan_views(node, caller)]
+    jobs = b",".join([job.view or job_json(node, job) for job in listed] + loans)
+    about = {"node": node.options.name, "mode": mode_of(node)}
+    rest = json.dumps({**about, "gpus": gpus, "strays": stray_views(node, caller)})
     return b"".join([f'{rest[:-1]}, "claims": [{claims}], "jobs": ['.encode(), jobs, b"]}"])

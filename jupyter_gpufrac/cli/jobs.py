@@ -11,7 +11,7 @@ from .. import environment, library
 from ..children import run_in_foreground
 from ..client import ENDED, Client, Json
 from ..describe import describe_rounding
-from ..errors import GPUFracError
+from ..errors import BadInput, GPUFracError
 from ..options import job_in, job_share_in
 from ..policy.share import parse_share
 from ..text import printable
@@ -50,7 +50,8 @@ def _run_once(client: Client, job: Json, command: list[str]) -> tuple[int, Json]
 
 
 def run(arguments: Namespace) -> int:
-    client = Client()
+    if (client := Client()).is_remote:
+        raise BadInput("The GPUs are on the hub. Use `gpufrac submit`, then `gpufrac logs -f ID`.")
     parse_share(**(share := job_share_in(arguments)))
     with library.prepared(arguments.command) as (command, name):
         flags = {"guaranteed": arguments.guaranteed, "restartable": arguments.restartable}

@@ -119,6 +119,27 @@ def build_parser() -> Parser:
     hook.add_argument("--sshd", action="store_true", help="for sshd_config.d, not for profile.d")
     disable = command("disable", "cli.node", "stop lending, resume all that fits, open the gates")
     disable.add_argument("--undo", action="store_true", help="manage the GPUs again")
+    connect = command("connect", "cli.connect", "run this machine's kernels and jobs on a hub")
+    connect.add_argument("hub", nargs="?", metavar="HUB_URL", help="default: the last one")
+    connect.add_argument("--profile", metavar="SLUG", help="if your server has to be started")
+    connect.add_argument("--server", metavar="NAME", help="use this named server")
+    connect.add_argument("--undo", action="store_true", help="forget the hub, and the token")
+    connect.epilog = "The token is asked for, or read from standard input or JUPYTERHUB_API_TOKEN."
+    slurm = command("slurm", "cli.engines", "for Slurm's nodes: the hook, or the agent")
+    slurm.add_argument("part", choices=["hook", "agent"])
+    kubernetes = command("kubernetes", "cli.engines", "for the Helm chart: its driver or operator")
+    kubernetes.add_argument("part", choices=["driver", "operator"])
+    for engine, seconds in ((slurm, 10), (kubernetes, 30)):
+        engine.add_argument("--node", metavar="NAME", help="default: the host's name")
+        about = f"seconds between checks for what was missed (default: {seconds})"
+        engine.add_argument("--resync", type=float, default=seconds, metavar="S", help=about)
+    for name, metavar, default, about in (
+        ("--kubelet-dir", "FOLDER", "/var/lib/kubelet", "the kubelet's"),
+        ("--cdi-dir", "FOLDER", "/var/run/cdi", "where CDI specs go"),
+        ("--libraries", "KIND", "nvidia.com/gpu", "the CDI kind that brings NVIDIA's libraries"),
+    ):
+        about += " (default: %(default)s)"
+        kubernetes.add_argument(name, metavar=metavar, default=default, help=about)
     add_replay_options(command("replay", "cli.replay", ABOUT))
     return parser
 

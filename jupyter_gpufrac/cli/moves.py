@@ -19,7 +19,9 @@ def _only_claim(client: Client) -> str:
 
 
 def _meant(client: Client, arguments: Namespace) -> str:
-    return str(arguments.claim or ("own" if client.secret else _only_claim(client)))
+    return str(
+        arguments.claim or ("own" if client.secret or client.is_remote else _only_claim(client))
+    )
 
 
 def park(arguments: Namespace) -> None:

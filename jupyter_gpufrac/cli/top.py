@@ -21,7 +21,7 @@ from rich.text import Text
 from ..client import Client, Json
 from ..describe import describe_compute, describe_instances
 from ..errors import GPUFracError
-from ..overview import PARTS, Overview, read_overview, state_of
+from ..overview import PARTS, Overview, holder_of, read_overview, state_of
 from ..text import printable
 from ..units import format_size
 from .tables import table
@@ -137,7 +137,7 @@ def _screen(node: Overview, width: int, height: int, chosen: str = "") -> Iterat
     events = {
         f"event {i}": [
             *(time.strftime("%H:%M:%S", time.localtime(e["time"])), node.index_of(e["gpu"])),
-            *(short(e["user"], 6), f"job {e['claim']}" if e["claim"].isdigit() else "server"),
+            *(short(e["user"], 6), holder_of(e["claim"])),
             *(e["kind"], format_size(e["size"])),
         ]
         for i, e in enumerate(node.events[: min(EVENTS_SHOWN, max(1, for_events))])

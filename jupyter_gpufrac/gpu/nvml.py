@@ -23,6 +23,7 @@ class Card:
     total: int
     reserved: int
     slots: tuple[Slot, ...] = ()  # if it is in MIG mode
+    minor: int | None = None  # of its device file
 
     @property
     def headroom(self) -> int:
@@ -174,4 +175,7 @@ def _mig(handle: Any) -> bool:
 def _card(index: int, handle: Any, slots: tuple[Slot, ...]) -> Card:
     memory = _memory(handle)
     uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-    return Card(index, uuid, name, memory.total, memory.reserved, slots)
+    minor = None
+    with suppress(pynvml.NVMLError_NotSupported):
+        minor = pynvml.nvmlDeviceGetMinorNumber(handle)
+    return Card(index, uuid, name, memory.total, memory.reserved, slots, minor)

@@ -13,6 +13,7 @@ packing    the score for fragmentation
 clearing   holding GPUs for a job, and moving others
 mig        all that is decided for cards in MIG mode
 plan       puts these together
+placed     claims that Slurm or Kubernetes has placed
 holdings   whose memory is whose, for reports
 quotas     what one user may hold
 resizing   how a claim's share may change

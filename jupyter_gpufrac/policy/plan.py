@@ -105,6 +105,18 @@ def waits(state: State, now: float) -> dict[str, Wait]:
     return found | start_jobs(draft, state, serve_those_before, explain=True)
 
 
+def lendable(state: State, now: float) -> dict[str, int]:
+    """By GPU, the largest loan that could begin now, and be taken back."""
+    draft, serve_those_before = _draft(_by_kind(state)[0], now, None)
+    serve_those_before(math.inf)
+    ram = draft.spare_ram  # for the borrower, and for the idle who make way
+    return {
+        uuid: int(max(0, min(room.most_to_lend(), ram, (ram + room.free) / 2)))
+        for uuid, room in draft.rooms.items()
+        if room.gpu.may_park and room.gpu.lends and not (room.gpu.drained or room.gpu.booking_on)
+    }
+
+
 def _is_untidy(claim: Claim) -> bool:
     return any(p.park_asked or p.pinning or p.grant > p.used for p in claim.processes)
 
@@ -215,6 +227,9 @@ def _serve(room: Room, demand: Demand) -> None:
         and claim.reservation > room.most_for(demand) + claim.held
     ):
         return  # as it mostly is for a paused job, and this is the quick way to tell
+    could_be_paused = room.gpu.may_park and claim.reservation <= room.draft.spare_ram
+    if claim.borrows and claim.paused and not (claim.charge or could_be_paused):
+        return
     if demand.kind is Kind.GROW and not _may_grow(room, claim, _process(claim, demand.pid)):
         return
     after, actions = claim, [_with_turn(room, claim, action) for action in actions]

@@ -3,15 +3,17 @@
 import asyncio
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
 from jupyter_server.extension.application import ExtensionApp
+from jupyter_server.serverapp import ServerApp
 from tornado.ioloop import IOLoop, PeriodicCallback
 from traitlets import Any, Bool, Float, Unicode
 
-from .. import environment
+from .. import environment, remote
 from ..client import Client, Json
 from ..errors import BrokerAway, GPUFracError
 from ..options import as_text
@@ -64,8 +66,28 @@ class GPUFrac(ExtensionApp):
     ).tag(config=True)
 
     _reporter: "asyncio.Task[None] | None" = None
+    _relayed: Sequence[tuple[str, type]] = ()
+
+    def _link_jupyter_server_extension(self, serverapp: ServerApp) -> None:
+        """This comes before the server has chosen its kernel manager."""
+        super()._link_jupyter_server_extension(serverapp)
+        try:
+            connected = Client().is_remote and "url" not in serverapp.config.get(
+                "GatewayClient", ()
+            )
+        except GPUFracError as error:
+            serverapp.log.warning("%s", error)
+            return
+        if connected:
+            from . import gateway, relay
+
+            self._relayed = relay.ROUTES
+            serverapp.update_config(gateway.config_for(remote.saved()["server"]))
 
     def initialize_settings(self) -> None:
+        if self._relayed:
+            self.log.info("Kernels run on the hub; `gpufrac connect --undo` ends that.")
+            return
         # Kernels and terminals inherit this process's environment.
         if os.environ.get("PYTHONSTARTUP") != STARTUP_FILE:
             os.environ["GPUFRAC_USER_PYTHONSTARTUP"] = os.environ.get("PYTHONSTARTUP", "")
@@ -85,7 +107,7 @@ class GPUFrac(ExtensionApp):
             IOLoop.current().add_callback(self._follow_kernels)
 
     def initialize_handlers(self) -> None:
-        self.handlers.extend(ROUTES)
+        self.handlers.extend(self._relayed or ROUTES)
 
     def _take_claim(self) -> None:
         size, limit = self.gpu_guarantee, self.gpu_limit

@@ -13,8 +13,9 @@ from jupyter_server.base.websocket import WebSocketMixin
 from tornado import web
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
-from ..client import Client, Json
-from ..errors import GPUFracError
+from .. import library, remote
+from ..client import LONG_POLL, Client, Json
+from ..errors import BadInput, GPUFracError
 from ..text import without_escapes
 from .feed import Feed
 from .kernels import KernelWatch
@@ -22,9 +23,18 @@ from .kernels import KernelWatch
 LOG_TAIL = 16_000
 
 
-class _Api(APIHandler):
+class Api(APIHandler):
     auth_resource = "gpufrac"
     _track_activity = False  # or an open tab would keep the server from the idle culler
+
+    def set_default_headers(self) -> None:
+        super().set_default_headers()
+        self.set_header(remote.ANSWERED, "1")
+
+    def write_error(self, status_code: int, **options: Any) -> None:
+        if status_code == 403:  # Jupyter's refusal, and none of ours
+            self.clear_header(remote.ANSWERED)
+        super().write_error(status_code, **options)
 
     @property
     def feed(self) -> Feed:
@@ -40,7 +50,7 @@ class _Api(APIHandler):
             raise web.Finish from None
 
 
-class Act(_Api):
+class Act(Api):
     def _kernel(self, body: Json) -> KernelWatch | None:
         if body.get("kernel_id") is None:
             return None
@@ -67,7 +77,7 @@ class Act(_Api):
         self.write("{}")
 
 
-class _Job(_Api):
+class _Job(Api):
     async def own(self, job: str) -> Client:
         """A server that runs as an admin's account still acts only for its own user."""
         client = Client()
@@ -92,18 +102,46 @@ class Cancel(_Job):
         self.write("{}")
 
 
-class Updates(WebSocketMixin, WebSocketHandler, JupyterHandler):
+def _pass_on(method: str, route: str, body: Json | None) -> bytes:
+    """A job gets this server's folder and environment, as if it came from one of its terminals."""
+    if (method, route) != ("POST", "/jobs"):
+        return Client().send(method, route, body, LONG_POLL)
+    if not (isinstance(body, dict) and isinstance(body.get("command"), list)):
+        raise BadInput("The job has no command. Give one after `--`.")
+    return json.dumps(library.queue(Client(), body["command"], body)).encode()
+
+
+class Broker(Api):
+    """The broker's public routes, for `gpufrac` on a machine that is connected to this server."""
+
+    @web.authenticated
+    @authorized(action="execute", resource="kernels")  # type: ignore[untyped-decorator]
+    async def get(self, route: str) -> None:
+        uri = str(self.request.uri)
+        route = uri[uri.rindex("/gpufrac/api/broker/", 0, len(self.request.path)) :]
+        route = route.removeprefix("/gpufrac/api/broker")
+        self.write(await self.ask(_pass_on, self.request.method, route, self.get_json_body()))
+
+    post = get
+
+
+class OwnersSocket(WebSocketMixin, WebSocketHandler, JupyterHandler):
     def set_default_headers(self) -> None:
         """JupyterHandler's are not for a websocket."""
 
     async def get(self, *arguments: Any, **options: Any) -> None:
         user = self.current_user
         if not user or not await ensure_async(
-            self.authorizer.is_authorized(self, user, "read", _Api.auth_resource)
+            self.authorizer.is_authorized(self, user, "read", Api.auth_resource)
         ):
             raise web.HTTPError(403)
         await super().get(*arguments, **options)
 
+    def on_message(self, message: str | bytes) -> None:
+        pass
+
+
+class Updates(OwnersSocket):
     def open(self, *arguments: Any, **options: Any) -> None:
         super().open(*arguments, **options)
         feed: Feed = self.settings["gpufrac_feed"]
@@ -116,16 +154,15 @@ class Updates(WebSocketMixin, WebSocketHandler, JupyterHandler):
         with suppress(WebSocketClosedError):
             self.write_message(json.dumps(self.settings["gpufrac_feed"].state))
 
-    def on_message(self, message: str | bytes) -> None:
-        pass
-
     def on_close(self) -> None:
         self.settings["gpufrac_feed"].listeners.discard(self._push)
 
 
+_OF_ONE = "(?:jobs|claims)/[^/]+(?:/(?:logs|cancel|park|resume|keep|resize))?"
 ROUTES = [
     ("/gpufrac/api/updates", Updates),
     ("/gpufrac/api/(park|resume|typing|keep|resize)", Act),
     (r"/gpufrac/api/jobs/(\d+)/logs", Logs),
     (r"/gpufrac/api/jobs/(\d+)/cancel", Cancel),
+    (f"/gpufrac/api/broker/(status|watch|usage|events|jobs|{_OF_ONE})", Broker),
 ]

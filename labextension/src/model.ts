@@ -55,6 +55,8 @@ export type Sample = [number, number, number];
 export interface IState {
   link: 'up' | 'no broker' | 'no server';
   mode?: 'manage' | 'observe' | 'disabled';
+  /** Why a server on a hub does not answer. */
+  problem?: string;
   now: number;
   claim: IClaim | null;
   jobs: IJob[];

@@ -51,9 +51,9 @@ export function waiter(claim: IClaim): IProcess | undefined {
   return claim.processes.filter(p => p.wait).sort((a, b) => a.wait!.since - b.wait!.since)[0];
 }
 
-export function summary({ link, mode, claim }: IState): { word: string; meaning: string } {
+export function summary({ link, mode, claim, problem }: IState): { word: string; meaning: string } {
   if (link === 'no server') {
-    return { word: 'offline', meaning: 'Your Jupyter server is not answering.' };
+    return { word: 'offline', meaning: problem ?? 'Your Jupyter server is not answering.' };
   }
   if (link === 'no broker') {
     const effect = claim ? 'Running work goes on, and lent memory waits for it.' : '';

@@ -115,6 +115,13 @@ API nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) {
     return NVML_SUCCESS;
 }
 
+/* Of /dev/nvidiaN. NVIDIA does not say that it follows the index. */
+API nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *minor) {
+    ENTER_DEVICE(minor);
+    *minor = (unsigned)(card_count - 1 - card);
+    return NVML_SUCCESS;
+}
+
 API nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
     ENTER_EITHER(name);
     struct card itself = described(part);

@@ -207,7 +207,7 @@ def test_a_node_mixes_both_kinds(machine, admin):
     shown = machine.gpufrac("status").stdout
     assert "GPU 0, MIG:" in shown
     assert "MIG 3g.20gb" in shown
-    assert "gpufrac_mig_instances" in broker.client._send("GET", "/metrics").decode()
+    assert "gpufrac_mig_instances" in broker.client.send("GET", "/metrics").decode()
 
 
 @pytest.mark.gpus("2xa100-40gb:mig")

@@ -157,7 +157,7 @@ def test_an_upgraded_driver_stops_parking_raises_an_alert_and_brings_back_what_f
     upgrade()
     becomes(lambda: claim["parked"], 0)
     assert "PARKING HAS STOPPED" in broker.log
-    assert b"gpufrac_driver_mismatch 1.0" in broker.client._send("GET", "/metrics")
+    assert b"gpufrac_driver_mismatch 1.0" in broker.client.send("GET", "/metrics")
     assert "no longer match its kernel module" in machine.gpufrac("status").stdout
     assert "Reboot" in machine.gpufrac("doctor").stdout
     with pytest.raises(Unavailable, match="Reboot"):

@@ -152,7 +152,7 @@ def test_history_and_metrics_are_each_users_own_and_draining_is_for_admins(broke
         lambda: broker.client.book(pool="default", group="mine", start="now", seconds=60),
         lambda: broker.client.cancel_booking("any"),
         lambda: broker.client.create_claim(size="0.1", groups=["staff"]),
-        lambda: broker.client._send("GET", "/metrics").decode(),
+        lambda: broker.client.send("GET", "/metrics").decode(),
     ):
         with pytest.raises(errors.Forbidden):
             as_user(FIRST, act)

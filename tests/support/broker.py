@@ -31,23 +31,23 @@ print("right" if all(data[i] == expected_word(i, range(2)) for i in spots) else 
 class Broker:
     def __init__(self, machine, settings):
         self.machine, self.state_dir = machine, machine.folder / "state"
-        self._settings = {"state_dir": self.state_dir, "idle_after": 0.3, "min_stay": 0} | settings
+        self.settings = {"state_dir": self.state_dir, "idle_after": 0.3, "min_stay": 0} | settings
         self.client = Client(machine.socket, secret="", timeout=30)
         self.start()
 
     def restart(self, **changed):
         self.process.terminate()
         self.process.wait()
-        self._settings |= changed
+        self.settings |= changed
         self.start()
 
     def start(self):
         config = self.machine.folder / "broker.json"
-        nested = {k: v for k, v in self._settings.items() if isinstance(v, dict | list)}
+        nested = {k: v for k, v in self.settings.items() if isinstance(v, dict | list)}
         config.write_text(json.dumps({"Broker": nested}))
         settings = [
             f"--Broker.{name}={value}"
-            for name, value in self._settings.items()
+            for name, value in self.settings.items()
             if name not in nested
         ]
         settings += [f"--config={config}"] * bool(nested)

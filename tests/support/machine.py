@@ -98,6 +98,7 @@ class Machine:
         variables = exits.enter_context(simulated(gpus, faults=True)) if gpus else dict(os.environ)
         self.environment = variables | {
             "GPUFRAC_SOCKET": self.socket,
+            "STARTED_BY_TEST": self.socket,
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "JUPYTER_CONFIG_DIR": str(folder / "config"),
@@ -162,7 +163,7 @@ class Machine:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("GPUFRAC_SOCKET") == self.socket:
+                if self.socket in map(process.environ().get, ("GPUFRAC_SOCKET", "STARTED_BY_TEST")):
                     found.append(process)
         return found
 

@@ -4,7 +4,7 @@ from tornado.web import Application, RequestHandler
 
 from ..jobs import Jobs
 from ..node import Node
-from . import bookings, claims, jobs, kernels, moves, node, reports, watch
+from . import bookings, claims, jobs, kernels, moves, node, placed, reports, watch
 
 _ID = "([^/]+)"
 
@@ -34,6 +34,8 @@ _PRIVATE_ROUTES: dict[str, type[RequestHandler]] = {
     "/gate/1": node.Gate,  # kernels live for weeks, so every released protocol stays served
     "/login": claims.Login,
     "/offers": claims.Offers,
+    "/placed": placed.Placed,
+    f"/placed/{_ID}": placed.OnePlaced,
     "/release": claims.Release,
     "/claims": claims.Claims,
     f"/claims/{_ID}/confirm": claims.Confirm,
@@ -50,7 +52,12 @@ def application(the_node: Node, the_jobs: Jobs) -> Application:
     )
 
 
-def metrics_application(the_node: Node) -> Application:
+def tcp_application(the_node: Node, the_jobs: Jobs) -> Application:
+    """For Prometheus, and for an admin's page on another machine."""
+    shared = {"node": the_node, "jobs": the_jobs, "over_tcp": True}
+    acts = f"/claims/{_ID}/park", f"/jobs/{_ID}/cancel", f"/gpus/{_ID}/drain"
+    routes = [(path, ROUTES[path], shared) for path in ("/status", "/events", "/usage", *acts)]
     return Application(
-        [("/metrics", reports.Scrape, {"node": the_node})], log_function=lambda handler: None
+        [("/metrics", reports.Scrape, {"node": the_node}), *routes],
+        log_function=lambda handler: None,
     )

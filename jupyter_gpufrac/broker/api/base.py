@@ -1,14 +1,16 @@
 """What all routes share: the caller, checked fields, and errors as one line of JSON."""
 
 import json
+import secrets
 from types import TracebackType
 from typing import Any
 
+from tornado.httputil import HTTPServerRequest
 from tornado.web import RequestHandler
 
 from ...client import Json
-from ...errors import BadInput, GPUFracError, TooMuch, Unavailable
-from ..callers import identify
+from ...errors import BadInput, Forbidden, GPUFracError, TooMuch, Unavailable
+from ..callers import Caller, identify
 from ..jobs import Jobs
 from ..node import REQUESTS_A_SECOND, Node
 
@@ -22,14 +24,26 @@ def field(body: object, name: str, *kinds: type) -> Any:
     return value
 
 
-class Handler(RequestHandler):
-    def initialize(self, node: Node, jobs: Jobs) -> None:
-        self.node, self.jobs = node, jobs
+def brings(request: HTTPServerRequest, token: str) -> bool:
+    given = request.headers.get("Authorization", "")
+    return bool(token) and secrets.compare_digest(given.encode(), f"Bearer {token}".encode())
 
-    async def prepare(self) -> None:
+
+class Handler(RequestHandler):
+    def initialize(self, node: Node, jobs: Jobs, over_tcp: bool = False) -> None:
+        self.node, self.jobs, self._over_tcp = node, jobs, over_tcp
+
+    async def _identify(self) -> Caller:
+        if self._over_tcp:
+            if not brings(self.request, self.node.options.admin_token):
+                raise Forbidden("That is not the token in this node's Broker.admin_token_file.")
+            return Caller(0, -1, -1, "the admin's page", admin=True, claim=None)
         stream = self.request.connection.stream  # type: ignore[union-attr]
         secret = self.request.headers.get("Authorization", "").removeprefix("Bearer ")
-        self.caller = await identify(self.node, stream.socket, secret)
+        return await identify(self.node, stream.socket, secret)
+
+    async def prepare(self) -> None:
+        self.caller = await self._identify()
         if not self.caller.admin and self.node.request_rates[self.caller.uid].take():
             raise TooMuch(f"You have made over {REQUESTS_A_SECOND} requests a second. Slow down.")
         if self.node.options.rescue and self.request.method == "POST":

@@ -170,7 +170,7 @@ class ClaimHandler(Handler):
         return claim
 
     def confirm(self, claim: ClaimRecord, owner: str | None) -> None:
-        if claim.expires is not None or (owner and not claim.owner):
+        if claim.expires is not None or (owner and not (claim.owner or claim.placed)):
             claim.expires, claim.owner = None, claim.owner or owner
             self.node.ledger.save(claim)
 

@@ -114,7 +114,11 @@ class Queue(Handler):
 
 class _JobHandler(Handler):
     def find(self, job_id: str) -> JobRecord:
-        job = self.node.jobs.get(job_id)
+        job, claim = self.node.jobs.get(job_id), self.node.claims.get(job_id)
+        if claim and claim.placed and self.caller.may_touch(claim):
+            raise Unavailable(
+                f"That is {claim.placed}. Follow it or end it where it was submitted."
+            )
         if job is None or not self.caller.may_touch(job):
             raise NotFound(f"You have no job {job_id!r}. `gpufrac jobs` lists yours.")
         return job

@@ -1,7 +1,6 @@
 """Routes for what has happened: events, usage and metrics."""
 
 import math
-import secrets
 from collections import Counter
 
 from tornado.web import HTTPError, RequestHandler
@@ -11,8 +10,8 @@ from ..history import EVENTS_KEPT, PERIODS
 from ..node import Node
 from ..records import Stage
 from ..snapshot import snapshot
-from ..views import claim_view, gpu_views, job_view, stray_views
-from .base import Handler
+from ..views import claim_view, gpu_views, job_view, loan_views, stray_views
+from .base import Handler, brings
 
 
 class _Report(Handler):
@@ -51,6 +50,7 @@ def _write_metrics(handler: RequestHandler, node: Node) -> None:
     handler.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
     running = (job for job in node.watched.values() if job.stage is Stage.RUNNING)
     jobs = Counter(job_view(node, job)["state"] for job in running)
+    jobs.update(view["state"] for view in loan_views(node, None))
     jobs["queued"] = len(node.backlog)
     status = {
         "gpus": gpu_views(node, snapshot(node)),
@@ -75,10 +75,8 @@ class Scrape(RequestHandler):
         self.node = node
 
     def get(self) -> None:
-        token, given = (
-            self.node.options.metrics_token,
-            self.request.headers.get("Authorization", ""),
-        )
-        if token and not secrets.compare_digest(given.encode(), f"Bearer {token}".encode()):
+        options = self.node.options
+        tokens = options.metrics_token, options.admin_token
+        if options.metrics_token and not any(brings(self.request, token) for token in tokens):
             raise HTTPError(403)
         _write_metrics(self, self.node)

@@ -1,0 +1,47 @@
+"""Turns a profile into a request for shards. The node's Prolog makes the claim."""
+
+import shlex
+from typing import Any
+
+from traitlets import Unicode
+
+from jupyter_gpufrac.errors import BadInput
+from jupyter_gpufrac.policy.share import parse_amount
+from jupyter_gpufrac.slurm.shares import comment_for, gres_for
+
+from ._profiles import Profile
+from ._spawner import ClusterMixin
+
+
+class GPUFracSlurmMixin(ClusterMixin):
+    """Put it before batchspawner's SlurmSpawner."""
+
+    gpu_memory = Unicode(
+        help="The memory of the smallest GPU, such as '40GiB'. Slurm counts fractions, so only a "
+        "profile that gives a size needs this."
+    ).tag(config=True)
+
+    _gpu_options = ""
+
+    async def _take_share(self, profile: Profile | None) -> None:
+        self._gpu_options = ""
+        if not (profile and profile.share):
+            return
+        gres = gres_for(profile.share, parse_amount(self.gpu_memory).size if self.gpu_memory else 0)
+        options = [
+            f"--gres={','.join(filter(None, [self._spawner.req_gres, gres]))}",
+            f"--comment={comment_for(self._request_for(profile))}",
+            *[f"--partition={profile.pool}"] * bool(profile.pool),
+        ]
+        if set("{}") & set(text := shlex.join(options)):
+            raise BadInput("batchspawner cannot pass on a brace. Mend the profile's pool or model.")
+        self._gpu_options, self._gpu_news = text, f"Slurm is asked for {gres}."
+
+    async def submit_batch_script(self) -> Any:
+        """On the command line, since a REST spawn's options can rewrite the script's."""
+        spawner, usual = self._spawner, self._spawner.batch_submit_cmd
+        spawner.batch_submit_cmd = f"{usual} {self._gpu_options}"
+        try:
+            return await self._base.submit_batch_script()
+        finally:
+            spawner.batch_submit_cmd = usual

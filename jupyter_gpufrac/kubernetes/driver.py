@@ -1,0 +1,143 @@
+"""The DRA driver, beside each broker. The broker takes a loan back by itself, without this."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..client import Client, Json
+from ..errors import BadInput, BrokerAway, GPUFracError, Unavailable
+from ..options import as_text
+from . import cdi, kubelet, objects
+from .api import Api, connect
+from .objects import LOAN
+from .publishing import Publisher, Unfit
+
+LOOK_EVERY = 0.5
+_PREFIX = "kubernetes "
+
+
+@dataclass(frozen=True)
+class Settings:
+    node: str
+    kubelet_dir: Path
+    cdi_dir: Path
+    libraries: str  # the CDI kind of NVIDIA's own spec, which brings the driver's libraries
+    resync: float
+
+
+def _key(named: Json) -> str:
+    return f"{_PREFIX}{named['namespace']} {named['name']} {named['uid']}"
+
+
+def _named(key: str) -> Json:
+    return dict(zip(("namespace", "name", "uid"), key.split()[1:], strict=True))
+
+
+def _request(results: list[Json], parameters: Json, pod: Json, gpus: list[Json]) -> Json:
+    """A claim of no memory at all is a borrower's, which gets whichever GPU has the room."""
+    if any("consumedCapacity" not in each for each in results):
+        raise Unavailable(objects.NO_GATE)
+    sizes = [objects.quantity(each["consumedCapacity"]["memory"]) for each in results]
+    uuids = {objects.device_name(gpu["uuid"]): gpu["uuid"] for gpu in gpus}
+    chosen = [uuids.get(each["device"], each["device"]) for each in results]
+    rest = as_text(**{ours: parameters.get(theirs) for theirs, ours in objects.SPEC.items()})
+    rest = {name: text for name, text in rest.items() if name not in ("size", "model")}
+    request: Json = rest | {ours: parameters.get(theirs) for theirs, ours in objects.TIMES.items()}
+    if not any(sizes):
+        if not (loan := objects.loan_of(pod)):
+            raise BadInput(f"A pod that borrows must say how much: add the limit {LOAN}: 8Gi.")
+        return request | {"size": f"{max(1, loan >> 10)}K", "gpus": [], "borrows": True}
+    if len(results) > 1:
+        usable = {gpu["uuid"]: gpu["usable"] for gpu in gpus}
+        if any(usable.get(u, 0) >> 20 > size >> 20 for u, size in zip(chosen, sizes, strict=True)):
+            raise BadInput("A claim is a part of one GPU, or several whole ones. Ask for either.")
+        return {"size": str(len(results)), "gpus": chosen, "borrows": False}
+    return request | {"size": f"{sizes[0] >> 10}K", "gpus": chosen, "borrows": False}
+
+
+class Driver:
+    def __init__(self, api: Api, settings: Settings, log: logging.Logger) -> None:
+        self._api, self._settings, self._log = api, settings, log
+        self._broker, self.publisher = Client(secret=""), Publisher(api, settings.node)
+        self._resync_at = 0.0
+
+    async def _in_use(self, named: Json) -> Json | None:
+        path = objects.claim_path(named["namespace"], named["name"])
+        claim = await self._api.call_if_there("GET", path)
+        same = claim and claim["metadata"]["uid"] == named["uid"]
+        return claim if claim and same and claim.get("status", {}).get("reservedFor") else None
+
+    async def prepare(self, named: Json) -> Json:
+        if not (claim := await self._in_use(named)):
+            raise Unavailable("That ResourceClaim has gone, or is reserved for no pod.")
+        namespace, holder = named["namespace"], claim["status"]["reservedFor"][0]["name"]
+        pod = await self._api.call("GET", f"/api/v1/namespaces/{namespace}/pods/{holder}")
+        results, parameters = objects.allocated_in(claim)
+        node = await asyncio.to_thread(self._broker.placed)
+        user = pod["metadata"].get("annotations", {}).get("hub.jupyter.org/username", holder)
+        placed = await asyncio.to_thread(
+            self._broker.place,
+            **_request(results, parameters, pod, node["gpus"]),
+            key=_key(named),
+            name=f"the pod {namespace}/{holder}",
+            user=f"{namespace}/{user}",  # so that nobody passes for a user of another namespace
+        )
+        variables = (each for c in pod["spec"]["containers"] for each in c.get("env", ()))
+        own = {each["name"]: each.get("value", "") for each in variables}
+        ids = [
+            await asyncio.to_thread(cdi.write, self._settings.cdi_dir, named["uid"], placed, own)
+        ]
+        ids += [f"{kind}={uuid}" for uuid in placed["gpus"] if (kind := self._settings.libraries)]
+        devices = [
+            {
+                "request_names": [each["request"].partition("/")[0]],
+                "pool_name": each["pool"],
+                "device_name": each["device"],
+                "cdi_device_ids": ids,
+            }
+            for each in results
+        ]
+        return {"devices": devices}
+
+    async def unprepare(self, named: Json) -> Json:
+        await asyncio.to_thread(self._broker.release_claim, _key(named))
+        await asyncio.to_thread(cdi.remove, self._settings.cdi_dir, named["uid"])
+        return {}
+
+    async def once(self) -> None:
+        try:
+            node = await asyncio.to_thread(self._broker.placed)
+        except BrokerAway:
+            await self.publisher.publish_loans([])
+            raise
+        claims = {key: claim for key, claim in node["claims"].items() if key.startswith(_PREFIX)}
+        if time.monotonic() >= self._resync_at:
+            self._resync_at = time.monotonic() + self._settings.resync
+            self.publisher.doubt()
+            for key in claims:
+                if not await self._in_use(_named(key)):
+                    self._log.warning("Releasing %r, for which no kubelet has called", key)
+                    await self.unprepare(_named(key))
+        await self.publisher.publish_gpus(node["gpus"])
+        await self.publisher.publish_loans(node["gpus"])
+        shares = [(_named(key), claim) for key, claim in claims.items() if claim["kind"] != "job"]
+        await self.publisher.publish_shares({(n["namespace"], n["name"]): c for n, c in shares})
+
+
+async def run(settings: Settings, log: logging.Logger) -> None:
+    async with connect() as api:
+        driver, trouble = Driver(api, settings, log), ""
+        calls = driver.prepare, driver.unprepare, driver.publisher.doubt
+        async with kubelet.serving(settings.kubelet_dir, *calls, log):
+            while True:
+                try:
+                    await driver.once()
+                    trouble = ""
+                except Unfit:
+                    raise
+                except GPUFracError as error:
+                    if trouble != (trouble := str(error)):
+                        log.warning("%s", error)
+                await asyncio.sleep(LOOK_EVERY)

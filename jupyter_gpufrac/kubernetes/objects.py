@@ -1,0 +1,185 @@
+"""The objects that we write, and what we read from others. A GPU's one capacity is its memory."""
+
+import hashlib
+import math
+import re
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import NamedTuple
+
+from ..client import Json
+from ..errors import BadInput, Unavailable
+from ..options import as_text
+from ..policy.admission import check_share, suits
+from ..policy.share import Share, parse_share
+from ..policy.state import Gpu
+from ..units import MiB
+
+DRIVER = "gpufrac.io"  # and the device class, and the API group
+LOAN, LABEL = f"{DRIVER}/loan", f"{DRIVER}/share"
+RESOURCES, OURS = "/apis/resource.k8s.io/v1", f"/apis/{DRIVER}/v1alpha1"
+NO_GATE = (
+    "This cluster cannot share a GPU: the feature gate DRAConsumableCapacity is off. An admin must "
+    "turn it on for the API server and the scheduler, or upgrade to Kubernetes 1.36."
+)
+NO_DRA = "This cluster has no resource.k8s.io/v1. An admin must upgrade it to Kubernetes 1.34."
+# A GPUShare's spec, and the broker's names for the same.
+SPEC = {
+    "request": "size",
+    "limit": "limit",
+    "compute": "compute",
+    "computeLimit": "compute_limit",
+    "priority": "priority",
+    "model": "model",
+}
+TIMES = {"idleAfter": "idle_after", "maxKeep": "max_keep"}
+_SUFFIXES = {"": Fraction(1), "m": Fraction(1, 1000)} | {
+    letter + binary: Fraction(1024 if binary else 1000) ** power
+    for power, letters in enumerate(("kK", "M", "G", "T", "P"), 1)
+    for letter in letters
+    for binary in ("", "i")
+}
+
+
+def quantity(text: object) -> int:
+    match = re.fullmatch(r"([\d.]+(?:[eE][-+]?\d+)?)([a-zA-Z]*)", str(text))
+    if not match or match[2] not in _SUFFIXES:
+        raise BadInput(f"{str(text)[:40]!r} is not an amount of memory. Write it as 8Gi.")
+    return math.ceil(Fraction(match[1]) * _SUFFIXES[match[2]])
+
+
+def share_path(namespace: str, name: str = "") -> str:
+    return f"{OURS}/namespaces/{namespace}/gpushares/{name}".rstrip("/")
+
+
+def claim_path(namespace: str, name: str = "") -> str:
+    return f"{RESOURCES}/namespaces/{namespace}/resourceclaims/{name}".rstrip("/")
+
+
+def _owned_by(owner: Json, version: str, kind: str) -> list[Json]:
+    named = {key: owner["metadata"][key] for key in ("name", "uid")}
+    return [{"apiVersion": version, "kind": kind, **named, "controller": True}]
+
+
+def device_name(uuid: str) -> str:
+    return uuid.lower()
+
+
+def slice_for(node: Json, gpu: Json) -> Json:
+    """A pool for each GPU, since a scheduler can mistake what is used in a pool of several."""
+    host, usable = node["metadata"]["name"], gpu["usable"] // MiB
+    name = f"{host[:200]}-gpufrac-{gpu['index']}"
+    device = {
+        "name": device_name(gpu["uuid"]),
+        "allowMultipleAllocations": True,
+        "attributes": {
+            "model": {"string": gpu["name"][:64]},
+            "kind": {"string": Kind(gpu["name"][:64], usable * MiB).name},
+        },
+        "capacity": {"memory": {"value": f"{usable}Mi"}},
+    }
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceSlice",
+        "metadata": {"name": name, "ownerReferences": _owned_by(node, "v1", "Node")},
+        "spec": {
+            "driver": DRIVER,
+            "nodeName": host,
+            "pool": {"name": name, "generation": 1, "resourceSliceCount": 1},
+            "devices": [device],
+        },
+    }
+
+
+class Kind(NamedTuple):
+    """GPUs on which a fraction comes to the same size."""
+
+    model: str
+    usable: int
+
+    @property
+    def name(self) -> str:
+        return hashlib.sha256(repr(tuple(self)).encode()).hexdigest()[:12]
+
+
+def kinds_in(published: Json | None) -> list[Kind]:
+    return [
+        Kind(
+            device["attributes"]["model"]["string"], quantity(device["capacity"]["memory"]["value"])
+        )
+        for device in (published["spec"].get("devices", ()) if published else ())
+    ]
+
+
+def share_in(spec: Json) -> Share:
+    return parse_share(**as_text(**{ours: spec.get(theirs) for theirs, ours in SPEC.items()}))
+
+
+def _requests(share: Share, kinds: Iterable[Kind]) -> Json:
+    gpus = [Gpu(kind.name, kind.usable, 0, name=kind.model) for kind in sorted(kinds, key=_size)]
+    if share.isolated:
+        raise BadInput("MIG instances are not offered on Kubernetes. Give an amount, such as 0.25.")
+    if not gpus:
+        raise Unavailable("No node publishes a GPU yet. An admin should look at gpufrac's pods.")
+    check_share(gpus * share.size.count, share)
+    options = [
+        {
+            "deviceClassName": DRIVER,
+            "count": share.size.count,
+            "selectors": [
+                {"cel": {"expression": f'device.attributes["{DRIVER}"].kind == "{gpu.uuid}"'}}
+            ],
+            "capacity": {"requests": {"memory": f"{max(1, share.size.of(gpu.usable) // MiB)}Mi"}},
+        }
+        for gpu in gpus
+        if suits(gpu, share)
+    ][:8]  # the most that the API takes
+    if len(options) == 1:
+        return {"exactly": options[0]}
+    return {"firstAvailable": [{"name": f"kind-{n}", **each} for n, each in enumerate(options)]}
+
+
+def _size(kind: Kind) -> tuple[int, str]:
+    return kind.usable, kind.model
+
+
+def claim_for(share: Json, kinds: Iterable[Kind]) -> Json:
+    """The rest of the spec travels to the node as the driver's parameters."""
+    request = {"name": "gpu", **_requests(share_in(share["spec"]), kinds)}
+    opaque = {"driver": DRIVER, "parameters": share["spec"]}
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceClaim",
+        "metadata": {
+            "name": share["metadata"]["name"],
+            "labels": {LABEL: "true"},
+            "ownerReferences": _owned_by(share, f"{DRIVER}/v1alpha1", "GPUShare"),
+        },
+        "spec": {"devices": {"requests": [request], "config": [{"opaque": opaque}]}},
+    }
+
+
+def keeps_capacity(claim: Json) -> bool:
+    """Without the feature gate the field is dropped, and the claim would take a whole GPU."""
+    request = claim["spec"]["devices"]["requests"][0]
+    return "capacity" in (request.get("exactly") or request["firstAvailable"][0])
+
+
+def allocated_in(claim: Json) -> tuple[list[Json], Json]:
+    """Our devices, and our parameters."""
+    devices = claim.get("status", {}).get("allocation", {}).get("devices", {})
+    parameters: Json = {}
+    for opaque in (each.get("opaque", {}) for each in devices.get("config", ())):
+        if opaque.get("driver") == DRIVER and isinstance(opaque["parameters"], dict):
+            parameters |= opaque["parameters"]
+    return [each for each in devices.get("results", ()) if each["driver"] == DRIVER], parameters
+
+
+def loan_of(pod: Json) -> int:
+    """As the scheduler counts it."""
+
+    def sizes(kind: str) -> list[int]:
+        resources = (each.get("resources", {}) for each in pod["spec"].get(kind, ()))
+        return [quantity(each.get("limits", {}).get(LOAN, 0)) for each in resources]
+
+    return max([sum(sizes("containers")), *sizes("initContainers")])

@@ -1,0 +1,79 @@
+"""A share in Slurm's terms. A shard and a `gpuloan` are each one percent of a GPU."""
+
+import math
+import re
+import subprocess
+from contextlib import suppress
+from urllib.parse import parse_qsl, urlencode
+
+from ..client import Json
+from ..errors import BadInput, Unavailable
+from ..policy.share import Share
+
+STEP = 5  # so that guarantees never take the last 4 of a GPU's 104 shards, which borrowers need
+PATIENCE = 10.0
+_MARK = "gpufrac:"
+_TEXTS, _TIMES = ("limit", "compute", "compute_limit", "priority"), ("idle_after", "max_keep")
+
+
+def key_of(job: str) -> str:
+    return f"slurm {job}"
+
+
+def ask_slurm(*command: str) -> str:
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=PATIENCE
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Unavailable(f"{command[0]} did not run: {error}. Is Slurm on the PATH?") from None
+    if done.returncode:
+        raise Unavailable(f"{command[0]} failed: {' '.join(done.stderr.split())[-300:]}")
+    return done.stdout + done.stderr * (command[0] == "slurmd")
+
+
+def gres_for(share: Share, gpu_memory: int) -> str:
+    """The model must be a type in gres.conf."""
+    if share.isolated:
+        raise BadInput("Slurm does not make MIG instances. Ask for one with req_gres instead.")
+    if share.size.size and not gpu_memory:
+        raise BadInput(
+            f"Slurm counts fractions. For {share.size}, set GPUFracSlurmMixin.gpu_memory."
+        )
+    kind = f":{share.model}" * bool(share.model)
+    if share.size.count > 1:
+        return f"gpu{kind}:{share.size.count}"
+    # Up to 3% of a card is not usable.
+    percent = 100 * (
+        share.size.size / (0.97 * gpu_memory) if share.size.size else share.size.fraction
+    )
+    if percent > 100:
+        raise BadInput(
+            f"{share.size} is more than GPUFracSlurmMixin.gpu_memory holds. Ask for less."
+        )
+    return f"shard{kind}:{STEP * math.ceil(percent / STEP)}"
+
+
+def comment_for(request: Json) -> str:
+    given = {name: request[name] for name in (*_TEXTS, *_TIMES) if request.get(name) is not None}
+    return _MARK + urlencode(given)
+
+
+def counts_in(tres: str) -> dict[str, int]:
+    """From `gres:shard:25`, `gres/shard:a100=25` and their like."""
+    found = re.findall(r"\b(shard|gpuloan)\b(?::(?!\d+(?:[,\s]|$))[^:=,\s]+)?(?:[:=](\d+))?", tres)
+    return {name: int(count or 1) for name, count in found}
+
+
+def request_for(tres: str, comment: str, gpus: list[int]) -> Json:
+    """For the broker. A job with neither shards nor a loan has its GPUs whole."""
+    counts = counts_in(tres)
+    percent = counts.get("gpuloan") or counts.get("shard")
+    if percent and percent > 100:
+        raise BadInput(f"{percent} is more than one GPU, which is 100. Ask for less.")
+    request: Json = {"size": f"{percent}%" if percent else str(len(gpus))}
+    for name, value in parse_qsl(comment.partition(_MARK)[2]):
+        with suppress(ValueError):
+            if name in (*_TEXTS, *_TIMES) and (percent or name in _TIMES):
+                request[name] = float(value) if name in _TIMES else value
+    return request | {"borrows": "gpuloan" in counts}
