@@ -78,17 +78,16 @@ class Api:
 
 
 @asynccontextmanager
-async def connect(settings: Any = None) -> AsyncIterator[Api]:
-    """With no settings, by KUBECONFIG if that is set, and else as the pod's service account."""
-    if settings is None:
-        settings = client.Configuration()
-        try:
-            if os.environ.get("KUBECONFIG"):
-                await config.load_kube_config(client_configuration=settings)
-            else:
-                config.load_incluster_config(client_configuration=settings)
-        except (config.ConfigException, OSError) as error:
-            raise GPUFracError(f"No cluster is known ({error}). Set KUBECONFIG.") from None
+async def connect() -> AsyncIterator[Api]:
+    """By KUBECONFIG if that is set, and else as the pod's service account."""
+    settings = client.Configuration()
+    try:
+        if path := os.environ.get("KUBECONFIG"):
+            await config.load_kube_config(path, client_configuration=settings)
+        else:
+            config.load_incluster_config(client_configuration=settings)
+    except (config.ConfigException, OSError) as error:
+        raise GPUFracError(f"No cluster is known ({error}). Set KUBECONFIG.") from None
     async with client.ApiClient(settings) as connection:
         yield Api(connection)
 

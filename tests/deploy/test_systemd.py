@@ -19,7 +19,7 @@ WAITS = "trap 'exit 0' TERM; echo began; until [ -e go ]; do sleep 0.1; done"
 def test_systemd_finds_no_fault_in_the_units():
     units = sorted(REPOSITORY.glob("deploy/*.service"))
     ran = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
-    assert (len(units), ran.returncode, "gpufrac" in ran.stderr) == (2, 0, False)
+    assert (len(units), ran.returncode, "gpufrac" in ran.stderr) == (3, 0, False)
 
 
 def submit(box, size, *command, options=()):

@@ -39,6 +39,8 @@ class Handler(RequestHandler):
                 raise Forbidden("That is not the token in this node's Broker.admin_token_file.")
             return Caller(0, -1, -1, "the admin's page", admin=True, claim=None)
         stream = self.request.connection.stream  # type: ignore[union-attr]
+        if stream.closed():  # as when the broker stops with a request still unread
+            raise Unavailable("The connection has ended.")
         secret = self.request.headers.get("Authorization", "").removeprefix("Bearer ")
         return await identify(self.node, stream.socket, secret)
 
