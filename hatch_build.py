@@ -1,6 +1,10 @@
-"""Builds the gate and the simulated driver into the package, for wheels and editable installs."""
+"""Builds the gate and the simulated driver into the package, for wheels and editable installs.
+
+With no compiler, or with GPUFRAC_PORTABLE=1, Zig's builds them for any Linux with glibc 2.28.
+"""
 
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -13,6 +17,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 ROOT = Path(__file__).parent
 NATIVE = ROOT / "native"
 OUTPUT = ROOT / "jupyter_gpufrac" / "_native"
+GLIBC = "2.28"
 
 FLAGS = [
     *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", f"-I{NATIVE / 'abi'}"),
@@ -24,6 +29,8 @@ FLAGS = [
 
 
 def system_compiler() -> list[str] | None:
+    if os.environ.get("GPUFRAC_PORTABLE", "0") not in ("", "0"):
+        return None
     if "CC" in os.environ:
         return shlex.split(os.environ["CC"])
     found = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
@@ -31,7 +38,14 @@ def system_compiler() -> list[str] | None:
 
 
 def link(target: Path, *inputs: str | Path) -> None:
-    compiler = system_compiler() or [sys.executable, "-m", "ziglang", "cc"]
+    zig = [
+        sys.executable,
+        "-m",
+        "ziglang",
+        "cc",
+        f"--target={platform.machine()}-linux-gnu.{GLIBC}",
+    ]
+    compiler = system_compiler() or [*zig, "-s"]
     flags = [*FLAGS, *shlex.split(os.environ.get("CFLAGS", "")), f"-Wl,-soname,{target.name}"]
     target.parent.mkdir(parents=True, exist_ok=True)
     # Replace the file, never rewrite it: live kernels have it mapped.
@@ -62,7 +76,8 @@ class NativeHook(BuildHookInterface[Any]):
             return  # a laptop only connects to a hub, which takes no C
         build()
         build_data["pure_python"] = False
-        build_data["tag"] = f"py3-none-linux_{os.uname().machine}"
+        system = "linux" if system_compiler() else f"manylinux_{GLIBC.replace('.', '_')}"
+        build_data["tag"] = f"py3-none-{system}_{platform.machine()}"
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from statistics import median
 
-from jupyter_gpufrac.cli.main import build_parser
+from jupyter_gpufrac.cli.commands import build_parser
 from jupyter_gpufrac.cli.replay import prepare
 from jupyter_gpufrac.client import Json
 from jupyter_gpufrac.policy.plan import plan

@@ -8,8 +8,8 @@ from jupyter_gpufrac.client import Json
 from jupyter_gpufrac.errors import BadInput, Unavailable
 from jupyter_gpufrac.kubernetes.objects import DRIVER, SPEC, TIMES, share_path
 
+from ._cluster import ClusterMixin
 from ._profiles import Profile
-from ._spawner import ClusterMixin
 
 OPERATOR_PATIENCE = 30.0
 

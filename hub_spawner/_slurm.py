@@ -9,8 +9,8 @@ from jupyter_gpufrac.errors import BadInput
 from jupyter_gpufrac.policy.share import parse_amount
 from jupyter_gpufrac.slurm.shares import comment_for, gres_for
 
+from ._cluster import ClusterMixin
 from ._profiles import Profile
-from ._spawner import ClusterMixin
 
 
 class GPUFracSlurmMixin(ClusterMixin):

@@ -235,33 +235,6 @@ class GPUFracMixin(LoggingConfigurable):
         await asyncio.to_thread(self._broker.release_claim, self._gpu_key)
 
 
-class ClusterMixin(GPUFracMixin):
-    """Where an engine places servers. The hub's own machine then needs no broker."""
-
-    async def _form_for(self, profiles: list[Profile]) -> str:
-        return _form.render(profiles, {}, [], live=False)
-
-    def _request_for(self, profile: Profile) -> Json:
-        """An engine rounds a share, so a limit that only equals it is left to follow it."""
-        request = super()._request_for(profile)
-        return request | ({} if profile.bursts and request["burst"] else {"limit": None})
-
-    async def _take_claim(self, profile: Profile) -> None:
-        await self._take_share(profile)
-        self._gpu_news = self._gpu_news or "This profile has no GPU."
-
-    async def start(self) -> Any:
-        if not self._is_managed:
-            await self._take_share(None)
-        return await super().start()
-
-    async def _take_share(self, profile: Profile | None) -> None:
-        raise NotImplementedError
-
-    async def _give_back(self) -> None:
-        pass
-
-
 async def _with_choice(parse: Any, data: dict[str, list[str]]) -> Json:
     """The other spawner's parser sees only its own fields."""
     ours = (OPTION, BURST_OPTION)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import GPUFracError, Unavailable
-from ..policy.admission import check_share, sizes_on
+from ..policy.admission import check_share, gpu_to_borrow_on, sizes_on
 from ..policy.mig.admission import admit_to_instance
 from ..policy.mig.fitting import as_granted, needs_instance
 from ..policy.mig.layout import Place
@@ -147,15 +147,10 @@ def admit_login(node: Node, caller: Caller) -> tuple[ClaimRecord | None, str]:
             node.ledger.save(claim)
             return claim, ""
     state = state_for(node, None)
-
-    def free(gpu: Gpu) -> tuple[bool, int]:
-        held = sum(claim.held for claim in state.claims_on(gpu))
-        return not gpu.booking_on, gpu.usable - gpu.foreign - held
-
-    if not (ordinary := [gpu for gpu in state.gpus if not gpu.mig]):
+    if all(gpu.mig for gpu in state.gpus):
         refusal = news.partition(". ")[2] or "Use `gpufrac run --gpu AMOUNT -- COMMAND`."
         return None, f"a login cannot borrow on GPUs in MIG mode. {refusal}"
-    if not (gpu := max((gpu for gpu in ordinary if not gpu.drained), key=free, default=None)):
+    if not (gpu := gpu_to_borrow_on(state)):
         return None, "every GPU is being drained for maintenance. Try again later."
     limit = min(sizes_on(gpu, profile.share)[1], gpu.usable) if profile else gpu.usable
     claim = _new(node, gpu, user=caller.user, guarantee=0, limit=limit, **fields)

@@ -2,14 +2,10 @@
 
 import asyncio
 import json
-import os
 import signal
 import subprocess
-import sys
 import time
 from collections import deque
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from .. import environment
@@ -17,12 +13,13 @@ from ..errors import GPUFracError, Unavailable
 from ..policy.state import Claim
 from ..units import format_duration, format_size
 from . import procfs
+from .job_files import JobFiles
+from .ledger import UNWRITABLE
 from .node import Node
 from .records import NEXT_STAGES, RESTARTS, ClaimRecord, JobRecord, Stage, time_of_day_at
 from .shepherd import NOT_BEGUN, STOPPED
 
 HISTORY = 1000  # ended jobs that are kept, with their logs
-LOG_PIECE = 2**20
 INTERRUPTED = "interrupted by a shutdown"
 # Between SIGTERM and SIGKILL. A restartable job gets long enough to save its state.
 GRACE, RESTART_GRACE = 10.0, 30.0
@@ -31,9 +28,7 @@ GRACE, RESTART_GRACE = 10.0, 30.0
 class Jobs:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._folder = node.options.state_dir / "jobs"
-        self._folder.mkdir(0o700, exist_ok=True)
-        self._folder.chmod(0o700)
+        self._files = JobFiles(node.options.state_dir)
         self._shepherds: dict[str, subprocess.Popen[bytes]] = {}
         self._ended = deque(job for job in node.jobs.values() if job.ended)
         self._inherited = {job.id for job in node.watched.values() if not job.foreground}
@@ -46,9 +41,6 @@ class Jobs:
             elif claim.stop_by:
                 procfs.send(node.jobs[claim.id].runner, signal.SIGTERM)
 
-    def _path(self, job: JobRecord, suffix: str) -> Path:
-        return self._folder / f"{job.id}.{suffix}"
-
     async def submit(self, **fields: Any) -> JobRecord:
         node = self._node
         number = int(next(reversed(node.jobs), 0)) + 1
@@ -56,7 +48,7 @@ class Jobs:
         counts = node.file_job(job)
         if not await node.ledger.save(job):
             self.cancel(job)
-            raise GPUFracError("The broker cannot write its ledger. Tell your admin.")
+            raise GPUFracError(UNWRITABLE)
         # Further back it changes no plan, and a sweep of thousands must not cause a round each.
         if counts:
             node.wake()
@@ -110,27 +102,13 @@ class Jobs:
             self._in_hand.add(job.id)
             self._node.spawn(self._launch(job, claim))
 
-    def _spawn_shepherd(self, job: JobRecord) -> "subprocess.Popen[bytes]":
-        self._path(job, "exit").write_bytes(NOT_BEGUN)  # which takes its room on the disk, too
-        with self._path(job, "log").open("ab") as log:  # the broker adds lines of its own
-            if not job.restarts:
-                log.truncate(0)
-            return subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.shepherd", self._path(job, "exit")],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                cwd="/",
-                env=environment.without_claim(os.environ),
-                start_new_session=True,
-            )
-
     async def _launch(self, job: JobRecord, claim: ClaimRecord) -> None:
         node, setting = self._node, job.setting or {}
         self._inherited.discard(job.id)
         try:
             cgroups = await asyncio.to_thread(node.job_groups.create, job.id)
-            shepherd = self._shepherds[job.id] = await asyncio.to_thread(self._spawn_shepherd, job)
+            shepherd = await asyncio.to_thread(self._files.start_shepherd, job)
+            self._shepherds[job.id] = shepherd
             job.runner = claim.owner = procfs.identity(shepherd.pid)
             stored = all(await asyncio.gather(node.ledger.save(claim), node.ledger.save(job)))
             variables = environment.extend(setting["environment"], node.environment_of(claim))
@@ -183,13 +161,8 @@ class Jobs:
 
         node.spawn(stop())
 
-    def _append(self, job: JobRecord, line: str) -> None:
-        if not job.foreground:
-            with suppress(OSError), self._path(job, "log").open("a") as log:
-                log.write(f"gpufrac: {line}\n")
-
     def _note_in_log(self, job: JobRecord, line: str) -> None:
-        self._node.spawn(asyncio.to_thread(self._append, job, line))
+        self._node.spawn(asyncio.to_thread(self._files.append, job, line))
 
     def _requeue(self, job: JobRecord, why: str) -> None:
         job.restarts += 1
@@ -234,11 +207,7 @@ class Jobs:
                 break
             del node.jobs[old.id], node.jobs_of[old.user][old.id]
             node.ledger.delete(old)
-            node.spawn(asyncio.to_thread(self._remove_files, old))
-
-    def _remove_files(self, job: JobRecord) -> None:
-        for suffix in ("log", "exit"):
-            self._path(job, suffix).unlink(missing_ok=True)
+            node.spawn(asyncio.to_thread(self._files.remove, old))
 
     def reap(self) -> None:
         for job_id in [i for i, child in self._shepherds.items() if child.poll() is not None]:
@@ -266,10 +235,13 @@ class Jobs:
             procfs.send(job.runner, signal.SIGTERM)
 
     async def _collect(self, job: JobRecord) -> None:
-        node, said = self._node, b"" if job.foreground else await self._read(job, "exit", 0)
+        node = self._node
+        said = b"" if job.foreground else await asyncio.to_thread(self._files.read, job, "exit")
         if not job.foreground and await asyncio.to_thread(node.job_groups.remove, job.id):
             limit = format_size(node.options.job_mem_limit)
-            await asyncio.to_thread(self._append, job, f"it ran out of host RAM; a job has {limit}")
+            await asyncio.to_thread(
+                self._files.append, job, f"it ran out of host RAM; a job has {limit}"
+            )
         claim, code = node.claims.get(job.id), said.removesuffix(STOPPED).strip()
         exit_code = int(code) if code.isdigit() else None
         ours = job.cancelling or (claim and claim.stop_by)
@@ -285,23 +257,15 @@ class Jobs:
         elif job.restartable and job.setting and job.restarts < RESTARTS:
             self._requeue(job, INTERRUPTED)
         else:
-            await asyncio.to_thread(self._append, job, INTERRUPTED)
+            await asyncio.to_thread(self._files.append, job, INTERRUPTED)
             job.interrupted = True
             self.finish(job, exit_code or None)  # it may have left in good order, but is not done
         self._in_hand.discard(job.id)
 
     async def read_log(self, job: JobRecord, offset: int) -> bytes:
-        started_here = job.runner is not None and not job.foreground
-        return await self._read(job, "log", offset) if started_here else b""
-
-    async def _read(self, job: JobRecord, suffix: str, offset: int) -> bytes:
-        def read() -> bytes:
-            with suppress(OSError), self._path(job, suffix).open("rb") as file:
-                file.seek(offset if offset >= 0 else max(0, file.seek(0, os.SEEK_END) + offset))
-                return file.read(LOG_PIECE)
+        if job.runner is None or job.foreground:
             return b""
-
-        return await asyncio.to_thread(read)
+        return await asyncio.to_thread(self._files.read, job, "log", offset)
 
 
 def _send(shepherd: "subprocess.Popen[bytes]", text: str) -> None:

@@ -1,4 +1,4 @@
-"""The ledger: an SQLite file from which the next broker picks up. docs/reference.md has its format.
+"""The ledger: an SQLite file from which the next broker picks up. docs/formats.md has its format.
 
 One thread does all the writing, in the order asked, so the event loop never waits for a disk.
 """
@@ -30,10 +30,12 @@ TABLES = {
 HISTORY_TABLES = (
     "events (time REAL, kind TEXT, gpu TEXT, user TEXT, claim TEXT, size INTEGER, seconds REAL)",
     "usage (hour INTEGER, user TEXT, guaranteed REAL, used REAL, lent REAL, borrowed REAL, "
-    "PRIMARY KEY (hour, user)) WITHOUT ROWID",
+    "idle REAL, computing REAL, PRIMARY KEY (hour, user)) WITHOUT ROWID",
     "stints (holder TEXT, since REAL, until REAL, working INTEGER, user TEXT, submitted REAL, "
     "size INTEGER, gpus INTEGER, PRIMARY KEY (holder, since))",
 )
+
+UNWRITABLE = "The broker cannot write its ledger. Tell your admin: is its disk full?"
 
 R = TypeVar("R", bound=Record)
 
@@ -71,9 +73,6 @@ class Ledger:
             f"BEGIN; {''.join(f'CREATE TABLE IF NOT EXISTS {table};' for table in tables)}"
             f"PRAGMA user_version = {VERSION}; COMMIT;"
         )
-        columns = {name for _, name, *_ in self._db.execute("PRAGMA table_info(usage)")}
-        for name in (name for name in ("idle", "computing") if name not in columns):
-            self._db.execute(f"ALTER TABLE usage ADD COLUMN {name} REAL DEFAULT 0")
 
     def load(self, kind: type[R]) -> list[R]:
         """For start-up only: it blocks."""

@@ -34,7 +34,7 @@ from tornado.iostream import IOStream, StreamClosedError
 
 from ..bucket import Bucket
 from ..policy.state import NEVER
-from ..timeouts import wait_for
+from ..timeouts import until
 
 # A gate answers in well under a millisecond, unless its process is stopped.
 ANSWER_TIME = 0.5
@@ -148,11 +148,7 @@ class Link:
         return not self.has_done(self._orders) and time.monotonic() - self._owed_since > ANSWER_TIME
 
     async def until(self, condition: Callable[[], object], patience: float) -> bool:
-        deadline = time.monotonic() + patience
-        with suppress(asyncio.TimeoutError):
-            while not condition() and not self._stream.closed():
-                self._changed.clear()
-                await wait_for(self._changed.wait(), deadline - time.monotonic())
+        await until(lambda: condition() or self._stream.closed(), self._changed, patience)
         return bool(condition())
 
     async def confirm(self, line: str = "ping") -> bool:

@@ -13,7 +13,7 @@ from contextlib import AsyncExitStack, suppress
 
 from ..errors import Unavailable
 from ..gpu.checkpoint import DriverError, DriverState, Helper
-from ..gpu.helper import BEGUN, FAILED, NOT_BEGUN
+from ..gpu.helper import FAILED, NOT_BEGUN
 from ..gpu.host import SPARE_RAM, ram_available_to
 from ..policy.actions import Park, Resume
 from ..policy.line import QUIET_AFTER
@@ -22,6 +22,7 @@ from ..units import GiB, format_size
 from . import procfs
 from .awake import kept_awake
 from .cards import CardWatch
+from .journal import Journal
 from .node import Node
 from .records import ProcessRecord
 from .snapshot import claim_state
@@ -46,10 +47,9 @@ def _patience(process: ProcessRecord) -> float:
 class Mover:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._journal = node.options.state_dir / "restores"
-        self._journal.mkdir(0o700, exist_ok=True)
+        self._journal = Journal(node.options.state_dir)
         self._helpers = {
-            uuid: Helper({"GPUFRAC_JOURNAL": str(self._journal), **watch.nvml.helpers_mask})
+            uuid: Helper({"GPUFRAC_JOURNAL": str(self._journal.folder), **watch.nvml.helpers_mask})
             for uuid, watch in node.cards.items()
             if not watch.instances
         }
@@ -65,9 +65,7 @@ class Mover:
         ):
             if isinstance(outcome, Exception):
                 self._node.log.error("Nothing can be parked until the driver works: %s", outcome)
-        for note in self._journal.iterdir():
-            if not (note.name.isdecimal() and int(note.name) in self._node.processes):
-                note.unlink()
+        self._journal.keep_only(self._node.processes)
         for process in self._node.processes.values():
             gpu = self._node.claims[process.claim].gpu
             if process.phase in (Phase.PARKING, Phase.RESUMING) and gpu in self._helpers:
@@ -147,7 +145,7 @@ class Mover:
         if not self._node.tracks(process):
             return False
         claim = claim_state(self._node.claims[process.claim], self._node.options)
-        activity = next(p.activity for p in claim.processes if p.pid == process.pid)
+        activity = claim.process(process.pid).activity
         now = time.monotonic()
         rests = claim.may_lend(activity, now) if order.if_idle else activity.idle(QUIET_AFTER, now)
         return rests and process.woken_at is None
@@ -220,20 +218,13 @@ class Mover:
 
     def _open_journal(self, process: ProcessRecord) -> None:
         try:
-            (self._journal / str(process.pid)).write_bytes(NOT_BEGUN)
+            self._journal.open(process.pid)
         except OSError as error:
             raise NotNow(f"the broker cannot write its state ({error.strerror})") from None
 
     def _close_journal(self, process: ProcessRecord) -> None:
         if process.phase is not Phase.RESUMING:
-            with suppress(OSError):
-                (self._journal / str(process.pid)).unlink()
-
-    def _last_restore(self, process: ProcessRecord) -> bytes:
-        try:
-            return (self._journal / str(process.pid)).read_bytes()
-        except OSError:
-            return BEGUN
+            self._journal.close(process.pid)
 
     async def _confirm_room(self, process: ProcessRecord) -> None:
         for watch in self._cards_of(process):
@@ -273,8 +264,7 @@ class Mover:
             self._arrive(process, Phase.LOST)
 
     def _settle_restore(self, process: ProcessRecord) -> None:
-        """The driver shows one that a restore has ruined as checkpointed still."""
-        outcome = self._last_restore(process)
+        outcome = self._journal.outcome(process.pid)
         if outcome == FAILED:
             return self._arrive(process, Phase.LOST)
         if outcome != NOT_BEGUN and self._node.tracks(process):

@@ -22,7 +22,7 @@ from ..policy.mig.layout import Place
 from ..policy.queue import Backlog
 from ..policy.share import Compute
 from ..policy.state import NEVER, NEXT_PHASES, Hold, Phase, QueuedJob
-from ..timeouts import wait_for
+from ..timeouts import until
 from . import procfs
 from .cards import CardWatch
 from .cgroups import JobGroups
@@ -115,11 +115,7 @@ class Node:
         self._changed.set()
 
     async def until(self, condition: Callable[[], object], patience: float) -> bool:
-        deadline = time.monotonic() + patience
-        with suppress(asyncio.TimeoutError):
-            while not condition():
-                self._changed.clear()
-                await wait_for(self._changed.wait(), deadline - time.monotonic())
+        await until(condition, self._changed, patience)
         return bool(condition())
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
@@ -231,7 +227,7 @@ class Node:
     # Processes
 
     def _index(self, process: ProcessRecord) -> None:
-        self.processes[process.pid], process.hold = process, procfs.Hold(process.id)
+        self.processes[process.pid], process.handle = process, procfs.Handle(process.id)
         self.claims[process.claim].processes.append(process)
 
     def add_process(
@@ -253,8 +249,8 @@ class Node:
         del self.processes[process.pid]
         claim.processes.remove(process)
         self.ledger.delete(process)
-        if process.hold:
-            process.hold.close()
+        if process.handle:
+            process.handle.close()
         if process.link:
             process.link.close()
         for watch in self.cards_of(claim) if process.phase is not Phase.PARKED else ():

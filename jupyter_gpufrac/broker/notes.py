@@ -45,7 +45,7 @@ def why_it_waits(claim: Claim, demand: Demand, settings: Settings, now: float) -
 
 @dataclass(frozen=True)
 class Wait:
-    cause: str  # docs/reference.md lists them
+    cause: str  # docs/json.md lists them
     since: float
     words: str = ""
 

@@ -99,7 +99,7 @@ def from_an_earlier_boot(who: str | None) -> bool:
     return who is not None and not who.endswith(boot())
 
 
-class Hold:
+class Handle:
     """One process, by a pidfd. Before Linux 5.3 there is only its identity."""
 
     def __init__(self, who: str) -> None:
@@ -130,7 +130,7 @@ class Hold:
 def send(who: str | None, number: int) -> None:
     """Signal a process, if it is still the same one and ours to signal."""
     if who:
-        with suppress(ProcessLookupError, PermissionError), closing(Hold(who)) as held:
+        with suppress(ProcessLookupError, PermissionError), closing(Handle(who)) as held:
             held.send(number)
 
 

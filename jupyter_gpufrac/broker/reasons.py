@@ -4,7 +4,7 @@ import time
 
 from ..policy.placing import Cause
 from ..policy.plan import waits
-from ..policy.starting import Wait
+from ..policy.starting import Obstacle
 from ..policy.state import State
 from .node import Node
 from .snapshot import snapshot
@@ -24,7 +24,7 @@ _WORDS = {
 }
 
 
-def _in_words(node: Node, wait: Wait) -> str:
+def _in_words(node: Node, wait: Obstacle) -> str:
     held = " and ".join(str(node.cards[uuid].card.index) for uuid in wait.held)
     return f"it is next: GPU {held} is kept for it, as others leave" if held else _WORDS[wait.cause]
 
@@ -38,4 +38,4 @@ def explain_queue(node: Node, state: State | None = None) -> None:
         job.reason, job.view = "", None
     node.explained, node.explained_at = {job.id: node.jobs[job.id] for job in state.queue}, now
     for job in node.explained.values():
-        job.reason, job.view = _in_words(node, found.get(job.id, Wait(Cause.CLEARING))), None
+        job.reason, job.view = _in_words(node, found.get(job.id, Obstacle(Cause.CLEARING))), None

@@ -55,7 +55,7 @@ class ProcessRecord:
     footprints: dict[str, int] = field(default_factory=dict)  # when parked off several GPUs
     unbound: bool = False  # its gate was opened by `gpufrac disable`, so it may be past its limit
 
-    hold: procfs.Hold | None = live(None)  # while the broker tracks it
+    handle: procfs.Handle | None = live(None)  # while the broker tracks it
     link: Link | None = live(None)
     worked_at: float = live(NEVER)
     woken_at: float | None = live(None)
@@ -84,7 +84,7 @@ class ProcessRecord:
 
     @property
     def alive(self) -> bool:
-        return self.hold is not None and self.hold.alive()
+        return self.handle is not None and self.handle.alive()
 
     @property
     def used(self) -> int:

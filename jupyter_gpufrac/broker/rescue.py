@@ -7,6 +7,7 @@ import asyncio
 import time
 
 from ..errors import GPUFracError
+from ..policy.rescue import parting_grants
 from ..policy.state import Phase
 from ..units import format_size
 from . import gates
@@ -29,28 +30,10 @@ async def bring_all_back(node: Node) -> None:
             if process.phase in (Phase.PARKING, Phase.RESUMING):
                 quiet_since = time.monotonic()
         await asyncio.sleep(0.02)
-    _grant_guarantees(node)
+    links = {pid: process.link for pid, process in node.processes.items() if process.link}
+    for pid, more in parting_grants(snapshot(node), links):
+        links[pid].raise_grant(links[pid].grant + more)
     await gates.refresh(list(node.claims.values()))
-
-
-def _grant_guarantees(node: Node) -> None:
-    """With no broker to ask, a process can allocate only within its grant."""
-    state = snapshot(node)
-    for gpu in state.gpus:
-        claims = list(state.claims_on(gpu))
-        waiting = sum(p.used for c in claims for p in c.processes if p.phase is Phase.PARKED)
-        free = gpu.usable - gpu.foreign - sum(claim.held for claim in claims) - waiting
-        for claim in claims:
-            running = (p for p in node.claims[claim.id].processes if p.phase is Phase.RUNNING)
-            links = [p.link for p in running if p.link]
-            more = max(0, min(free, claim.guarantee - claim.charge)) if links else 0
-            if claim.gang:  # whole GPUs are its own already
-                more = (claim.limit - claim.charge) * (
-                    claim.reserved and claim.gpu == claim.gang[0]
-                )
-            free -= 0 if claim.gang else more
-            for link in links:
-                link.raise_grant(link.grant + more // len(links))
 
 
 def report(node: Node) -> None:

@@ -1,10 +1,10 @@
-"""`gpufrac park`, `resume`, `keep`, `resize`, `drain` and `clear`."""
+"""`gpufrac park`, `resume`, `keep` and `resize`."""
 
 from argparse import Namespace
 
 from ..client import Client
 from ..describe import describe, describe_keep, describe_move
-from ..errors import BadInput, NotFound, Unavailable
+from ..errors import BadInput, NotFound
 from ..options import change_in
 from ..units import parse_duration
 
@@ -40,20 +40,3 @@ def resize(arguments: Namespace) -> None:
 def keep(arguments: Namespace) -> None:
     client, seconds = Client(), parse_duration(arguments.duration)
     print(describe_keep(seconds, client.keep(seconds, _meant(client, arguments))))
-
-
-def drain(arguments: Namespace) -> None:
-    gpu = Client().drain(arguments.gpu, not arguments.undo)
-    effect = (
-        "no new servers or jobs; restartable jobs move, and the rest goes on"
-        if gpu["drained"]
-        else "work again"
-    )
-    print(f"GPU {gpu['index']} takes {effect}.")
-
-
-def clear(arguments: Namespace) -> None:
-    gpu = Client().clear(arguments.gpu)
-    if gpu["problem"]:
-        raise Unavailable(f"Handoff is still off on GPU {gpu['index']}: {gpu['problem']}")
-    print(f"Handoff is on for GPU {gpu['index']}.")

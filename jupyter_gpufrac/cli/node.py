@@ -1,4 +1,4 @@
-"""`gpufrac disable` and `gpufrac login-hook`."""
+"""`gpufrac drain`, `clear`, `disable` and `login-hook`."""
 
 import shlex
 from argparse import Namespace
@@ -55,3 +55,20 @@ def login_hook(arguments: Namespace) -> None:
     whole = environment.extend({}, added)
     defaults = {name: value for name, value in whole.items() if name not in added}
     print(_ABOUT, _for_sshd(whole) if arguments.sshd else _for_shells(added, defaults), sep="\n")
+
+
+def drain(arguments: Namespace) -> None:
+    gpu = Client().drain(arguments.gpu, not arguments.undo)
+    effect = (
+        "no new servers or jobs; restartable jobs move, and the rest goes on"
+        if gpu["drained"]
+        else "work again"
+    )
+    print(f"GPU {gpu['index']} takes {effect}.")
+
+
+def clear(arguments: Namespace) -> None:
+    gpu = Client().clear(arguments.gpu)
+    if gpu["problem"]:
+        raise Unavailable(f"Handoff is still off on GPU {gpu['index']}: {gpu['problem']}")
+    print(f"Handoff is on for GPU {gpu['index']}.")

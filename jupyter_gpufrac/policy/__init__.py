@@ -8,11 +8,13 @@ pools      which GPUs a share may go to, and `bookings` whose they are when
 demands    who waits for room, in which order
 line       how owners take turns on an overcommitted GPU
 victims    who makes way, and `room` how much that frees
+serving    meets or refuses each demand, and `tidying` does what needs no room
 queue      the order of jobs, `starting` which of them start, and `placing` where
 packing    the score for fragmentation
 clearing   holding GPUs for a job, and moving others
 mig        all that is decided for cards in MIG mode
 plan       puts these together
+rescue     what processes may have when no broker will follow
 placed     claims that Slurm or Kubernetes has placed
 holdings   whose memory is whose, for reports
 quotas     what one user may hold

@@ -120,7 +120,7 @@ def apply(claim: Claim, action: ClaimAction) -> Claim:
     if isinstance(action, Requeue):
         return changed(claim, stopping=True)
     changes: dict[str, Any] = {}
-    process = next(p for p in claim.processes if p.pid == action.pid)
+    process = claim.process(action.pid)
     match action:
         case Grant(size=size, served_at=served_at):
             changes = {"grant": size, "used": process.want, "want": 0}

@@ -185,3 +185,13 @@ def admit_several(state: State, share: Share, among: Collection[Gpu]) -> tuple[G
         f"{share.size} whole GPUs of one model are not free to guarantee together: {len(free)} are "
         "free in all. Choose a smaller share, or try again when a server has stopped."
     )
+
+
+def gpu_to_borrow_on(state: State) -> Gpu | None:
+    """For a login with no guarantee: where most is free, and a booked GPU last."""
+
+    def free(gpu: Gpu) -> tuple[bool, int]:
+        held = sum(claim.held for claim in state.claims_on(gpu))
+        return not gpu.booking_on, gpu.usable - gpu.foreign - held
+
+    return max((gpu for gpu in state.gpus if not (gpu.mig or gpu.drained)), key=free, default=None)

@@ -53,7 +53,7 @@ def turn_key(
 ) -> tuple[float, ...]:
     """Demands are served in this order."""
     if line and demand.pid and demand.right is Right.GUARANTEE:
-        process = next(p for p in claim.processes if p.pid == demand.pid)
+        process = claim.process(demand.pid)
         if line.is_interrupted(process, now):  # whoever has most is nearest to having enough
             return 0, -process.used, demand.since
     return rank(demand, settings)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ..errors import BadInput, Forbidden, TooMuch
+from ..units import format_duration
 from .keys import check_keys
 
 EVERYONE = "*"
@@ -91,3 +92,17 @@ def check(quota: Quota, wanted: Quota) -> None:
         )
     if wanted.jobs > quota.jobs:
         raise TooMuch(f"You have {quota.jobs} jobs that have not ended, your most. Wait for some.")
+
+
+def time_limit_for(asked: float | None, most: float, admin: bool) -> float | None:
+    if asked is not None and asked <= 0:
+        raise BadInput("A time limit must be some time. Give one such as 2h, or leave it out.")
+    if asked and most and asked > most and not admin:
+        raise Forbidden(f"A job may run for {format_duration(most)} at most here. Ask for less.")
+    return float(asked or most) or None
+
+
+def keep_for(asked: float, most: float) -> float:
+    if asked and not most:
+        raise Forbidden("Your profile does not let you keep idle memory. Ask your admin.")
+    return min(asked, most)

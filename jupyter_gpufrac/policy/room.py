@@ -1,7 +1,7 @@
 """The room on one GPU while a plan is being drawn up, and how more of it is made."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from . import victims
@@ -65,6 +65,15 @@ class Room:
 
     def rooms_of(self, claim: Claim) -> list["Room"]:
         return [self.draft.rooms[uuid] for uuid in claim.gang if uuid in self.draft.rooms] or [self]
+
+    def led_from_here(self, wanted: Callable[[Claim], bool]) -> list[Claim]:
+        """A claim of several GPUs is dealt with once, and only if all of them are there."""
+        return [
+            claim
+            for claim in filter(wanted, self.claims.values())
+            if not claim.gang
+            or (claim.gang[0] == self.gpu.uuid and len(self.rooms_of(claim)) == claim.count)
+        ]
 
     @property
     def free(self) -> int:

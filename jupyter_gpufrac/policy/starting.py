@@ -19,7 +19,7 @@ _BLOCKED = (Cause.ROOM, Cause.RAM, Cause.PROMISED)
 
 
 @dataclass(frozen=True)
-class Wait:
+class Obstacle:
     cause: Cause
     held: tuple[str, ...] = ()  # the GPUs that are kept for it
 
@@ -160,19 +160,19 @@ class _Round:
         serve(since)
         self._draft.spare_ram -= self._kept_ram
 
-    def explain(self, job: QueuedJob, cause: Cause) -> Wait:
+    def explain(self, job: QueuedJob, cause: Cause) -> Obstacle:
         if self._hold and self._holds(job):
-            return Wait(cause, self._hold.gpus)
+            return Obstacle(cause, self._hold.gpus)
         if not (suited := [room for room in self._rooms if suits(room.gpu, job.share)]):
-            return Wait(Cause.CLOSED)
+            return Obstacle(Cause.CLOSED)
         withheld = set(suited) - set(self._open_to(job))
         fits = any(job.share.size.of(room.gpu.usable) <= room.most_to_lend() for room in withheld)
-        return Wait(Cause.HELD if fits or (cause is Cause.RAM and self._kept_ram) else cause)
+        return Obstacle(Cause.HELD if fits or (cause is Cause.RAM and self._kept_ram) else cause)
 
 
 def start_jobs(
     draft: Draft, state: State, serve_paused: Callable[[float], None], explain: bool = False
-) -> dict[str, Wait]:
+) -> dict[str, Obstacle]:
     """Gives why each job waits, if asked to. Paused jobs go before all but older aged ones."""
     if not (state.queue or state.hold or any(gpu.drained for gpu in state.gpus)):
         return {}

@@ -170,6 +170,9 @@ class Claim:
     in_line_since: float = math.inf  # since it started, or else was the first of its user's queue
     slot: Slot | None = None  # on a card in MIG mode
 
+    def process(self, pid: int | None) -> Process:
+        return next(p for p in self.processes if p.pid == pid)
+
     def ran_for(self, now: float) -> float:
         return self.ran + (0 if self.running_since is None else now - self.running_since)
 

@@ -4,7 +4,7 @@ from tornado.web import Application, RequestHandler
 
 from ..jobs import Jobs
 from ..node import Node
-from . import bookings, claims, jobs, kernels, moves, node, placed, reports, watch
+from . import admissions, bookings, claims, jobs, kernels, moves, node, placed, reports, watch
 
 _ID = "([^/]+)"
 
@@ -32,12 +32,12 @@ ROUTES: dict[str, type[RequestHandler]] = {
 }
 _PRIVATE_ROUTES: dict[str, type[RequestHandler]] = {
     "/gate/1": node.Gate,  # kernels live for weeks, so every released protocol stays served
-    "/login": claims.Login,
-    "/offers": claims.Offers,
+    "/login": admissions.Login,
+    "/offers": admissions.Offers,
     "/placed": placed.Placed,
     f"/placed/{_ID}": placed.OnePlaced,
-    "/release": claims.Release,
-    "/claims": claims.Claims,
+    "/release": admissions.Release,
+    "/claims": admissions.Claims,
     f"/claims/{_ID}/confirm": claims.Confirm,
     f"/claims/{_ID}/kernels": kernels.Kernels,
     f"/jobs/{_ID}/finish": jobs.Finish,

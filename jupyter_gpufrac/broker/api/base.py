@@ -10,11 +10,13 @@ from tornado.web import RequestHandler
 
 from ...client import Json
 from ...errors import BadInput, Forbidden, GPUFracError, TooMuch, Unavailable
+from ...policy.share import Share, parse_share
 from ..callers import Caller, identify
 from ..jobs import Jobs
 from ..node import REQUESTS_A_SECOND, Node
 
 NoneType = type(None)
+ASK_THE_HUB = "Start your server from the hub, or borrow a GPU with `gpufrac run`."
 
 
 def field(body: object, name: str, *kinds: type) -> Any:
@@ -75,3 +77,9 @@ class Handler(RequestHandler):
         if isinstance(error, GPUFracError):
             self.set_status(error.http_status)
             self.write({"message": str(error)})
+
+
+def share_in(body: object) -> Share:
+    names = ("size", "limit", "compute", "compute_limit", "priority", "model", "mig")
+    texts = {name: field(body, name, str, NoneType) for name in names}
+    return parse_share(**texts, isolated=field(body, "isolated", bool, NoneType))

@@ -9,6 +9,7 @@ from ...policy.bookings import Booking, check_room, check_time, parse_day, parse
 from ...policy.pools import cards_of
 from .. import bookings
 from ..admissions import state_for
+from ..ledger import UNWRITABLE
 from .base import Handler, NoneType
 
 MOST_BOOKINGS = 200
@@ -56,7 +57,7 @@ class Bookings(_BookingHandler):
         node.bookings[booking.id] = booking  # at once, or an outsider could be admitted meanwhile
         if not await node.ledger.save(booking):
             node.bookings.pop(booking.id, None)
-            raise GPUFracError("The broker cannot write its ledger. Is the disk full?")
+            raise GPUFracError(UNWRITABLE)
         for claim in (claim for claim in members.values() if claim.id in node.claims):
             claim.group = booking.group
             node.ledger.save(claim)
@@ -71,7 +72,7 @@ class Cancel(_BookingHandler):
         if (booking := self.node.bookings.get(name)) is None:
             raise NotFound(f"There is no booking {name[:60]!r}. `gpufrac reserve` lists them.")
         if not await self.node.ledger.delete(booking):
-            raise GPUFracError("The broker cannot write its ledger. Is the disk full?")
+            raise GPUFracError(UNWRITABLE)
         self.node.bookings.pop(name, None)
         bookings.review(self.node)
         self.node.wake()

@@ -6,16 +6,15 @@ import re
 from ...client import LONG_POLL, Json
 from ...errors import BadInput, Forbidden, NotFound, TooMuch, Unavailable
 from ...policy.admission import with_time_for
-from ...units import format_duration
+from ...policy.quotas import time_limit_for
 from .. import procfs
 from ..admissions import granted
 from ..callers import check_quota, check_total
 from ..reasons import explain_queue
 from ..records import JobRecord, Stage
 from ..snapshot import snapshot
-from ..views import job_view
-from .base import Handler, NoneType, field
-from .claims import share_in
+from ..views.jobs import job_view
+from .base import Handler, NoneType, field, share_in
 
 MOST_JOBS = 50_000
 # A null, or a surrogate other than those in which Python keeps bytes that are not UTF-8.
@@ -62,6 +61,7 @@ class Queue(Handler):
         if not command:
             raise BadInput("The job has no command. Give one after `--`.")
         setting = self.field("setting", dict, NoneType)
+        seconds = self.field("time_limit", int, float, NoneType)
         job = await self.jobs.submit(
             user=caller.user,
             uid=caller.uid,
@@ -71,7 +71,7 @@ class Queue(Handler):
             compute=share.compute,
             model=share.model,
             isolated=share.isolated,
-            time_limit=self._time_limit(),
+            time_limit=time_limit_for(seconds, self.node.options.max_time, caller.admin),
             guaranteed=guaranteed,
             restartable=bool(self.field("restartable", bool, NoneType)),
             command=command,
@@ -81,16 +81,6 @@ class Queue(Handler):
             runner=procfs.identity(caller.pid) if setting is None else None,
         )
         self.write(job_view(self.node, job))
-
-    def _time_limit(self) -> float | None:
-        asked, most = self.field("time_limit", int, float, NoneType), self.node.options.max_time
-        if asked is not None and asked <= 0:
-            raise BadInput("A time limit must be some time. Give one such as 2h, or leave it out.")
-        if asked and most and asked > most and not self.caller.admin:
-            raise Forbidden(
-                f"A job may run for {format_duration(most)} at most here. Ask for less."
-            )
-        return float(asked or most) or None
 
     def _checked(self, setting: Json) -> Json:
         if os.geteuid() not in (0, self.caller.uid) or not _is_on_the_host(self.caller.pid):

@@ -3,11 +3,12 @@
 import time
 
 from ...client import LONG_POLL
-from ...errors import BadInput, Forbidden, Unavailable
+from ...errors import BadInput, Unavailable
+from ...policy.quotas import keep_for
 from ...policy.state import NEVER, Phase
 from .. import gates, procfs
 from ..records import ClaimRecord, ProcessRecord
-from ..views import claim_view, max_keep
+from ..views.claims import claim_view, max_keep
 from .base import NoneType
 from .claims import ClaimHandler
 
@@ -104,9 +105,7 @@ class Keep(ClaimHandler):
         asked, most = self.field("seconds", int, float), max_keep(node, claim)
         if claim.kind == "job" or asked < 0:
             raise BadInput("Only a notebook server can be kept, and for 0 seconds or more.")
-        if asked and not most:
-            raise Forbidden("Your profile does not let you keep idle memory. Ask your admin.")
-        claim.kept_until = time.time() + min(asked, most) if asked else None
+        claim.kept_until = time.time() + keep_for(asked, most) if asked else None
         if asked:
             _ask_back(claim.processes)
         node.wake(claim.user)

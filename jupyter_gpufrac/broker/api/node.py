@@ -7,7 +7,8 @@ from ...errors import Forbidden, NotFound, Unavailable
 from .. import disabling, gates
 from ..cards import CardWatch
 from ..snapshot import snapshot
-from ..views import gpu_views, left_behind, status_json
+from ..views.gpus import gpu_views
+from ..views.node import left_behind, status_json
 from .base import Handler
 
 MOST_REFRESHED = 50  # with more claims, the last reports and readings will do

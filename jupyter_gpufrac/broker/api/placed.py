@@ -11,11 +11,11 @@ from ...policy.quotas import quota_of
 from ...policy.share import Share
 from ...policy.state import Gpu
 from .. import admissions
+from ..ledger import UNWRITABLE
 from ..records import ClaimRecord
 from ..snapshot import snapshot
-from ..views import claim_view
-from .base import Handler, NoneType
-from .claims import share_in
+from ..views.claims import claim_view
+from .base import Handler, NoneType, share_in
 
 
 class _PlacedHandler(Handler):
@@ -99,7 +99,7 @@ class Placed(_PlacedHandler):
             claim = self._admit(share, gpus, borrows)
         if not await node.ledger.save(claim):
             node.end_claim(claim)
-            raise GPUFracError("The broker cannot write its ledger. Tell your admin.")
+            raise GPUFracError(UNWRITABLE)
         self.answer(claim)
 
 

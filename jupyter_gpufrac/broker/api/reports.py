@@ -10,7 +10,10 @@ from ..history import EVENTS_KEPT, PERIODS
 from ..node import Node
 from ..records import Stage
 from ..snapshot import snapshot
-from ..views import claim_view, gpu_views, job_view, loan_views, stray_views
+from ..views.claims import claim_view
+from ..views.gpus import gpu_views
+from ..views.jobs import job_view, loan_views
+from ..views.node import stray_views
 from .base import Handler, brings
 
 

@@ -13,7 +13,9 @@ from ...timeouts import wait_for
 from ..reasons import explain_queue
 from ..records import Stage
 from ..snapshot import claim_state
-from ..views import job_view, mode_of, own_claim_view
+from ..views.claims import own_claim_view
+from ..views.jobs import job_view
+from ..views.node import mode_of
 from .base import Handler
 
 JOBS_SHOWN, ENDED_SHOWN = 50, 10

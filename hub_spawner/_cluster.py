@@ -1,0 +1,36 @@
+"""What the mixins for Slurm and Kubernetes share."""
+
+from typing import Any
+
+from jupyter_gpufrac.client import Json
+
+from . import _form
+from ._profiles import Profile
+from ._spawner import GPUFracMixin
+
+
+class ClusterMixin(GPUFracMixin):
+    """Where an engine places servers. The hub's own machine then needs no broker."""
+
+    async def _form_for(self, profiles: list[Profile]) -> str:
+        return _form.render(profiles, {}, [], live=False)
+
+    def _request_for(self, profile: Profile) -> Json:
+        """An engine rounds a share, so a limit that only equals it is left to follow it."""
+        request = super()._request_for(profile)
+        return request | ({} if profile.bursts and request["burst"] else {"limit": None})
+
+    async def _take_claim(self, profile: Profile) -> None:
+        await self._take_share(profile)
+        self._gpu_news = self._gpu_news or "This profile has no GPU."
+
+    async def start(self) -> Any:
+        if not self._is_managed:
+            await self._take_share(None)
+        return await super().start()
+
+    async def _take_share(self, profile: Profile | None) -> None:
+        raise NotImplementedError
+
+    async def _give_back(self) -> None:
+        pass

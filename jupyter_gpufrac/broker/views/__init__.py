@@ -1,0 +1,1 @@
+"""The JSON that callers see. docs/json.md lists the keys."""

@@ -1,0 +1,139 @@
+"""Every command and its options. Their code is imported only when one runs, to keep help quick."""
+
+import argparse
+
+from ..options import Parser, add_job_options, add_resize_options
+from .replay_options import ABOUT, add_replay_options
+
+NOTEBOOKS = (
+    "COMMAND may be a notebook: train.ipynb [-p NAME VALUE]... [--output FILE] [--kernel NAME]. "
+    "A copy is run and kept, by default as train.out.ipynb."
+)
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="gpufrac",
+        description="Guaranteed GPU fractions for notebooks, lent to batch jobs while idle.",
+        allow_abbrev=False,
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, module: str, summary: str, usage: str | None = None) -> Parser:
+        usage = usage and f"gpufrac {name} {usage} -- COMMAND..."
+        added = commands.add_parser(
+            name, help=summary, description=summary, usage=usage, allow_abbrev=False
+        )
+        added.set_defaults(module=module, function=name.replace("-", "_"), parser=added)
+        return added
+
+    up = command("up", "local.up", "start a broker and a JupyterHub for yourself, on loopback")
+    up.add_argument("--port", type=int, help="the hub's port (default: 8000, or any free one)")
+    up.add_argument("--no-browser", action="store_true", help="only print the link")
+    command("demo", "local.demo", "show the whole handoff in a real kernel, and check it")
+    commands.add_parser("broker", help="run the node's broker")
+    commands.add_parser("rescue", help="resume parked processes while no broker runs")
+    doctor = command("doctor", "local.doctor", "check this machine, and try a cap and a handoff")
+    doctor.add_argument("--gpu", help="the index or UUID to try; default: the emptiest")
+    doctor.add_argument("--json", action="store_true", help="print a report to attach to a bug")
+    doctor.add_argument(
+        "--hub-config", metavar="FILE", help="check this jupyterhub_config.py; default: TLJH's"
+    )
+
+    sim = command("sim", "cli.sim", "run a command on simulated GPUs", "[--gpus GPUS]")
+    sim.add_argument(
+        "--gpus", default="1x4GiB", help="such as 2x4GiB, 4xa100-40gb or h100-80gb:mig"
+    )
+    sim.add_argument("--faults", action="store_true", help="heed the files in $GPUFRAC_SIM/faults")
+    run = command(
+        "run",
+        "cli.jobs",
+        "wait for room, then run a command in the foreground",
+        "--gpu AMOUNT [OPTIONS]",
+    )
+    submit = command(
+        "submit", "cli.jobs", "queue a job, and print its id", "--gpu AMOUNT [OPTIONS]"
+    )
+    for job in (run, submit):
+        add_job_options(job)
+        job.epilog = NOTEBOOKS
+    for runner in (sim, run, submit):
+        runner.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+    for listing in (
+        command("status", "cli.status", "show the GPUs, and your claims and jobs"),
+        command("jobs", "cli.status", "list your jobs"),
+    ):
+        listing.add_argument("--json", action="store_true", help="print JSON, with sizes in bytes")
+    logs = command("logs", "cli.jobs", "print a job's output")
+    logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    wait = command("wait", "cli.jobs", "wait for a job, and exit with its exit code")
+    cancel = command("cancel", "cli.jobs", "stop a job, or take it off the queue")
+    for about_job in (logs, wait, cancel):
+        about_job.add_argument("job", metavar="ID")
+    for move in (
+        command("park", "cli.moves", "move a notebook server's GPU memory to host RAM now"),
+        command("resume", "cli.moves", "bring a notebook server's GPU memory back now"),
+    ):
+        move.add_argument("claim", nargs="?", metavar="CLAIM", help="default: your own")
+    resize = command("resize", "cli.moves", "change a running claim's share, within its profile")
+    resize.add_argument(
+        "claim", nargs="?", metavar="CLAIM", help="or a job's id; default: your own"
+    )
+    add_resize_options(resize)
+    keep = command("keep", "cli.moves", "do not lend a notebook server's idle memory for a while")
+    keep.add_argument("duration", metavar="DURATION", help="such as 30m or 2h; `off` ends it")
+    keep.add_argument("claim", nargs="?", metavar="CLAIM", help="default: your own")
+
+    command("top", "cli.top", "watch the GPUs, claims, jobs and handoffs")
+    usage = command("usage", "cli.usage", "report GPU-hours by user and period")
+    when = "a date (2027-01-31), a month (2027-01) or how long ago (7d)"
+    usage.add_argument("--since", metavar="WHEN", help=f"{when}; default: the beginning")
+    usage.add_argument("--until", metavar="WHEN", help="likewise, and included; default: now")
+    usage.add_argument("--by", choices=["day", "week", "month", "all"], default="all")
+    usage.add_argument("--user", metavar="NAME", help="only this user")
+    forms = usage.add_mutually_exclusive_group()
+    forms.add_argument("--csv", action="store_true", help="print CSV")
+    forms.add_argument("--json", action="store_true", help="print JSON")
+    drain = command("drain", "cli.node", "let a GPU take no new servers or jobs")
+    drain.add_argument("gpu", metavar="GPU", help="its index or UUID")
+    drain.add_argument("--undo", action="store_true", help="let it take them again")
+    clear = command("clear", "cli.node", "let handoff go on, after the driver has lost a process")
+    clear.add_argument("gpu", metavar="GPU", help="its index or UUID")
+    reserve = command("reserve", "cli.bookings", "book a pool for a group, or list the bookings")
+    reserve.add_argument("pool", nargs="?", metavar="POOL", help="of Broker.pools, or `default`")
+    reserve.add_argument("--group", metavar="NAME", help="a group on the hub, or a Unix group")
+    when = "such as '2027-01-31 14:00' or 'monday 14:00', in the broker's time zone"
+    reserve.add_argument("--from", dest="start", metavar="WHEN", help=when)
+    reserve.add_argument("--for", dest="length", metavar="DURATION", help="such as 2h")
+    reserve.add_argument("--weekly", action="store_true", help="and then each week")
+    reserve.add_argument("--until", metavar="DATE", help="the last day of a weekly booking")
+    reserve.add_argument("--cancel", metavar="ID", help="cancel this booking")
+    reserve.add_argument("--json", action="store_true", help="print JSON")
+    hook = command("login-hook", "cli.node", "print what puts logins under their users' claims")
+    hook.add_argument("--sshd", action="store_true", help="for sshd_config.d, not for profile.d")
+    disable = command("disable", "cli.node", "stop lending, resume all that fits, open the gates")
+    disable.add_argument("--undo", action="store_true", help="manage the GPUs again")
+    connect = command("connect", "cli.connect", "run this machine's kernels and jobs on a hub")
+    connect.add_argument("hub", nargs="?", metavar="HUB_URL", help="default: the last one")
+    connect.add_argument("--profile", metavar="SLUG", help="if your server has to be started")
+    connect.add_argument("--server", metavar="NAME", help="use this named server")
+    connect.add_argument("--undo", action="store_true", help="forget the hub, and the token")
+    connect.epilog = "The token is asked for, or read from standard input or JUPYTERHUB_API_TOKEN."
+    slurm = command("slurm", "cli.engines", "for Slurm's nodes: the hook, or the agent")
+    slurm.add_argument("part", choices=["hook", "agent"])
+    kubernetes = command("kubernetes", "cli.engines", "for the Helm chart: its driver or operator")
+    kubernetes.add_argument("part", choices=["driver", "operator"])
+    for engine, seconds in ((slurm, 10), (kubernetes, 30)):
+        engine.add_argument("--node", metavar="NAME", help="default: the host's name")
+        about = f"seconds between checks for what was missed (default: {seconds})"
+        engine.add_argument("--resync", type=float, default=seconds, metavar="S", help=about)
+    for name, metavar, default, about in (
+        ("--kubelet-dir", "FOLDER", "/var/lib/kubelet", "the kubelet's"),
+        ("--cdi-dir", "FOLDER", "/var/run/cdi", "where CDI specs go"),
+        ("--libraries", "KIND", "nvidia.com/gpu", "the CDI kind that brings NVIDIA's libraries"),
+    ):
+        about += " (default: %(default)s)"
+        kubernetes.add_argument(name, metavar=metavar, default=default, help=about)
+    add_replay_options(command("replay", "cli.replay", ABOUT))
+    return parser

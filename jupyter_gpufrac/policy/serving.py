@@ -1,0 +1,191 @@
+"""Meets each demand in its turn, makes room for it, or refuses it."""
+
+import math
+from dataclasses import replace
+from operator import itemgetter
+
+from ..units import format_size
+from .actions import (
+    ClaimAction,
+    Grant,
+    Refuse,
+    Reserve,
+    Resume,
+    apply,
+)
+from .demands import Demand, Kind, Right, demands_of, recalls_of, rests
+from .line import turn_key
+from .room import Clearance, Draft, Room
+from .state import Claim, Phase, Process
+from .tidying import only_guaranteed_room
+
+
+def _may_want(claim: Claim) -> bool:
+    return claim.paused or any(p.want or p.phase is Phase.PARKED for p in claim.processes)
+
+
+def _demands(room: Room, claim: Claim) -> list[Demand]:
+    found = list(demands_of(claim, room.settings, room.now))
+    if not room.gpu.lends:
+        known = {(demand.kind, demand.pid) for demand in found}
+        found += [d for d in recalls_of(claim, room.now) if (d.kind, d.pid) not in known]
+    return found
+
+
+def waiting_in(draft: Draft) -> list[tuple[Demand, Room]]:
+    waiting = [
+        (turn_key(claim, demand, room.line, draft.settings, draft.now), demand, room)
+        for room in draft.rooms.values()
+        for claim in room.led_from_here(_may_want)
+        for demand in _demands(room, claim)
+    ]
+    return [(demand, room) for _, demand, room in sorted(waiting, key=itemgetter(0))]
+
+
+def serve_all(waiting: list[tuple[Demand, Room]]) -> None:
+    """Serving one demand can change its claim's others, so those are worked out afresh."""
+    for first, room in waiting:
+        for demand in _demands(room, room.claims[first.claim]):
+            if (demand.kind, demand.pid) == (first.kind, first.pid):
+                _serve(room, demand)
+        room.ahead.add(first.pid or 0)
+
+
+def _serve(room: Room, demand: Demand) -> None:
+    claim = room.claims[demand.claim]
+    rooms, actions = room.rooms_of(claim), _fulfilment(claim, demand)
+    halted = not all(each.gpu.handoff for each in rooms)
+    if (room.gpu.lends and rests(claim, demand, room.now)) or (
+        halted and any(isinstance(action, Resume) for action in actions)
+    ):
+        return
+    if (
+        demand.right is Right.LOAN
+        and claim.paused
+        and claim.reservation > room.most_for(demand) + claim.held
+    ):
+        return  # as it mostly is for a paused job, and this is the quick way to tell
+    could_be_paused = room.gpu.may_park and claim.reservation <= room.draft.spare_ram
+    if claim.borrows and claim.paused and not (claim.charge or could_be_paused):
+        return
+    if demand.kind is Kind.GROW and not _may_grow(room, claim, claim.process(demand.pid)):
+        return
+    after, actions = claim, [_with_turn(room, claim, action) for action in actions]
+    for action in actions:
+        after = apply(after, action)
+    need = after.held - claim.held
+    if all(need <= each.free for each in rooms) or (demand.kind is Kind.GROW and need <= 0):
+        for action in actions:
+            room.act(claim.id, _with_slack(room, after, action, room.free - need))
+        return
+    clearances = [each.clearance(demand, need) for each in rooms]
+    if demand.kind is not Kind.GROW and after.to_take_back and demand.right is not Right.TURN:
+        # Those who make way must leave the RAM that it would take to give them their room back.
+        parked = sum(clearance.new_ram for clearance in clearances)
+        if parked > max(0, room.draft.spare_ram):
+            return
+    if all(_is_worth_clearing(demand, clearance) for clearance in clearances):
+        for each, clearance in zip(rooms, clearances, strict=True):
+            each.clear(clearance, need)
+    elif demand.kind is Kind.GROW:
+        _refuse_if_hopeless(room, demand, clearances[0], need)
+
+
+def _is_worth_clearing(demand: Demand, clearance: Clearance) -> bool:
+    """In a line, whatever comes free is kept for the first, or small demands could starve it."""
+    queues = demand.right is Right.GUARANTEE and clearance.held_back
+    may_fit_once_trimmed = demand.kind is Kind.GROW and bool(clearance.stale)
+    return clearance.victims is not None or queues or may_fit_once_trimmed
+
+
+def _why_not_to_lend(room: Room, claim: Claim, process: Process, growth: int) -> str:
+    """Empty if growing by this much borrows nothing, or nothing that could not be taken back."""
+    after = sum(p.held for p in claim.processes) + growth
+    if after <= max(claim.guarantee, claim.reservation) or claim.gang:
+        return ""
+    if not room.gpu.may_park:
+        return "handoff is off on this GPU, so you cannot go above your guarantee. Tell your admin."
+    if (
+        process.held + growth > process.host_ram
+        or after - claim.to_take_back > room.draft.spare_ram
+    ):
+        return (
+            f"going above your guarantee takes {format_size(after)} of spare host RAM, in case you "
+            "have to be parked, and your machine or memory limit has less."
+        )
+    return ""
+
+
+def _may_grow(room: Room, claim: Claim, process: Process) -> bool:
+    siblings = [p for p in claim.processes if p is not process]
+    growth = process.want - process.charge
+    confined = process.pinned and not (claim.restartable or claim.gang)
+    if claim.charge + growth > claim.limit:
+        reason = ""
+    elif confined and claim.pinned + growth > claim.guarantee:
+        reason = only_guaranteed_room(claim)
+    elif not (reason := _why_not_to_lend(room, claim, process, growth)):
+        return True
+    if not room.trim_stale(claim, siblings, process.asked_at):
+        room.act(claim.id, Refuse(process.pid, reason))
+    return False
+
+
+def _fulfilment(claim: Claim, demand: Demand) -> list[ClaimAction]:
+    turn = demand.right is Right.TURN
+    if demand.kind is Kind.RESERVE:
+        parked = (p for p in claim.processes if p.phase is Phase.PARKED)
+        return [Reserve(claim.id), *(Resume(p.pid, turn) for p in parked)]
+    process = claim.process(demand.pid)
+    return [
+        Grant(process.pid, process.want) if demand.kind is Kind.GROW else Resume(process.pid, turn)
+    ]
+
+
+def _with_turn(room: Room, claim: Claim, action: ClaimAction) -> ClaimAction:
+    if not (room.line and isinstance(action, Grant | Resume)):
+        return action
+    process = claim.process(action.pid)
+    if isinstance(action, Grant):
+        return replace(action, served_at=room.line.served_at(process, room.now))
+    return replace(action, interrupted=room.line.is_interrupted(process, room.now))
+
+
+def _with_slack(room: Room, claim: Claim, action: ClaimAction, spare: int) -> ClaimAction:
+    """Up to double a grant out of room that nobody wants, so that few allocations have to ask."""
+    if not isinstance(action, Grant):
+        return action
+    process = claim.process(action.pid)
+    if not room.is_stale(process, -math.inf):
+        return action  # someone has just needed the slack
+    if claim.gang:
+        return replace(action, size=action.size + min(action.size, claim.limit - claim.charge))
+    own = max(claim.guarantee, claim.reservation)
+    on_card = sum(p.held for p in claim.processes)
+    caps = [action.size, claim.limit - claim.charge, spare + claim.held - on_card]
+    if on_card <= own:
+        caps.append(own - on_card)
+    elif _why_not_to_lend(room, claim, process, 2 * action.size):
+        return action
+    if process.pinned and not claim.restartable:
+        caps.append(claim.guarantee - claim.pinned)
+    return replace(action, size=action.size + max(0, min(caps)))
+
+
+def _refuse_if_hopeless(room: Room, demand: Demand, clearance: Clearance, need: int) -> None:
+    """A guarantee waits for moves, however long; it fails only for memory that we cannot move."""
+    assert demand.pid is not None
+    overdue = room.now - demand.since >= room.settings.max_wait
+    if demand.right is not Right.GUARANTEE:
+        if overdue or not clearance.held_back:
+            room.act(demand.claim, Refuse(demand.pid))
+        return
+    outside = room.gpu.foreign + sum(map(room.immovable, room.claims.values()))
+    hopeless = room.beyond_reach(room.claims[demand.claim], need) if room.line else outside
+    if overdue and hopeless:
+        held = "too much" if room.line else format_size(outside)
+        reason = (
+            f"processes that gpufrac cannot move hold {held} of this GPU, "
+            "so your guarantee cannot be met. Tell your admin."
+        )
+        room.act(demand.claim, Refuse(demand.pid, reason))
