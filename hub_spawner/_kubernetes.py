@@ -15,7 +15,7 @@ OPERATOR_PATIENCE = 30.0
 
 
 class GPUFracKubeMixin(ClusterMixin):
-    """Put it before KubeSpawner."""
+    """Adds GPU profiles, as GPUShares. Put it before KubeSpawner."""
 
     _has_share = False
 

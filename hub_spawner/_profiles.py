@@ -3,30 +3,37 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from jupyter_gpufrac.errors import BadInput, Forbidden
 from jupyter_gpufrac.options import as_text
 from jupyter_gpufrac.policy.keys import SHARE_KEYS, check_keys
 from jupyter_gpufrac.policy.share import Share, parse_share
 
-KEYS: dict[str, tuple[type, ...]] = {
-    "slug": (str,),
-    "display_name": (str,),
-    "description": (str,),
-    "default": (bool,),
-    "groups": (list, tuple, set),
-    "gpu_guarantee": (int, float, str),
-    "gpu_limit": (int, float, str),
-    "compute_guarantee": (int, float, str),
-    "compute_limit": (int, float, str),
-    "priority": (int,),
-    "gpu_model": (str,),
-    "isolated": (bool,),
-    "mig_profile": (str,),
-    "gpu_pool": (str,),
-    "idle_after": (int, float),
-    "max_keep": (int, float),
+
+class Key(NamedTuple):
+    types: tuple[type, ...]
+    about: str
+
+
+_AMOUNT, _SECONDS = (int, float, str), (int, float)
+KEYS = {
+    "slug": Key((str,), "Its name in the spawn option `gpu_profile`. Only this key is needed."),
+    "display_name": Key((str,), "Its title on the form."),
+    "description": Key((str,), "Text for the form."),
+    "default": Key((bool,), "It is chosen when none is named; else the first is."),
+    "groups": Key((list, tuple, set), "Only members of these hub groups may choose it."),
+    "gpu_guarantee": Key(_AMOUNT, "The memory that it always gets. Without it, it sees no GPU."),
+    "gpu_limit": Key(_AMOUNT, "What it may grow to while there is room. By default, no more."),
+    "compute_guarantee": Key(_AMOUNT, "Its least part of the GPU's time. A GPU has 1 in all."),
+    "compute_limit": Key(_AMOUNT, "Its greatest part of the GPU's time."),
+    "priority": Key((int,), "A higher one gets the GPU's time first."),
+    "gpu_model": Key((str,), "Words of the GPU's name, such as 'a100'."),
+    "isolated": Key((bool,), "It gets the smallest MIG instance that holds its guarantee."),
+    "mig_profile": Key((str,), "A MIG profile, such as '1g.5gb', in place of `gpu_guarantee`."),
+    "gpu_pool": Key((str,), "One of `Broker.pools`, or 'default'."),
+    "idle_after": Key(_SECONDS, "Seconds, in place of the broker's."),
+    "max_keep": Key(_SECONDS, "Seconds, in place of the broker's."),
 }
 
 DEFAULT_PROFILES = [
@@ -73,8 +80,8 @@ class Profile:
 def _parse(raw: dict[str, Any]) -> Profile:
     check_keys(raw, KEYS, "a profile key")
     for key, value in raw.items():
-        if value is not None and type(value) not in KEYS[key]:
-            raise BadInput(f"{key} is {value!r}. Make it a {KEYS[key][0].__name__}.")
+        if value is not None and type(value) not in KEYS[key].types:
+            raise BadInput(f"{key} is {value!r}. Make it a {KEYS[key].types[0].__name__}.")
     guarantee, groups = raw.get("gpu_guarantee", raw.get("mig_profile")), raw.get("groups")
     if not raw.get("slug"):
         raise BadInput("It has no slug. Give it a short name, such as 'small'.")

@@ -14,7 +14,7 @@ from ._profiles import Profile
 
 
 class GPUFracSlurmMixin(ClusterMixin):
-    """Put it before batchspawner's SlurmSpawner."""
+    """Adds GPU profiles, as shards. Put it before batchspawner's SlurmSpawner."""
 
     gpu_memory = Unicode(
         help="The memory of the smallest GPU, such as '40GiB'. Slurm counts fractions, so only a "

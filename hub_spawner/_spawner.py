@@ -23,7 +23,7 @@ from jupyter_gpufrac.units import format_size
 
 from . import _form
 from ._form import BURST_OPTION, OPTION
-from ._profiles import DEFAULT_PROFILES, Profile, choose, may_burst, open_to, parse_profiles
+from ._profiles import DEFAULT_PROFILES, KEYS, Profile, choose, may_burst, open_to, parse_profiles
 
 BROKER_TIMEOUT = 3.0
 BROKER_AWAY = (
@@ -56,23 +56,13 @@ def obstacle_in(setting: Callable[[str], object]) -> str:
 
 
 class GPUFracMixin(LoggingConfigurable):
-    """Put it before any spawner that starts servers on the broker's machine."""
+    """Adds GPU profiles. Put it before any spawner that starts servers on the broker's machine."""
 
     gpu_profiles = AnyTrait(
         DEFAULT_PROFILES,
-        help="""What users choose from: a list of dicts with these keys.
-
-        slug: its name in a REST spawn's `gpu_profile`. display_name, description: for the form.
-        default: chosen when none is named. groups: only these hub groups may choose it.
-        gpu_guarantee: memory that the server always gets, as 0.25, "25%" or "10GiB"; without it
-        the server sees no GPU. gpu_limit: what it may grow to, by default its guarantee.
-        compute_guarantee, compute_limit: the least and the most of the GPU's time that it gets.
-        priority: a higher one gets the GPU's time first. gpu_pool: one of the broker's pools.
-        gpu_model: words of the GPU's name. A gpu_guarantee of 2 is two whole GPUs.
-        isolated: it gets the smallest MIG instance that holds its guarantee. mig_profile: it gets
-        that one, such as "1g.5gb", in place of a gpu_guarantee.
-        idle_after, max_keep: override the broker's.
-        """,
+        help="What users choose from: a list of dicts, one for each profile. By default a quarter, "
+        "a half, a whole GPU and none.\n\n"
+        + "\n".join(f"{name}: {key.about}" for name, key in KEYS.items()),
     ).tag(config=True)
     gpu_pilot_groups = Set(
         Unicode(),
@@ -243,4 +233,4 @@ async def _with_choice(parse: Any, data: dict[str, list[str]]) -> Json:
 
 
 class GPUFracSpawner(GPUFracMixin, hub.LocalProcessSpawner):  # type: ignore[misc]
-    """JupyterHub's default spawner, with GPU profiles."""
+    """JupyterHub's default spawner, with GPU profiles. Its entry point is `gpufrac`."""

@@ -2,6 +2,8 @@
 
 
 class GPUFracError(Exception):
+    """Any failure. Its message gives the cause and the remedy."""
+
     exit_code = 1
     http_status = 500
 

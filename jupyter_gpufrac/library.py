@@ -1,4 +1,4 @@
-"""The Python API, which docs/python.md describes. Standard library only."""
+"""The Python API, which docs/reference.md lists. Standard library only."""
 
 from __future__ import annotations
 
@@ -102,7 +102,10 @@ def submit(
     isolated: bool = False,
     mig: str | None = None,
 ) -> Json:
-    """Queue a command, or a notebook and its options, in this folder and environment."""
+    """Queue a command, or a notebook and its options, in this folder and environment.
+
+    The arguments are the options of `gpufrac submit`; `gpu` or `mig` is needed. Returns the job.
+    """
     asked = as_text(
         size=gpu,
         limit=limit,

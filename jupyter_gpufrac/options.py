@@ -26,7 +26,9 @@ def _add_compute_options(parser: ArgumentParser) -> None:
         "--compute-limit", metavar="F", help="the most of the GPU's time that it may take"
     )
     parser.add_argument(
-        "--priority", metavar="N", help="a higher one starts first, and gets the GPU's time first"
+        "--priority",
+        metavar="N",
+        help="from -1000 to 1000; a higher one starts first, and gets the GPU's time first",
     )
 
 
@@ -46,11 +48,13 @@ def add_job_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--time", metavar="DURATION", help="stop it once it has run for so long")
     parser.add_argument("--limit", metavar="AMOUNT", help="what it may grow to (default: --gpu)")
-    parser.add_argument("--guaranteed", action="store_true", help="do not borrow, and never pause")
+    parser.add_argument(
+        "--guaranteed", action="store_true", help="do not borrow, and never pause; needs a quota"
+    )
     parser.add_argument(
         "--restartable",
         action="store_true",
-        help="it may be stopped and queued again: if it cannot be parked, or to move it",
+        help="it may be stopped and queued again: if it cannot be parked, for a move, or a reboot",
     )
     _add_compute_options(parser)
 

@@ -99,10 +99,11 @@ class Broker(Application):
     max_wait = Float(
         60,
         help="Seconds after which a process that was parked above its guarantee gets a turn, "
-        "which lasts a tenth as long.",
+        "which lasts a tenth as long. It also sets the length of turns under an overcommit.",
     ).tag(config=True)
     max_keep = Float(
-        2 * 3600, help="The most seconds for which a user can ask not to have their memory lent."
+        2 * 3600,
+        help="The most seconds for which a user can keep memory from being lent; 0 forbids that.",
     ).tag(config=True)
     ageing = Float(
         3600,
@@ -112,7 +113,8 @@ class Broker(Application):
     ).tag(config=True)
     max_time = Float(
         0,
-        help="The time limit, in seconds, of a job that names none, and the most that it may name.",
+        help="The time limit, in seconds, of a job that names none, and the most that it may name. "
+        "0 is none.",
     ).tag(config=True)
     metrics_port = Int(
         None, allow_none=True, min=1, max=65535, help="Serve Prometheus metrics on this TCP port."

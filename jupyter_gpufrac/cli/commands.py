@@ -5,8 +5,10 @@ import argparse
 from ..options import Parser, add_job_options, add_resize_options
 from .replay_options import ABOUT, add_replay_options
 
+SETTINGS = "It takes `--config FILE`, in Python or JSON, and any `--Broker.NAME=VALUE`."
 NOTEBOOKS = (
-    "COMMAND may be a notebook: train.ipynb [-p NAME VALUE]... [--output FILE] [--kernel NAME]. "
+    "The command comes last, after `--`. It may be a notebook: "
+    "`train.ipynb [-p NAME VALUE]... [--output FILE] [--kernel NAME]`. "
     "A copy is run and kept, by default as train.out.ipynb."
 )
 
@@ -28,11 +30,17 @@ def build_parser() -> Parser:
         return added
 
     up = command("up", "local.up", "start a broker and a JupyterHub for yourself, on loopback")
+    up.epilog = "It copies a tour to ./gpufrac-tour. With no driver, it uses a simulated GPU."
     up.add_argument("--port", type=int, help="the hub's port (default: 8000, or any free one)")
     up.add_argument("--no-browser", action="store_true", help="only print the link")
-    command("demo", "local.demo", "show the whole handoff in a real kernel, and check it")
-    commands.add_parser("broker", help="run the node's broker")
-    commands.add_parser("rescue", help="resume parked processes while no broker runs")
+    demo = command("demo", "local.demo", "show the whole handoff in a real kernel, and check it")
+    demo.epilog = "It takes a GPU that nobody uses, or with no driver a simulated one."
+    # traitlets reads the options of these two.
+    for name, summary in (
+        ("broker", "run the node's broker"),
+        ("rescue", "resume parked processes while no broker runs"),
+    ):
+        commands.add_parser(name, help=summary, description=summary, epilog=SETTINGS)
     doctor = command("doctor", "local.doctor", "check this machine, and try a cap and a handoff")
     doctor.add_argument("--gpu", help="the index or UUID to try; default: the emptiest")
     doctor.add_argument("--json", action="store_true", help="print a report to attach to a bug")
@@ -44,6 +52,7 @@ def build_parser() -> Parser:
     sim.add_argument(
         "--gpus", default="1x4GiB", help="such as 2x4GiB, 4xa100-40gb or h100-80gb:mig"
     )
+    sim.epilog = "The command comes last, after `--`. All that it starts shares those GPUs."
     sim.add_argument("--faults", action="store_true", help="heed the files in $GPUFRAC_SIM/faults")
     run = command(
         "run",
@@ -70,7 +79,7 @@ def build_parser() -> Parser:
     wait = command("wait", "cli.jobs", "wait for a job, and exit with its exit code")
     cancel = command("cancel", "cli.jobs", "stop a job, or take it off the queue")
     for about_job in (logs, wait, cancel):
-        about_job.add_argument("job", metavar="ID")
+        about_job.add_argument("job", metavar="ID", help="as `gpufrac jobs` lists it")
     for move in (
         command("park", "cli.moves", "move a notebook server's GPU memory to host RAM now"),
         command("resume", "cli.moves", "bring a notebook server's GPU memory back now"),
@@ -81,6 +90,7 @@ def build_parser() -> Parser:
         "claim", nargs="?", metavar="CLAIM", help="or a job's id; default: your own"
     )
     add_resize_options(resize)
+    resize.epilog = "A limit that equals its guarantee follows it."
     keep = command("keep", "cli.moves", "do not lend a notebook server's idle memory for a while")
     keep.add_argument("duration", metavar="DURATION", help="such as 30m or 2h; `off` ends it")
     keep.add_argument("claim", nargs="?", metavar="CLAIM", help="default: your own")
@@ -90,7 +100,9 @@ def build_parser() -> Parser:
     when = "a date (2027-01-31), a month (2027-01) or how long ago (7d)"
     usage.add_argument("--since", metavar="WHEN", help=f"{when}; default: the beginning")
     usage.add_argument("--until", metavar="WHEN", help="likewise, and included; default: now")
-    usage.add_argument("--by", choices=["day", "week", "month", "all"], default="all")
+    usage.add_argument(
+        "--by", choices=["day", "week", "month", "all"], default="all", help="a row's period"
+    )
     usage.add_argument("--user", metavar="NAME", help="only this user")
     forms = usage.add_mutually_exclusive_group()
     forms.add_argument("--csv", action="store_true", help="print CSV")
@@ -121,9 +133,9 @@ def build_parser() -> Parser:
     connect.add_argument("--undo", action="store_true", help="forget the hub, and the token")
     connect.epilog = "The token is asked for, or read from standard input or JUPYTERHUB_API_TOKEN."
     slurm = command("slurm", "cli.engines", "for Slurm's nodes: the hook, or the agent")
-    slurm.add_argument("part", choices=["hook", "agent"])
+    slurm.add_argument("part", choices=["hook", "agent"], help="which to run")
     kubernetes = command("kubernetes", "cli.engines", "for the Helm chart: its driver or operator")
-    kubernetes.add_argument("part", choices=["driver", "operator"])
+    kubernetes.add_argument("part", choices=["driver", "operator"], help="which to run")
     for engine, seconds in ((slurm, 10), (kubernetes, 30)):
         engine.add_argument("--node", metavar="NAME", help="default: the host's name")
         about = f"seconds between checks for what was missed (default: {seconds})"

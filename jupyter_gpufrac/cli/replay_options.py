@@ -51,7 +51,12 @@ def add_replay_options(parser: Parser) -> None:
         ),
         ("--seed", "N", "0", "for all that is drawn"),
     )
-    parser.add_argument("--preset", choices=["training", "exploring"], default="training")
+    parser.add_argument(
+        "--preset",
+        choices=["training", "exploring"],
+        default="training",
+        help="how notebooks behave",
+    )
     parser.add_argument(
         "--typing",
         choices=["off", "free", "always"],
@@ -60,7 +65,7 @@ def add_replay_options(parser: Parser) -> None:
     )
     parser.add_argument("--backlog", action="store_true", help="queue every job at the start")
     parser.add_argument(
-        "--only", choices=["gpufrac", "whole", "fixed", "culler"], help="no comparison"
+        "--only", choices=["gpufrac", "whole", "fixed", "culler"], help="run only this one"
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--html", metavar="FILE", help="write a report with plots")
@@ -75,8 +80,13 @@ def pack_parser() -> Parser:
     parser.set_defaults(module="cli.replay", function="pack")
     parser.add_argument("--pods", required=True, metavar="FILE", help="an openb pod list")
     parser.add_argument("--nodes", required=True, metavar="FILE", help="an openb node list")
-    parser.add_argument("--seed", type=int, default=0, metavar="N")
-    parser.add_argument("--policy", choices=["gpufrac", "fgd", "best-fit"], default="gpufrac")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the shuffle")
+    parser.add_argument(
+        "--policy",
+        choices=["gpufrac", "fgd", "best-fit"],
+        default="gpufrac",
+        help="the score to place by",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
     return parser
 

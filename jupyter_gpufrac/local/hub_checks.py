@@ -1,4 +1,4 @@
-"""What `gpufrac doctor` can tell from the hub's config: memory limits, and the culler."""
+"""What `gpufrac doctor` can tell from the hub's config: memory limits, the culler, the proxy."""
 
 import io
 import math
@@ -80,6 +80,15 @@ def _culler(app: Any) -> Finding:
     return Finding("culler", "warn", detail, remedy)
 
 
+def _proxy(app: Any) -> Iterator[Finding]:
+    """The extra `hub` brings one of the same name as JupyterHub's own, which only `up` mends."""
+    own = "command" in app.config.ConfigurableHTTPProxy or "proxy_class" in app.config.JupyterHub
+    if find_spec("configurable_http_proxy") and not own:
+        detail = "PyPI's configurable-http-proxy is installed here, and hangs on large messages"
+        remedy = "Uninstall it with pip, and run: npm install --global configurable-http-proxy"
+        yield Finding("proxy", "warn", detail, remedy)
+
+
 def of_the_hub(path: Path | None, usable: int) -> Iterator[Finding]:
     """`usable` is of the largest card."""
     if path is None or not find_spec("jupyterhub"):
@@ -106,7 +115,7 @@ def of_the_hub(path: Path | None, usable: int) -> Iterator[Finding]:
         )
         cause, _, remedy = obstacle.partition(". ")
         yield verdict("hub", not obstacle, cause or str(path), remedy)
-        yield from (*_mem_limits(app, usable), _culler(app))
+        yield from (*_mem_limits(app, usable), _culler(app), *_proxy(app))
     except Exception as error:  # it is the admin's own Python
         yield Finding(
             "hub", "fail", f"{path}: {error}", "Mend that, or run this as the hub's account."

@@ -1,0 +1,121 @@
+"""Writes reference.md from the commands, the traits and the docstrings: python docs/generate.py"""
+
+import argparse
+import inspect
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from traitlets import HasTraits, Undefined
+
+import hub_spawner
+import jupyter_gpufrac
+from hub_spawner._profiles import KEYS
+from jupyter_gpufrac.broker.config import Broker
+from jupyter_gpufrac.cli.commands import build_parser
+from jupyter_gpufrac.cli.replay_options import mig_parser, pack_parser
+from jupyter_gpufrac.kernel.magics import USAGE
+from jupyter_gpufrac.server.extension import GPUFrac
+
+PAGE = Path(__file__).with_name("reference.md")
+INTRODUCTION = """\
+<!-- Written by docs/generate.py. Change the help texts in the code, and run that. -->
+# Reference
+
+**What is public** is what this page, [the JSON keys](json.md), [the routes](routes.md),
+[the metrics](monitoring.md#prometheus) and [the `GPUShare` resource](kubernetes.md#a-guarantee) list. It
+keeps working in later releases, and so does [what is stored](formats.md). All else may change: every
+module below `jupyter_gpufrac` and `hub_spawner`, the other routes, and tables printed for people.
+
+| a value | is written as |
+| --- | --- |
+| `AMOUNT` | a fraction of a GPU's usable memory (`0.25`, `25%`, `1/4`), a size (`10GiB`, `10G`, `512MB`, all in powers of 1024), or from 2 to 16 [whole GPUs](scheduling.md#several-gpus) |
+| `F` | a fraction from 0.001 to 1, in the same ways |
+| `DURATION` | `30m`, `1.5h`, `1h30m` |
+
+| variable | meaning |
+| --- | --- |
+| `GPUFRAC_SOCKET` | the broker's socket, for it and all clients. By default `/run/gpufrac/broker.sock` for root's broker, and `/tmp/gpufrac-UID/broker.sock` for a user's own, which clients try first |
+| `GPUFRAC_DRIVER_DIR` | the folder of NVIDIA's `libcuda.so.1`, if it is neither on `LD_LIBRARY_PATH` nor known to `ldconfig` |
+
+## Commands
+
+Wrong usage exits 2 and any other failure 1, with one line on standard error.
+"""  # noqa: E501
+
+
+def _one_line(text: object) -> str:
+    return " ".join(str(text).split()).replace("|", r"\|")
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    cells = [columns, ["---"] * len(columns), *rows]
+    return "".join(f"| {' | '.join(map(_one_line, row))} |\n" for row in cells)
+
+
+def _option(action: argparse.Action) -> tuple[str, str]:
+    value = "|".join(action.choices) if action.choices else action.metavar or action.dest.upper()
+    words = [", ".join(action.option_strings), "" if action.nargs == 0 else str(value)]
+    assert action.help, f"{action.dest} has no help"
+    return f"`{' '.join(words).strip()}`", action.help % {"default": action.default}
+
+
+def _commands() -> Iterator[str]:
+    (choice,) = (a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
+    shown: dict[tuple[tuple[str, str], ...], str] = {}
+    for parser in (*choice.choices.values(), mig_parser(), pack_parser()):
+        actions = (a for a in parser._actions[1:] if a.help != argparse.SUPPRESS)
+        about = f"{str(parser.description).rstrip('.')}."
+        about = about[0].upper() + about[1:]
+        if (rows := tuple(map(_option, actions))) in shown and len(rows) > 3:
+            yield f"### `{parser.prog}`\n\n{about} It takes what `{shown[rows]}` does.\n"
+            continue
+        shown[rows] = parser.prog
+        yield f"### `{parser.prog}`\n\n{about} {parser.epilog or ''}".rstrip() + "\n"
+        yield from [_table(["takes", "meaning"], rows)] * bool(rows)
+
+
+def _settings(kind: type[HasTraits], section: str = "") -> str:
+    def row(name: str, trait: Any) -> list[str]:
+        assert trait.help, f"{name} has no help"
+        value = trait.default_value
+        is_plain = value not in (Undefined, None, "") and not isinstance(value, list)
+        return [f"`{name}`", f"`{value!r}`" * is_plain, trait.help.partition("\n\n")[0]]
+
+    traits = sorted(kind.class_own_traits(config=True).items())
+    own = (row(*each) for each in traits if each[0] in vars(kind))
+    return _table([f"`c.{section or kind.__name__}.`", "default", "meaning"], own)
+
+
+def _names(package: Any) -> str:
+    def row(name: str) -> list[str]:
+        found, arguments = getattr(package, name), ""
+        if inspect.isfunction(found):
+            given = inspect.signature(found).parameters.values()
+            bare = [each.replace(annotation=each.empty) for each in given]
+            arguments = str(inspect.Signature(bare))
+        return [f"`{name}{arguments}`", found.__doc__]
+
+    return _table([f"`{package.__name__}.`", "does"], map(row, package.__all__))
+
+
+def page() -> str:
+    parts = [
+        INTRODUCTION,
+        *_commands(),
+        f"## The magic\n\n```text\n{USAGE}\n```\n",
+        "## Python\n\n[From Python](python.md) has an example.\n",
+        *(_names(jupyter_gpufrac), _names(hub_spawner)),
+        *("## Broker settings\n", _settings(Broker)),
+        "## Hub settings\n",
+        *(_settings(hub_spawner.GPUFracMixin), _settings(hub_spawner.GPUFracSlurmMixin)),
+        "## Profiles\n",
+        _table(["key", "meaning"], ([f"`{name}`", key.about] for name, key in KEYS.items())),
+        *("## Server settings\n", _settings(GPUFrac)),
+    ]
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(parts))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
