@@ -23,7 +23,7 @@ class Timed(IPKernelApp):
         super()._run_startup_files()
         self.took = time.perf_counter() - before
 out, os.environ["PYTHONSTARTUP"] = os.dup(1), sys.argv[1]
-(app := Timed.instance()).initialize([])
+(app := Timed.instance()).initialize(["--log-level=ERROR"])
 assert app.shell.find_magic("gpufrac")
 os.write(out, json.dumps([app.took, time.perf_counter() - began]).encode())
 app.cleanup_connection_file()

@@ -111,3 +111,8 @@ def job_state(job: Json) -> str:
         return "interrupted" if job["interrupted"] else "timed out"
     failed = job["state"] == "failed" and job["exit_code"] is not None
     return f"failed (exit {job['exit_code']})" if failed else str(job["state"])
+
+
+def job_standing(job: Json) -> str:
+    """Its state, and why it waits."""
+    return ": ".join(filter(None, [job_state(job), job["reason"]]))

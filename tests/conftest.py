@@ -12,6 +12,8 @@ from tests.support.machine import Machine
 
 WHERE_THE_DRIVER_IS = ("GPUFRAC_DRIVER_DIR", "GPUFRAC_SIM")
 
+SLOW = {"thorough", "slurm", "kubernetes", "packages"}
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -63,6 +65,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "thorough: too slow for every run; see --thorough")
     for engine in ("slurm", "kubernetes"):
         config.addinivalue_line("markers", f"{engine}: starts a real one; needs -m or --thorough")
+    config.addinivalue_line("markers", "packages: builds and installs; needs -m or --thorough")
     # The tests may themselves be run from a notebook server's terminal, or under a broker.
     for name in [name for name in os.environ if name.startswith(("GPUFRAC_", "JUPYTER"))]:
         if not (config.getoption("--real-gpu") and name in WHERE_THE_DRIVER_IS):
@@ -71,7 +74,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        slow = {mark.name for mark in item.iter_markers()} & {"thorough", "slurm", "kubernetes"}
+        slow = {mark.name for mark in item.iter_markers()} & SLOW
         asked_for = any(name in config.getoption("-m") for name in slow)
         if slow and not (asked_for or config.getoption("--thorough")):
             item.add_marker(pytest.mark.skip("needs --thorough"))

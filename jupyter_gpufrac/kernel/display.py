@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from ..client import Json
-from ..describe import describe, facts, job_share, job_state
+from ..describe import describe, facts, job_share, job_standing, job_state
 from ..text import printable
 
+WAITS_SHOWN = 5
 _CELL = 'style="text-align: left; padding: 2px 12px 2px 0"'
 _OWN = "var(--jp-brand-color1, #1976d2)"
 _BURST = "var(--jp-warn-color1, #f57c00)"
@@ -52,5 +53,7 @@ def of_jobs(jobs: list[Json]) -> Json:
         return {"text/plain": "No jobs. Begin a cell with `%%gpufrac submit --gpu 0.5` to run one."}
     head = ("job", "share", "state", "what")
     rows = [(j["id"], job_share(j), job_state(j), printable(j["name"])[:200]) for j in jobs]
-    lines = (f"{a:<6} {b:<8} {c:<18} {d}" for a, b, c, d in (head, *rows))
-    return {"text/plain": "\n".join(lines), "text/html": _table(rows, head)}
+    lines = [f"{a:<6} {b:<8} {c:<18} {d}" for a, b, c, d in (head, *rows)]
+    waits = [f"Job {j['id']} is {job_standing(j)}." for j in jobs if j["reason"]][:WAITS_SHOWN]
+    html = _table(rows, head) + "".join(f"<div><small>{escape(w)}</small></div>" for w in waits)
+    return {"text/plain": "\n".join(lines + waits), "text/html": html}

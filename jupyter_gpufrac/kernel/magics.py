@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import library
 from ..client import ENDED, Client, Json
-from ..describe import describe_keep, describe_move, describe_rounding
+from ..describe import describe_keep, describe_move, describe_rounding, job_standing
 from ..errors import BadInput, GPUFracError
 from ..options import Parser, add_job_options, add_resize_options, change_in, job_in
 from ..text import without_escapes
@@ -92,7 +92,7 @@ def _logs(job: str | None) -> str:
     text = without_escapes(tail.decode(errors="replace")).rstrip()
     if len(tail) >= LOG_TAIL:
         text = f"[…; `gpufrac logs {job}` prints it all]\n" + text.partition("\n")[2]
-    return f"{text}\n[job {job} is {client.job(job)['state']}]".lstrip("\n")
+    return f"{text}\n[job {job} is {job_standing(client.job(job))}]".lstrip("\n")
 
 
 def _answer(shell: Any, words: list[str], cell: str | None) -> str | Json:

@@ -12,6 +12,7 @@ import yaml
 from jupyter_gpufrac.kubernetes import objects
 from jupyter_gpufrac.local.stack import free_port
 from tests.support.broker import JOB
+from tests.support.docs import example
 from tests.support.jupyter import IDENTITY, Hub, fill
 from tests.support.kubelet import Kubelet
 from tests.support.kubernetes import DEPLOY, NAMESPACE, PODS, Cluster
@@ -359,3 +360,16 @@ def test_a_cluster_without_the_feature_gate_is_told_its_name(machine, request):
     cluster.share("any", request=0.5)
     assert "DRAConsumableCapacity" in until(lambda: cluster.status("any"))["message"]
     assert cluster.slices() == cluster.call("GET", objects.claim_path(NAMESPACE))["items"] == []
+
+
+def test_the_manuals_share_and_loan_are_placed(cluster):
+    texts = example("kubernetes.md", "kind: GPUShare"), example("kubernetes.md", "kind: Job")
+    text = "---\n".join(texts).replace("30Gi", "100Mi")
+    text = text.replace("image: your-image,", "image: any, command: [sleep, '600'],")
+    text = text.replace("image: your-image", "image: any\n          command: [sleep, '600']")
+    cluster.tool("kubectl", "apply", "--filename=-", input=text)
+    clients = [broker.client for broker in cluster.brokers.values()]
+    becomes(
+        lambda: sorted(c["kind"] for each in clients for c in each.status()["claims"]),
+        ["job", "notebook"],
+    )

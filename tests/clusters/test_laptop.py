@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 from jupyter_gpufrac.local.jupyter_api import call
 from tests.support.browser import Lab, chromium, write_notebook
+from tests.support.docs import example
 from tests.support.jupyter import IDENTITY, TOKEN, Hub, Server, fill
 from tests.support.machine import Machine
 from tests.support.waiting import becomes, until
@@ -85,7 +86,8 @@ def connect(laptop, token, *options):
 
 def test_kernels_magics_and_jobs_run_on_the_pool_and_outlast_the_network(hub, broker, laptop):
     token = token_for(hub, "student")["token"]
-    connected = connect(laptop, token, "--profile", "half")
+    typed = example("laptop.md", "gpufrac connect", {"https://hub.example.org": laptop.network.url})
+    connected = laptop.run("bash", "-c", typed.splitlines()[0], input=f"{token}\n")
     assert "guarantee   251 MiB (50%)" in connected.stdout, connected.stderr
     assert stat.S_IMODE(os.stat(laptop.folder / "config/gpufrac_hub.json").st_mode) == 0o600
     assert laptop.run("python", "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')").returncode

@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from jupyter_gpufrac.local.stack import free_port
 from tests.support.broker import JOB
 from tests.support.browser import Visitor, chromium
+from tests.support.docs import example
 from tests.support.jupyter import IDENTITY, TOKEN, Hub, fill
 from tests.support.slurm import Slurm
 from tests.support.waiting import becomes, until
@@ -108,7 +109,9 @@ def test_a_hubs_notebook_lends_to_sbatch_and_gets_its_data_back(slurm, request):
     identity = fill(kernel, 180 * MiB)
     busy = kernel.begin("while not os.path.exists('check'): time.sleep(0.02)")
     until(lambda: 50 < slurm.offered("n1") < 70)
-    job = slurm.sbatch("shard:1,gpuloan:80", python(JOB), "-p", "lend")
+    (head.folder / "job.py").write_text(JOB)
+    typed = example("slurm.md", "sbatch -p", {"train.py": "job.py", "-p ": "-o job-%j.log -p "})
+    job = slurm("bash", "-c", typed).split()[-1]
     assert slurm.state(job) == "PENDING"
     (head.folder / "check").touch(), kernel.output(busy), (head.folder / "check").unlink()
     says(slurm, job, "working")

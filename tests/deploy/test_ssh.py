@@ -9,6 +9,7 @@ import pytest
 
 from jupyter_gpufrac.local.stack import free_port
 from tests.support.broker import JOB
+from tests.support.docs import example
 from tests.support.waiting import becomes, until
 
 pytestmark = [
@@ -50,7 +51,8 @@ def claims(box):
 
 def test_logins_share_a_claim_that_comes_with_the_first_call_and_goes_with_the_last_process(box):
     box.start_broker(PROFILE, "accounts = {'jupyter-*': '*'}", "quotas = {'*': {'total': 0.75}}")
-    ssh = serve_ssh(box, box.run("gpufrac", "login-hook", "--sshd"))
+    box.run("sh", "-c", example("deploy.md", "login-hook", {" && systemctl reload ssh": ""}))
+    ssh = serve_ssh(box, "Include /etc/ssh/sshd_config.d/gpufrac.conf")
     first, second = box.program(*ssh("student")), box.program(*ssh("student"))
     assert (first("os.environ['USER']"), claims(box)) == ("student", [])
     checksum = first.fill("200 * MiB")

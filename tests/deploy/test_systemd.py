@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.box import REPOSITORY
 from tests.support.broker import JOB
+from tests.support.docs import REPOSITORY, example
 from tests.support.waiting import becomes, until
 
 # Says that it began, and leaves in good order if it is told to.
@@ -99,3 +99,10 @@ def test_an_ordinary_account_can_observe_everyones_use(box):
     ask = ("gpufrac", "usage", "--json")
     rows = until(lambda: json.loads(box.run(*ask, user="watcher", check=False) or "[]"))
     assert [(row["user"], row["idle"] > 0) for row in rows] == [("researcher", True)]
+
+
+def test_the_manuals_steps_for_a_slurm_node_install_the_hook_and_the_agent(box):
+    box.run("mkdir", "-p", "/etc/slurm")
+    steps = example("slurm.md", "cp deploy/slurm-hook", {" --now": ""})  # there is no Slurm here
+    box.run("bash", "-ec", f"cd {REPOSITORY}\n{steps}\n/etc/slurm/gpufrac-hook")
+    assert box.run("systemctl", "is-enabled", "gpufrac-slurm") == "enabled"

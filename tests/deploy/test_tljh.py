@@ -9,8 +9,8 @@ import json
 import pytest
 
 from jupyter_gpufrac.local.jupyter_api import call
-from tests.support.box import REPOSITORY
 from tests.support.broker import JOB
+from tests.support.docs import REPOSITORY
 from tests.support.jupyter import IDENTITY, TOKEN, Hub, fill
 from tests.support.waiting import becomes, until
 

@@ -11,6 +11,7 @@ import pytest
 
 from jupyter_gpufrac.local.jupyter_api import call
 from jupyter_gpufrac.local.stack import free_port
+from tests.support.docs import example
 from tests.support.jupyter import answers
 from tests.support.waiting import becomes, until
 
@@ -30,17 +31,10 @@ def broker(module_machine):
 def ask(request, module_machine, broker):
     if not (program := shutil.which("prometheus", path=request.config.getoption("--prometheus"))):
         pytest.skip("needs prometheus on PATH, or --prometheus")
-    job = {
-        "job_name": "gpufrac",
-        "authorization": {"credentials": "scraper"},
-        "static_configs": [{"targets": [broker.metrics]}],
-    }
-    config = {
-        "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"},
-        "rule_files": [str(DEPLOY / "prometheus-alerts.yml")],
-        "scrape_configs": [job],
-    }
-    (module_machine.folder / "prometheus.yml").write_text(json.dumps(config))
+    own = {"…": "scraper", "127.0.0.1:9466": broker.metrics, "[prom": f"[{DEPLOY}/prom"}
+    config = example("monitoring.md", "scrape_configs", own)
+    config += "global: {scrape_interval: 200ms, evaluation_interval: 200ms}\n"
+    (module_machine.folder / "prometheus.yml").write_text(config)
     address = f"127.0.0.1:{free_port()}"
     module_machine.start(Path(program).absolute(), f"--web.listen-address={address}")
     until(lambda: answers(f"http://{address}/api/v1/rules", ""), "Prometheus")

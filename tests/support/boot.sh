@@ -3,7 +3,7 @@
 set -eu
 box=$1
 shift
-for folder in /etc /home /opt /var "$@"; do
+for folder in /etc /home /opt /srv /usr /var "$@"; do
     layer=$box/layers$folder
     mkdir -p "$layer/upper" "$layer/work"
     mount -t overlay overlay -o "lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work" "$folder"

@@ -14,10 +14,10 @@ import pytest
 
 from jupyter_gpufrac.environment import closed_to_others
 
+from .docs import REPOSITORY
 from .machine import PUPPET, Program
 from .waiting import until
 
-REPOSITORY = Path(__file__).parents[2]
 TARGETS = ("sysinit", "basic", "multi-user", "shutdown")
 EXIT = "[Unit]\nDefaultDependencies=no\nRequires=shutdown.target\nAfter=shutdown.target\nAllowIsolate=yes\nSuccessAction=exit-force\n"
 GPUFRAC = "#!{python}\nfrom jupyter_gpufrac.cli.main import main\nmain()\n"

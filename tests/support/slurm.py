@@ -10,6 +10,7 @@ import pytest
 
 from jupyter_gpufrac.local.stack import free_port
 
+from .docs import example
 from .machine import GPUFRAC, Machine
 from .waiting import becomes, until
 
@@ -27,7 +28,6 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
-SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 ReturnToService=2
 KillWait=2
@@ -37,24 +37,22 @@ StateSaveLocation={at}/state
 SlurmdSpoolDir={at}/%n/spool
 SlurmctldPidFile={at}/slurmctld.pid
 SlurmdPidFile={at}/%n/slurmd.pid
-GresTypes=gpu,shard,gpuloan
-Prolog={at}/hook
-Epilog={at}/hook
-TaskProlog={at}/hook
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=16 Gres=gpu:2,shard:208,gpuloan:200
 NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=16 Gres=gpu:1,shard:104,gpuloan:60
-NodeName=lend-queue NodeAddr=127.0.0.1 Port={ports[3]} CPUs=16 Gres=gpu:1,shard:104,gpuloan:100 State=DOWN
-PartitionName=notebooks Nodes=n1,n2 Default=YES PriorityTier=10
-PartitionName=lend Nodes=n1,n2,lend-queue PriorityTier=1
-"""
+""" + example(
+    "slurm.md",
+    "GresTypes",
+    {
+        "/etc/slurm/gpufrac-hook": "{at}/hook",
+        "NodeName=n1": "NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]}",
+        "NodeName=lend-queue": "NodeName=lend-queue Port={ports[3]}",
+        "Nodes=n1": "Nodes=n1,n2",
+    },
+)
 GRES = """
-NodeName=n1 Name=gpu File={at}/nvidia[0-1] Flags=nvidia_gpu_env
-NodeName=n1 Name=shard Count=208
-NodeName=n1 Name=gpuloan Count=200 Flags=CountOnly
 NodeName=n2 Name=gpu File={at}/nvidia0 Flags=nvidia_gpu_env
 NodeName=n2 Name=shard Count=104
 NodeName=n2 Name=gpuloan Count=60 Flags=CountOnly
-"""
+""" + example("slurm.md", "Flags=CountOnly", {"/dev": "{at}"})
 # Both nodes are one machine here, so this stands in for each having its own files.
 WRAPPER = """#!/bin/sh
 export SLURM_CONF={at}/slurm.conf GPUFRAC_PYTHON={python} GPUFRAC_SOCKET={at}/$SLURMD_NODENAME/broker.sock

@@ -1,0 +1,82 @@
+"""The sdist, the portable wheel and a git URL, each installed by pip away from the checkout."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import Lab, chromium
+from tests.support.docs import REPOSITORY
+from tests.support.waiting import PATIENCE, until
+
+pytestmark = [pytest.mark.packages, pytest.mark.timeout(600)]
+SPAWNER = """
+from jupyterhub.app import JupyterHub
+import hub_spawner, jupyter_gpufrac
+print(JupyterHub(spawner_class="gpufrac").spawner_class.__name__, jupyter_gpufrac.__file__)
+"""
+
+
+def run(*command, cwd, **added):
+    ran = subprocess.run(command, cwd=cwd, env=os.environ | added, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout[-3000:] + ran.stderr[-3000:]
+    return ran.stdout
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """From the working tree, committed or not."""
+    clone = tmp_path_factory.mktemp("clone")
+    for name in run("git", "ls-files", "-coz", "--exclude-standard", cwd=REPOSITORY).split("\0"):
+        if (REPOSITORY / name).is_file():
+            (clone / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, clone / name, follow_symlinks=False)
+    author = ("-c", "user.name=tests", "-c", "user.email=tests@example.org")
+    for words in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "All"]):
+        run("git", *words, cwd=clone)
+    run(sys.executable, "-m", "build", cwd=clone, GPUFRAC_PORTABLE="1")
+    (wheel,), (sdist,) = clone.glob("dist/*.whl"), clone.glob("dist/*.tar.gz")
+    return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": f"git+{clone.as_uri()}"}
+
+
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """One for all three, so that the dependencies are installed once."""
+    run(sys.executable, "-m", "venv", folder := tmp_path_factory.mktemp("venv"), cwd=folder)
+    return folder
+
+
+def test_the_wheel_needs_nothing_newer_than_its_tag_says(sources):
+    assert "-manylinux_2_28_" in sources["wheel"]
+    with zipfile.ZipFile(sources["wheel"].removeprefix("file://")) as wheel:
+        libraries = b"".join(wheel.read(name) for name in wheel.namelist() if ".so" in name)
+    assert max(map(int, re.findall(rb"GLIBC_2\.(\d+)", libraries))) <= 28
+
+
+@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+def test_the_demo_the_spawner_and_the_widget_work(sources, venv, machine, kind):
+    pip = (venv / "bin/python", "-m", "pip", "--quiet")
+    run(*pip, "uninstall", "--yes", "jupyter-gpufrac", cwd=venv)
+    run(*pip, "install", "--no-compile", f"jupyter-gpufrac[hub] @ {sources[kind]}", cwd=venv)
+    unset = ("GPUFRAC_SIM", "GPUFRAC_DRIVER_DIR", "LD_LIBRARY_PATH")
+    machine.environment |= dict.fromkeys(unset) | {"PATH": os.defpath}
+    said = machine.run(venv / "bin/python", "-c", SPAWNER)
+    assert said.stdout.startswith(f"GPUFracSpawner {venv}/"), said.stderr
+    demo = machine.run(venv / "bin/gpufrac", "demo", timeout=3 * PATIENCE)
+    assert "The handoff held" in demo.stdout, demo.stderr
+
+    up, log = machine.start(venv / "bin/gpufrac", "up", "--no-browser", "--port=0")
+    (link,) = until(lambda: re.findall(r"http://\S+token=\w+", log.read_text()), "the link")
+    with chromium() as browser:
+        (page := browser.new_page()).goto(link)
+        page.get_by_role("button", name="Start").click(no_wait_after=True)
+        expect(page.get_by_text("| Idle")).to_be_visible()
+        expect(Lab(page).item).to_contain_text("1004 MiB")
+    up.send_signal(signal.SIGINT)
+    assert up.wait(PATIENCE) == 0
