@@ -36,7 +36,7 @@ from .bench import show
 from .notebook import Server
 
 CHECKED = [sys.executable, "-I", "-S", str(Path(__file__).with_name("checked.py"))]
-GPUS, NOTEBOOKS, JOBS, MiB = 5, 20, 7, 2**20
+NOTEBOOKS_A_GPU, MiB = 4, 2**20
 PATIENCE = 60
 SETTINGS = ["--Broker.idle_after=0.05", "--Broker.min_stay=0", "--Broker.max_wait=30"]
 STEPS = ["Lock", "Checkpoint", "Restore", "Unlock"]
@@ -98,7 +98,8 @@ class Notebook(threading.Thread):
 
 
 class Chaos:
-    def __init__(self, variables: dict[str, str], seed: int) -> None:
+    def __init__(self, variables: dict[str, str], seed: int, gpus: int) -> None:
+        self._gpus = gpus
         self.folder, self.rng = Path(variables["GPUFRAC_SIM"]), random.Random(seed)
         self.variables = variables | {"GPUFRAC_SOCKET": str(self.folder / "broker.sock")}
         self.client = Client(self.variables["GPUFRAC_SOCKET"], secret="", timeout=PATIENCE)
@@ -107,7 +108,7 @@ class Chaos:
         self.doomed: set[str] = set()
         self.stopped: set[int] = set()
         self.start_broker()
-        claims = [self.client.create_claim(size="0.25") for _ in range(NOTEBOOKS)]
+        claims = [self.client.create_claim(size="0.25") for _ in range(NOTEBOOKS_A_GPU * gpus)]
         under = (environment.extend(self.variables, claim["environment"]) for claim in claims)
         self.notebooks = [Notebook(Server(v, self.folder), self.rng.getrandbits(32)) for v in under]
         for notebook in self.notebooks:
@@ -165,7 +166,7 @@ class Chaos:
         for gpu in (gpu for gpu in status["gpus"] if "cut short" in (gpu["problem"] or "")):
             self.client.clear(gpu["uuid"])
             self.tally["restores cut short, then cleared"] += 1
-        while submit and len(self.jobs) < JOBS:
+        while submit and len(self.jobs) < self._gpus + 2:
             self.submit()
         return status
 
@@ -253,14 +254,14 @@ class Chaos:
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    for name, default in (("handoffs", 10_000), ("faults", 1000), ("seed", 0)):
+    for name, default in (("handoffs", 10_000), ("faults", 1000), ("seed", 0), ("gpus", 5)):
         parser.add_argument(f"--{name}", type=int, default=default)
     arguments, began = parser.parse_args(), time.monotonic()
     adopt_orphans()
     with ExitStack() as exits:
-        variables = exits.enter_context(simulated(f"{GPUS}x256MiB", faults=True))
+        variables = exits.enter_context(simulated(f"{arguments.gpus}x256MiB", faults=True))
         exits.callback(end_descendants, 2)
-        chaos = Chaos(variables, arguments.seed)
+        chaos = Chaos(variables, arguments.seed, arguments.gpus)
         try:
             chaos.run(arguments.handoffs, arguments.faults)
         except Broken as broken:

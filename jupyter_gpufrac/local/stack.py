@@ -96,7 +96,9 @@ class Stack:
                     return
             self.check()
             if time.monotonic() > deadline:
-                raise GPUFracError(f"Gave up waiting for {what} after {patience:.0f} s.")
+                raise GPUFracError(
+                    f"Gave up waiting for {what} after {patience:.0f} s. Try again on a quieter machine."
+                )
             time.sleep(0.05)
 
     def start_broker(self, path: str, *settings: str, quiet: bool = True) -> Client:

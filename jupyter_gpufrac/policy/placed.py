@@ -25,7 +25,9 @@ def no_longer_than(asked: float | None, usual: float) -> float | None:
 def check_guarantee(state: State, share: Share, gpus: Sequence[Gpu]) -> None:
     """An engine can give the same room twice, or not know of what the broker gave itself."""
     if any(gpu.mig for gpu in gpus):
-        raise Unavailable("That GPU is in MIG mode, which is not shared through an engine.")
+        raise Unavailable(
+            "That GPU is in MIG mode, which is not shared through an engine. Tell your admin."
+        )
     check_share(gpus, share)
     (admit_several if share.size.count > 1 else admit)(state, share, gpus)
 

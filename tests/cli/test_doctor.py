@@ -119,3 +119,12 @@ def test_a_hub_that_could_not_hand_out_shares_fails(tmp_path, base, setting, say
     )
     finding = next(of_the_hub(config, 2**30))
     assert (finding.result, says in finding.detail) == ("fail", True)
+
+
+def test_a_hub_that_would_get_the_proxy_of_the_extra_is_warned(tmp_path):
+    def checks(text):
+        (config := tmp_path / "hub.py").write_text(text)
+        return [finding.check for finding in of_the_hub(config, 2**30)]
+
+    assert "proxy" in checks(HUB)
+    assert "proxy" not in checks(f"{HUB}c.ConfigurableHTTPProxy.command = ['/usr/bin/its-own']")

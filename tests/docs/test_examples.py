@@ -61,6 +61,10 @@ def folder(machine):
     return machine.folder
 
 
+def has_seen_use(machine):
+    until(lambda: re.search(r'"used": (?!0.0,)', machine.gpufrac("usage", "--json").stdout))
+
+
 def all_jobs_end_well(broker):
     jobs = broker.client.status()["jobs"]
     return all(broker.client.await_job(job, "ended")["state"] == "done" for job in jobs)
@@ -72,7 +76,7 @@ def test_no_block_is_left_untried():
 
 @pytest.mark.parametrize("each", NOT_RUN, ids=name_of)
 def test_what_cannot_be_run_names_real_commands_and_files(each):
-    commands = re.findall(r"(?:^|bin/)gpufrac (.*)", each.text, re.M)
+    commands = re.findall(r"(?:^|venv/bin/)gpufrac (.*)", each.text, re.M)
     parsed = [build_parser().parse_args(shlex.split(line, comments=True)) for line in commands]
     files = re.findall(r"\b(?:deploy|tests)/\S+", each.text)
     assert all((REPOSITORY / name).exists() for name in files)
@@ -100,7 +104,7 @@ def test_a_config_is_accepted(each, tmp_path):
 
 
 @pytest.mark.thorough
-@pytest.mark.gpus("2xa100-40gb,1xa100-40gb:mig")
+@pytest.mark.gpus("3xa100-40gb,1xa100-40gb:mig")
 @pytest.mark.parametrize("each", COMMANDS, ids=name_of)
 def test_commands_work(each, machine, folder):
     broker = machine.broker()
@@ -109,7 +113,7 @@ def test_commands_work(each, machine, folder):
     text, claim = text.replace("curl ", "curl --fail "), broker.claim(0.1)
     if "replay" in text:  # of a ledger that has seen some use
         claim.program().fill(2**20)
-        broker.client.report("usage")
+        has_seen_use(machine)
     ran = machine.run("bash", "-ec", text, added=claim.environment, input="")
     assert ran.returncode == 0, ran.stderr
     assert all_jobs_end_well(broker)
@@ -127,7 +131,7 @@ def test_watching_first_needs_only_its_four_commands(machine, folder):
     start, *rest = example("rollout.md", "mode=observe").splitlines()
     machine.start("bash", "-c", start)
     machine.program().fill(2**27)
-    until(lambda: '"user": "' in machine.gpufrac("usage", "--json").stdout)
+    has_seen_use(machine)
     ran = machine.run("bash", "-ec", "\n".join(rest))
     assert ran.returncode == 0, ran.stderr
     assert "LAST WORK" in ran.stdout

@@ -38,7 +38,9 @@ class Handler(RequestHandler):
     async def _identify(self) -> Caller:
         if self._over_tcp:
             if not brings(self.request, self.node.options.admin_token):
-                raise Forbidden("That is not the token in this node's Broker.admin_token_file.")
+                raise Forbidden(
+                    "That is not the token in this node's Broker.admin_token_file. Copy that file."
+                )
             return Caller(0, -1, -1, "the admin's page", admin=True, claim=None)
         stream = self.request.connection.stream  # type: ignore[union-attr]
         if stream.closed():  # as when the broker stops with a request still unread

@@ -78,7 +78,9 @@ class Resize(ClaimHandler):
                 "Several GPUs are granted all together, and not by a resize. Start anew."
             )
         if claim.kind == "notebook" and (claim.deferred or not claim.guarantee):
-            raise Unavailable(f"Claim {claim.id} only borrows now, so it has no share to change.")
+            raise Unavailable(
+                f"Claim {claim.id} only borrows now. Resize it once it has a guarantee."
+            )
         gpu, most = node.cards[claim.gpu].gpu, claim.most
         others = (state := snapshot(node, without=claim)).claims_on(gpu)
         after = resize(gpu, claim_state(claim, node.options), others, most, change)

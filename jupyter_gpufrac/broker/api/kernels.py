@@ -18,7 +18,7 @@ class Kernels(ClaimHandler):
         claim, server = self.find(claim_id), procfs.identity(self.caller.pid)
         kernels = {field(k, "pid", int): _activity(k) for k in self.field("kernels", list)}
         if len(kernels) > MOST_KERNELS:
-            raise TooMuch(f"A server can have {MOST_KERNELS} kernels at most.")
+            raise TooMuch(f"A server can have {MOST_KERNELS} kernels at most. Shut some down.")
         if server and not claim.login:
             self.confirm(claim, server)
             # A server speaks only for what it started. Any other pid could be a neighbour's.

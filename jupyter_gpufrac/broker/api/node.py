@@ -35,7 +35,7 @@ class Status(Handler):
 class _CardHandler(Handler):
     def find(self, name: str) -> CardWatch:
         if not self.caller.admin:
-            raise Forbidden("Only admins drain or clear a GPU.")
+            raise Forbidden("Only admins drain or clear a GPU. Ask yours.")
         cards = self.node.cards.values()
         watch = next((w for w in cards if name in (str(w.card.index), w.card.uuid)), None)
         if watch is None:
@@ -69,7 +69,7 @@ class Disable(Handler):
     async def post(self) -> None:
         node, disabled = self.node, self.field("disabled", bool)
         if not self.caller.admin:
-            raise Forbidden("Only admins disable gpufrac, or enable it again.")
+            raise Forbidden("Only admins disable gpufrac, or enable it again. Ask yours.")
         if node.options.observes:
             raise Unavailable("This broker only observes, so it can simply be stopped.")
         await disabling.switch(node, disabled)

@@ -107,5 +107,5 @@ class OnePlaced(_PlacedHandler):
     def get(self, key: str) -> None:
         claim = self.node.claim_by_key(key)
         if not (claim and claim.placed and (self.caller.admin or claim.uid == self.caller.uid)):
-            raise NotFound("The broker has no claim for it.")
+            raise NotFound("The broker has no claim for it. Tell your admin.")
         self.answer(claim)

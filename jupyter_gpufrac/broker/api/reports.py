@@ -67,7 +67,9 @@ def _write_metrics(handler: RequestHandler, node: Node) -> None:
 class Metrics(Handler):
     def get(self) -> None:
         if not self.caller.admin:
-            raise Forbidden("Only admins read the metrics, which name every user.")
+            raise Forbidden(
+                "Only admins read the metrics, which name every user. Try `gpufrac usage`."
+            )
         _write_metrics(self, self.node)
 
 
