@@ -97,7 +97,7 @@ class Stack:
             self.check()
             if time.monotonic() > deadline:
                 raise GPUFracError(
-                    f"Gave up waiting for {what} after {patience:.0f} s. Try again on a quieter machine."
+                    f"Gave up waiting for {what} after {patience:.0f} s. Try `gpufrac doctor`."
                 )
             time.sleep(0.05)
 
