@@ -123,6 +123,7 @@ def test_the_headroom_of_cgroup_v2_counts_every_limited_ancestor_and_frees_file_
     assert list(cgroup_headroom("0::/a/b/c\n", tmp_path)) == [150, 450]
 
 
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="this Python was built without it")
 def test_a_process_is_held_by_a_pidfd_until_it_ends(machine):
     broker = machine.broker()
     program = broker.claim(0.5).program()

@@ -42,7 +42,7 @@ def sources(tmp_path_factory):
         run("git", *words, cwd=clone)
     run(sys.executable, "-m", "build", cwd=clone, GPUFRAC_PORTABLE="1")
     (wheel,), (sdist,) = clone.glob("dist/*.whl"), clone.glob("dist/*.tar.gz")
-    return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": f"git+{clone.as_uri()}"}
+    return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": f"git+file://localhost{clone}"}
 
 
 @pytest.fixture(scope="module")

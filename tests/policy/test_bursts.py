@@ -1,14 +1,16 @@
 """Bursts, minimum stays, restarts and resizing on the pure policy. A card has 100 bytes."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 
 from jupyter_gpufrac.errors import BadInput, Forbidden, Unavailable
 from jupyter_gpufrac.policy.actions import Refuse, Requeue, Resume
+from jupyter_gpufrac.policy.plan import plan
 from jupyter_gpufrac.policy.resizing import Change, Sizes, resize
 from jupyter_gpufrac.policy.share import Compute, parse_amount
-from jupyter_gpufrac.policy.state import Claim, Gpu
+from jupyter_gpufrac.policy.state import Claim, Gpu, Process, State
 
 from .world import IDLE_AFTER, SETTINGS, World
 
@@ -72,6 +74,15 @@ def test_a_restartable_job_is_stopped_only_for_a_guarantee_and_only_if_it_cannot
             assert Refuse(notebook) in world.settle()
         world.allocate(notebook, 30)
         assert (Requeue(job) in world.settle(), world.real[notebook]) == (pinned, 40)
+
+
+@pytest.mark.parametrize("restartable", [False, True])
+def test_only_a_job_that_agreed_is_stopped_though_nothing_else_would_keep_a_guarantee(restartable):
+    escaped = Process(1, used=80, pinned=True)
+    job = Claim("job", "gpu", 0, 80, job=True, reservation=80, reserved=True, processes=(escaped,))
+    owner = Claim("owner", "gpu", 50, 50, processes=(Process(2, want=50, asked_at=0),))
+    state = State(SETTINGS, (Gpu("gpu", 100, 1),), (replace(job, restartable=restartable), owner))
+    assert plan(state, 0) == [Requeue("job")] * restartable
 
 
 def test_a_process_that_cannot_be_parked_stays_within_its_guarantee():
