@@ -31,6 +31,22 @@ def test_a_resume_waits_while_an_outsider_has_its_room(machine):
     assert program.result() == checksum
 
 
+def test_neighbours_are_held_while_a_restore_takes_its_room(machine):
+    """Or the driver could allocate for one of them, behind its gate, in that very room."""
+    broker = machine.broker(idle_after=600)
+    claim, neighbour = broker.claim(0.5), broker.claim(0.25).program()
+    checksum = (program := claim.program()).fill(MiB)
+    neighbour.fill(MiB), claim.park()
+    restore = machine.fault("cuCheckpointProcessRestore", "hang")
+    program.begin("data.checksum()")
+    restore.struck()
+    neighbour.begin("gpu.wait()")
+    broker.let_it_plan()
+    assert not neighbour.answered()
+    restore.lift()
+    assert (program.result(), neighbour.result()) == (checksum, None)
+
+
 @pytest.mark.thorough
 def test_a_dead_kernels_memory_is_not_lent_until_its_forked_child_has_gone(machine):
     broker = machine.broker()
