@@ -226,8 +226,17 @@ class Reconciler:
                 link.trim()
             case actions.Pin(), link if link:
                 link.pin()
-            case actions.Refuse(reason=reason), link if link:
+            case actions.Refuse(reason=reason), link if link and self._books_hold(process):
                 link.refuse(reason)
+
+    def _books_hold(self, asker: ProcessRecord) -> bool:
+        """Nobody is refused on account of a sibling that has just died. The next round drops it."""
+        dead = [p for p in self._node.claims[asker.claim].processes if not p.alive]
+        for process in dead:
+            if process.link:
+                process.link.close()
+            self._node.wake()
+        return not dead
 
 
 def _quiet(claim: Claim, state: State, now: float) -> bool:

@@ -62,6 +62,20 @@ def test_processes_share_the_limit_and_parked_bytes_count(broker):
     assert first("code_of(cuda.cuMemAlloc(60 * MiB))") == 0
 
 
+def test_a_parked_sibling_that_dies_in_the_middle_of_a_round_is_not_counted(machine):
+    broker = machine.broker()
+    claim = broker.claim("100MiB")
+    first, second = started(claim), started(claim)
+    second("block = check(cuda.cuMemAlloc(60 * MiB))")
+    claim.park(), first("gpu.wait()")
+    reading = machine.fault("nvmlDeviceGetComputeRunningProcesses_v3", "hang").struck()
+    second.kill()
+    first.begin("code_of(cuda.cuMemAlloc(60 * MiB))")
+    until(lambda: any(process["wait"] for process in claim["processes"]))
+    reading.lift()
+    assert first.result() == 0
+
+
 def test_contexts_are_charged_and_take_their_allocations_with_them(broker):
     program = started(broker.claim("30MiB"))
     free = program("gpu.memory()[0]")

@@ -33,7 +33,7 @@ def sanitized(flags, folder):
     """The gate and the simulated driver, built afresh; and the variables that bring them in."""
     for part in ("gate", "simgpu"):
         (folder / part).mkdir()
-        sources = [path for path in (NATIVE / part).glob("*.c") if path.name != "nvml.c"]
+        sources = [path for path in (NATIVE / part).glob("*.c") if not path.match("nvml*")]
         options = ("-fvisibility=hidden", "-Wl,-Bsymbolic", "-ldl")
         cc(*sources, *flags, *LIBRARY, *options, "-o", folder / part / "libcuda.so.1")
     return [

@@ -182,7 +182,7 @@ def test_a_kernel_that_is_off_the_card_can_be_restarted_or_shut_down(
 
 def test_the_magic_shows_the_share_and_leaves_the_users_own_start_up_alone(kernel):
     fill(kernel, 16 * MiB)
-    assert [" ".join(line.split()) for line in kernel.run("%gpufrac").splitlines()] == [
+    shown = [
         "GPU Simulated GPU 512 MiB",
         "guarantee 251 MiB (50%)",
         "limit 251 MiB (50%)",
@@ -190,6 +190,8 @@ def test_the_magic_shows_the_share_and_leaves_the_users_own_start_up_alone(kerne
         "parked 0 MiB (0%)",
         "state active",
     ]
+    # The page of a small block that has been freed counts until NVML is next read.
+    becomes(lambda: [" ".join(row.split()) for row in kernel.run("%gpufrac").splitlines()], shown)
     assert "does not know 'prak'" in kernel.run("%gpufrac prak")
     assert (
         kernel.run("greeting, [name for name in dir() if 'gpufrac' in name]")
