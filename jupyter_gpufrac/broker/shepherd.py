@@ -38,7 +38,8 @@ def _identity(uid: int, gid: int) -> dict[str, Any]:
 
 
 def _set_limits(limits: dict[str, list[int]]) -> None:
-    for number, (soft, hard) in limits.items():
+    for number, pair in limits.items():
+        soft, hard = (resource.RLIM_INFINITY if limit < 0 else limit for limit in pair)
         with suppress(ValueError, OSError):  # above the broker's own
             resource.setrlimit(int(number), (soft, hard))
 

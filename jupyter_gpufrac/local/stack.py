@@ -31,10 +31,12 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def free_port(wanted: int = 0) -> int:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        probe.bind(("127.0.0.1", wanted))
-        return int(probe.getsockname()[1])
+    """It is left in TIME_WAIT: the kernel then gives it to nobody who does not ask for it by
+    number, for the minute in which a server may be starting."""
+    with socket.create_server(("127.0.0.1", wanted)) as probe:
+        with socket.create_connection(address := probe.getsockname()):
+            probe.accept()[0].close()
+        return int(address[1])
 
 
 def copy_tour(folder: Path) -> None:

@@ -7,7 +7,7 @@ import resource
 import socket
 import sqlite3
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -231,11 +231,20 @@ def test_one_user_who_floods_the_broker_is_refused_and_others_are_not(broker):
 
 def test_requests_past_the_rate_are_refused_for_that_user_alone(broker):
     def hammer():
-        for _ in range(100_000):
-            broker.client.own_jobs()
+        """Sent ahead of the answers, so that only the broker's own speed sets the pace."""
+        (link := socket.socket(socket.AF_UNIX)).connect(broker.machine.socket)
+        answers = b""
+        while b"requests a second" not in answers:
+            link.sendall(b"GET /bookings HTTP/1.1\r\nHost: gpufrac\r\n\r\n" * 100)
+            answers = b""
+            while answers.count(b"}") < 100:
+                answers += link.recv(2**16)
+        return answers.decode()
 
-    with pytest.raises(errors.TooMuch, match="200 requests a second"):
-        as_user(SECOND + 2, hammer)
+    with suppress(PermissionError):  # or on a busy machine it might never answer that many
+        os.setpriority(os.PRIO_PROCESS, broker.process.pid, -10)
+    assert "429 Too Many Requests" in (answers := as_user(SECOND + 2, hammer))
+    assert "200 requests a second" in answers
     assert as_user(SECOND + 3, broker.client.own_jobs) == []
 
 

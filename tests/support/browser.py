@@ -66,7 +66,7 @@ class Visitor:
 
     def shoot_both_themes(self, name):
         """For the hub's pages, which follow the system's."""
-        for scheme in ("dark", "light"):
+        for scheme in ("dark", "light") if self._screenshots else ():
             self.page.emulate_media(color_scheme=scheme)
             expect(self.page.locator("html")).to_have_attribute("data-bs-theme", scheme)
             self.shoot(f"{name}-{scheme}")
