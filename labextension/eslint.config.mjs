@@ -6,7 +6,13 @@ export default [
   accessibility.flatConfigs.recommended,
   {
     languageOptions: { parserOptions: { projectService: true } },
-    // A log that scrolls must be reachable by keyboard.
-    rules: { 'jsx-a11y/no-noninteractive-tabindex': ['error', { roles: ['log'] }] }
+    rules: {
+      // A log that scrolls must be reachable by keyboard.
+      'jsx-a11y/no-noninteractive-tabindex': ['error', { roles: ['log'] }],
+      'no-restricted-properties': [
+        'error',
+        { object: 'Notification', property: 'update', message: 'It can be lost. Dismiss, and emit anew.' }
+      ]
+    }
   }
 ];

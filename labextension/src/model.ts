@@ -6,7 +6,6 @@ import { Signal } from '@lumino/signaling';
 export interface IWait {
   for: 'resume' | 'room' | 'line' | 'turn' | 'loan' | 'time';
   since: number;
-  expected: number | null;
   place: number | null;
 }
 

@@ -1,4 +1,4 @@
-/** Notifications: of a long wait, with its progress, and of nearing the limit. */
+/** Notifications: of a long wait, and of nearing the limit. */
 import { Notification } from '@jupyterlab/apputils';
 
 import { notify } from './actions';
@@ -9,7 +9,8 @@ const TICK_MS = 250;
 const REARM_BELOW = 0.9; // of the threshold, so that hovering around it is told once
 
 export class Notices {
-  private wait: { since: number; id?: string; message?: string } | null = null;
+  private waitingSince: number | null = null;
+  private shown: { id: string; message: string } | null = null;
   private timer: number | undefined;
   private warned = false;
 
@@ -28,29 +29,30 @@ export class Notices {
   private followWait(process: IProcess | undefined): void {
     window.clearTimeout(this.timer);
     if (!process?.wait) {
-      if (this.wait?.id) {
-        Notification.dismiss(this.wait.id);
-      }
-      this.wait = null;
+      this.waitingSince = null;
+      this.sayOfWait(null);
       return;
     }
     this.timer = window.setTimeout(() => this.update(), TICK_MS);
     const { now, settings } = this.model;
-    const wait = (this.wait ??= { since: process.wait.since });
-    if (!settings.notifyAfter || now - wait.since < settings.notifyAfter) {
+    this.waitingSince ??= process.wait.since;
+    if (!settings.notifyAfter || now - this.waitingSince < settings.notifyAfter) {
       return;
     }
-    const { since, expected } = process.wait;
-    const progress = expected ? Math.min(0.95, (now - since) / expected) : undefined;
     const interrupt = process.interrupted ? ' Your interrupt takes effect after that.' : '';
     const name = this.model.nameOf(process).slice(0, 50);
-    const message = `${name} is ${stateOf(process)}.${interrupt}`;
-    if (!wait.id) {
-      wait.id = Notification.emit(message, 'in-progress', { autoClose: false, progress });
-    } else if (progress !== undefined || message !== wait.message) {
-      Notification.update({ id: wait.id, message, type: 'in-progress', autoClose: false, progress });
+    this.sayOfWait(`${name} is ${stateOf(process)}.${interrupt}`);
+  }
+
+  /** A new message replaces the notification: JupyterLab loses an update to a toast that is still appearing. */
+  private sayOfWait(message: string | null): void {
+    if (message === (this.shown?.message ?? null)) {
+      return;
     }
-    wait.message = message;
+    if (this.shown) {
+      Notification.dismiss(this.shown.id);
+    }
+    this.shown = message ? { message, id: Notification.emit(message, 'in-progress', { autoClose: false }) } : null;
   }
 
   private watchLimit({ used, parked, limit }: IClaim): void {
