@@ -15,6 +15,7 @@ from ..errors import Unavailable
 from ..gpu.checkpoint import DriverError, DriverState, Helper
 from ..gpu.helper import FAILED, NOT_BEGUN
 from ..gpu.host import SPARE_RAM, ram_available_to
+from ..policy import retry
 from ..policy.actions import Park, Resume
 from ..policy.line import QUIET_AFTER
 from ..policy.state import Phase
@@ -24,14 +25,12 @@ from .awake import kept_awake
 from .cards import CardWatch
 from .journal import Journal
 from .node import Node
+from .outcomes import Outcomes
 from .records import ProcessRecord
 from .snapshot import claim_state
 
 LOCK_TIMEOUT = 10.0  # for the work that a process has already submitted
 CLOSE_TIMEOUT = 5.0  # for a stream capture to end
-RETRY_PARK_AFTER = 10.0
-LONGEST_RETRY = 3600.0
-RETRY_RESUME_AFTER = 0.5
 _ON_THE_CARD = (Phase.RUNNING, Phase.PARKING)
 
 
@@ -48,6 +47,7 @@ class Mover:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._journal = Journal(node.options.state_dir)
+        self._outcomes = Outcomes(node, self._journal)
         self._helpers = {
             uuid: Helper({"GPUFRAC_JOURNAL": str(self._journal.folder), **watch.nvml.helpers_mask})
             for uuid, watch in node.cards.items()
@@ -96,25 +96,24 @@ class Mover:
             try:
                 await self._close_gate(process)
                 if (order.if_idle or order.if_quiet) and not self._is_at_rest(process, order):
-                    return self._arrive(process, Phase.RUNNING, moved=False)
+                    return self._outcomes.arrive(process, Phase.RUNNING, moved=False)
                 await self._check_ram(process)
                 await self._record_intent(process, helper)
                 await helper.call("Lock", process.pid, int(LOCK_TIMEOUT * 1000), patience=60)
             except (NotNow, DriverError) as error:
-                # A Lock holds the process's calls up while it waits, so each is tried later still.
                 process.failed_parks += isinstance(error, DriverError)
-                delay = min(RETRY_PARK_AFTER * 4 ** min(process.failed_parks, 9), LONGEST_RETRY)
-                self._set_back(process, f"it could not be parked: {error}", delay)
+                delay = retry.park_after(process.failed_parks)
+                self._outcomes.set_back(process, f"it could not be parked: {error}", delay)
                 if isinstance(error, NotNow) or error.code is not None:
-                    return self._arrive(process, Phase.RUNNING, moved=False)
+                    return self._outcomes.arrive(process, Phase.RUNNING, moved=False)
             else:
                 try:
                     await self._note_footprint(process)
                     await helper.call("Checkpoint", process.pid, patience=_patience(process))
-                    return self._arrive(process, Phase.PARKED)
+                    return self._outcomes.arrive(process, Phase.PARKED)
                 except DriverError as error:
                     # NVIDIA promises no usable process after an error: do not tempt it again.
-                    self._set_back(process, f"it cannot be parked: {error}", math.inf)
+                    self._outcomes.set_back(process, f"it cannot be parked: {error}", math.inf)
         await self._settle(process, gpu)
 
     async def _close_gate(self, process: ProcessRecord) -> None:
@@ -150,14 +149,8 @@ class Mover:
         rests = claim.may_lend(activity, now) if order.if_idle else activity.idle(QUIET_AFTER, now)
         return rests and process.woken_at is None
 
-    def _fit_cgroup(self, process: ProcessRecord) -> None:
-        if (claim := self._node.claims.get(process.claim)) and claim.kind == "job":
-            parked = sum(p.used for p in claim.processes if p.phase is not Phase.RUNNING)
-            with suppress(OSError):  # then the check of its RAM says so
-                self._node.job_groups.fit(claim.id, parked)
-
     async def _check_ram(self, process: ProcessRecord) -> None:
-        self._fit_cgroup(process)
+        self._outcomes.fit_cgroup(process)
         available = await asyncio.to_thread(ram_available_to, process.pid)
         if available < process.used + SPARE_RAM:
             raise NotNow(
@@ -205,11 +198,13 @@ class Mover:
                     process.served_at = time.monotonic()
                 if order.turn:
                     process.turn_until = time.monotonic() + self._node.options.policy.turn
-                return self._arrive(process, Phase.RUNNING)
+                return self._outcomes.arrive(process, Phase.RUNNING)
             except (NotNow, DriverError, Unavailable) as error:
-                self._set_back(process, f"it could not be resumed: {error}", RETRY_RESUME_AFTER)
+                self._outcomes.set_back(
+                    process, f"it could not be resumed: {error}", retry.RESUME_AFTER
+                )
                 if not restoring:
-                    return self._arrive(process, Phase.PARKED, moved=False)
+                    return self._outcomes.arrive(process, Phase.PARKED, moved=False)
                 await self._try_to_settle(process, helper)  # it may be restoring still
             finally:
                 for link in neighbours:
@@ -221,10 +216,6 @@ class Mover:
             self._journal.open(process.pid)
         except OSError as error:
             raise NotNow(f"the broker cannot write its state ({error.strerror})") from None
-
-    def _close_journal(self, process: ProcessRecord) -> None:
-        if process.phase is not Phase.RESUMING:
-            self._journal.close(process.pid)
 
     async def _confirm_room(self, process: ProcessRecord) -> None:
         for watch in self._cards_of(process):
@@ -254,76 +245,19 @@ class Mover:
         except DriverError:
             return
         if state == DriverState.RUNNING:
-            self._arrive(process, Phase.RUNNING, moved=process.phase is Phase.RESUMING)
+            self._outcomes.arrive(process, Phase.RUNNING, moved=process.phase is Phase.RESUMING)
         elif state == DriverState.CHECKPOINTED and process.phase is Phase.PARKING:
             process.stuck_until = 0
-            self._arrive(process, Phase.PARKED)
+            self._outcomes.arrive(process, Phase.PARKED)
         elif state == DriverState.CHECKPOINTED:
             self._settle_restore(process)
         elif state == DriverState.FAILED:
-            self._arrive(process, Phase.LOST)
+            self._outcomes.arrive(process, Phase.LOST)
 
     def _settle_restore(self, process: ProcessRecord) -> None:
         outcome = self._journal.outcome(process.pid)
         if outcome == FAILED:
-            return self._arrive(process, Phase.LOST)
+            return self._outcomes.arrive(process, Phase.LOST)
         if outcome != NOT_BEGUN and self._node.tracks(process):
-            self._halt(process, f"a restore of process {process.pid} was cut short")
-        self._arrive(process, Phase.PARKED, moved=False)
-
-    def _set_back(self, process: ProcessRecord, problem: str, delay: float) -> None:
-        if problem != process.problem and process.alive:
-            self._node.log.warning(
-                "Process %d of claim %s: %s", process.pid, process.claim, problem
-            )
-        process.problem, process.stuck_until = problem, time.monotonic() + delay
-
-    def _halt(self, process: ProcessRecord, cause: str) -> None:
-        """What went wrong for this one may for the next, and no Restore is repeated unasked."""
-        node, claim = self._node, self._node.claims[process.claim]
-        watch = node.cards[claim.gpu]
-        watch.record.halted = (
-            f"{cause}. An admin should look at dmesg and nvidia-smi, then run "
-            f"`gpufrac clear {watch.card.index}`"
-        )
-        node.ledger.save(watch.record)
-        node.log.error("HANDOFF HAS STOPPED on GPU %d: %s", watch.card.index, watch.record.halted)
-
-    def _note_move(self, process: ProcessRecord) -> None:
-        claim, now = self._node.claims[process.claim], time.monotonic()
-        kind = "resumed" if process.phase is Phase.RUNNING else process.phase.value
-        seconds = now - process.moving_since
-        self._node.history.note(kind, claim.gpu, claim.user, claim.id, process.used, seconds)
-        if kind == "resumed" and claim.guarantee and process.woken_at is not None:
-            self._node.metrics.waited(now - process.woken_at)
-
-    def _arrive(self, process: ProcessRecord, phase: Phase, moved: bool = True) -> None:
-        node = self._node
-        node.set_phase(process, phase)
-        process.helper, process.park_asked = None, False
-        if not node.tracks(process):
-            return
-        stored = node.ledger.save(process)
-        if phase is Phase.RUNNING:
-            self._fit_cgroup(process)
-        if phase is Phase.RUNNING and moved:
-            stored.add_done_callback(lambda _: self._close_journal(process))
-        if moved:
-            self._note_move(process)
-        if phase is not Phase.PARKED:
-            process.woken_at, process.resume_asked = None, False
-        if process.link:
-            # A ping shows a call that slipped past the closing gate and now blocks in the driver.
-            process.link.order({Phase.RUNNING: "open", Phase.LOST: "lost"}.get(phase, "ping"))
-        if not moved:
-            return
-        process.moved_at = time.monotonic()
-        if phase is Phase.RUNNING:
-            process.worked_at = process.moved_at
-        if phase is Phase.LOST:
-            cause = process.problem or "a move was cut short"
-            self._halt(process, f"the driver lost process {process.pid} ({cause})")
-        else:
-            process.problem, process.failed_parks = "", 0
-            verb, size = "Parked" if phase is Phase.PARKED else "Resumed", format_size(process.used)
-            node.log.info("%s process %d of claim %s (%s)", verb, process.pid, process.claim, size)
+            self._outcomes.halt(process, f"a restore of process {process.pid} was cut short")
+        self._outcomes.arrive(process, Phase.PARKED, moved=False)

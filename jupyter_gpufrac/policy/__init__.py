@@ -14,6 +14,7 @@ packing    the score for fragmentation
 clearing   holding GPUs for a job, and moving others
 mig        all that is decided for cards in MIG mode
 plan       puts these together
+retry      when a move that was called off is tried again
 rescue     what processes may have when no broker will follow
 placed     claims that Slurm or Kubernetes has placed
 holdings   whose memory is whose, for reports
