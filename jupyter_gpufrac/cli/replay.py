@@ -20,7 +20,7 @@ from ..policy.state import Gpu
 from ..replay import engine, ledgers, report, synthetic, traces
 from ..replay import pack as packing
 from ..replay.baselines import REGIMES
-from ..replay.workload import USUAL, Cost, Setup, Workload
+from ..replay.workload import USUAL, Cost, Setup, Workload, fit_to
 from ..simulator import parse_gpus
 from ..units import format_duration
 from .replay_values import LONGEST, option, parse_count, parse_pair, parse_seconds, parse_size
@@ -91,7 +91,7 @@ def prepare(arguments: Namespace) -> tuple[Workload, Setup]:
         else workload.gpus or _gpus("8xa100-40gb")
     )
     workload.add(_notebooks(arguments, workload, gpus))
-    engine.fit_to(workload, gpus)
+    fit_to(workload, gpus)
     span = (
         WEEK if arguments.backlog or not workload.span else min(LONGEST, math.ceil(workload.span))
     )

@@ -75,7 +75,7 @@ class _Round:
             self._hold = clearing.review_hold(draft, state, self._rooms)
         self._bounds, self._largest = _Bounds(self._rooms), max(gpu.usable for gpu in state.gpus)
         borrowed = sum(claim.reservation for claim in state.claims if claim.borrows)
-        self._ram_with_no_jobs = math.inf if state.partial else draft.spare_ram + borrowed
+        self._ram_with_no_jobs = draft.spare_ram + borrowed + state.borrowed_elsewhere
         self._tried: dict[object, Cause] = {}
         self._may_move, self._kept_ram = not state.partial, 0
         self._ram_for_aged = 0  # beyond what is kept for the first of them

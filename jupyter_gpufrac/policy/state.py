@@ -283,6 +283,7 @@ class State:
     use: Mapping[str, float] = field(default_factory=dict)  # by user, in recent GPU-hours
     hold: Hold | None = None
     partial: bool = False  # it has only some of the node's GPUs
+    borrowed_elsewhere: int = 0  # by jobs on the others
     places: Mapping[str, Place] = field(default_factory=dict)  # that jobs wait to start on
 
     @cached_property

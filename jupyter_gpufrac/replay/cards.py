@@ -54,6 +54,11 @@ class Holder:
         return changed(self.claim, gpu=card.gpu.uuid) if self.claim.gang else self.claim
 
     @property
+    def borrowed(self) -> int:
+        """Of each of its cards, if it is a job with no guarantee."""
+        return self.claim.reservation if self.claim.borrows else 0
+
+    @property
     def is_ready(self) -> bool:
         return self.process.phase is Phase.RUNNING and not self.process.want
 

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..errors import BadInput
-from ..policy.admission import check_share
-from ..policy.share import Amount, Compute, Share, parse_amount
-from ..policy.state import Activity, Claim, Gpu, Process, QueuedJob
+from ..policy.share import Compute, Share, parse_amount
+from ..policy.state import Activity, Claim, Process, QueuedJob
 from .baselines import Regime
 from .cards import Holder
 from .node import WHOLE_PLAN_EVERY, Node
@@ -81,36 +79,6 @@ class Jobs:
         for name in self._started.keys() & self._node.holders.keys():
             self._record(self._node.holders[name], ended=False)
         self._node.tally.runs.sort()
-
-
-def fit_to(workload: Workload, gpus: tuple[Gpu, ...]) -> None:
-    """Leave out, with a note, what could never run there. Nothing needs less than a context."""
-    least = Amount("a context", size=2 * max(gpu.context for gpu in gpus))
-    verdicts: dict[Amount, Amount | None] = {}
-
-    def fitted(size: Amount) -> Amount | None:
-        if size not in verdicts:
-            verdicts[size] = least if all(size.of(g.usable) <= g.context for g in gpus) else size
-            try:
-                check_share(gpus, Share(verdicts[size] or size, verdicts[size] or size))
-            except BadInput:
-                verdicts[size] = None
-        return verdicts[size]
-
-    jobs = [replace(job, size=size) for job in workload.jobs if (size := fitted(job.size))]
-    sessions = [
-        replace(session, share=replace(session.share, size=size, limit=size))
-        for session in workload.sessions
-        if (size := fitted(session.share.size))
-    ]
-    for what, count in (
-        ("jobs", len(workload.jobs) - len(jobs)),
-        ("notebooks", len(workload.sessions) - len(sessions)),
-    ):
-        workload.notes += [f"left out: {count:,} {what} that need more than this node has"] * bool(
-            count
-        )
-    workload.jobs, workload.sessions = jobs, sessions
 
 
 def replay(

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from ..policy import actions
+from ..policy import actions, retry
 from ..policy.plan import next_deadline, owed_ram, plan
 from ..policy.queue import Backlog, faded
 from ..policy.state import Claim, Hold, Phase, State
@@ -12,7 +12,6 @@ from .cards import Card, Clock, Holder
 from .tally import Event, Tally
 from .workload import Setup
 
-RETRY_PARK_AFTER = 10.0
 # What happens on a card is planned for at once, on that card. The whole node is planned this often
 # too, and whenever a job arrives that could start.
 WHOLE_PLAN_EVERY = 300.0
@@ -29,7 +28,7 @@ class Node:
         self.on_start: Callable[[Claim], None] = lambda claim: None
         self.on_requeue: Callable[[Holder], None] = lambda holder: None
         self._hold: Hold | None = None
-        self._ram, self._owed_ram = setup.host_ram, 0
+        self._ram, self._owed_ram, self._borrowed = setup.host_ram, 0, 0
         self._whole_plan_at, self._faded_at = math.inf, 0.0
 
     def note(self, kind: str, holder: Holder) -> None:
@@ -37,12 +36,14 @@ class Node:
 
     def add(self, holder: Holder) -> None:
         self.holders[holder.process.pid] = self.holders[holder.claim.id] = holder
+        self._borrowed += holder.borrowed * len(holder.cards)
         for card in holder.cards:
             card.advance()
             card.holders[holder.process.pid] = holder
 
     def remove(self, holder: Holder) -> None:
         del self.holders[holder.process.pid], self.holders[holder.claim.id]
+        self._borrowed -= holder.borrowed * len(holder.cards)
         if holder.process.phase in (Phase.PARKED, Phase.RESUMING):
             self._ram += holder.process.used
         for card in holder.cards:
@@ -57,6 +58,7 @@ class Node:
     def state(self, cards: Iterable[Card] | None = None) -> State:
         shown = list(self.cards.values() if cards is None else cards)
         elsewhere = self._owed_ram - sum(card.owed_ram for card in shown)
+        borrowed = sum(h.borrowed for card in shown for h in card.holders.values())
         return State(
             settings=self.setup.settings,
             gpus=tuple(card.gpu for card in shown),
@@ -66,6 +68,7 @@ class Node:
             use=self.use,
             hold=self._hold,
             partial=len(shown) < len(self.cards),
+            borrowed_elsewhere=self._borrowed - borrowed,
         )
 
     def plan(self, cards: Iterable[Card]) -> None:
@@ -156,11 +159,10 @@ class Node:
             holder = (card.resumes or card.parks).popleft()
             size, parks = holder.process.used, holder.process.phase is Phase.PARKING
             if parks and size > self._ram:
-                holder.change_process(
-                    phase=Phase.RUNNING, stuck_until=now + RETRY_PARK_AFTER, woken_at=None
-                )
+                again = now + retry.park_after()
+                holder.change_process(phase=Phase.RUNNING, stuck_until=again, woken_at=None)
                 self._arrived(holder)
-                self.clock.at(now + RETRY_PARK_AFTER, self.plan, [card])
+                self.clock.at(again, self.plan, [card])
                 continue
             on_card = (h for h in card.holders.values() if h.process.phase is not Phase.PARKED)
             self.tally.broken += (

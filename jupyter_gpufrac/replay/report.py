@@ -51,12 +51,7 @@ def rows(results: dict[str, Json]) -> list[list[str]]:
             f"{g['gpu_hours']:.0f} h, {g['slowdown']:.1f}x" if g and g["slowdown"] else ""
             for g in groups
         )
-        found.append(
-            [
-                f"jobs of {about}: work, slowdown",
-                *cells,
-            ]
-        )
+        found.append([f"jobs of {about}: work, slowdown", *cells])
     return found
 
 

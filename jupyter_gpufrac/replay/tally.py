@@ -31,6 +31,10 @@ def _percentile(ordered: list[float], part: float) -> float | None:
     return ordered[min(len(ordered) - 1, int(part * len(ordered)))] if ordered else None
 
 
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
 @dataclass
 class Tally:
     seconds: float
@@ -64,8 +68,8 @@ class Tally:
                 "size": name,
                 "started": len(runs),
                 "done": sum(run.ended for run in runs),
-                "gpu_hours": (worked := sum(run.worked for run in runs)) / 3600,
-                "slowdown": sum(run.elapsed for run in runs) / worked if worked else None,
+                "gpu_hours": sum(run.worked * max(1, round(run.size)) for run in runs) / 3600,
+                "slowdown": _ratio(sum(r.elapsed for r in runs), sum(r.worked for r in runs)),
                 "mean_wait": sum(run.queued for run in runs) / len(runs),
             }
             for name, runs in zip(SIZES, groups, strict=True)

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from ..errors import BadInput
+from ..policy.admission import check_share
 from ..policy.share import Amount, Share
 from ..policy.state import Gpu, Settings
 
@@ -73,3 +75,32 @@ class Setup:
     typing: str = "free"  # as the widget's setting: off, free or always
     typing_lead: float = 5
     cull_after: float = 3600
+
+
+def fit_to(workload: Workload, gpus: tuple[Gpu, ...]) -> None:
+    """Leave out, with a note, what could never run there. Nothing needs less than a context."""
+    least = Amount("a context", size=2 * max(gpu.context for gpu in gpus))
+    verdicts: dict[Amount, Amount | None] = {}
+
+    def fitted(size: Amount) -> Amount | None:
+        if size not in verdicts:
+            verdicts[size] = least if all(size.of(g.usable) <= g.context for g in gpus) else size
+            try:
+                check_share(gpus, Share(verdicts[size] or size, verdicts[size] or size))
+            except BadInput:
+                verdicts[size] = None
+        return verdicts[size]
+
+    jobs = [replace(job, size=size) for job in workload.jobs if (size := fitted(job.size))]
+    sessions = [
+        replace(session, share=replace(session.share, size=size, limit=size))
+        for session in workload.sessions
+        if (size := fitted(session.share.size))
+    ]
+    for what, count in (
+        ("jobs", len(workload.jobs) - len(jobs)),
+        ("notebooks", len(workload.sessions) - len(sessions)),
+    ):
+        if count:
+            workload.notes.append(f"left out: {count:,} {what} that need more than this node has")
+    workload.jobs, workload.sessions = jobs, sessions

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from jupyter_gpufrac.errors import BadInput
-from jupyter_gpufrac.policy.actions import Requeue
+from jupyter_gpufrac.policy.actions import Requeue, Start
 from jupyter_gpufrac.policy.admission import admit, check_share
 from jupyter_gpufrac.policy.placing import Cause
-from jupyter_gpufrac.policy.plan import waits
+from jupyter_gpufrac.policy.plan import plan, waits
 from jupyter_gpufrac.policy.queue import Backlog
 from jupyter_gpufrac.policy.share import is_model, parse_share
 from jupyter_gpufrac.policy.state import Claim, Gpu, QueuedJob, State
@@ -256,6 +256,20 @@ def test_a_job_is_not_resumed_if_the_idle_would_take_the_ram_to_pause_it_again()
     world.host_ram = 50
     world.settle(20)
     assert world.running(job) == [True]
+
+
+@pytest.mark.parametrize(("elsewhere", "starts"), [(0, True), (400, False)])
+def test_a_plan_for_one_card_keeps_half_of_the_nodes_ram_at_most_for_an_aged_job(elsewhere, starts):
+    world = Queue()
+    world.change(world.holding(world.notebook(100), 45), grant=45)
+    world.add(0.9)
+    world.now += 2 * HOUR
+    small = world.add(0.2, user="two")
+    world.queue, world.host_ram = list(world.backlog.window), 150
+    busy = [replace(claim, idle_after=math.inf) for claim in world.state.claims]
+    state = replace(world.state, claims=tuple(busy), partial=True, borrowed_elsewhere=elsewhere)
+    started = [action.claim.id for action in plan(state, world.now) if isinstance(action, Start)]
+    assert started == [small] * starts
 
 
 def test_a_share_goes_where_it_leaves_a_gap_that_others_can_use():

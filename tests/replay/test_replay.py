@@ -1,6 +1,7 @@
 import json
 import math
 import random
+from dataclasses import replace
 from itertools import islice
 
 import pytest
@@ -59,6 +60,13 @@ def test_the_baselines_lend_nothing_and_the_culler_kills():
     assert [figures[regime]["jobs_done"] for regime in REGIMES] == [2, 0, 1, 2]
     assert [figures[regime]["kernels_killed"] for regime in REGIMES] == [0, 0, 0, 1]
     assert figures["culler"]["cell_wait_p99"] == pytest.approx(400)
+
+
+def test_a_job_of_two_gpus_works_two_gpu_hours_in_an_hour():
+    setup = Setup((CARD, replace(CARD, uuid="1")), 200 * GB, 7200)
+    workload = Workload(jobs=[Job(0, 3600, parse_amount(2))])
+    (several,) = replay(workload, setup, REGIMES["gpufrac"]).figures()["jobs_by_size"]
+    assert (several["gpu_hours"], several["slowdown"]) == pytest.approx((2, 1))
 
 
 @pytest.mark.parametrize("seed", range(3))
