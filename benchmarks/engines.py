@@ -42,6 +42,11 @@ def _machine() -> Iterator[tuple[Any, ExitStack]]:
             exits.close()
 
 
+def _when(condition: Callable[[], bool]) -> float:
+    until(condition, longest_pause=0.02)
+    return time.monotonic()
+
+
 def _delays(broker: Any, offered: Callable[[], int]) -> list[str]:
     """From a notebook's being idle to the engine's offering its memory."""
     most, claim, delays = until(offered), broker.claim(0.9), []
@@ -50,10 +55,8 @@ def _delays(broker: Any, offered: Callable[[], int]) -> list[str]:
         while offered() >= most / 2:
             program("gpu.spin(0.05); gpu.wait()")
         program(f"gpu.spin({random.random() * LOOK_EVERY}); gpu.wait()")
-        claim.becomes("idle")
-        began = time.monotonic()
-        until(lambda: offered() >= most / 2)
-        delays.append(time.monotonic() - began)
+        began = _when(lambda: claim["state"] == "idle")
+        delays.append(_when(lambda: offered() >= most / 2) - began)
     return [f"{statistics.median(delays):.2f} s", f"{max(delays):.2f} s"]
 
 

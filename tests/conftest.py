@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -13,6 +14,8 @@ from tests.support.machine import Machine
 WHERE_THE_DRIVER_IS = ("GPUFRAC_DRIVER_DIR", "GPUFRAC_SIM")
 
 SLOW = {"thorough", "slurm", "kubernetes", "packages"}
+
+sys.modules["rfc3987_syntax"] = None  # as for all that a `Machine` starts
 
 settings.register_profile(
     "seeded",

@@ -53,9 +53,7 @@ def test_threads_that_use_every_way_in_while_parked_and_paced(
 ):
     if sanitizer and not request.config.getoption("--sanitizers"):
         pytest.skip("needs --sanitizers")
-    flags = (
-        ["-g", "-O1", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"] if sanitizer else []
-    )
+    flags = ["-g1", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"] if sanitizer else []
     driver = simulator.DRIVER_DIR / "libcuda.so.1"
     cc(
         CHECKS / "stress.c",

@@ -40,6 +40,9 @@ def sources(tmp_path_factory):
     author = ("-c", "user.name=tests", "-c", "user.email=tests@example.org")
     for words in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "All"]):
         run("git", *words, cwd=clone)
+    # The install from git fetches these for itself.
+    if (modules := REPOSITORY / "labextension/node_modules").exists():
+        subprocess.run(["cp", "--archive", "--link", modules, clone / "labextension"])
     run(sys.executable, "-m", "build", cwd=clone, GPUFRAC_PORTABLE="1")
     (wheel,), (sdist,) = clone.glob("dist/*.whl"), clone.glob("dist/*.tar.gz")
     return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": f"git+file://localhost{clone}"}

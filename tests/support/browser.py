@@ -32,7 +32,7 @@ def chromium():
     if not (path := next(filter(None, found), None)):
         pytest.skip("needs Chromium on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
 
 
 class Visitor:

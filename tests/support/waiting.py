@@ -1,19 +1,28 @@
 import time
 
 PATIENCE = 60
+LONGEST_PAUSE = 0.25
 
 
-def until(condition, what=""):
+def _looks(longest_pause=LONGEST_PAUSE):
+    """Ever further apart: on a busy machine, polling takes time from what it waits for."""
+    began = time.monotonic()
+    yield
+    while (waited := time.monotonic() - began) < PATIENCE:
+        time.sleep(min(0.02 + waited / 10, longest_pause))
+        yield
+
+
+def until(condition, what="", longest_pause=LONGEST_PAUSE):
     """Poll until the condition gives something true, and return that."""
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
-        time.sleep(0.02)
-    return result
+    for _ in _looks(longest_pause):
+        if result := condition():
+            return result
+    raise AssertionError(f"gave up waiting for {what or condition}")
 
 
 def becomes(read, expected):
-    deadline = time.monotonic() + PATIENCE
-    while (value := read()) != expected:
-        assert time.monotonic() < deadline, f"still {value!r}, not {expected!r}"
-        time.sleep(0.02)
+    for _ in _looks():
+        if (value := read()) == expected:
+            return
+    raise AssertionError(f"still {value!r}, not {expected!r}")
