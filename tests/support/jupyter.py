@@ -74,7 +74,10 @@ class Hub:
         del config["LinkAuthenticator"]
         config["Authenticator"] = {"allow_all": True, "admin_users": ["admin"]}
         (page,) = config["JupyterHub"]["services"]
-        page["environment"] = {"GPUFRAC_SOCKET": machine.socket, "PYTHONPATH": str(machine.folder / "site")}
+        page["environment"] = {
+            "GPUFRAC_SOCKET": machine.socket,
+            "PYTHONPATH": str(machine.folder / "site"),
+        }
         scopes = ["admin:users", "admin:servers", "admin:groups", "access:servers", "tokens"]
         config["JupyterHub"] |= {
             "authenticator_class": "dummy",
