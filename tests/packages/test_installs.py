@@ -66,7 +66,9 @@ def test_the_wheel_needs_nothing_newer_than_its_tag_says(sources):
 def test_the_demo_the_spawner_and_the_widget_work(sources, venv, machine, kind):
     pip = (venv / "bin/python", "-m", "pip", "--quiet")
     run(*pip, "uninstall", "--yes", "jupyter-gpufrac", cwd=venv)
-    run(*pip, "install", "--no-compile", f"jupyter-gpufrac[hub] @ {sources[kind]}", cwd=venv)
+    wanted = f"jupyter-gpufrac[hub] @ {sources[kind]}"
+    # Optimising is most of the build, and the wheel and every other test have it.
+    run(*pip, "install", "--no-compile", wanted, cwd=venv, CFLAGS="-O0")
     unset = ("GPUFRAC_SIM", "GPUFRAC_DRIVER_DIR", "LD_LIBRARY_PATH")
     machine.environment |= dict.fromkeys(unset) | {"PATH": os.defpath}
     said = machine.run(venv / "bin/python", "-c", SPAWNER)
