@@ -20,7 +20,8 @@ def test_one_that_escaped_is_charged_to_its_claim_and_never_parked(machine):
     gated, escaped = claim.program(), machine.program(claim.environment, ESCAPE)
     checksum = escaped.fill("200 * MiB")
     becomes(lambda: strays(broker), [(escaped.pid, "escaped", claim.id)])
-    assert claim["used"] == machine.on_card()[escaped.pid]
+    # The broker's last sample may still have the checksum's scratch page in it.
+    becomes(lambda: claim["used"], machine.on_card()[escaped.pid])
     assert gated("Gpu(); code_of(cuda.cuMemAlloc(100 * MiB))") == 2
     assert f"process {escaped.pid}: it has escaped the gate" in machine.gpufrac("status").stdout
     job = broker.train()
@@ -36,10 +37,8 @@ def test_one_with_no_claim_is_counted_against_the_room_and_left_alone(machine):
     broker, outsider = machine.broker(), machine.program()
     checksum = outsider.fill("200 * MiB")
     becomes(lambda: strays(broker), [(outsider.pid, "unclaimed", None)])
-    assert (
-        f"Process {outsider.pid}, with 205 MiB on GPU 0: it has no claim"
-        in machine.gpufrac("status").stdout
-    )
+    told = f"Process {outsider.pid}, with 205 MiB on GPU 0: it has no claim"
+    until(lambda: told in machine.gpufrac("status").stdout, told)
     job = broker.train()
     broker.let_it_plan()
     assert (job.state, outsider("data.checksum()")) == ("queued", checksum)
