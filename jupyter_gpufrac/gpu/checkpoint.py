@@ -80,3 +80,8 @@ class Helper:
             with suppress(ProcessLookupError, asyncio.TimeoutError):
                 process.kill()
                 await wait_for(process.wait(), 5)
+            assert process.stdin
+            process.stdin.close()
+            # This collects the error of a failed write, which asyncio would otherwise log.
+            with suppress(OSError, asyncio.TimeoutError):
+                await wait_for(process.stdin.wait_closed(), 5)

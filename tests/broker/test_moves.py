@@ -1,7 +1,10 @@
 """A move is made only when it is safe."""
 
+import asyncio
+import gc
 import os
 import re
+import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,8 +12,9 @@ import psutil
 import pytest
 
 from jupyter_gpufrac.errors import Unavailable
+from jupyter_gpufrac.gpu.checkpoint import DriverError, Helper
 from jupyter_gpufrac.gpu.host import cgroup_headroom
-from tests.support.waiting import becomes, until
+from tests.support.waiting import PATIENCE, becomes, until
 
 MiB = 2**20
 
@@ -80,6 +84,20 @@ def test_a_helper_that_was_killed_is_replaced(machine):
     helper.kill()
     until(lambda: not helper.is_running())
     assert program("data.checksum()") == checksum
+
+
+def test_a_helper_that_dies_just_before_a_call_leaves_no_traceback(machine, caplog):
+    async def call_the_dead():
+        helper = Helper(machine.variables())
+        os.kill(pid := await helper.start(), signal.SIGKILL)
+        with suppress(ChildProcessError):  # this blocks, so that the loop cannot learn of it
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)  # noqa: ASYNC222
+        with pytest.raises(DriverError, match="no answer"):
+            await helper.call("GetState", os.getpid(), patience=PATIENCE)
+
+    asyncio.run(call_the_dead())
+    gc.collect()
+    assert "BrokenPipeError" not in caplog.text
 
 
 def test_the_broker_answers_while_a_checkpoint_call_hangs(machine, threads):
