@@ -185,6 +185,7 @@ def test_a_restart_keeps_claims_on_their_instances(machine):
     assert kernel("code_of(cuda.cuMemAlloc(4096 * MiB))") == 0
     broker.start()
     becomes(lambda: (claim["instance"], claim["used"]), (instance, machine.on_card()[kernel.pid]))
+    assert claim["used"] > 4096 * MiB
     assert kernel("data.checksum(), code_of(cuda.cuMemAllocManaged(MiB, 1))") == [checksum, 0]
     assert claim.program()("Gpu().memory()[1]") == 9856 * MiB
     assert not broker.client.status()["strays"]
