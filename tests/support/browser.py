@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from .waiting import PATIENCE
+from .waiting import PATIENCE, until
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 expect.set_options(timeout=1000 * PATIENCE)
@@ -23,6 +23,18 @@ RECORD_STATES = """() => {
     };
     new MutationObserver(note).observe(document.getElementById('jp-main-statusbar'), {subtree: true, characterData: true, childList: true});
     note();
+}"""
+# One step towards a command, and whether it ran. Nothing comes between the look and the click.
+CHOOSE = """(input, label) => {
+    const item = document.querySelector('.lm-CommandPalette-item.lm-mod-active');
+    if (!input.checkVisibility()) return false;
+    if (input.value === label && item?.textContent.includes(label)) {
+        item.click();
+        return !input.checkVisibility();
+    }
+    input.value = label;
+    input.dispatchEvent(new Event('input', {bubbles: true}));
+    return false;
 }"""
 
 
@@ -104,10 +116,20 @@ class Lab:
         return self.cell(index).locator(".jp-OutputArea")
 
     def command(self, label):
-        self.page.keyboard.press("Control+Shift+C")
-        self.page.locator(".lm-CommandPalette-input").fill(label)
-        expect(self.page.locator(".lm-CommandPalette-item.lm-mod-active")).to_contain_text(label)
-        self.page.keyboard.press("Enter")
+        """Any command closes the palette, and JupyterLab runs one when its sessions change."""
+        search = self.page.locator(".lm-CommandPalette-input")
+
+        def chosen():
+            if not search.is_visible():
+                self.page.keyboard.press("Control+Shift+C")
+            self.let_it_draw()
+            return search.evaluate(CHOOSE, label)
+
+        until(chosen, f"the command {label!r}")
+
+    def let_it_draw(self, frames=1):
+        for _ in range(frames):
+            self.page.evaluate("new Promise(requestAnimationFrame)")
 
     def button(self, name):
         return self.panel.get_by_role("button", name=name, exact=True)
