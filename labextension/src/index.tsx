@@ -60,7 +60,10 @@ function activate(
   const setResizing = (on: boolean) => {
     resizing = on;
     panel.update();
-    panel.focus(on ? 'input' : '.gpufrac-resizer');
+    // The form closes when the broker answers, and by then the user may be typing elsewhere.
+    if (on || panel.node.contains(document.activeElement)) {
+      panel.focus(on ? 'input' : '.gpufrac-resizer');
+    }
   };
   const panel = new View(model, () => <Panel {...{ model, actions, resizing, setResizing }} />);
   panel.id = 'gpufrac-panel';

@@ -136,9 +136,20 @@ def test_its_buttons_and_commands_park_resume_keep_and_resize(broker, student, l
     lab.panel.get_by_label("Guarantee up to").fill("1GiB")
     lab.button("Apply").click()
     becomes(lambda: broker.claims()[0]["guarantee"], 2**30)
+    expect(lab.button("Resize")).to_be_focused()
+
+    # An answer that comes late leaves the focus where the user has since put it.
+    held = []
+    lab.page.route(re.compile("gpufrac/api/resize"), lambda route: held.append(route), times=1)
     lab.button("Resize").click()
+    expect(lab.panel.get_by_label("Guarantee up to")).to_be_focused()
     lab.button("Reset").click()
-    becomes(lambda: broker.claims()[0]["guarantee"], broker.usable // 2)
+    (editor := lab.cell(USE).locator(".cm-content")).click()
+    until(lambda: lab.page.title() and held)[0].continue_()
+    expect(lab.button("Reset")).to_have_count(0)
+    lab.let_it_draw(frames=4)
+    expect(editor).to_be_focused()
+    assert broker.claims()[0]["guarantee"] == broker.usable // 2
 
 
 def test_a_long_wait_is_shown_and_so_is_an_interrupt(broker, student, lab):
@@ -182,9 +193,10 @@ def test_it_says_when_the_broker_is_away_and_comes_back(broker, lab):
 @pytest.mark.thorough
 def test_typing_resumes_into_free_room_and_pauses_a_job_only_if_set_to(hub, broker, student, lab):
     def type_in():
-        lab.cell(USE).locator(".cm-content").click()
-        with lab.page.expect_response(re.compile("gpufrac/api/(typing|resume)")):
-            lab.page.keyboard.type(" ")
+        """Until it is answered: the widget tells of one keystroke a second."""
+        with lab.page.expect_response(re.compile("gpufrac/api/(typing|resume)")) as answer:
+            editor = lab.cell(USE).locator(".cm-content")
+            until(lambda: (editor.click(), lab.page.keyboard.type(" ")) and answer.is_done())
 
     lab.command("Park GPU Memory")
     expect(lab.state).to_have_text("lent")
@@ -198,7 +210,7 @@ def test_typing_resumes_into_free_room_and_pauses_a_job_only_if_set_to(hub, brok
     assert broker.claims()[0]["state"] == "parked"
 
     lab.command("Settings Editor")
-    lab.page.get_by_role("tab", name="GPU Share").first.click()
+    lab.page.get_by_role("main").get_by_role("tab", name="GPU Share").click()
     lab.page.locator("select", has_text="Does nothing").select_option(
         label="Resumes it, and pauses borrowers if need be"
     )
