@@ -1,4 +1,4 @@
-"""Keeps each process's record in step with what its gate reports and what NVML shows."""
+"""Keeps each process's record in step with what its gate reports."""
 
 import asyncio
 import secrets
@@ -11,7 +11,7 @@ from tornado.iostream import IOStream
 from .. import environment
 from ..policy.state import NEVER, Phase
 from ..text import printable
-from . import disabling, procfs
+from . import disabling, footprints, procfs
 from .admissions import admit_login
 from .callers import Caller
 from .link import Link, Report
@@ -75,7 +75,7 @@ def _orphan(node: Node, report: Report, caller: Caller, past: Past) -> ClaimReco
     """For a process whose claim went with a lost ledger. It goes on as a borrower."""
     uuids = list(dict.fromkeys(past.gpu.split(",")))
     watches = [node.cards[uuid] for uuid in uuids if uuid in node.cards]
-    seen = report.closed or any(caller.pid in watch.sample.processes for watch in watches)
+    seen = report.closed or footprints.is_on_gpu(caller.pid, watches)
     if not (len(watches) == len(uuids) and report.used and seen):
         return None
     usable, several = watches[0].card.usable, len(uuids) > 1
@@ -116,7 +116,7 @@ def _attach(node: Node, link: Link, caller: Caller, past: Past) -> ProcessRecord
             orphaned = bool(claim := _orphan(node, report, caller, past))
         if not (identity and claim and claim.id in node.claims and claim.gpu in node.cards):
             return None
-        on_card = orphaned or any(caller.pid in w.sample.processes for w in node.cards_of(claim))
+        on_card = orphaned or footprints.is_on_gpu(caller.pid, node.cards_of(claim))
         if not on_card and (claim.ended or report.grant or report.pinned):
             return None
         process = node.add_process(identity, claim)
@@ -203,29 +203,3 @@ async def _answer_poll(node: Node, claim: ClaimRecord, link: Link) -> None:
         show_views(node, claim)
         link.order(f"polled {poll}")
     link.polling = False
-
-
-def before_sample(node: Node) -> None:
-    for process in node.processes.values():
-        if process.link and not process.link.comparison:
-            process.link.peak = process.link.report.used
-
-
-def compare(node: Node, claim: ClaimRecord) -> None:
-    """Learn from a new sample what the claim's processes hold beyond their gates' counts.
-
-    A gate may have counted more since its last report, and taking that for excess would refuse
-    memory that is guaranteed. So it is asked again, and NVML's figure is set against the most that
-    it counted while the sample was being taken.
-    """
-    listed = [watch.sample.processes for watch in node.cards_of(claim)]
-    for process in [p for p in claim.processes if p.phase is Phase.RUNNING]:
-        seen, link = sum(on.get(process.pid, 0) for on in listed), process.link
-        if link:
-            if max(0, seen - process.counted) != process.excess and not link.comparison:
-                link.comparison = (link.order("ping"), seen)
-        elif not seen and (process.escaped or not claim.gated):
-            node.drop_process(process)
-        elif seen != process.used:
-            process.counted, process.excess, process.worked_at = seen, 0, time.monotonic()
-    show_views(node, claim)

@@ -79,7 +79,7 @@ class Link:
         self._trimmed_at, self.trims_done = NEVER, 0
         self.report, self.polling = Report(), False
         self.asked_at = self.heard_at = self.turn_wanted_at = NEVER
-        # To tell the driver's own allocations from ours: see `gates.compare`.
+        # To tell the driver's own allocations from ours: see `footprints.compare`.
         self.peak = 0
         self.comparison: tuple[int, int] | None = None
 

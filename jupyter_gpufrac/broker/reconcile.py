@@ -14,7 +14,7 @@ from ..policy.line import line_on, places
 from ..policy.plan import next_deadline, plan
 from ..policy.state import NEVER, Claim, Phase, State
 from ..timeouts import wait_for
-from . import bookings, gates, notes, outsiders, partitioner
+from . import bookings, footprints, gates, notes, outsiders, partitioner
 from .jobs import Jobs
 from .link import ANSWER_TIME
 from .mover import Mover
@@ -151,7 +151,7 @@ class Reconciler:
     async def observe(self, only: set[str] | None = None) -> bool:
         """False if memory moved meanwhile, so that the reading cannot be set against the books."""
         node, epoch = self._node, self._node.epoch
-        gates.before_sample(node)
+        footprints.before_sample(node)
         asking = [p for p in node.processes.values() if p.link and p.link.want]
         samples = await asyncio.to_thread(self._read_cards, only or set(node.cards), asking)
         if node.epoch != epoch:
@@ -168,7 +168,8 @@ class Reconciler:
         for uuid in samples:
             claims = node.claims_on(uuid)
             for claim in claims:
-                gates.compare(node, claim)
+                footprints.compare(node, claim)
+                gates.show_views(node, claim)
             node.cards[uuid].account(claims)
         partitioner.review(node)
         return True

@@ -1,0 +1,38 @@
+"""Learns from NVML how much GPU memory each process really uses."""
+
+import time
+from collections.abc import Iterable
+
+from ..policy.state import Phase
+from .cards import CardWatch
+from .node import Node
+from .records import ClaimRecord
+
+
+def is_on_gpu(pid: int, watches: Iterable[CardWatch]) -> bool:
+    return any(pid in watch.sample.processes for watch in watches)
+
+
+def before_sample(node: Node) -> None:
+    for process in node.processes.values():
+        if process.link and not process.link.comparison:
+            process.link.peak = process.link.report.used
+
+
+def compare(node: Node, claim: ClaimRecord) -> None:
+    """Learn from a new sample what the claim's processes hold beyond their gates' counts.
+
+    A gate may have counted more since its last report, and taking that for excess would refuse
+    memory that is guaranteed. So it is asked again, and NVML's figure is set against the most that
+    it counted while the sample was being taken.
+    """
+    listed = [watch.sample.processes for watch in node.cards_of(claim)]
+    for process in [p for p in claim.processes if p.phase is Phase.RUNNING]:
+        seen, link = sum(on.get(process.pid, 0) for on in listed), process.link
+        if link:
+            if max(0, seen - process.counted) != process.excess and not link.comparison:
+                link.comparison = (link.order("ping"), seen)
+        elif not seen and (process.escaped or not claim.gated):
+            node.drop_process(process)
+        elif seen != process.used:
+            process.counted, process.excess, process.worked_at = seen, 0, time.monotonic()
