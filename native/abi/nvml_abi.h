@@ -26,6 +26,12 @@ typedef enum {
     NVML_FEATURE_DISABLED = 0,
 } nvmlEnableState_t;
 
+typedef enum {
+    NVML_COMPUTEMODE_DEFAULT = 0,
+    NVML_COMPUTEMODE_PROHIBITED = 2,
+    NVML_COMPUTEMODE_EXCLUSIVE_PROCESS = 3,
+} nvmlComputeMode_t;
+
 typedef struct nvmlDevice_st *nvmlDevice_t;
 
 typedef struct {
@@ -59,6 +65,36 @@ typedef struct {
     unsigned long long timeStamp;
     unsigned smUtil, memUtil, encUtil, decUtil;
 } nvmlProcessUtilizationSample_t;
+
+typedef struct {
+    char busIdLegacy[16];
+    unsigned domain, bus, device, pciDeviceId, pciSubSystemId;
+    char busId[32];
+} nvmlPciInfo_t;
+
+typedef struct {
+    unsigned version;
+    unsigned char clusterUuid[16];
+    nvmlReturn_t status;
+    unsigned cliqueId;
+    unsigned char state;
+    unsigned healthMask;
+} nvmlGpuFabricInfo_v2_t;
+
+typedef struct {
+    unsigned version;
+    unsigned char clusterUuid[16];
+    nvmlReturn_t status;
+    unsigned cliqueId;
+    unsigned char state;
+    unsigned healthMask;
+    unsigned char healthSummary;
+} nvmlGpuFabricInfo_v3_t, nvmlGpuFabricInfoV_t;
+
+#define nvmlGpuFabricInfo_v2 ((unsigned)sizeof(nvmlGpuFabricInfo_v2_t) | 2u << 24)
+#define nvmlGpuFabricInfo_v3 ((unsigned)sizeof(nvmlGpuFabricInfo_v3_t) | 3u << 24)
+#define NVML_GPU_FABRIC_STATE_NOT_SUPPORTED 0
+#define NVML_GPU_FABRIC_STATE_COMPLETED 3
 
 #define NVML_DEVICE_MIG_ENABLE 1
 #define NVML_GPU_INSTANCE_PROFILE_COUNT 18

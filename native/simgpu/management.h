@@ -23,6 +23,8 @@
 #define ENTER_DEVICE(arguments_ok) \
     ENTER_EITHER(arguments_ok);    \
     REQUIRE(!part.life, INVALID_ARGUMENT)
+/* For a sum over all of a card's instances. */
+#define REQUIRE_SIGHT REQUIRE(part.life || !mig_is_on(card) || mig_is_privileged(), NO_PERMISSION)
 
 extern _Atomic int nvml_users;
 

@@ -2,16 +2,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "management.h"
 
-enum { PERIODS_AVERAGED = 5 };
 _Atomic int nvml_users;
-static _Atomic bool on_host;
-
-/* NVML's pids are the host's, and so of no use in a container. There we list none. */
-static unsigned pid_of(const struct slot *slot) { return on_host ? (unsigned)node_pid(slot) : 0; }
 
 static char handles[MAX_DEVICES][1 + COMPUTE_SLICES];
 
@@ -32,9 +26,6 @@ static struct card described(struct mig_device part) {
     return card;
 }
 
-/* For a sum over all of a card's instances. */
-#define REQUIRE_SIGHT REQUIRE(part.life || !mig_is_on(card) || mig_is_privileged(), NO_PERMISSION)
-
 static nvmlReturn_t give_text(char *out, unsigned length, const char *text) {
     REQUIRE(strlen(text) < length, INSUFFICIENT_SIZE);
     strcpy(out, text);
@@ -46,12 +37,12 @@ API nvmlInitWithFlags(unsigned flags) {
     REQUIRE(node_open(), DRIVER_NOT_LOADED);
     nvmlReturn_t injected = fault_at("nvmlInit");
     if (injected) return injected;
-    on_host = node_is_host();
     nvml_users++;
     return NVML_SUCCESS;
 }
 
 API nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+API nvmlInit(void) { return nvmlInitWithFlags(0); }
 
 API nvmlShutdown(void) {
     ENTER(true);
@@ -84,6 +75,8 @@ API nvmlDeviceGetCount_v2(unsigned *count) {
     *count = (unsigned)card_count;
     return NVML_SUCCESS;
 }
+
+API nvmlDeviceGetCount(unsigned *count) { return nvmlDeviceGetCount_v2(count); }
 
 API nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
     ENTER(device && index < (unsigned)card_count);
@@ -140,6 +133,21 @@ API nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t *mode) {
     return NVML_SUCCESS;
 }
 
+API nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
+    ENTER_DEVICE(major && minor);
+    *major = cards[card].major;
+    *minor = cards[card].minor;
+    return NVML_SUCCESS;
+}
+
+/* In MIG mode, nvml.h asks for the handle of a MIG device. */
+API nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode) {
+    ENTER_EITHER(mode);
+    REQUIRE(part.life || !mig_is_on(card), NOT_SUPPORTED);
+    *mode = NVML_COMPUTEMODE_DEFAULT;
+    return NVML_SUCCESS;
+}
+
 API nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
     ENTER_EITHER(memory);
     REQUIRE(memory->version == nvmlMemory_v2, ARGUMENT_VERSION_MISMATCH);
@@ -162,110 +170,38 @@ API nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
     return result;
 }
 
-static nvmlReturn_t give_count(unsigned *count, unsigned found, const void *array) {
-    bool fits = found <= (array ? *count : 0);
-    *count = found;
-    return fits ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
-}
-
-/* Memory that a dead process's children keep on the card is put down to nobody. */
-API nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
-                                            nvmlProcessInfo_t *processes) {
-    ENTER_EITHER(count);
-    REQUIRE_SIGHT;
-    unsigned found = 0;
-    for (struct slot *slot = node->slots; slot < node->slots + node->slots_seen; slot++) {
-        uint64_t bytes = slot->on[card].bytes;
-        unsigned pid = bytes ? pid_of(slot) : 0;
-        if (!pid || (part.life && slot->part.life != part.life)) continue;
-        bool on_mig = slot->part.life;
-        if (processes && found < *count)
-            processes[found] = (nvmlProcessInfo_t){pid, bytes, on_mig ? instance_id(slot->part.start) : ~0u,
-                                                   on_mig ? (unsigned)slot->part.compute : ~0u};
-        found++;
-    }
-    return give_count(count, found, processes);
-}
-
-API nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count,
-                                         nvmlProcessInfo_v1_t *processes) {
-    ENTER(count);
-    nvmlProcessInfo_t all[MAX_SLOTS];
-    unsigned found = MAX_SLOTS;
-    nvmlReturn_t result = nvmlDeviceGetComputeRunningProcesses_v3(device, &found, all);
-    for (unsigned i = 0; !result && processes && i < found && i < *count; i++)
-        processes[i] = (nvmlProcessInfo_v1_t){all[i].pid, all[i].usedGpuMemory};
-    return result ? result : give_count(count, found, processes);
-}
-
-API nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
-                                             nvmlProcessInfo_t *processes) {
-    ENTER_EITHER(count);
-    REQUIRE_SIGHT;
-    return give_count(count, 0, processes);
-}
-
-static uint64_t busy_in(const struct slot *slot, int card, uint64_t period) {
-    __auto_type busy = &slot->on[card].busy[period % PERIODS];
-    return busy->period == period ? busy->ns : 0;
-}
-
-static unsigned percent(uint64_t busy, uint64_t of) {
-    return busy < of ? (unsigned)(busy * 100 / of) : 100;
-}
-
-API nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
-    ENTER_EITHER(rates);
-    REQUIRE(!mig_is_on(card), NOT_SUPPORTED);
-    uint64_t period = now_ns() / PERIOD_NS, busy = 0;
-    for (struct slot *slot = node->slots; slot < node->slots + node->slots_seen; slot++)
-        for (int back = 1; back <= PERIODS_AVERAGED; back++) busy += busy_in(slot, card, period - back);
-    *rates = (nvmlUtilization_t){.gpu = percent(busy, PERIODS_AVERAGED * PERIOD_NS)};
-    return NVML_SUCCESS;
-}
-
-/* Only finished periods have samples, and work that rounds down to 0% leaves none. */
-API nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples,
-                                    unsigned *count, unsigned long long after_us) {
-    ENTER_EITHER(count);
-    REQUIRE(!mig_is_on(card), NOT_SUPPORTED);
-    struct timespec wall;
-    clock_gettime(CLOCK_REALTIME, &wall);
-    uint64_t now = now_ns(), wall_now = (uint64_t)wall.tv_sec * 1000 * MS + (uint64_t)wall.tv_nsec;
-    unsigned found = 0;
-    for (struct slot *slot = node->slots; slot < node->slots + node->slots_seen; slot++) {
-        for (int back = 1; back < PERIODS; back++) {
-            uint64_t period = now / PERIOD_NS - back;
-            /* To the millisecond, so that the same sample has the same time in every call. */
-            uint64_t ended_us = (wall_now - now + (period + 1) * PERIOD_NS) / MS * 1000;
-            unsigned used = percent(busy_in(slot, card, period), PERIOD_NS);
-            if (!used || ended_us <= after_us || !pid_of(slot)) continue;
-            if (samples && found < *count)
-                samples[found] = (nvmlProcessUtilizationSample_t){
-                    .pid = pid_of(slot), .timeStamp = ended_us, .smUtil = used};
-            found++;
-            break;
-        }
-    }
-    REQUIRE(found, NOT_FOUND);
-    return give_count(count, found, samples);
-}
-
-/* Not NVIDIA's: the card's exact record of how long it has worked for a process, for benchmarks. */
-EXPORT uint64_t gpufrac_sim_busy_ns(int card, int pid) {
-    for (int i = 0; node_open() && card >= 0 && card < card_count && i < node->slots_seen; i++)
-        if (node_pid(&node->slots[i]) == pid) return node->slots[i].on[card].busy_in_all;
-    return 0;
-}
-
 #ifndef NVIDIA_HEADERS
-/* Sensors that monitors ask for. Many real cards lack them too. */
+/* Sensors and links that monitors and frameworks ask about. Many real cards lack them too. */
 #define ABSENT(name) \
     API name(void) { return nvml_users > 0 ? NVML_ERROR_NOT_SUPPORTED : NVML_ERROR_UNINITIALIZED; }
+ABSENT(nvmlDeviceGetBAR1MemoryInfo)
+ABSENT(nvmlDeviceGetClockInfo)
+ABSENT(nvmlDeviceGetConfComputeMemSizeInfo)
 ABSENT(nvmlDeviceGetDecoderUtilization)
+ABSENT(nvmlDeviceGetDisplayActive)
+ABSENT(nvmlDeviceGetDisplayMode)
+ABSENT(nvmlDeviceGetDriverModel)
+ABSENT(nvmlDeviceGetDriverModel_v2)
 ABSENT(nvmlDeviceGetEncoderUtilization)
 ABSENT(nvmlDeviceGetEnforcedPowerLimit)
 ABSENT(nvmlDeviceGetFanSpeed)
+ABSENT(nvmlDeviceGetFieldValues)
+ABSENT(nvmlDeviceGetMaxClockInfo)
+ABSENT(nvmlDeviceGetMaxPcieLinkGeneration)
+ABSENT(nvmlDeviceGetMaxPcieLinkWidth)
+ABSENT(nvmlDeviceGetNvLinkCapability)
+ABSENT(nvmlDeviceGetNvLinkRemoteDeviceType)
+ABSENT(nvmlDeviceGetNvLinkRemotePciInfo)
+ABSENT(nvmlDeviceGetNvLinkRemotePciInfo_v2)
+ABSENT(nvmlDeviceGetNvLinkState)
+ABSENT(nvmlDeviceGetNvLinkVersion)
+ABSENT(nvmlDeviceGetP2PStatus)
+ABSENT(nvmlDeviceGetPcieThroughput)
+ABSENT(nvmlDeviceGetPerformanceState)
+ABSENT(nvmlDeviceGetPowerManagementLimit)
 ABSENT(nvmlDeviceGetPowerUsage)
+ABSENT(nvmlDeviceGetSerial)
 ABSENT(nvmlDeviceGetTemperature)
+ABSENT(nvmlDeviceGetTemperatureV)
+ABSENT(nvmlDeviceGetTotalEccErrors)
 #endif

@@ -230,3 +230,10 @@ API nvmlDeviceGetGpuInstanceId(nvmlDevice_t device, unsigned *id) {
     *id = instance_id(part.start);
     return NVML_SUCCESS;
 }
+
+API nvmlDeviceGetComputeInstanceId(nvmlDevice_t device, unsigned *id) {
+    ENTER_EITHER(id);
+    REQUIRE(part.life, NOT_SUPPORTED);
+    *id = (unsigned)part.compute;
+    return NVML_SUCCESS;
+}
