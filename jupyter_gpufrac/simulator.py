@@ -1,5 +1,6 @@
 """Sets up simulated GPUs for a process and its descendants. native/simgpu does the simulating."""
 
+import ctypes
 import os
 import re
 import uuid
@@ -104,3 +105,14 @@ def simulated(
         added = {"GPUFRAC_SIM": name, "GPUFRAC_DRIVER_DIR": str(DRIVER_DIR)}
         added["LD_LIBRARY_PATH"] = str(DRIVER_DIR)
         yield environment.extend(environment.without_claim(base), added)
+
+
+def show_desktop(size: int, index: int = 0) -> None:
+    """Make this process a desktop that holds so many bytes of a GPU of `$GPUFRAC_SIM`."""
+    draw = ctypes.CDLL(str(DRIVER_DIR / "libnvidia-ml.so.1")).gpufrac_sim_draw
+    draw.restype = ctypes.c_bool
+    if not draw(index, ctypes.c_uint64(size)):
+        raise BadInput(
+            f"A desktop of {format_size(size)} does not fit on GPU {index}, or that GPU is in MIG "
+            "mode. Give a smaller size, or other GPUs."
+        )

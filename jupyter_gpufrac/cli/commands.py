@@ -54,6 +54,7 @@ def build_parser() -> Parser:
     )
     sim.epilog = "The command comes last, after `--`. All that it starts shares those GPUs."
     sim.add_argument("--faults", action="store_true", help="heed the files in $GPUFRAC_SIM/faults")
+    sim.add_argument("--desktop", metavar="SIZE", help="memory that a desktop holds on GPU 0")
     run = command(
         "run",
         "cli.jobs",

@@ -5,6 +5,7 @@ enum { STACK_DEPTH = 64 };
 static __thread CUcontext stack[STACK_DEPTH];
 static __thread int depth;
 static CUcontext primaries[MAX_DEVICES];
+static int active_on[MAX_DEVICES];
 
 static CUcontext top(void) { return depth ? stack[depth - 1] : NULL; }
 
@@ -27,14 +28,21 @@ static CUresult new_context(CUdevice device, CUcontext *out) {
 }
 
 static CUresult activate(CUcontext ctx) {
-    REQUIRE(ctx->active || memory_charge(ctx->card, cards[ctx->card].context), OUT_OF_MEMORY);
+    if (ctx->active) return CUDA_SUCCESS;
+    int mode = node->compute_mode[ctx->card];
+    REQUIRE(mode != MODE_PROHIBITED, UNKNOWN);
+    REQUIRE(mode != MODE_EXCLUSIVE || !active_on[ctx->card], DEVICE_UNAVAILABLE);
+    REQUIRE(node_admits(own_slot, ctx->card), DEVICE_UNAVAILABLE);
+    REQUIRE(memory_charge(ctx->card, cards[ctx->card].context), OUT_OF_MEMORY);
     ctx->active = true;
+    active_on[ctx->card]++;
     return CUDA_SUCCESS;
 }
 
 static void deactivate(CUcontext ctx) {
     if (!ctx->active) return;
     ctx->active = false;
+    active_on[ctx->card]--;
     queues_drain();
     memory_free_all(ctx);
     object_free_children(ctx);

@@ -128,7 +128,17 @@ uint64_t node_used(int card, int start) {
     return used;
 }
 
+bool node_admits(const struct slot *slot, int card) {
+    if (slot->graphics || node->compute_mode[card] == MODE_DEFAULT) return true;
+    if (node->compute_mode[card] == MODE_PROHIBITED) return false;
+    node_reap(card);
+    for (const struct slot *other = node->slots; other < node->slots + node->slots_seen; other++)
+        if (other != slot && !other->graphics && other->on[card].bytes) return false;
+    return true;
+}
+
 bool node_charge(struct slot *slot, int card, uint64_t bytes) {
+    if (!slot->on[card].bytes && !node_admits(slot, card)) return false; /* as for a restore */
     uint64_t room = cards[card].total - cards[card].reserved;
     if (bytes > room) return false;
     if (node_used(card, slot->part.start) + bytes > room) node_reap(card);

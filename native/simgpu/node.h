@@ -36,6 +36,7 @@ struct usage {
 struct slot {
     _Atomic int life; /* numbers its owners, whose pids may be equal in different namespaces */
     unsigned uid;
+    _Atomic bool graphics; /* it draws, as a desktop does, and has no CUDA context */
     _Atomic uint32_t state; /* a CUprocessState */
     _Atomic uint32_t asked, answered;
     uint32_t request, timeout_ms, result;
@@ -43,8 +44,12 @@ struct slot {
     struct usage on[MAX_DEVICES];
 };
 
+/* CUDA and NVML give these the same numbers. */
+enum { MODE_DEFAULT = 0, MODE_PROHIBITED = 2, MODE_EXCLUSIVE = 3 };
+
 struct node {
     _Atomic int slots_seen, lives;
+    _Atomic int compute_mode[MAX_DEVICES];
     struct {
         _Atomic uint64_t free_at;
         _Atomic int last_life;
@@ -70,6 +75,8 @@ bool node_is_host(void);
 void node_reap(int card);
 /* In the instance that begins at this memory slice, which is 0 without MIG; or with -1, in all. */
 uint64_t node_used(int card, int start);
+/* Whether the card's compute mode lets this process come onto it. */
+bool node_admits(const struct slot *slot, int card);
 bool node_charge(struct slot *slot, int card, uint64_t bytes);
 /* Wait to be the only one who sends `slot` checkpoint requests. */
 int node_take_mailbox(const struct slot *slot);

@@ -144,7 +144,16 @@ API nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *min
 API nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode) {
     ENTER_EITHER(mode);
     REQUIRE(part.life || !mig_is_on(card), NOT_SUPPORTED);
-    *mode = NVML_COMPUTEMODE_DEFAULT;
+    *mode = (nvmlComputeMode_t)node->compute_mode[card];
+    return NVML_SUCCESS;
+}
+
+API nvmlDeviceSetComputeMode(nvmlDevice_t device, nvmlComputeMode_t mode) {
+    ENTER_EITHER(mode == NVML_COMPUTEMODE_DEFAULT || mode == NVML_COMPUTEMODE_PROHIBITED ||
+                 mode == NVML_COMPUTEMODE_EXCLUSIVE_PROCESS);
+    REQUIRE(!mig_is_on(card), NOT_SUPPORTED);
+    REQUIRE(mig_is_privileged(), NO_PERMISSION);
+    node->compute_mode[card] = (int)mode;
     return NVML_SUCCESS;
 }
 

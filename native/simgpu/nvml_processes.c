@@ -1,12 +1,20 @@
 /* NVML's lists of the processes on a card, with their memory and their use of its time. */
+#include <stdlib.h>
 #include <time.h>
 
 #include "management.h"
 
 enum { PERIODS_AVERAGED = 5 };
 
-/* NVML's pids are the host's, and so of no use in a container. There we list none. */
-static unsigned pid_of(const struct slot *slot) { return node_is_host() ? (unsigned)node_pid(slot) : 0; }
+/* The pid under which a process is listed, or 0 if it is not. In another pid namespace none is.
+ * GPUFRAC_SIM_PIDS gives the other things that containers and sandboxes show: with `+N` each pid is
+ * N higher, with `N` all processes have that one pid, and with `none` the lists are empty. */
+static unsigned pid_of(const struct slot *slot) {
+    int pid = node_is_host() ? node_pid(slot) : 0;
+    const char *asked = getenv("GPUFRAC_SIM_PIDS");
+    if (!pid || !asked || !*asked) return (unsigned)pid;
+    return (unsigned)(*asked == '+' ? pid + atoi(asked + 1) : atoi(asked));
+}
 
 static nvmlReturn_t give_count(unsigned *count, unsigned found, const void *array) {
     bool fits = found <= (array ? *count : 0);
@@ -15,14 +23,12 @@ static nvmlReturn_t give_count(unsigned *count, unsigned found, const void *arra
 }
 
 /* Memory that a dead process's children keep on the card is put down to nobody. */
-API nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
-                                            nvmlProcessInfo_t *processes) {
-    ENTER_EITHER(count);
-    REQUIRE_SIGHT;
+static nvmlReturn_t list_processes(struct mig_device part, bool graphics, unsigned *count,
+                                   nvmlProcessInfo_t *processes) {
     unsigned found = 0;
     for (struct slot *slot = node->slots; slot < node->slots + node->slots_seen; slot++) {
-        uint64_t bytes = slot->on[card].bytes;
-        unsigned pid = bytes ? pid_of(slot) : 0;
+        uint64_t bytes = slot->on[part.card].bytes;
+        unsigned pid = bytes && slot->graphics == graphics ? pid_of(slot) : 0;
         if (!pid || (part.life && slot->part.life != part.life)) continue;
         bool on_mig = slot->part.life;
         if (processes && found < *count)
@@ -33,11 +39,18 @@ API nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count
     return give_count(count, found, processes);
 }
 
+API nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                            nvmlProcessInfo_t *processes) {
+    ENTER_EITHER(count);
+    REQUIRE_SIGHT;
+    return list_processes(part, false, count, processes);
+}
+
 API nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
                                              nvmlProcessInfo_t *processes) {
     ENTER_EITHER(count);
     REQUIRE_SIGHT;
-    return give_count(count, 0, processes);
+    return list_processes(part, true, count, processes);
 }
 
 typedef nvmlReturn_t lister(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *processes);

@@ -1,6 +1,16 @@
-"""The simulated NVML answers the calls that frameworks and monitors look up."""
+"""The simulated NVML: calls that frameworks look up, other pids, a desktop, and compute modes."""
+
+import sys
 
 import pytest
+
+from tests.support.outside import Desktop, set_compute_mode
+
+MiB = 2**20
+RETAIN = "check(cuda.cuInit(0)); code_of(cuda.cuDevicePrimaryCtxRetain(0))"
+GRAPHICS = (
+    "[(p.pid, p.usedGpuMemory) for p in pynvml.nvmlDeviceGetGraphicsRunningProcesses(card())]"
+)
 
 
 @pytest.mark.gpus("2x512MiB")
@@ -33,3 +43,60 @@ def test_a_card_has_a_fabric_only_if_asked(machine, asked, state):
         pynvml.nvmlDeviceGetGpuFabricInfoV(pynvml.nvmlDeviceGetHandleByIndex(0), ctypes.byref(info))
     """)
     assert program("info.state") == state
+
+
+def test_processes_are_listed_under_other_pids_if_asked(machine):
+    programs = machine.program(), machine.program()
+    for program in programs:
+        program("Gpu()")
+
+    def listed(asked):
+        observer = machine.program({"GPUFRAC_SIM_PIDS": asked})
+        return sorted(pid for pid, _ in observer("card_processes()"))
+
+    assert listed("+7") == sorted(program.pid + 7 for program in programs)
+    assert listed("1") == [1, 1]
+    assert listed("none") == []
+
+
+def test_a_desktop_takes_memory_and_is_listed_only_among_graphics_processes(machine):
+    desktop = Desktop(machine, 100 * MiB)
+    assert machine.observer(GRAPHICS) == [[desktop.pid, 100 * MiB]]
+    assert (machine.on_card(), machine.observer("card_memory().used")) == ({}, 100 * MiB)
+    desktop.end()
+    assert machine.observer("card_memory().used") == 0
+
+
+def test_the_sim_command_starts_a_desktop(machine):
+    show = "from pynvml import *; nvmlInit(); print(nvmlDeviceGetGraphicsRunningProcesses(nvmlDeviceGetHandleByIndex(0))[0].usedGpuMemory)"
+    ran = machine.gpufrac("sim", "--desktop", "300MiB", "--", sys.executable, "-c", show)
+    assert ran.stdout.split() == [str(300 * MiB)]
+
+
+@pytest.mark.parametrize(("size", "says"), [("0.5", "Give a size"), ("9GiB", "does not fit")])
+def test_the_sim_command_refuses_a_desktop_that_cannot_be(machine, size, says):
+    assert says in machine.gpufrac("sim", "--desktop", size, "--", "true").stderr
+
+
+def test_exclusive_mode_admits_one_process_at_a_time(machine):
+    set_compute_mode(machine, "EXCLUSIVE_PROCESS")
+    first, second = machine.program(), machine.program()
+    assert (first(RETAIN), second(RETAIN)) == (0, 46)
+    first.kill()
+    assert second(RETAIN) == 0
+
+
+def test_prohibited_mode_admits_no_process(machine):
+    set_compute_mode(machine, "PROHIBITED")
+    assert machine.program()(RETAIN) == 999
+
+
+def test_a_restore_that_the_compute_mode_forbids_fails(machine):
+    parked, other = machine.program(), machine.program()
+    parked("Gpu()"), other("Gpu()")
+    assert [other(f"checkpoint({verb!r}, {parked.pid})") for verb in ("Lock", "Checkpoint")] == [
+        0,
+        0,
+    ]
+    set_compute_mode(machine, "EXCLUSIVE_PROCESS")
+    assert other(f"checkpoint('Restore', {parked.pid})") != 0
