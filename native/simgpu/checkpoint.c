@@ -67,9 +67,10 @@ static void leave_cards(void) {
 
 static CUresult checkpoint(void) {
     REQUIRE(own_slot->state == CU_PROCESS_STATE_LOCKED, ILLEGAL_STATE);
-    if (shares_memory || own_slot->part.life) { /* NVIDIA promises no usable process after an error */
+    bool shared = shares_memory || fabric_shares;
+    if (shared || own_slot->part.life) { /* NVIDIA promises no usable process after an error */
         let_calls_in(CU_PROCESS_STATE_FAILED);
-        return shares_memory ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_OUT_OF_MEMORY;
+        return shared ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_OUT_OF_MEMORY;
     }
     captures_spoil_all(); /* nor that a capture survives */
     move();

@@ -10,27 +10,47 @@ enum side { HOST, CARD, EITHER };
 
 static void copy_bytes(const struct operation *op) { memmove(op->to, op->from, op->size); }
 
-static char *resolve(CUdeviceptr address, enum side side, size_t size) {
-    char *bytes = side == HOST ? NULL : memory_at(address, size);
-    if (side == CARD || (side == EITHER && range_at(address))) return bytes;
-    return (char *)(uintptr_t)address;
+/* Where the bytes at an address are. If `*size` goes past the end of a mapping, it is cut short there:
+ * mappings that follow each other are one piece of memory to the card, but not to the simulator. */
+static char *resolve(CUdeviceptr address, enum side side, uint64_t *size) {
+    struct range *range = side == HOST ? NULL : range_at(address);
+    if (!range) return side == CARD ? NULL : (char *)(uintptr_t)address;
+    uint64_t rest = range->address + range->size - address;
+    if (range->use == MAPPED && *size > rest) *size = rest;
+    return memory_at(address, *size);
+}
+
+static bool is_whole(CUdeviceptr address, enum side side, uint64_t size) {
+    for (uint64_t done = 0, piece; done < size; done += piece) {
+        piece = size - done;
+        if (!resolve(address + done, done ? CARD : side, &piece)) return false;
+    }
+    return true;
 }
 
 static bool is_pinned(const char *host, size_t size) {
-    return memory_at((uintptr_t)host, size) && range_at((uintptr_t)host)->use == PINNED;
+    return memory_at((uintptr_t)host, size) && is_host_memory(range_at((uintptr_t)host));
 }
 
 static CUresult submit_copy(CUstream stream, const struct work *work) {
     uint64_t to = work->arguments[0], from = work->arguments[1], size = work->arguments[2];
     enum side to_side = work->arguments[3] & 3, from_side = work->arguments[3] >> 2 & 3;
     bool async = work->arguments[3] >> 4;
-    struct operation op = {.effect = copy_bytes, .size = size, .to = resolve(to, to_side, size),
-                           .from = resolve(from, from_side, size)};
-    REQUIRE(op.to && op.from, INVALID_VALUE);
-    const char *host = (uintptr_t)op.to == to ? op.to : (uintptr_t)op.from == from ? op.from : NULL;
-    op.ns = size / (host ? BUS_BYTES_PER_NS : CARD_BYTES_PER_NS);
-    /* A copy within the card never waits; one with pageable host memory always does. */
-    return stream_submit(stream, op, host && !(async && is_pinned(host, size)));
+    REQUIRE(is_whole(to, to_side, size) && is_whole(from, from_side, size), INVALID_VALUE);
+    while (size) {
+        struct operation op = {.effect = copy_bytes, .size = size};
+        op.to = resolve(to, to_side, &op.size);
+        op.from = resolve(from, from_side, &op.size);
+        REQUIRE(op.to && op.from, INVALID_VALUE);
+        const char *host = (uintptr_t)op.to == to ? op.to : (uintptr_t)op.from == from ? op.from : NULL;
+        op.ns = op.size / (host ? BUS_BYTES_PER_NS : CARD_BYTES_PER_NS);
+        /* A copy within the card never waits; one with pageable host memory always does. */
+        TRY(stream_submit(stream, op, host && !(async && is_pinned(host, op.size))));
+        to += op.size;
+        from += op.size;
+        size -= op.size;
+    }
+    return CUDA_SUCCESS;
 }
 
 static CUresult copy(CUdeviceptr to, enum side to_side, CUdeviceptr from, enum side from_side,
@@ -76,22 +96,42 @@ API cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream
     return copy(to, CARD, from, CARD, size, stream, true);
 }
 
+API cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,
+                      size_t size, CUstream stream) {
+    REQUIRE(to_context && from_context, INVALID_CONTEXT);
+    return copy(to, CARD, from, CARD, size, stream, true);
+}
+
 static void fill_bytes(const struct operation *op) {
     char *at = op->to, *end = at + op->size;
     uint32_t pattern = (uint32_t)op->value;
-    size_t page = (size_t)getpagesize(), pages = op->size / page * page;
-    /* Dropped pages read as zero, so clearing a large card costs no RAM either. */
-    if (!pattern && (uintptr_t)at % page == 0 && madvise(at, pages, MADV_DONTNEED) == 0) at += pages;
     for (; end - at >= 4; at += 4) memcpy(at, &pattern, 4);
     memcpy(at, &pattern, (size_t)(end - at));
 }
 
+/* Dropped pages of the simulator's own memory read as zero, so clearing a large card costs no RAM. */
+static void drop_pages(const struct operation *op) {
+    size_t page = (size_t)getpagesize(), dropped = op->size / page * page;
+    if ((uintptr_t)op->to % page || madvise(op->to, dropped, MADV_DONTNEED)) dropped = 0;
+    memset(op->to + dropped, 0, op->size - dropped);
+}
+
 static CUresult submit_fill(CUstream stream, const struct work *work) {
-    uint64_t size = work->arguments[1];
-    struct operation op = {.effect = fill_bytes, .to = memory_at(work->arguments[0], size), .size = size,
-                           .value = work->arguments[2], .ns = size / CARD_BYTES_PER_NS};
-    REQUIRE(op.to, INVALID_VALUE);
-    return stream_submit(stream, op, false);
+    uint64_t to = work->arguments[0], size = work->arguments[1];
+    REQUIRE(is_whole(to, CARD, size), INVALID_VALUE);
+    while (size) {
+        struct operation op = {.size = size, .value = work->arguments[2]};
+        op.to = resolve(to, CARD, &op.size);
+        REQUIRE(op.to, INVALID_VALUE);
+        struct range *range = range_at(to);
+        bool private = !range->store->file && range->use != REGISTERED;
+        op.effect = !op.value && private ? drop_pages : fill_bytes;
+        op.ns = op.size / CARD_BYTES_PER_NS;
+        TRY(stream_submit(stream, op, false));
+        to += op.size;
+        size -= op.size;
+    }
+    return CUDA_SUCCESS;
 }
 
 static CUresult fill(CUdeviceptr to, uint32_t pattern, size_t width, size_t count, CUstream stream) {

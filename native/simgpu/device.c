@@ -82,6 +82,17 @@ CUresult card_of(CUdevice device, int *card) {
     return CUDA_SUCCESS;
 }
 
+CUdevice device_for(int card) {
+    for (CUdevice device = 0; device < visible_count; device++)
+        if (visible[device] == card) return device;
+    return 0;
+}
+
+bool has_fabric(void) {
+    const char *setting = getenv("GPUFRAC_SIM_FABRIC");
+    return setting && !strcmp(setting, "1");
+}
+
 CUresult card_at(CUmemLocation location, int *card) {
     if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) return card_of(location.id, card);
     REQUIRE(location.type == CU_MEM_LOCATION_TYPE_HOST || location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA,
@@ -143,16 +154,33 @@ static int attribute_of(int card, CUdevice_attribute attribute) {
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: return 1024;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: return THREADS_PER_BLOCK;
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z: return 64;
     case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: return INT32_MAX;
     case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
     case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return 65535;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: return 48 * 1024;
-    case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return 32;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: return SHARED_PER_BLOCK;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return MOST_SHARED_PER_BLOCK;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return SHARED_PER_MULTIPROCESSOR;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: return BLOCKS_PER_MULTIPROCESSOR;
+    case CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK:
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return 65536;
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return 1410000;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return 1215000;
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return 5120;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return 40 << 20;
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED: return has_fabric();
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return WARP;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return cards[card].multiprocessors;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return card + 1;
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return 2048;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return THREADS_PER_MULTIPROCESSOR;
+    case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
+    case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH:
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
@@ -171,4 +199,20 @@ API cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice devi
     ENTER_DEVICE(value && (int)attribute > 0 && (int)attribute < 160);
     *value = attribute_of(card, attribute);
     return CUDA_SUCCESS;
+}
+
+/* The simulated cards reach each other only through the host. */
+API cuDeviceCanAccessPeer(int *possible, CUdevice device, CUdevice peer) {
+    ENTER_DEVICE(possible);
+    TRY(card_of(peer, &card));
+    *possible = 0;
+    return CUDA_SUCCESS;
+}
+
+API cuDeviceGetByPCIBusId(CUdevice *out, const char *text) {
+    ENTER;
+    unsigned bus;
+    REQUIRE(out && text && sscanf(text, "%*x:%x:", &bus) == 1, INVALID_VALUE);
+    *out = device_for((int)bus - 1);
+    return visible[*out] == (int)bus - 1 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }

@@ -55,11 +55,15 @@ void call_end(const CUresult *);
 
 bool start_thread(void *(*run)(void *), void *argument);
 
-enum kind { CONTEXT, STREAM, EVENT, MODULE, FUNCTION, GRAPH, NODE, GRAPH_EXEC, ARRAY, MIPMAP, PHYSICAL, POOL };
+enum kind {
+    CONTEXT, SETTINGS, STREAM, EVENT, MODULE, LOADED, FUNCTION, VARIABLE,
+    GRAPH, NODE, GRAPH_EXEC, ARRAY, MIPMAP, PHYSICAL, POOL,
+};
 
 /* The head of everything that a handle points to, so that a stale handle is an error. */
 struct object {
     enum kind kind;
+    uint64_t number; /* never used again, unlike its address */
     struct object *owner, *children, *next, **link;
     void (*on_free)(void *handle);
 };
@@ -71,9 +75,23 @@ void object_free(void *handle);
 
 /* device.c */
 
+/* The same on every simulated card: an A100's figures. */
+enum {
+    WARP = 32,
+    THREADS_PER_BLOCK = 1024,
+    THREADS_PER_MULTIPROCESSOR = 2048,
+    BLOCKS_PER_MULTIPROCESSOR = 32,
+    SHARED_PER_BLOCK = 48 * 1024,
+    MOST_SHARED_PER_BLOCK = 163 * 1024,
+    SHARED_PER_MULTIPROCESSOR = 164 * 1024,
+};
+
+bool has_fabric(void);
 CUresult find_visible_cards(void);
 CUresult enter_mig_device(struct slot *slot);
 CUresult card_of(CUdevice device, int *card);
+/* 0 for the host. */
+CUdevice device_for(int card);
 /* ON_HOST for any of the host's locations. */
 CUresult card_at(CUmemLocation location, int *card);
 
@@ -86,10 +104,33 @@ struct CUctx_st {
     unsigned flags, retained;
     bool active, primary;
     _Atomic CUresult fault; /* sticky, as on hardware */
+    uint64_t overhead;
+    struct settings *settings;
 };
 
 CUresult current_context(CUcontext *ctx);
 CUresult context_usable(CUcontext ctx);
+
+/* overhead.c */
+
+CUresult driver_memory_take(CUcontext ctx, uint64_t bytes);
+void driver_memory_give(CUcontext ctx, uint64_t bytes);
+/* Give each thread a stack of at least this size. */
+CUresult stacks_grow(CUcontext ctx, size_t each);
+
+/* module.c and kernel.c */
+
+struct CUfunc_st {
+    struct object object;
+    const struct kernel *kernel; /* null unless it is known by name */
+    uint64_t stack;
+    int most_shared;
+    char name[];
+};
+
+const struct kernel *kernel_named(const char *name);
+/* Check the handle, and load its library into the context if it is not there yet. */
+CUresult function_load(CUfunction function, CUcontext ctx);
 
 /* store.c */
 
@@ -101,12 +142,16 @@ enum { ON_HOST = -1, ALIGNMENT = 512 };
 
 extern uint64_t footprint[MAX_DEVICES]; /* on each card, or to be put back on it */
 extern bool shares_memory;
+extern unsigned fabric_shares; /* allocations that are exported or imported by a fabric handle */
 
 struct store {
     char *bytes;
     size_t size;
     int card;
     bool stays; /* the host has its address, so a checkpoint does not move it */
+    bool uncharged;
+    int file;       /* 0 unless it is shared with other processes */
+    unsigned flags; /* those with which host memory was asked for */
     unsigned references;
     struct store *next, **link;
 };
@@ -115,7 +160,11 @@ struct store {
 struct range {
     uintptr_t address;
     size_t size;
-    enum use { DEVICE, MANAGED, PINNED, POOLED, GRAPHED, MAPPED, FORBIDDEN /* mapped, with no access */ } use;
+    enum use {
+        DEVICE, MANAGED, PINNED, POOLED, GRAPHED, /* these can be freed */
+        STATIC, REGISTERED, IMPORTED,
+        MAPPED, FORBIDDEN /* mapped, with no access */
+    } use;
     struct store *store;
     size_t offset;
     void *owner;
@@ -126,6 +175,10 @@ bool memory_charge(int card, uint64_t bytes);
 void memory_credit(int card, uint64_t bytes);
 /* Null if the card has no room. */
 struct store *store_new(int card, size_t size);
+/* For memory that is charged in some other way, or to another process. */
+struct store *store_uncharged(int card, size_t size);
+/* From now on its bytes are those of this file, which it closes at its end. */
+void store_back_with(struct store *store, int file);
 void store_drop(struct store *store);
 void stores_move_all(void);
 uintptr_t addresses_reserve(size_t size);
@@ -140,6 +193,19 @@ char *memory_at(CUdeviceptr address, size_t size);
 /* memory.c */
 
 void memory_free_all(CUcontext ctx);
+/* Null for memory that belongs to no context. */
+CUcontext memory_context(const struct range *range);
+
+/* pointer.c */
+
+bool is_host_memory(const struct range *range);
+
+/* sharing.c. An import gives null if the file or the 64-byte handle is not of an export. */
+
+int store_export(struct store *store);
+struct store *store_import(int card, int file);
+void store_export_by_handle(struct store *store, void *handle);
+struct store *store_import_by_handle(int card, const void *handle);
 
 /* pool.c */
 
@@ -176,6 +242,17 @@ struct CUstream_st {
     int priority;
     uint64_t ticket;
     struct capture *capture;
+    CUstream next_captured;
+    uint64_t captured, joined; /* its steps in the capture, and how many another stream has waited for */
+};
+
+struct CUevent_st {
+    struct object object;
+    CUcontext ctx;
+    unsigned flags;
+    uint64_t ticket, ns;
+    uint64_t capture, captured; /* if it was last recorded in a capture: which, and at which step */
+    CUstream captured_on;
 };
 
 CUresult stream_context(CUstream stream, CUcontext *ctx);
@@ -195,6 +272,9 @@ struct work {
 bool is_capturing(CUstream stream);
 /* Submit it, or add it to the stream's capture. */
 CUresult run_or_capture(CUstream stream, struct work work);
+/* What recording an event and waiting for one mean where a capture is involved. */
+CUresult capture_record(CUstream stream, CUevent event);
+CUresult capture_wait(CUstream stream, CUevent event);
 /* Each of these three is an error, which also spoils the capture, if one forbids the call. */
 CUresult stream_not_capturing(CUstream stream);
 CUresult context_not_capturing(CUcontext ctx);

@@ -1,9 +1,13 @@
 /* Graphs. Their nodes run in the order in which they were added, which respects any dependency. */
 #include "driver.h"
 
+/* A guess at what the driver takes for each node, at instantiation and again at the first upload. */
+enum { NODE_BYTES = 8 * 1024 };
+
 struct CUgraphExec_st {
     struct CUgraph_st graph;
-    bool auto_free;
+    bool auto_free, uploaded;
+    uint64_t size;
 };
 
 CUgraphNode graph_append(CUgraph graph, struct work work) {
@@ -40,11 +44,22 @@ API cuGraphNodeGetType(CUgraphNode graph_node, CUgraphNodeType *type) {
     return CUDA_SUCCESS;
 }
 
+static void executable_free(void *handle) {
+    CUgraphExec executable = handle;
+    CUcontext ctx = (CUcontext)executable->graph.object.owner;
+    driver_memory_give(ctx, executable->uploaded ? 2 * executable->size : executable->size);
+}
+
 API cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned long long flags) {
     ENTER_CONTEXT;
     REQUIRE(out && object_is(GRAPH, graph) && flags < 16, INVALID_VALUE);
     REQUIRE(!(flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD), INVALID_VALUE);
+    uint64_t size = 0;
+    for (CUgraphNode at = graph->first; at; at = at->next) size += NODE_BYTES;
+    TRY(driver_memory_take(ctx, size));
     CUgraphExec copy = *out = object_new(GRAPH_EXEC, sizeof *copy, ctx);
+    copy->graph.object.on_free = executable_free;
+    copy->size = size;
     copy->auto_free = flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
     for (CUgraphNode at = graph->first; at; at = at->next) graph_append(&copy->graph, at->work);
     return CUDA_SUCCESS;
@@ -56,6 +71,8 @@ static CUresult prepare(CUgraphExec executable, CUstream stream, bool launch) {
     REQUIRE(object_is(GRAPH_EXEC, executable), INVALID_VALUE);
     TRY(stream_context(stream, &ctx));
     TRY(stream_not_capturing(stream));
+    if (!executable->uploaded) TRY(driver_memory_take((CUcontext)executable->graph.object.owner, executable->size));
+    executable->uploaded = true;
     TRY(graph_memory_prepare(&executable->graph, ctx->card, launch && executable->auto_free));
     if (!launch) return CUDA_SUCCESS;
     for (CUgraphNode at = executable->graph.first; at; at = at->next) TRY(at->work.submit(stream, &at->work));

@@ -12,7 +12,7 @@ static struct allocation {
 } *allocations;
 
 static struct {
-    uint64_t reserved, live, launched;
+    uint64_t reserved, most_reserved, live, launched;
 } room[MAX_DEVICES];
 
 static bool is_live(const struct allocation *allocation) { return range_at(allocation->range.address); }
@@ -47,7 +47,7 @@ CUresult graph_allocation(int card, size_t size, struct work *work) {
     struct allocation *allocation = malloc(sizeof *allocation);
     if (!allocation) abort();
     uintptr_t address = addresses_reserve(ROUND_UP(size, PAGE));
-    struct store *store = store_new(ON_HOST, ROUND_UP(size, PAGE)); /* `room` is what is charged */
+    struct store *store = store_uncharged(card, ROUND_UP(size, PAGE)); /* `room` is what is charged */
     *allocation = (struct allocation){{address, size, GRAPHED, store, 0, allocation, NULL}, card, allocations};
     allocations = allocation;
     *work = (struct work){CU_GRAPH_NODE_TYPE_MEM_ALLOC, submit_allocation, allocation, {address, size}};
@@ -76,6 +76,7 @@ CUresult graph_memory_prepare(CUgraph graph, int card, bool auto_free) {
     if (needed <= room[card].reserved) return CUDA_SUCCESS;
     REQUIRE(memory_charge(card, needed - room[card].reserved), OUT_OF_MEMORY);
     room[card].reserved = needed;
+    if (needed > room[card].most_reserved) room[card].most_reserved = needed;
     return CUDA_SUCCESS;
 }
 
@@ -93,6 +94,10 @@ API cuDeviceGraphMemTrim(CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+static bool is_high_mark(CUgraphMem_attribute attribute) {
+    return attribute == CU_GRAPH_MEM_ATTR_USED_MEM_HIGH || attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH;
+}
+
 API cuDeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute, void *value) {
     ENTER;
     int card;
@@ -100,9 +105,17 @@ API cuDeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute
     REQUIRE(value, INVALID_VALUE);
     TRY(unsafe_call());
     /* "Used" is what is associated with graphs, whether or not their allocations are live. */
-    REQUIRE(attribute == CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT || attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
-            NOT_SUPPORTED);
-    *(uint64_t *)value = room[card].reserved;
+    REQUIRE((unsigned)attribute <= CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH, INVALID_VALUE);
+    *(uint64_t *)value = is_high_mark(attribute) ? room[card].most_reserved : room[card].reserved;
+    return CUDA_SUCCESS;
+}
+
+API cuDeviceSetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute, void *value) {
+    ENTER;
+    int card;
+    TRY(card_of(device, &card));
+    REQUIRE(is_high_mark(attribute) && value && !*(uint64_t *)value, INVALID_VALUE);
+    room[card].most_reserved = room[card].reserved;
     return CUDA_SUCCESS;
 }
 

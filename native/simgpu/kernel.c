@@ -1,23 +1,17 @@
-/* Modules and launches. No PTX runs here: the kernels of jupyter_gpufrac/tour/kernels.ptx are known
- * by name, and launching any other is an error. */
-#include <stdio.h>
+/* Launches. No GPU code runs here. The kernels of jupyter_gpufrac/tour/kernels.ptx are known by name.
+ * Launching any other is an error, unless GPUFRAC_SIM_KERNEL_US says how long it is to take. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "driver.h"
 
-enum { NAME_LENGTH = 1024, WORDS_PER_NS = 250 };
+enum { WORDS_PER_NS = 250 };
 
 /* Every parameter is eight bytes wide. */
 struct kernel {
     const char *name;
     size_t parameters;
     void (*effect)(const struct operation *);
-};
-
-struct CUfunc_st {
-    struct object object;
-    const struct kernel *kernel;
-    char name[];
 };
 
 static void step(const struct operation *op) {
@@ -56,78 +50,18 @@ static CUresult submit(CUstream stream, const struct work *launch) {
     return stream_submit(stream, op, false);
 }
 
-static void add_function(void *module, const char *name) {
-    CUfunction function = object_new(FUNCTION, sizeof *function + strlen(name) + 1, module);
-    strcpy(function->name, name);
+const struct kernel *kernel_named(const char *name) {
     for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++)
-        if (!strcmp(kernels[i].name, name)) function->kernel = &kernels[i];
+        if (!strcmp(kernels[i].name, name)) return &kernels[i];
+    return NULL;
 }
 
-static CUresult load(void *out, const char *ptx, CUcontext owner) {
-    REQUIRE(out && ptx, INVALID_VALUE);
-    REQUIRE(strstr(ptx, ".version"), INVALID_IMAGE);
-    void *module = object_new(MODULE, sizeof(struct object), owner);
-    char name[NAME_LENGTH];
-    for (const char *at = ptx; (at = strstr(at, ".entry")); at++)
-        if (sscanf(at, ".entry %1023[A-Za-z0-9_$]", name) == 1) add_function(module, name);
-    memcpy(out, &module, sizeof module);
-    return CUDA_SUCCESS;
-}
-
-static CUresult unload(void *module) {
-    ENTER;
-    REQUIRE(object_is(MODULE, module), INVALID_HANDLE);
-    object_free(module);
-    return CUDA_SUCCESS;
-}
-
-static CUresult find_function(void *out, void *module, const char *name) {
-    ENTER;
-    REQUIRE(out && name, INVALID_VALUE);
-    REQUIRE(object_is(MODULE, module), INVALID_HANDLE);
-    struct object *child = ((struct object *)module)->children;
-    while (child && strcmp(((CUfunction)child)->name, name)) child = child->next;
-    REQUIRE(child, NOT_FOUND);
-    memcpy(out, &child, sizeof child);
-    return CUDA_SUCCESS;
-}
-
-API cuModuleLoadData(CUmodule *out, const void *image) {
-    ENTER_CONTEXT;
-    return load(out, image, ctx);
-}
-
-API cuModuleLoadDataEx(CUmodule *out, const void *image, unsigned count, CUjit_option *options,
-                       void **values) {
-    REQUIRE(!count || (options && values), INVALID_VALUE);
-    return cuModuleLoadData(out, image);
-}
-
-/* A library is a module that belongs to no context. */
-API cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option *jit_options, void **jit_values,
-                      unsigned jit_count, CUlibraryOption *options, void **values, unsigned count) {
-    ENTER;
-    REQUIRE((!jit_count || (jit_options && jit_values)) && (!count || (options && values)),
-            INVALID_VALUE);
-    return load(out, image, NULL);
-}
-
-API cuModuleUnload(CUmodule module) { return unload(module); }
-API cuLibraryUnload(CUlibrary library) { return unload(library); }
-
-API cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name) {
-    return find_function(out, module, name);
-}
-
-API cuLibraryGetKernel(CUkernel *out, CUlibrary library, const char *name) {
-    return find_function(out, library, name);
-}
-
-API cuKernelGetFunction(CUfunction *out, CUkernel kernel) {
-    ENTER_CONTEXT;
-    REQUIRE(out, INVALID_VALUE);
-    REQUIRE(object_is(FUNCTION, kernel), INVALID_HANDLE);
-    *out = (CUfunction)kernel;
+/* An unknown kernel runs as gpufrac_spin does: it takes time and computes nothing. */
+static CUresult spin_instead(struct work *launch) {
+    const char *microseconds = getenv("GPUFRAC_SIM_KERNEL_US");
+    REQUIRE(microseconds, NOT_SUPPORTED);
+    launch->what = kernel_named("gpufrac_spin");
+    launch->arguments[0] = 1000 * strtoull(microseconds, NULL, 10);
     return CUDA_SUCCESS;
 }
 
@@ -157,14 +91,14 @@ API cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **p
     CUcontext ctx;
     TRY(stream_context(stream, &ctx));
     REQUIRE(object_is(FUNCTION, function), INVALID_HANDLE);
-    void *loaded_in = function->object.owner->owner;
-    REQUIRE(!loaded_in || loaded_in == ctx, INVALID_HANDLE);
     uint64_t threads = (uint64_t)config->blockDimX * config->blockDimY * config->blockDimZ;
-    REQUIRE(config->gridDimX && config->gridDimY && config->gridDimZ && threads && threads <= 1024,
+    REQUIRE(config->gridDimX && config->gridDimY && config->gridDimZ && threads && threads <= THREADS_PER_BLOCK,
             INVALID_VALUE);
-    REQUIRE(function->kernel, NOT_SUPPORTED);
     struct work launch = {.type = CU_GRAPH_NODE_TYPE_KERNEL, .submit = submit, .what = function->kernel};
-    TRY(read_arguments(&launch, function->kernel->parameters, parameters, extra));
+    if (function->kernel) TRY(read_arguments(&launch, function->kernel->parameters, parameters, extra));
+    else TRY(spin_instead(&launch));
+    TRY(function_load(function, ctx));
+    TRY(stacks_grow(ctx, function->stack));
     return run_or_capture(stream, launch);
 }
 

@@ -113,6 +113,10 @@ void memory_free_all(CUcontext ctx) {
     }
 }
 
+CUcontext memory_context(const struct range *range) {
+    return range->use <= PINNED ? ((struct block *)range->owner)->ctx : NULL;
+}
+
 API cuMemAlloc_v2(CUdeviceptr *out, size_t size) {
     ENTER_CONTEXT;
     return allocate(ctx, DEVICE, size, out);
@@ -139,14 +143,16 @@ API cuMemAllocManaged(CUdeviceptr *out, size_t size, unsigned flags) {
 API cuMemHostAlloc(void **out, size_t size, unsigned flags) {
     ENTER_CONTEXT;
     REQUIRE(flags < 8, INVALID_VALUE);
-    return allocate(ctx, PINNED, size, out);
+    TRY(allocate(ctx, PINNED, size, out));
+    range_at((uintptr_t)*out)->store->flags = flags;
+    return CUDA_SUCCESS;
 }
 
 API cuMemAllocHost_v2(void **out, size_t size) { return cuMemHostAlloc(out, size, 0); }
 
 static struct range *starting_at(uintptr_t address, bool pinned) {
     struct range *range = range_at(address);
-    bool freeable = range && range->use < MAPPED && (range->use == PINNED) == pinned;
+    bool freeable = range && range->use <= GRAPHED && (range->use == PINNED) == pinned;
     return freeable && range->address == address ? range : NULL;
 }
 
@@ -205,16 +211,5 @@ API cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
     uint64_t used = node_used(ctx->card, own_slot->part.start);
     if (total) *total = room;
     if (free_bytes) *free_bytes = used < room ? room - used : 0;
-    return CUDA_SUCCESS;
-}
-
-/* Only the export is simulated: it is what makes a process impossible to checkpoint. */
-API cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
-    ENTER_CONTEXT;
-    struct range *range = range_at(address);
-    REQUIRE(handle && range && range->use == DEVICE, INVALID_VALUE);
-    memset(handle, 0, sizeof *handle);
-    memcpy(handle, &range->address, sizeof range->address);
-    shares_memory = true;
     return CUDA_SUCCESS;
 }

@@ -21,7 +21,8 @@ struct CUmemPoolHandle_st {
     CUmemPoolProps properties;
     int card;
     bool standard, destroyed;
-    uint64_t threshold, reserved, used;
+    uint64_t threshold, reserved, used, most_reserved, most_used;
+    int reuse[3]; /* the three policies, which change nothing where all work runs in order */
     struct chunk *chunks;
     CUmemoryPool next;
 };
@@ -48,6 +49,7 @@ static CUresult create(CUmemoryPool *out, const CUmemPoolProps *properties) {
     CUmemoryPool pool = *out = object_new(POOL, sizeof *pool, NULL);
     pool->properties = *properties;
     pool->card = card;
+    pool->reuse[0] = pool->reuse[1] = pool->reuse[2] = 1;
     pool->next = pools;
     pools = pool;
     return CUDA_SUCCESS;
@@ -113,6 +115,7 @@ static uintptr_t carve(struct chunk *chunk, size_t size) {
     *range = (struct range){chunk->address + offset, size, POOLED, chunk->store, offset, chunk, *at};
     range_add(*at = range);
     chunk->pool->used += size;
+    if (chunk->pool->used > chunk->pool->most_used) chunk->pool->most_used = chunk->pool->used;
     return range->address;
 }
 
@@ -130,6 +133,7 @@ static CUresult allocate(CUdeviceptr *out, size_t size, CUmemoryPool pool) {
                             .address = store->stays ? (uintptr_t)store->bytes : addresses_reserve(whole)};
     pool->chunks = chunk;
     pool->reserved += whole;
+    if (pool->reserved > pool->most_reserved) pool->most_reserved = pool->reserved;
     shares_memory |= is_managed(pool);
     *out = carve(chunk, size);
     return CUDA_SUCCESS;
@@ -226,6 +230,10 @@ API cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
     return CUDA_SUCCESS;
 }
 
+static bool is_reuse_policy(CUmemPool_attribute attribute) {
+    return attribute >= CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES && attribute < CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+}
+
 API cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
     ENTER_POOL;
     REQUIRE(value, INVALID_VALUE);
@@ -233,6 +241,9 @@ API cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void
     if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) *(uint64_t *)value = pool->threshold;
     else if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) *(uint64_t *)value = pool->reserved;
     else if (attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT) *(uint64_t *)value = pool->used;
+    else if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) *(uint64_t *)value = pool->most_reserved;
+    else if (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) *(uint64_t *)value = pool->most_used;
+    else if (is_reuse_policy(attribute)) *(int *)value = pool->reuse[attribute - 1];
     else return CUDA_ERROR_NOT_SUPPORTED;
     return CUDA_SUCCESS;
 }
@@ -240,8 +251,11 @@ API cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void
 API cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
     ENTER_POOL;
     REQUIRE(value, INVALID_VALUE);
-    REQUIRE(attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, NOT_SUPPORTED);
-    pool->threshold = *(uint64_t *)value;
+    if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) pool->threshold = *(uint64_t *)value;
+    else if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) pool->most_reserved = pool->reserved;
+    else if (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) pool->most_used = pool->used;
+    else if (is_reuse_policy(attribute)) pool->reuse[attribute - 1] = *(int *)value;
+    else return CUDA_ERROR_INVALID_VALUE;
     return CUDA_SUCCESS;
 }
 

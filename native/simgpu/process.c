@@ -77,7 +77,9 @@ static int by_address(const void *a, const void *b) { return (a > b) - (a < b); 
 void *object_new(enum kind kind, size_t size, void *owner) {
     struct object *object = calloc(1, size);
     if (!object || !tsearch(object, &handles, by_address)) abort();
+    static uint64_t made;
     object->kind = kind;
+    object->number = ++made;
     object->owner = owner;
     if (owner) {
         object->link = &object->owner->children;

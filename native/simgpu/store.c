@@ -6,11 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "driver.h"
 
 uint64_t footprint[MAX_DEVICES];
 bool shares_memory;
+unsigned fabric_shares;
 
 static struct store *stores;
 static void *ranges;
@@ -35,15 +37,28 @@ static char *map(size_t size, int protection) {
     return mapped;
 }
 
-struct store *store_new(int card, size_t size) {
-    if (!memory_charge(card, size)) return NULL;
+struct store *store_uncharged(int card, size_t size) {
     struct store *store = malloc(sizeof *store);
     if (!store) abort();
     *store = (struct store){.bytes = map(size, PROT_READ | PROT_WRITE), .size = size, .card = card,
-                            .references = 1, .next = stores, .link = &stores};
+                            .uncharged = true, .references = 1, .next = stores, .link = &stores};
     memset(store->bytes, 0xA5, ALIGNMENT); /* new memory is not cleared; show that where it is cheap */
     if (stores) stores->link = &store->next;
     return stores = store;
+}
+
+struct store *store_new(int card, size_t size) {
+    if (!memory_charge(card, size)) return NULL;
+    struct store *store = store_uncharged(card, size);
+    store->uncharged = false;
+    return store;
+}
+
+void store_back_with(struct store *store, int file) {
+    if (mmap(store->bytes, store->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED)
+        abort();
+    madvise(store->bytes, store->size, MADV_DONTFORK);
+    store->file = file;
 }
 
 void store_drop(struct store *store) {
@@ -51,7 +66,8 @@ void store_drop(struct store *store) {
     *store->link = store->next;
     if (store->next) store->next->link = store->link;
     munmap(store->bytes, store->size);
-    memory_credit(store->card, store->size);
+    if (store->file) close(store->file);
+    if (!store->uncharged) memory_credit(store->card, store->size);
     free(store);
 }
 

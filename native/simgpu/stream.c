@@ -1,13 +1,6 @@
 /* Streams and events: marks in the queue of a card. */
 #include "driver.h"
 
-struct CUevent_st {
-    struct object object;
-    CUcontext ctx;
-    unsigned flags;
-    uint64_t ticket, ns;
-};
-
 static uint64_t default_tickets[MAX_DEVICES];
 
 static bool is_default(CUstream stream) { return (uintptr_t)stream <= (uintptr_t)CU_STREAM_PER_THREAD; }
@@ -70,6 +63,20 @@ API cuStreamGetPriority(CUstream stream, int *priority) {
     return CUDA_SUCCESS;
 }
 
+API cuStreamGetId(CUstream stream, unsigned long long *id) {
+    ENTER_STREAM;
+    REQUIRE(id, INVALID_VALUE);
+    *id = is_default(stream) ? ctx->object.number : stream->object.number;
+    return CUDA_SUCCESS;
+}
+
+API cuStreamGetDevice(CUstream stream, CUdevice *device) {
+    ENTER_STREAM;
+    REQUIRE(device, INVALID_VALUE);
+    *device = ctx->device;
+    return CUDA_SUCCESS;
+}
+
 API cuStreamGetCtx_v2(CUstream stream, CUcontext *out, CUgreenCtx *green) {
     ENTER_STREAM;
     if (out) *out = ctx;
@@ -95,6 +102,19 @@ API cuStreamSynchronize(CUstream stream) {
     return ctx->fault;
 }
 
+static void call_host(const struct operation *op) { ((CUhostFn)(uintptr_t)op->value)((void *)op->from); }
+
+static CUresult submit_host_call(CUstream stream, const struct work *work) {
+    struct operation op = {.effect = call_host, .from = work->what, .value = work->arguments[0]};
+    return stream_submit(stream, op, false);
+}
+
+API cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) {
+    ENTER_STREAM;
+    REQUIRE(function, INVALID_VALUE);
+    return run_or_capture(stream, (struct work){CU_GRAPH_NODE_TYPE_HOST, submit_host_call, data, {(uintptr_t)function}});
+}
+
 #define ENTER_EVENT \
     ENTER;          \
     REQUIRE(object_is(EVENT, event), INVALID_HANDLE)
@@ -103,6 +123,7 @@ API cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     ENTER_STREAM;
     REQUIRE(object_is(EVENT, event), INVALID_HANDLE);
     REQUIRE(flags <= 1, INVALID_VALUE);
+    if (event->capture || is_capturing(stream)) return capture_wait(stream, event);
     if (event->ctx->card != ctx->card) queue_wait(event->ctx->card, event->ticket);
     else if (*ticket_of(stream, ctx) < event->ticket) *ticket_of(stream, ctx) = event->ticket;
     return CUDA_SUCCESS;
@@ -133,9 +154,16 @@ static void stamp(const struct operation *op) {
 API cuEventRecord(CUevent event, CUstream stream) {
     ENTER_STREAM;
     REQUIRE(object_is(EVENT, event) && event->ctx == ctx, INVALID_HANDLE);
+    if (is_capturing(stream)) return capture_record(stream, event);
+    event->capture = 0;
     TRY(stream_submit(stream, (struct operation){.effect = stamp, .from = (char *)event}, false));
     event->ticket = *ticket_of(stream, ctx);
     return CUDA_SUCCESS;
+}
+
+API cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
+    REQUIRE(!flags, NOT_SUPPORTED);
+    return cuEventRecord(event, stream);
 }
 
 API cuCtxRecordEvent(CUcontext ctx, CUevent event) {
@@ -143,11 +171,13 @@ API cuCtxRecordEvent(CUcontext ctx, CUevent event) {
     TRY(context_usable(ctx));
     REQUIRE(event->ctx == ctx, INVALID_HANDLE);
     TRY(context_not_capturing(ctx));
+    event->capture = 0;
     event->ticket = queue_submit((struct operation){.effect = stamp, .ctx = ctx, .from = (char *)event});
     return CUDA_SUCCESS;
 }
 
 static CUresult event_state(CUevent event) {
+    REQUIRE(!event->capture, CAPTURED_EVENT);
     return queue_reached(event->ctx->card, event->ticket) ? event->ctx->fault : CUDA_ERROR_NOT_READY;
 }
 
@@ -160,6 +190,7 @@ API cuEventQuery(CUevent event) {
 API cuEventSynchronize(CUevent event) {
     ENTER_EVENT;
     CUcontext ctx = event->ctx;
+    REQUIRE(!event->capture, CAPTURED_EVENT);
     TRY(unsafe_call());
     queue_wait(ctx->card, event->ticket);
     pools_synchronised(ctx->card);

@@ -10,6 +10,7 @@ struct physical {
     struct store *store;
     CUmemAllocationProp properties;
     unsigned retained, mappings;
+    bool on_fabric;
 };
 
 static struct reservation {
@@ -25,8 +26,15 @@ static struct physical *retained(CUmemGenericAllocationHandle handle) {
 
 static void free_if_unused(struct physical *physical) {
     if (physical->retained || physical->mappings) return;
+    if (physical->on_fabric) fabric_shares--;
     store_drop(physical->store);
     object_free(physical);
+}
+
+static struct physical *physical_new(struct store *store, CUmemAllocationProp properties) {
+    struct physical *physical = object_new(PHYSICAL, sizeof *physical, NULL);
+    *physical = (struct physical){physical->object, store, properties, .retained = 1};
+    return physical;
 }
 
 API cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *properties,
@@ -43,13 +51,12 @@ API cuMemCreate(CUmemGenericAllocationHandle *out, size_t size, const CUmemAlloc
     int card;
     REQUIRE(out && size && size % PAGE == 0 && properties && !flags, INVALID_VALUE);
     REQUIRE(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED, INVALID_VALUE);
-    REQUIRE(properties->requestedHandleTypes <= CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, NOT_SUPPORTED);
+    unsigned supported = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR | (has_fabric() ? CU_MEM_HANDLE_TYPE_FABRIC : 0);
+    REQUIRE(!(properties->requestedHandleTypes & ~supported), NOT_SUPPORTED);
     TRY(card_at(properties->location, &card));
     struct store *store = TOO_LARGE(size) ? NULL : store_new(card, size);
     REQUIRE(store, OUT_OF_MEMORY);
-    struct physical *physical = object_new(PHYSICAL, sizeof *physical, NULL);
-    *physical = (struct physical){physical->object, store, *properties, .retained = 1};
-    *out = (uintptr_t)physical;
+    *out = (uintptr_t)physical_new(store, *properties);
     return CUDA_SUCCESS;
 }
 
@@ -83,15 +90,42 @@ API cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *out, CUmemGeneri
     return CUDA_SUCCESS;
 }
 
-/* Only the export is simulated: it is what makes a process impossible to checkpoint. */
+/* A file descriptor keeps its memory alive for as long as any process has it open, which is not
+ * tracked here, so it rules out checkpoints for good. A fabric handle lasts only as long as its memory. */
+static void note_shared(struct physical *physical, CUmemAllocationHandleType type) {
+    if (type != CU_MEM_HANDLE_TYPE_FABRIC) {
+        shares_memory = true;
+    } else if (!physical->on_fabric) {
+        physical->on_fabric = true;
+        fabric_shares++;
+    }
+}
+
 API cuMemExportToShareableHandle(void *out, CUmemGenericAllocationHandle handle,
                                  CUmemAllocationHandleType type, unsigned long long flags) {
     ENTER;
+    queues_drain();
     struct physical *physical = retained(handle);
-    REQUIRE(out && physical && !flags && type && type == physical->properties.requestedHandleTypes,
-            INVALID_VALUE);
-    *(int *)out = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    shares_memory = true;
+    REQUIRE(out && physical && !flags && type & physical->properties.requestedHandleTypes, INVALID_VALUE);
+    if (type == CU_MEM_HANDLE_TYPE_FABRIC) store_export_by_handle(physical->store, out);
+    else *(int *)out = fcntl(store_export(physical->store), F_DUPFD_CLOEXEC, 3);
+    note_shared(physical, type);
+    return CUDA_SUCCESS;
+}
+
+API cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *out, void *shared, CUmemAllocationHandleType type) {
+    ENTER;
+    int card;
+    bool fabric = type == CU_MEM_HANDLE_TYPE_FABRIC;
+    REQUIRE(fabric ? has_fabric() : type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, NOT_SUPPORTED);
+    REQUIRE(out && shared, INVALID_VALUE);
+    TRY(card_of(0, &card));
+    struct store *store = fabric ? store_import_by_handle(card, shared) : store_import(card, (int)(intptr_t)shared);
+    REQUIRE(store, INVALID_VALUE);
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    struct physical *physical = physical_new(store, properties);
+    note_shared(physical, type);
+    *out = (uintptr_t)physical;
     return CUDA_SUCCESS;
 }
 

@@ -112,3 +112,19 @@ def test_a_spoiled_capture_still_ends(program):
     assert program("code_of(cuda.cuStreamSynchronize(stream))") == 900
     assert program("code_of(cuda.cuStreamEndCapture(stream))") == 901
     assert program("int(check(cuda.cuStreamIsCapturing(stream)))") == 0
+
+
+@pytest.mark.parametrize(("comes_back", "code"), [(True, 0), (False, 904)])
+def test_a_stream_that_joins_a_capture_must_be_waited_for(program, comes_back, code):
+    program("""
+        side, event = check(cuda.cuStreamCreate(1)), check(cuda.cuEventCreate(0))
+        check(cuda.cuStreamBeginCapture(stream, cuda.CUstreamCaptureMode(0)))
+        check(cuda.cuEventRecord(event, stream))
+        check(cuda.cuStreamWaitEvent(side, event, 0))
+        gpu.launch("spin", 0, blocks=1, stream=side)
+    """)
+    assert program("int(check(cuda.cuStreamIsCapturing(side)))") == 1
+    if comes_back:
+        program("cuda.cuEventRecord(event, side); cuda.cuStreamWaitEvent(stream, event, 0)")
+    assert program("code_of(cuda.cuStreamEndCapture(stream))") == code
+    assert program("int(check(cuda.cuStreamIsCapturing(side)))") == 0

@@ -73,6 +73,32 @@ def test_a_kernel_that_is_not_known_fails_to_launch(machine):
     )
 
 
+def test_an_unknown_kernel_only_takes_time_when_it_is_given_a_duration(machine):
+    program = machine.program({"GPUFRAC_SIM_KERNEL_US": "30000000"})
+    program("""
+        Gpu()
+        module = check(cuda.cuModuleLoadData(b".version 6.3 .visible .entry other() { ret; }\\0"))
+        kernel = check(cuda.cuModuleGetFunction(module, b"other"))
+        check(cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0))
+    """)
+    assert program("code_of(cuda.cuStreamQuery(0))") == 600
+
+
+@pytest.mark.parametrize(("released", "code"), [(True, 0), (False, 801)])
+def test_a_fabric_handle_rules_out_checkpoints_while_its_memory_lasts(machine, released, code):
+    program = machine.program({"GPUFRAC_SIM_FABRIC": "1"}).load("ways.py")
+    program("""
+        fabric = cuda.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_FABRIC
+        made = physical(2 * MiB, exportable=fabric)
+        exported = check(cuda.cuMemExportToShareableHandle(made, fabric, 0))
+        imported = check(cuda.cuMemImportFromShareableHandle(exported.getPtr(), fabric))
+        check(cuda.cuMemRelease(made))
+    """)
+    if released:
+        program("check(cuda.cuMemRelease(imported))")
+    assert program("[checkpoint(v, os.getpid()) for v in ('Lock', 'Checkpoint')]") == [0, code]
+
+
 def test_a_kernel_out_of_bounds_ruins_its_context(machine):
     program = machine.program()
     with pytest.raises(ProgramError, match="ILLEGAL_ADDRESS"):
