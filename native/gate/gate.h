@@ -102,17 +102,19 @@ static inline CUresult leave(uint32_t weight, CUresult result) {
     return result;
 }
 
-/* turns.c: launches while the broker hands out turns. All but the first need the lock held. */
+/* turns.c: launches while the broker hands out turns. All but the first three need the lock held. */
 
 struct turn {
     enum { NO_TURN, HOLDING, YIELDING } state;
     unsigned waiters;
-    uint64_t ended, worked_ns; /* how many turns have, and the last one's time until its work drained */
+    uint64_t ended, worked_ns; /* how many turns have, and for how long the last had work in flight */
 };
 
 extern struct turn turn;
 
 void turn_launched(void);
+void turn_saw_one_thread(void); /* the launch that was just admitted is a kernel of one thread */
+void turn_saw_event(void);
 /* Whether a launch may go now; if so it is counted, and `turn_launched` must follow. */
 bool turn_admit(void);
 void turn_pace(bool on);

@@ -24,6 +24,11 @@ static bool ends_capture(CUresult result) {
         self->context = NULL;                 \
         return leave(QUERY, CALL(ID_##name)); \
     }
+#define STUB_EVENT(name)                       \
+    API name(ANY_PARAMS) {                     \
+        if (signals & PACED) turn_saw_event(); \
+        PASS(ID_##name, QUERY);                \
+    }
 #define STUB_LAUNCH(name)                     \
     API name(ANY_PARAMS) {                    \
         TRY(enter_launch());                  \

@@ -8,10 +8,12 @@
 
 #include "gate.h"
 
-enum { WIDEST = 64, WHOLE = 1000000 };
+enum { WIDEST = 64, WHOLE = 1000000, MOST_TIMED_LAUNCHES = 16 };
 #define OWN_TURN_NS (100 * MS) /* times the limit */
 #define OWN_DEPTH_NS (5 * MS)
-#define LONG_LAUNCH_NS (25 * MS) /* after one this long, a gap on the card costs too little to fill */
+#define LONG_LAUNCH_NS (25 * MS) /* between launches this long, a gap on the card costs too little to fill */
+#define SHORTEST_GRACE_NS (2 * MS)
+#define LONGEST_GRACE_NS (10 * MS)
 #define FORGET_AFTER_NS (1000 * MS)
 /* Work may wait for a launch that we hold back. So what has made no progress for this long counts
  * as drained, and is left to the driver's own time slices. */
@@ -21,7 +23,10 @@ struct turn turn;
 
 /* Counts of launches, each at most the one before: let in, returned, behind a marker, run. */
 static uint64_t admitted, submitted, marked, drained;
-static uint64_t window = 1, depth_ns, launch_ns, began_at, progress_at;
+static uint64_t window = 2, depth_ns, launch_ns, began_at, progress_at;
+static uint64_t long_in_a_row; /* how many of the latest launches were long */
+static uint64_t in_flight_ns;  /* for how much of this turn there has been work on the card */
+static bool came_back_soon;    /* after its last turn, as a loop does */
 static uint64_t marker_counts[MARKERS], oldest, newest;
 static bool recording, pacer_started;
 static pthread_cond_t pacer_wake;
@@ -39,15 +44,49 @@ static uint64_t clamp(uint64_t value, uint64_t low, uint64_t high) {
     return value < low ? low : value > high ? high : value;
 }
 
+/* XLA's autotuner times a kernel like this: it launches a kernel of one thread that spins, records
+ * an event, launches the work to be timed, records another event, and only then lets the first
+ * kernel end. If we held that work back, each timing would stall until the first kernel gave up.
+ * So the launches between two such events need no room in the window, and a turn does not end
+ * among them. `blocker` numbers the latest launch of one thread, and `timed_until` the last launch
+ * that may pass in this way. */
+static uint64_t blocker, timed_until;
+
+void turn_saw_one_thread(void) {
+    pthread_mutex_lock(&gate_lock);
+    if (drained >= timed_until) blocker = admitted;
+    pthread_mutex_unlock(&gate_lock);
+}
+
+void turn_saw_event(void) {
+    pthread_mutex_lock(&gate_lock);
+    if (admitted < timed_until) timed_until = admitted;
+    else if (blocker == admitted && drained < blocker) timed_until = admitted + MOST_TIMED_LAUNCHES;
+    pthread_mutex_unlock(&gate_lock);
+}
+
+static bool has_room(void) {
+    if (captures) return true; /* a capture can be neither observed nor interrupted */
+    if (admitted < timed_until) return true;
+    return turn.state == HOLDING && admitted - drained < window;
+}
+
+static void note_return(void) {
+    uint64_t pause = now_ns() - progress_at;
+    came_back_soon = pause < LONGEST_GRACE_NS;
+    if (pause < FORGET_AFTER_NS) return;
+    /* The next cell's kernels may be nothing like the last one's. */
+    window = 2;
+    launch_ns = long_in_a_row = 0;
+}
+
 bool turn_admit(void) {
     if (turn.state == NO_TURN) {
-        /* After a pause, the next cell's kernels may be nothing like the last one's. */
-        if (!turn.waiters && now_ns() - progress_at > FORGET_AFTER_NS) window = 1, launch_ns = 0;
+        if (!turn.waiters) note_return();
         if (alone) pthread_cond_signal(&pacer_wake);
         return false;
     }
-    /* A capture can be neither observed nor interrupted. */
-    if (!captures && (turn.state == YIELDING || admitted - drained >= window)) return false;
+    if (!has_room()) return false;
     if (admitted++ == drained) {
         progress_at = now_ns();
         pthread_cond_signal(&pacer_wake);
@@ -78,14 +117,23 @@ void turn_launched(void) {
 }
 
 static void resize_window(uint64_t widest) {
-    window = clamp(depth_ns / (launch_ns + 1), launch_ns < LONG_LAUNCH_NS ? 2 : 1, WIDEST);
+    /* One long launch alone may have been waiting for the launch that we held back. */
+    uint64_t narrowest = long_in_a_row < 2 ? 2 : 1;
+    window = clamp(depth_ns / (launch_ns + 1), narrowest, WIDEST);
     if (window > widest) window = widest;
 }
 
+static void count_time(void) {
+    uint64_t now = now_ns();
+    if (drained < admitted) in_flight_ns += now - progress_at;
+    progress_at = now;
+}
+
 static void advance(uint64_t count) {
+    count_time();
     drained = count;
     if (marked < count) marked = count;
-    progress_at = now_ns();
+    if (drained >= blocker && timed_until > admitted) timed_until = admitted;
     pthread_cond_broadcast(&gate_changed);
 }
 
@@ -105,6 +153,7 @@ static bool oldest_is_reached(void) {
     /* Markers that are seen together seem to have taken no time, so the estimate falls slowly. */
     uint64_t each = (now_ns() - progress_at) / (count - drained);
     launch_ns = each > launch_ns - launch_ns / 4 ? each : launch_ns - launch_ns / 4;
+    long_in_a_row = each < LONG_LAUNCH_NS ? 0 : long_in_a_row + 1;
     resize_window(2 * window);
     advance(count);
     return true;
@@ -113,9 +162,22 @@ static bool oldest_is_reached(void) {
 void turn_end(void) {
     if (turn.state == NO_TURN) return;
     if (drained < admitted) advance(admitted);
-    turn = (struct turn){NO_TURN, turn.waiters, turn.ended + !alone, progress_at - began_at};
+    turn = (struct turn){NO_TURN, turn.waiters, turn.ended + !alone, in_flight_ns};
     if (alone) rests_until = began_at + turn.worked_ns / own_ppm * WHOLE;
     link_report_soon();
+}
+
+/* How long a quiet process keeps its turn. The gap between two steps of a loop must not cost the
+ * turn, nor a finished burst keep it. A loop may be quiet for as long as it has worked. */
+static uint64_t grace_ns(void) {
+    uint64_t held = progress_at - began_at, quiet = held - in_flight_ns;
+    uint64_t grace = came_back_soon && in_flight_ns > quiet ? in_flight_ns - quiet : held / 20;
+    return clamp(grace, SHORTEST_GRACE_NS, LONGEST_GRACE_NS);
+}
+
+static uint64_t between_looks_ns(void) {
+    /* The card is idle from when a yielding turn drains until we see that it has. */
+    return clamp(launch_ns * window / 16, MS / 20, turn.state == YIELDING ? MS / 10 : MS / 2);
 }
 
 /* Returns how long the pacer may sleep; 0 is until it is woken. */
@@ -132,18 +194,17 @@ static uint64_t pace(void) {
     if (oldest == newest && submitted > marked) record();
     uint64_t now = now_ns();
     if (captures) {
-        progress_at = now;
+        count_time();
         return MS;
     }
     if (drained < admitted) {
-        if (now - progress_at < STUCK_NS) return clamp(launch_ns * window / 16, MS / 20, MS / 2);
+        if (now - progress_at < STUCK_NS) return between_looks_ns();
         window = clamp(2 * window, 1, WIDEST);
         advance(admitted);
         return MS;
     }
-    /* The gap between two steps of a loop must not cost the turn, nor a finished burst keep it. */
-    uint64_t grace = clamp((progress_at - began_at) / 20, 2 * MS, 10 * MS);
     if (turn.state == HOLDING) {
+        uint64_t grace = grace_ns();
         if (turn.waiters && !(signals & HELD)) return MS;
         if (now - progress_at < grace) return progress_at + grace - now;
     }
@@ -203,6 +264,7 @@ void turn_begin(uint64_t depth) {
     resize_window(window);
     turn.state = HOLDING;
     began_at = progress_at = now_ns();
+    in_flight_ns = 0;
     if (signals & CLOSED || !(signals & PACED)) turn_end();
     else pthread_cond_signal(&pacer_wake);
 }

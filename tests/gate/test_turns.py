@@ -10,6 +10,7 @@ from tests.support.waiting import until
 
 pytestmark = pytest.mark.any_driver
 
+NOT_READY = 600
 LOOP = """
     def loop():
         cuda.cuCtxSetCurrent(gpu.context)
@@ -123,6 +124,55 @@ def test_work_in_flight_is_bounded(broker):
     """)
         == 0
     )
+
+
+def test_one_long_kernel_does_not_hold_back_the_next_launch(broker):
+    """It may be waiting for that launch."""
+    program = broker.claim(0.5, compute_limit=0.9).program().load("ways.py")
+    program("gpu.spin(0.1); gpu.wait()")
+    program("""
+        gpu.spin(4)
+        check(cuda.cuEventRecord(event := check(cuda.cuEventCreate(2)), 0))
+        gpu.spin(0)
+    """)
+    assert program("code_of(cuda.cuEventQuery(event))") == NOT_READY
+
+
+@pytest.fixture
+def autotuner(broker):
+    """Ready to time kernels as XLA does, behind a kernel of one thread that holds the stream."""
+    program = broker.claim(0.5, compute_limit=0.9).program().load("ways.py")
+    program("""
+        spin = check(cuda.cuModuleGetFunction(gpu._module, b"gpufrac_spin"))
+        start, stop = check(cuda.cuEventCreate(0)), check(cuda.cuEventCreate(0))
+        def hold_the_stream(seconds):
+            arguments = ((int(seconds * 1e9),), (ctypes.c_uint64,))
+            check(cuda.cuLaunchKernel(spin, 1, 1, 1, 1, 1, 1, 0, 0, arguments, 0))
+    """)
+    return program
+
+
+def test_launches_that_are_timed_behind_a_waiting_kernel_go_in_together(autotuner):
+    autotuner("""
+        hold_the_stream(4)
+        check(cuda.cuEventRecord(start, 0))
+        [gpu.spin(0) for _ in range(10)]
+        check(cuda.cuEventRecord(stop, 0))
+    """)
+    assert autotuner("code_of(cuda.cuEventQuery(start))") == NOT_READY
+
+
+@pytest.mark.parametrize(
+    "launches",
+    [
+        "[gpu.spin(0) for _ in range(20)]",
+        "cuda.cuEventRecord(stop, 0); [gpu.spin(0) for _ in range(3)]",
+    ],
+    ids=["too many", "after the second event"],
+)
+def test_other_launches_behind_a_waiting_kernel_are_held_back(autotuner, launches):
+    autotuner(f"hold_the_stream(0.3); check(cuda.cuEventRecord(start, 0)); {launches}")
+    assert autotuner("code_of(cuda.cuEventQuery(start))") == 0
 
 
 def test_a_capture_is_never_spoiled_and_holds_nobody_up(broker):
