@@ -1,6 +1,6 @@
 """How closely compute shares are kept, by the simulated card's own record of who ran.
 
-    python -m benchmarks.shares [--kernels MS...] [CASE...]
+    python -m benchmarks.shares [--kernels MS...] [--loop NAME] [CASE...]
 
 Each case has a card and a broker of its own. Those with long kernels run side by side.
 """
@@ -15,6 +15,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median, quantiles
@@ -29,6 +30,19 @@ WORKER = Path(__file__).with_name("worker.py")
 WARM_UP, LEAST_SECONDS, LEAST_KERNELS = 2, 10, 200
 BURSTS, SIGNALS = 1000, 10
 
+# The last words of the worker's command.
+Manner = tuple[object, ...]
+GREEDY: Manner = ("greedy",)
+LOOPS: dict[str, Manner] = {
+    "never waits": GREEDY,
+    "waits after every four": ("steps", 4, 0),
+    "waits after each": ("steps", 1, 0),
+    "four, then 1 ms on the CPU": ("steps", 4, 0.001),
+    "four, then 5 ms on the CPU": ("steps", 4, 0.005),
+    "four, then 20 ms on the CPU": ("steps", 4, 0.02),
+}
+LOOP_KERNEL_MS = 2
+
 
 class Trial:
     def __init__(self, on: Bench, kernel: float) -> None:
@@ -42,9 +56,9 @@ class Trial:
         self,
         under: Mapping[str, str] | None = None,
         prefix: Sequence[str] = (),
-        manner: str = "greedy",
+        manner: Manner = GREEDY,
     ) -> int:
-        command = [*prefix, sys.executable, "-S", WORKER, manner, round(self.kernel * 1e9)]
+        command = [*prefix, sys.executable, "-S", WORKER, round(self.kernel * 1e9), *manner]
         process = self.on.start(command, under)
         self.workers[pid := int(read_line(process))] = process
         return pid
@@ -52,8 +66,8 @@ class Trial:
     def notebook(self, **compute: object) -> dict[str, str]:
         return self.on.claim("0.1", **{name: str(value) for name, value in compute.items()})
 
-    def job(self, *options: str) -> int:
-        return self.worker(prefix=("gpufrac", "run", "--gpu", "0.1", *options, "--"))
+    def job(self, *options: str, manner: Manner = GREEDY) -> int:
+        return self.worker(prefix=("gpufrac", "run", "--gpu", "0.1", *options, "--"), manner=manner)
 
     def go(self, *pids: int) -> None:
         for pid in pids or self.workers:
@@ -139,7 +153,7 @@ def siblings(trial: Trial) -> str:
 
 def server(trial: Trial) -> str:
     """a priority server's wait, beside a greedy job"""
-    pid = trial.worker(trial.notebook(priority=1), manner="server")
+    pid = trial.worker(trial.notebook(priority=1), manner=("server",))
     trial.job()
     trial.go()
     waits = [1000 * float(read_line(trial.workers[pid])) for _ in range(BURSTS)]
@@ -170,9 +184,47 @@ def stopped(trial: Trial) -> str:
     return _signalled(trial, signal.SIGSTOP)
 
 
+def loop_alone(trial: Trial, manner: Manner) -> str:
+    """alone, without gpufrac"""
+    trial.worker(manner=manner)
+    return f"{trial.shares(1)[0]:.1f}%"
+
+
+def _loop_against(trial: Trial, manner: Manner, rivals: Manner) -> str:
+    trial.worker(trial.notebook(compute=0.5), manner=manner)
+    for _ in range(5):
+        trial.job("--compute", "0.1", manner=rivals)
+    shares = trial.shares(0.1)
+    return f"{shares[0]:.1f}% ({sum(shares):.1f}%)"
+
+
+def loop_among_greedy(trial: Trial, manner: Manner) -> str:
+    """0.5 against five greedy jobs (GPU busy)"""
+    return _loop_against(trial, manner, GREEDY)
+
+
+def loop_among_loops(trial: Trial, manner: Manner) -> str:
+    """0.5 against five such loops (GPU busy)"""
+    return _loop_against(trial, manner, manner)
+
+
+def loop_beside_guarantee(trial: Trial, manner: Manner) -> str:
+    """0.5 : a greedy 0.5"""
+    trial.worker(trial.notebook(compute=0.5), manner=manner)
+    trial.worker(trial.notebook(compute=0.5))
+    return " : ".join(f"{share:.1f}" for share in trial.shares(0.5))
+
+
+def loop_strict(trial: Trial, manner: Manner) -> str:
+    """strict 0.3, alone"""
+    trial.worker(trial.notebook(compute=0.3, compute_limit=0.3), manner=manner)
+    return f"{trial.shares(0.3)[0]:.1f}%"
+
+
 Case = Callable[[Trial], str]
 SHARES: list[Case] = [without_us, guaranteed, fair, strict, tiny, priority, siblings]
 WAITS: list[Case] = [server, killed, stopped]
+LOOP_CASES = [loop_alone, loop_among_greedy, loop_among_loops, loop_beside_guarantee, loop_strict]
 
 
 def run(case: Case, kernel_ms: float) -> str:
@@ -180,7 +232,7 @@ def run(case: Case, kernel_ms: float) -> str:
         return case(Trial(on, kernel_ms / 1000))
 
 
-def run_all(cases: list[Case], kernel_ms: float) -> list[str]:
+def run_all(cases: Sequence[Case], kernel_ms: float) -> list[str]:
     """Short kernels keep a core busy, so those cases have the machine to themselves."""
     results: list[str] = []
     at_once = len(cases) if kernel_ms >= 5 else 1
@@ -192,24 +244,46 @@ def run_all(cases: list[Case], kernel_ms: float) -> list[str]:
     return results
 
 
+def show_shares(cases: Sequence[Case], kernels_ms: Sequence[float]) -> None:
+    columns = [run_all(cases, kernel) for kernel in kernels_ms]
+    show(
+        ["case", *(f"{kernel:g} ms kernels" for kernel in kernels_ms)],
+        zip((case.__doc__ for case in cases), *columns, strict=True),
+    )
+
+
+def show_loops(cases: Sequence[Callable[..., str]], loops: Sequence[str]) -> None:
+    rows = [
+        [name, *run_all([partial(case, manner=LOOPS[name]) for case in cases], LOOP_KERNEL_MS)]
+        for name in loops
+    ]
+    show([f"a loop of {LOOP_KERNEL_MS} ms kernels", *(str(case.__doc__) for case in cases)], rows)
+
+
+def show_waits(cases: Sequence[Case]) -> None:
+    show(["case", "1 ms kernels"], zip((c.__doc__ for c in cases), run_all(cases, 1), strict=True))
+
+
 def main() -> None:
+    names = [case.__name__ for case in (*SHARES, *LOOP_CASES, *WAITS)]
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--kernels", metavar="MS", type=float, nargs="+", default=[0.1, 5, 100])
-    parser.add_argument("cases", metavar="CASE", nargs="*")
+    parser.add_argument("--loop", choices=LOOPS, action="append", help="only this kind of loop")
+    parser.add_argument("cases", metavar="CASE", nargs="*", help=f"only these: {', '.join(names)}")
     arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(names):
+        parser.error(f"there is no case {min(unknown)!r}; choose from {', '.join(names)}")
     if has_driver():
         raise SystemExit("A real card keeps no exact record of who ran. Use a machine with none.")
-    shares, waits = (
-        [case for case in cases if not arguments.cases or case.__name__ in arguments.cases]
-        for cases in (SHARES, WAITS)
-    )
+    chosen = arguments.cases or names
     print("On simulated GPUs:")
-    columns = [run_all(shares, kernel) for kernel in arguments.kernels]
-    show(
-        ["case", *(f"{kernel:g} ms kernels" for kernel in arguments.kernels)],
-        zip((case.__doc__ for case in shares), *columns, strict=True),
-    )
-    show(["case", "1 ms kernels"], zip((c.__doc__ for c in waits), run_all(waits, 1), strict=True))
+    if shares := [case for case in SHARES if case.__name__ in chosen]:
+        show_shares(shares, arguments.kernels)
+    if loops := [case for case in LOOP_CASES if case.__name__ in chosen]:
+        show_loops(loops, arguments.loop or list(LOOPS))
+    if waits := [case for case in WAITS if case.__name__ in chosen]:
+        show_waits(waits)
+    print(f"The machine's load over the last minute was {os.getloadavg()[0]:.1f}.")
 
 
 if __name__ == "__main__":

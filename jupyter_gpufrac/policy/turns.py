@@ -9,6 +9,7 @@ debt in both.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from .compute import Terms, rates
 
@@ -17,6 +18,9 @@ from .compute import Terms, rates
 LEAD = 0.05
 KEPT_CREDIT = 2 * LEAD  # by a claim that goes quiet: time cannot be saved up
 MOST_DEBT = 5.0
+# Not all of a turn is work: the card is idle at each change of turn, and for a moment after each
+# synchronisation. A guarantee is raised by this part to cover that, out of time that is nobody's.
+GUARANTEE_MARGIN = 0.03
 SIBLING_TURN = 0.1  # a claim's processes take its time in rotation
 PATIENCE = 0.5  # with a holder that was asked to yield; then the next begins beside it
 # The work that a holder may have in flight, which is what the next must wait for.
@@ -72,6 +76,21 @@ def _burst(terms: Terms) -> float:
     return max(0.005, terms.limit / 5)
 
 
+@lru_cache(256)
+def rates_with_margin(wanting: tuple[Terms, ...]) -> tuple[float, ...]:
+    """The part of the turns that each gets. Margins take at most half of the unguaranteed time."""
+    guaranteed = sum(terms.guarantee for terms in wanting)
+    if not 0 < guaranteed < 1:
+        return rates(wanting)
+    scale = 1 + min(GUARANTEE_MARGIN, (1 - guaranteed) / guaranteed / 2)
+    raised = []
+    for terms in wanting:
+        guarantee = terms.guarantee * scale
+        # The allowance still holds the claim's work to its real limit.
+        raised.append(replace(terms, guarantee=guarantee, limit=max(terms.limit, guarantee)))
+    return rates(tuple(raised))
+
+
 class _Books:
     """Scratch paper: it lives for one call of `step`."""
 
@@ -85,7 +104,8 @@ class _Books:
         self.wanting = {claim for claim, account in accounts.items() if account.wants}
 
     def _rates(self, claims: Sequence[str]) -> dict[str, float]:
-        return dict(zip(claims, rates(tuple(self.terms[c] for c in claims)), strict=True))
+        wanting = tuple(self.terms[claim] for claim in claims)
+        return dict(zip(claims, rates_with_margin(wanting), strict=True))
 
     def _earning(self) -> list[str]:
         """A debtor earns while it is quiet, or it could never pay."""
@@ -118,17 +138,19 @@ class _Books:
             contender = self.contenders.get(turn.claim)
             if contender is None or turn.pid not in contender.holding:
                 self.running.remove(turn)
-                if contender and turn.pid in worked:  # a limit is on work, not on a turn's idle end
+                if contender and turn.pid in worked:  # a limit is on work, not on a turn's pauses
                     self.allowance[turn.claim] += max(0, self.now - turn.since - worked[turn.pid])
+        wanted = self.wanting
         self.wanting = {c.claim for c in self.contenders.values() if c.waiting}
         self.wanting |= {turn.claim for turn in self.running}
-        for claim in self.credit.keys() - self.wanting:
-            self.credit[claim] = min(self.credit[claim], KEPT_CREDIT)
         # Claims come and go; keep the middle at zero, which is where a newcomer starts.
         earning = self._earning()
         middle = sum(self.credit[claim] for claim in earning) / max(1, len(earning))
-        for claim in earning:
+        # One that has just gone quiet moves with the rest, or it would lose its lead at each pause.
+        for claim in {*earning, *wanted}:
             self.credit[claim] = max(-MOST_DEBT, min(self.credit[claim] - middle, MOST_DEBT))
+        for claim in self.credit.keys() - self.wanting:
+            self.credit[claim] = min(self.credit[claim], KEPT_CREDIT)
 
     def holder(self) -> Turn | None:
         return next((t for t in self.running if self.now - t.recalled_at < PATIENCE), None)

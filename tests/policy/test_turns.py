@@ -9,7 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jupyter_gpufrac.policy.compute import Terms, rates
-from jupyter_gpufrac.policy.turns import PATIENCE, Begin, Contender, Turns, Yield, step
+from jupyter_gpufrac.policy.turns import (
+    PATIENCE,
+    Begin,
+    Contender,
+    Turns,
+    Yield,
+    rates_with_margin,
+    step,
+)
 
 from .test_compute import terms
 
@@ -28,8 +36,9 @@ class Worker:
 
 
 class Card:
-    def __init__(self, claims, workers):
-        self.claims, self.workers = claims, workers
+    def __init__(self, claims, workers, change=0.0):
+        """`change` is for how long the card is idle at the start of each turn."""
+        self.claims, self.workers, self.change = claims, workers, change
         self.now, self.turns, self.busy, self.waits = 0.0, Turns(), Counter(), []
 
     def _contenders(self):
@@ -50,10 +59,10 @@ class Card:
         worker = self.workers[order.pid]
         if isinstance(order, Begin):
             assert all(w.began is None for w in self.workers), "two turns at once"
-            worker.began, worker.depth = self.now, order.depth
+            worker.began, worker.depth = self.now + self.change, order.depth
             if worker.burst_every:
                 self.waits.append(self.now - worker.wants_from)
-                worker.drains_at = self.now + worker.kernel
+                worker.drains_at = worker.began + worker.kernel
         elif not worker.burst_every:  # it finishes the kernels that it has in flight
             kernels = math.ceil((self.now - worker.began + worker.depth) / worker.kernel)
             worker.drains_at = worker.began + kernels * worker.kernel
@@ -75,27 +84,29 @@ class Card:
             events = [time for w in self.workers for time in (w.drains_at, w.wants_from)]
             then = min(end, self.now + max(rest, 1e-4), *(t for t in events if t > self.now))
             for worker in self.workers:
-                self.busy[worker.claim] += (then - self.now) * (worker.began is not None)
+                if worker.began is not None:
+                    self.busy[worker.claim] += max(0, then - max(self.now, worker.began))
             self.now = then
         return [self.busy[claim] / seconds for claim in self.claims]
 
 
-def greedy(all_terms, kernels):
+def greedy(all_terms, kernels, change=0.0):
     claims = {str(i): terms for i, terms in enumerate(all_terms)}
-    return Card(claims, [Worker(c, kernel) for c, kernel in zip(claims, kernels, strict=False)])
+    workers = [Worker(claim, kernel) for claim, kernel in zip(claims, kernels, strict=False)]
+    return Card(claims, workers, change)
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(
     ("all_terms", "expected", "within"),
     [
-        ([Terms(0.5, 0.5), *[Terms(0.1)] * 5], [0.5, *[0.1] * 5], 0.01),
+        ([Terms(0.5), *[Terms(0.1)] * 5], [0.5, *[0.1] * 5], 0.01),
         ([Terms(0.6, 0.6), Terms(0.3, 0.3), Terms(0.1, 0.1)], [0.6, 0.3, 0.1], 0.01),
         ([Terms(0.3, 0.3, 0.3)], [0.3], 0.01),
         ([Terms(0.01, 0.01, 0.01)], [0.01], 0.002),
         ([Terms(0.1, priority=1), Terms(0.8)], [1, 0], 0.001),
     ],
-    ids=["guaranteed", "fair", "strict", "tiny", "priority"],
+    ids=["weights", "fair", "strict", "tiny", "priority"],
 )
 def test_greedy_claims_get_their_shares(all_terms, expected, within, kernel):
     """HAMi-core, which throttled by NVML's utilisation, ran a limit of 50% at 99%."""
@@ -108,6 +119,31 @@ def test_greedy_claims_get_their_shares(all_terms, expected, within, kernel):
 def test_any_mix_of_terms_and_kernels_comes_to_what_the_rule_says(mix):
     all_terms, kernels = zip(*mix, strict=True)
     assert greedy(all_terms, kernels).run(40) == pytest.approx(rates(all_terms), abs=0.015)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("limit", [1, 0.5])
+def test_borrowers_and_not_a_guarantee_pay_for_the_changes_of_turn(kernel, limit):
+    card = greedy([Terms(0.5, 0.5, limit), *[Terms(0.1)] * 5], [kernel] * 6, change=0.003)
+    assert 0.497 < card.run(max(20, 1000 * kernel))[0] < min(0.52, limit + 0.01)
+
+
+@given(st.lists(terms(), min_size=1, max_size=5).map(tuple))
+def test_a_margin_never_comes_out_of_another_guarantee(wanting):
+    given_to = rates_with_margin(wanting)
+    assert sum(given_to) <= 1 + 1e-9
+    assert all(rate >= t.guarantee - 1e-9 for t, rate in zip(wanting, given_to, strict=True))
+
+
+def test_margins_leave_a_borrower_half_of_the_time_that_is_not_guaranteed():
+    assert rates_with_margin((Terms(0.98, 0.98), Terms(0.01))) == pytest.approx([0.99, 0.01])
+
+
+def test_a_loop_that_pauses_keeps_its_lead_and_waits_only_for_the_work_in_flight():
+    workers = [Worker("loop", 0.008, burst_every=0.02), Worker("job", 0.001)]
+    card = Card({"loop": Terms(0.5, 0.5), "job": Terms(0.5, 0.5)}, workers)
+    card.run(10)
+    assert max(card.waits[10:]) < 0.012
 
 
 def test_eight_processes_get_what_one_does_and_split_it():
