@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -62,6 +63,20 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    """`pytest -m frameworks` starts again in the environment that has them, unless on a real GPU."""
+    asked = config.getoption("-m").split()[:1] == ["frameworks"]
+    if not asked or config.getoption("--real-gpu") or has_stand_ins():
+        return None
+    wrapper = Path(__file__).with_name("with-frameworks")
+    return subprocess.call([wrapper, "pytest", *config.invocation_params.args])
+
+
+def has_stand_ins():
+    return "cuda_stand_ins" in sys.modules
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "any_driver: holds on real GPUs as on simulated ones")
     config.addinivalue_line("markers", "gpus(spec): the simulated GPUs that `machine` has")
@@ -69,6 +84,7 @@ def pytest_configure(config):
     for engine in ("slurm", "kubernetes"):
         config.addinivalue_line("markers", f"{engine}: starts a real one; needs -m or --thorough")
     config.addinivalue_line("markers", "packages: builds and installs; needs -m or --thorough")
+    config.addinivalue_line("markers", "frameworks: runs PyTorch or JAX; needs -m frameworks")
     # The tests may themselves be run from a notebook server's terminal, or under a broker.
     for name in [name for name in os.environ if name.startswith(("GPUFRAC_", "JUPYTER"))]:
         if not (config.getoption("--real-gpu") and name in WHERE_THE_DRIVER_IS):
@@ -81,6 +97,9 @@ def pytest_collection_modifyitems(config, items):
         asked_for = any(name in config.getoption("-m") for name in slow)
         if slow and not (asked_for or config.getoption("--thorough")):
             item.add_marker(pytest.mark.skip("needs --thorough"))
+        can_run_frameworks = has_stand_ins() or config.getoption("--real-gpu")
+        if item.get_closest_marker("frameworks") and not can_run_frameworks:
+            item.add_marker(pytest.mark.skip("needs -m frameworks"))
     if config.getoption("--real-gpu"):
         config.hook.pytest_deselected(
             items=[i for i in items if not i.get_closest_marker("any_driver")]
