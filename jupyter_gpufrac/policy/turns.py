@@ -20,7 +20,7 @@ KEPT_CREDIT = 2 * LEAD  # by a claim that goes quiet: time cannot be saved up
 MOST_DEBT = 5.0
 # Not all of a turn is work: the card is idle at each change of turn, and for a moment after each
 # synchronisation. A guarantee is raised by this part to cover that, out of time that is nobody's.
-GUARANTEE_MARGIN = 0.03
+GUARANTEE_MARGIN = 0.036
 SIBLING_TURN = 0.1  # a claim's processes take its time in rotation
 PATIENCE = 0.5  # with a holder that was asked to yield; then the next begins beside it
 # The work that a holder may have in flight, which is what the next must wait for.
