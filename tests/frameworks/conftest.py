@@ -25,5 +25,6 @@ def machine(machine):
         "TORCHINDUCTOR_CACHE_DIR": str(machine.folder / "inductor"),
         "TRITON_CACHE_DIR": str(machine.folder / "triton"),
         "HF_HUB_OFFLINE": "1",
+        "USE_HUB_KERNELS": "0",
     }
     return machine

@@ -7,6 +7,7 @@ Python loads the stand-ins as it starts, ahead of NVIDIA's copies, whatever its 
 
 import fcntl
 import hashlib
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -14,7 +15,7 @@ import venv
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from .build import LIBRARIES, SOURCE, build
+from .build import SOURCE, build
 
 CHECKOUT = Path(__file__).parents[2]
 REQUIREMENTS = CHECKOUT / "tests/frameworks/requirements.txt"
@@ -22,15 +23,7 @@ CACHE = (CHECKOUT / ".ci/cache").resolve() / "frameworks" / sys.implementation.c
 PRODUCT = Path(sys.prefix)
 FRAMEWORKS = CACHE / "packages"
 JOINED = CACHE / hashlib.sha256(bytes(CHECKOUT)).hexdigest()[:12]
-
-LOADER = """\
-import ctypes
-import os
-
-os.environ.setdefault("GPUFRAC_SIM_KERNEL_US", "20")
-for library in {libraries!r}:
-    ctypes.CDLL(library, os.RTLD_GLOBAL)
-"""
+STAND_INS = JOINED / "stand-ins"
 
 
 def site_packages(prefix: Path) -> Path:
@@ -66,19 +59,19 @@ def adopt(command: Path) -> None:
 
 def join() -> None:
     venv.create(JOINED, symlinks=True)
-    build(site_packages(FRAMEWORKS) / "nvidia", JOINED / "stand-ins")
+    build(site_packages(FRAMEWORKS) / "nvidia", STAND_INS)
+    shutil.copytree(SOURCE / "site", STAND_INS, dirs_exist_ok=True)
     for command in commands():
         adopt(command)
     for name in ("etc", "share"):  # Jupyter finds its extensions and kernels here
         (JOINED / name).unlink(missing_ok=True)
         (JOINED / name).symlink_to(PRODUCT / name)
-    libraries = [str(JOINED / "stand-ins" / library.name) for library in LIBRARIES]
-    (site_packages(JOINED) / "cuda_stand_ins.py").write_text(LOADER.format(libraries=libraries))
     lines = [
         f"import site; site.addsitedir({str(site_packages(prefix))!r})"
         for prefix in (FRAMEWORKS, PRODUCT)
     ]
-    (site_packages(JOINED) / "joined.pth").write_text("\n".join([*lines, "import cuda_stand_ins"]))
+    lines += [str(STAND_INS), "import cuda_stand_ins"]
+    (site_packages(JOINED) / "joined.pth").write_text("\n".join(lines))
 
 
 def update(folder: Path, make: Callable[[], None], inputs: Iterable[bytes]) -> None:

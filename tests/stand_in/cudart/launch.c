@@ -63,7 +63,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *given, const void *ent
     return noted(driver.cuLaunchKernelEx(&configuration, (CUfunction)kernel, arguments, NULL));
 }
 
-static cudaError_t find_function(const void *entry, CUfunction *function) {
+cudaError_t cudaGetFuncBySymbol(cudaFunction_t *function, const void *entry) {
     CUkernel kernel;
     TRY(find_kernel(entry, &kernel));
     return noted(driver.cuKernelGetFunction(function, kernel));
@@ -71,7 +71,7 @@ static cudaError_t find_function(const void *entry, CUfunction *function) {
 
 cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *entry) {
     CUfunction function;
-    TRY(find_function(entry, &function));
+    TRY(cudaGetFuncBySymbol(&function, entry));
     memset(attributes, 0, sizeof *attributes);
     int value;
 #define FILL(field, attribute)                                                       \
@@ -90,7 +90,7 @@ cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const v
 
 cudaError_t cudaFuncSetAttribute(const void *entry, enum cudaFuncAttribute attribute, int value) {
     CUfunction function;
-    TRY(find_function(entry, &function));
+    TRY(cudaGetFuncBySymbol(&function, entry));
     return noted(driver.cuFuncSetAttribute(function, (CUfunction_attribute)attribute, value));
 }
 
@@ -102,7 +102,7 @@ cudaError_t cudaKernelSetAttributeForDevice(cudaKernel_t kernel, enum cudaFuncAt
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *entry, int threads,
                                                                    size_t shared, unsigned flags) {
     CUfunction function;
-    TRY(find_function(entry, &function));
+    TRY(cudaGetFuncBySymbol(&function, entry));
     return noted(driver.cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, function, threads, shared, flags));
 }
 
