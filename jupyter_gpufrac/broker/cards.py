@@ -15,8 +15,10 @@ from ..policy.state import DEFAULT_POOL, NEVER, Gpu, Phase
 from ..units import MiB, format_size
 from .instances import Instances
 from .ledger import Ledger
+from .pids import PidCheck
 from .records import ClaimRecord, GpuRecord
 from .settings import Options
+from .unlisted import Unlisted
 
 # A driver takes a moment to give back a dead process's memory; a forked child can keep it for good.
 DRAIN_TIME = 5.0
@@ -24,9 +26,11 @@ TYPICAL_CONTEXT = 520 * MiB
 
 
 class CardWatch:
-    def __init__(self, nvml: Nvml, card: Card, record: GpuRecord) -> None:
+    def __init__(self, nvml: Nvml, card: Card, record: GpuRecord, pids: PidCheck) -> None:
         self.nvml, self.card, self.record, self.context = nvml, card, record, record.context
         self.sample = Sample(0, 0)
+        self.pids = pids
+        self.unlisted = Unlisted(card)
         self.instances = Instances(card.slots, record) if card.slots else None
         self.failure = ""
         self.ignores_halt = False
@@ -51,7 +55,7 @@ class CardWatch:
         return self.standstill or self.mismatch
 
     def read(self) -> Sample:
-        return self.nvml.sample(self.card.uuid)
+        return self.pids.screen(self.card.uuid, self.nvml.sample(self.card.uuid))
 
     def expect_back(self, size: int) -> None:
         now = time.monotonic()
@@ -62,7 +66,9 @@ class CardWatch:
 
     def account(self, claims: Collection[ClaimRecord]) -> None:
         """Put the last sample down to these claims' processes. The rest is foreign."""
-        ours = sum(
+        if not (self.instances or self.failure):
+            self.unlisted.review(self.sample, claims)
+        ours = self.unlisted.of_gangs(self.sample, claims) + sum(
             self.sample.processes.get(p.pid, 0 if claim.gang else p.used)
             for claim in claims
             for p in claim.processes
@@ -129,14 +135,14 @@ async def watch_cards(
     in_use = {uuid for claim in ledger.load(ClaimRecord) for uuid in claim.gpus}
 
     pools, gate_works = _pools_of(cards, options), True
+    pids = PidCheck(nvml, log)
     least = min((pools[card.uuid].overcommit for card in cards if not card.slots), default=1)
 
     async def watch(card: Card) -> CardWatch:
         nonlocal gate_works
-        watched = CardWatch(
-            nvml, card, known.get(card.uuid) or GpuRecord(card.uuid, TYPICAL_CONTEXT)
-        )
-        record, watched.unfit = watched.record, "" if card.slots else too_old(nvml.driver)
+        record = known.get(card.uuid) or GpuRecord(card.uuid, TYPICAL_CONTEXT)
+        watched = CardWatch(nvml, card, record, pids)
+        watched.unfit = "" if card.slots else too_old(nvml.driver)
         watched.pool = pool = pools[card.uuid]
         watched.by_name = pool.overcommit > max(least, options.pools[0].overcommit)
         record.name, record.usable = card.name, card.usable
@@ -152,6 +158,8 @@ async def watch_cards(
             watched.unfit = watched.unfit or trial.handoff_problem
             record.context = watched.context = trial.context or record.context
             ledger.save(record)
+            if trial.own_pids is not None:
+                pids.conclude(trial.own_pids)
             if trial.gate_problem:
                 gate_works = False
                 log.error("THE GATE IS OFF, and no limit is enforced: %s", trial.gate_problem)

@@ -4,19 +4,33 @@ import time
 from collections.abc import Iterable
 
 from ..policy.state import Phase
+from . import procfs
 from .cards import CardWatch
 from .node import Node
 from .records import ClaimRecord
 
+ON_THE_GPU = (Phase.RUNNING, Phase.PARKING)
+
 
 def is_on_gpu(pid: int, watches: Iterable[CardWatch]) -> bool:
-    return any(pid in watch.sample.processes for watch in watches)
+    """Where NVML cannot say, any process that has loaded the driver may be."""
+    for watch in watches:
+        if pid in watch.sample.processes:
+            return True
+        unknown = not watch.nvml.has_own_pids and watch.gpu.foreign
+        if unknown and procfs.has_loaded(pid, "libcuda.so"):
+            return True
+    return False
 
 
 def before_sample(node: Node) -> None:
     for process in node.processes.values():
         if process.link and not process.link.comparison:
             process.link.peak = process.link.report.used
+    for uuid, watch in node.cards.items():
+        claims = [claim for claim in node.claims_on(uuid) if claim.gated and not claim.slot]
+        holders = [p for claim in claims for p in claim.processes if p.counted and not p.escaped]
+        watch.pids.expect(uuid, {p.pid for p in holders if p.phase in ON_THE_GPU})
 
 
 def compare(node: Node, claim: ClaimRecord) -> None:
@@ -26,6 +40,8 @@ def compare(node: Node, claim: ClaimRecord) -> None:
     memory that is guaranteed. So it is asked again, and NVML's figure is set against the most that
     it counted while the sample was being taken.
     """
+    if not all(watch.sample.has_pids for watch in node.cards_of(claim)):
+        return  # see `unlisted`
     listed = [watch.sample.processes for watch in node.cards_of(claim)]
     for process in [p for p in claim.processes if p.phase is Phase.RUNNING]:
         seen, link = sum(on.get(process.pid, 0) for on in listed), process.link

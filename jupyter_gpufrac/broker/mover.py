@@ -9,7 +9,8 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from ..errors import Unavailable
 from ..gpu.checkpoint import DriverError, DriverState, Helper
@@ -23,15 +24,16 @@ from ..units import GiB, format_size
 from . import procfs
 from .awake import kept_awake
 from .cards import CardWatch
+from .footprints import ON_THE_GPU
 from .journal import Journal
 from .node import Node
 from .outcomes import Outcomes
 from .records import ProcessRecord
+from .scale import Scale
 from .snapshot import claim_state
 
 LOCK_TIMEOUT = 10.0  # for the work that a process has already submitted
 CLOSE_TIMEOUT = 5.0  # for a stream capture to end
-_ON_THE_CARD = (Phase.RUNNING, Phase.PARKING)
 
 
 class NotNow(Exception):
@@ -108,9 +110,11 @@ class Mover:
                     return self._outcomes.arrive(process, Phase.RUNNING, moved=False)
             else:
                 try:
-                    await self._note_footprint(process)
-                    await helper.call("Checkpoint", process.pid, patience=_patience(process))
+                    await self._checkpoint(process, helper)
                     return self._outcomes.arrive(process, Phase.PARKED)
+                except Unavailable as error:  # with no footprint, a restore could destroy it
+                    delay = retry.park_after(process.failed_parks)
+                    self._outcomes.set_back(process, f"it could not be parked: {error}", delay)
                 except DriverError as error:
                     # NVIDIA promises no usable process after an error: do not tempt it again.
                     self._outcomes.set_back(process, f"it cannot be parked: {error}", math.inf)
@@ -165,28 +169,35 @@ class Mover:
             raise NotNow("the broker's ledger cannot be written")
         self._check_awake(process)
 
-    async def _note_footprint(self, process: ProcessRecord) -> None:
-        """A locked process holds still, so this is exactly what a restore will need."""
-        with suppress(Unavailable):
-            seen = {
-                watch.card.uuid: (await asyncio.to_thread(watch.read)).processes.get(process.pid, 0)
-                for watch in self._cards_of(process)
-            }
-            if any(seen.values()) and self._node.tracks(process):
-                process.excess = max(0, sum(seen.values()) - process.counted)
-                process.footprints = seen if len(seen) > 1 else {}
-                self._node.ledger.save(process)
+    @asynccontextmanager
+    async def _neighbours_held(self, process: ProcessRecord) -> AsyncIterator[None]:
+        """Make the CUDA calls of every other process on its GPUs wait."""
+        claims = (c for w in self._cards_of(process) for c in self._node.claims_on(w.card.uuid))
+        running = (p for c in claims for p in c.processes if p.phase in ON_THE_GPU)
+        neighbours = {p.link for p in running if p.link and p is not process}
+        try:
+            await asyncio.gather(*(link.confirm("hold") for link in neighbours))
+            yield
+        finally:
+            for link in neighbours:
+                link.order("release")
+
+    async def _checkpoint(self, process: ProcessRecord, helper: Helper) -> None:
+        """Move a locked process off its GPUs, and measure the memory that a restore will need."""
+        scale = Scale(self._node, process, self._cards_of(process))
+        if await scale.read_from_list():
+            await helper.call("Checkpoint", process.pid, patience=_patience(process))
+            return
+        async with self._neighbours_held(process), scale.measuring_the_fall():
+            await helper.call("Checkpoint", process.pid, patience=_patience(process))
 
     async def _resume(self, process: ProcessRecord, gpu: str, order: Resume) -> None:
         helper, restoring = self._helpers[gpu], False
         async with self._turns[gpu], AsyncExitStack() as stack:
-            # The driver allocates behind the gate, to load a module for one: hold the neighbours.
-            claims = (c for w in self._cards_of(process) for c in self._node.claims_on(w.card.uuid))
-            running = (p for c in claims for p in c.processes if p.phase in _ON_THE_CARD)
-            neighbours = {p.link for p in running if p.link}
             try:
                 await helper.start()
-                await asyncio.gather(*(link.confirm("hold") for link in neighbours))
+                # The driver allocates behind their gates, for example to load a module.
+                await stack.enter_async_context(self._neighbours_held(process))
                 await asyncio.to_thread(self._open_journal, process)
                 await self._record_intent(process, helper)
                 await self._confirm_room(process)
@@ -206,9 +217,6 @@ class Mover:
                 if not restoring:
                     return self._outcomes.arrive(process, Phase.PARKED, moved=False)
                 await self._try_to_settle(process, helper)  # it may be restoring still
-            finally:
-                for link in neighbours:
-                    link.order("release")
         await self._settle(process, gpu)
 
     def _open_journal(self, process: ProcessRecord) -> None:

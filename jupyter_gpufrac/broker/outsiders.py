@@ -20,7 +20,9 @@ async def review(node: Node) -> None:
     for key, stray in [item for item in node.strays.items() if item[1].claim is None]:
         outsider = node.outsiders.get(key)
         if outsider is None:
-            uid = procfs.uid_of(stray.pid)
+            # If NVML's pids are not ours, this one may belong to a process that uses no GPU.
+            unrelated = procfs.has_loaded(stray.pid, "libcuda.so") is False
+            uid = None if unrelated else procfs.uid_of(stray.pid)
             account = UNKNOWN if uid is None else await account_name(uid)
             outsider = Outsider(user_of(account, node.options.accounts), 0, 0, time.time())
         if outsider.used != stray.used:  # an allocation is work too

@@ -147,8 +147,9 @@ def uid_of(pid: int) -> int | None:
     return next(map(int, _status(pid, "Uid")), None)
 
 
-def has_loaded(pid: int, library: str) -> bool:
+def has_loaded(pid: int, library: str) -> bool | None:
+    """None if the process has ended, or if we may not look."""
     try:
         return f"/{library}".encode() in Path(f"/proc/{pid}/maps").read_bytes()
     except OSError:
-        return False
+        return None

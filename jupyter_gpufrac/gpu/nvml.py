@@ -13,6 +13,11 @@ from .mig import NO_PRIVILEGE, Found, Partitions
 
 MISMATCH = "the driver's libraries no longer match its kernel module, as after an upgrade"
 MISMATCH_REMEDY = "Reboot, or put the earlier version of the driver's packages back."
+OTHER_PIDS = "NVML does not list processes by the pids that they have here, as in a container"
+OTHER_PIDS_REMEDY = (
+    "Each process's memory can only be estimated, and programs that escape the gate are not found. "
+    "If you can, give the container the host's pids (Docker: --pid=host, Kubernetes: hostPID)."
+)
 
 
 @dataclass(frozen=True)
@@ -40,9 +45,14 @@ class Card:
 class Sample:
     used: int
     free: int
-    # A pid is missing if it has no context, or if NVML counts in another pid namespace.
-    processes: dict[int, int] = field(default_factory=dict)
+    processes: dict[int, int] = field(default_factory=dict)  # bytes by pid, of CUDA processes
     instances: tuple[Found, ...] = ()
+    graphics: int = 0  # held by programs that only draw, such as a desktop
+    has_pids: bool = True  # or else `processes` was emptied, because its pids are not ours
+
+    @property
+    def for_cuda(self) -> int:
+        return self.used - self.graphics
 
 
 def has_driver() -> bool:
@@ -85,6 +95,7 @@ class Nvml:
         self.cards = [card for card, _ in found]
         self._handles = {card.uuid: handle for card, handle in found}
         self._seen_until = dict.fromkeys(self._handles, 0)
+        self.has_own_pids: bool | None = None  # whether NVML's pids are ours, once that is known
 
     @property
     def ordinary(self) -> list[Card]:
@@ -115,6 +126,7 @@ class Nvml:
             after = _memory(handle)
             for _ in range(3):
                 before, listed = after, pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
+                drawing = [] if partitions else _graphics_processes(handle)
                 after = _memory(handle)
                 if after.used == before.used:
                     break
@@ -122,7 +134,9 @@ class Nvml:
             raise Unavailable(f"NVML cannot read {uuid} ({error}). Check nvidia-smi.") from None
         processes = {p.pid: p.usedGpuMemory for p in listed if p.usedGpuMemory is not None}
         used, free = min(before.used, after.used), min(before.free, after.free)
-        return Sample(used, free, processes, instances)
+        # A CUDA process that also draws is in both lists, each time with all its memory.
+        graphics = sum(p.usedGpuMemory or 0 for p in drawing if p.pid not in processes)
+        return Sample(used, free, processes, instances, min(graphics, used))
 
     def used(self, uuid: str) -> int | None:
         try:
@@ -146,8 +160,10 @@ class Nvml:
     def computing(self, uuid: str) -> dict[int, float] | None:
         """The pids that have computed since the last call, and the time of day when they did.
 
-        None on a card that keeps no such record.
+        None on a card that keeps no such record, or keeps it under other pids.
         """
+        if self.has_own_pids is False:
+            return None
         try:
             found = pynvml.nvmlDeviceGetProcessUtilization(
                 self._handles[uuid], self._seen_until[uuid]
@@ -163,6 +179,13 @@ class Nvml:
 
 def _memory(handle: Any) -> Any:
     return pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
+
+
+def _graphics_processes(handle: Any) -> Any:
+    try:
+        return pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle)
+    except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
+        return []
 
 
 def _mig(handle: Any) -> bool:

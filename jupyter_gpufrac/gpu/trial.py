@@ -20,6 +20,7 @@ class Trial:
     context: int = 0  # the measured size of one
     gate_problem: str = ""
     handoff_problem: str = ""
+    own_pids: bool | None = None  # whether NVML listed the process by the pid that we know
 
 
 def too_old(driver: str) -> str:
@@ -54,7 +55,8 @@ async def _try_subject(nvml: Nvml, card: Card, gate: Path | None, handoff: bool)
         before = await asyncio.to_thread(nvml.sample, card.uuid)
         await subject.call("Context", patience=START_TIMEOUT)
         after = await asyncio.to_thread(nvml.sample, card.uuid)
-        trial.context = max(0, after.processes.get(pid, after.used - before.used))
+        trial.own_pids = pid in after.processes and pid not in before.processes
+        trial.context = after.processes[pid] if trial.own_pids else max(0, after.used - before.used)
         await subject.call("Fill", patience=START_TIMEOUT)
         try:
             for verb in ("Lock", "Checkpoint", "Restore", "Unlock") if handoff else ():
