@@ -18,7 +18,7 @@ from tornado.netutil import bind_unix_socket
 
 from ..client import MAX_REQUEST
 from ..errors import GPUFracError, Unavailable
-from . import api, bookings, disabling, gate_files, procfs
+from . import api, bookings, disabling, gate_files, peers, procfs
 from .cards import watch_cards
 from .config import Broker
 from .jobs import Jobs
@@ -70,8 +70,21 @@ def check_socket_is_free(path: str) -> None:
         )
 
 
-def _listen(path: str) -> socket.socket:
-    """A root broker serves everyone, and tells them apart; any other serves only its own user."""
+def _may_serve_everyone(options: Options, log: logging.Logger) -> bool:
+    """Only a root broker may, and only if it can tell users apart. Others serve their own user."""
+    trust = peers.try_a_caller()
+    if not (trust.pid or options.observes):
+        raise Unavailable(
+            f"{peers.WRONG_PID}, so the broker cannot tell its callers apart. {peers.REMEDY}"
+        )
+    if os.geteuid() != 0:
+        return False
+    if not (trust.pid and trust.uid):
+        log.error("ONLY ROOT CAN USE THIS BROKER. %s. %s", peers.WRONG_UID, peers.REMEDY)
+    return trust.pid and trust.uid
+
+
+def _listen(path: str, for_everyone: bool) -> socket.socket:
     root, folder = os.geteuid() == 0, Path(path).parent
     try:
         if not folder.exists():
@@ -79,7 +92,7 @@ def _listen(path: str) -> socket.socket:
             folder.chmod(0o755 if root else 0o700)
         if folder.stat().st_uid not in (0, os.geteuid()):
             raise ValueError("its folder belongs to another user")
-        return bind_unix_socket(path, 0o666 if root else 0o600, backlog=1024)
+        return bind_unix_socket(path, 0o666 if for_everyone else 0o600, backlog=1024)
     except (OSError, ValueError) as error:
         raise GPUFracError(
             f"Cannot listen at {path} ({error}). Set GPUFRAC_SOCKET to another path."
@@ -116,6 +129,7 @@ def _require_nothing_managed(ledger: Ledger) -> None:
 
 async def _serve(options: Options, log: logging.Logger) -> None:
     check_socket_is_free(options.socket)
+    for_everyone = _may_serve_everyone(options, log)
     with ExitStack() as stack:
         _take_state_dir(options.state_dir, stack)
         ledger = Ledger(options.state_dir / "ledger.sqlite", log)
@@ -133,13 +147,13 @@ async def _serve(options: Options, log: logging.Logger) -> None:
         mover = Mover(node)
         try:
             await mover.start()
-            await _run(node, mover)
+            await _run(node, mover, for_everyone)
         finally:
             await node.finish_tasks(STOP_PATIENCE)
             await mover.stop()
 
 
-async def _run(node: Node, mover: Mover) -> None:
+async def _run(node: Node, mover: Mover, for_everyone: bool) -> None:
     jobs = Jobs(node)
     reconciler = Reconciler(node, mover, jobs)
     bookings.review(node)
@@ -156,7 +170,7 @@ async def _run(node: Node, mover: Mover) -> None:
         idle_connection_timeout=30,
     )
     _serve_tcp(node, jobs)
-    server.add_socket(_listen(node.options.socket))
+    server.add_socket(_listen(node.options.socket, for_everyone))
     disabling.mark(node, node.passive)
     node.log.info("Listening at %s", node.options.socket)
     _tell_systemd()

@@ -15,7 +15,7 @@ from ..client import peer_of
 from ..errors import Forbidden
 from ..policy import quotas
 from ..policy.share import Share
-from . import procfs
+from . import peers, procfs
 from .node import Node
 from .records import ClaimRecord, JobRecord
 
@@ -72,6 +72,11 @@ async def identify(node: Node, connection: socket.socket, secret: str) -> Caller
     pid, uid, gid = peer_of(connection)
     if os.geteuid() != 0 and uid not in (0, os.geteuid()):
         raise Forbidden("This broker is another user's own. Start yours with `gpufrac up`.")
+    if peers.is_anonymous(pid, uid):
+        raise Forbidden(
+            "The broker runs in a user namespace in which your account has no uid, so it cannot "
+            "tell who you are. Ask your administrator to run it outside that namespace."
+        )
     account = await account_name(uid)
     claim = node.claim_by_secret(secret, uid)
     # Root in a container is only one of its users.

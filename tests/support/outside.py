@@ -1,4 +1,6 @@
-"""What happens on a machine outside gpufrac: a desktop draws, and an admin sets the compute mode."""
+"""What a machine has outside gpufrac: a desktop, a compute mode, and a sandbox."""
+
+from .native import cc
 
 # As GPUFRAC_SIM_PIDS: the host's numbers in a container, one number for all, and empty lists.
 OTHER_PIDS = ("+100000", "1", "none")
@@ -23,3 +25,22 @@ def set_compute_mode(machine, mode, index=0):
     machine.observer(
         f"pynvml.nvmlDeviceSetComputeMode(card({index}), pynvml.NVML_COMPUTEMODE_{mode})"
     )
+
+
+def misreport_peers(machine, *fields):
+    """As some sandboxes do, give whoever asks about a socket's peer their own "pid" or "uid"."""
+    library = machine.folder / "sandbox.so"
+    source = """
+        #include <sys/socket.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        int getsockopt(int fd, int level, int name, void *value, socklen_t *size) {
+            int failed = (int)syscall(SYS_getsockopt, fd, level, name, value, size);
+            struct ucred *peer = value;
+            if (!failed && level == SOL_SOCKET && name == SO_PEERCRED) { CHANGES }
+            return failed;
+        }
+    """
+    changes = "".join(f"peer->{field} = get{field}();" for field in fields)
+    cc("-", "-shared", "-fPIC", f"-DCHANGES={changes}", "-o", library, source=source)
+    machine.environment["LD_PRELOAD"] = str(library)
