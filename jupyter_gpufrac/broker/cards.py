@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ..errors import BadInput, Unavailable
 from ..gpu.host import ram_in_all
-from ..gpu.nvml import Card, Nvml, Sample
+from ..gpu.nvml import Card, ComputeMode, Nvml, Sample
 from ..gpu.trial import too_old, try_card
 from ..policy.pools import Pool, assign, check_backing
 from ..policy.state import DEFAULT_POOL, NEVER, Gpu, Phase
@@ -26,10 +26,14 @@ TYPICAL_CONTEXT = 520 * MiB
 
 
 class CardWatch:
-    def __init__(self, nvml: Nvml, card: Card, record: GpuRecord, pids: PidCheck) -> None:
+    def __init__(
+        self, nvml: Nvml, card: Card, record: GpuRecord, pids: PidCheck, log: logging.Logger
+    ) -> None:
         self.nvml, self.card, self.record, self.context = nvml, card, record, record.context
         self.sample = Sample(0, 0)
         self.pids = pids
+        self._log = log
+        self._logged_mode = ComputeMode.DEFAULT
         self.unlisted = Unlisted(card)
         self.instances = Instances(card.slots, record) if card.slots else None
         self.failure = ""
@@ -47,7 +51,14 @@ class CardWatch:
     @property
     def standstill(self) -> str:
         """Why nothing is parked or resumed on it, if so."""
-        return self.failure or ("" if self.ignores_halt else self.record.halted) or self.unfit
+        halted = "" if self.ignores_halt else self.record.halted
+        return self.failure or halted or self._wrong_mode or self.unfit
+
+    @property
+    def _wrong_mode(self) -> str:
+        """A restore makes a context, so a mode that forbids one would destroy the process."""
+        mode = self.sample.mode
+        return f"{mode.problem}. {self.card.mode_remedy}" if mode else ""
 
     @property
     def problem(self) -> str:
@@ -66,6 +77,7 @@ class CardWatch:
 
     def account(self, claims: Collection[ClaimRecord]) -> None:
         """Put the last sample down to these claims' processes. The rest is foreign."""
+        self._log_change_of_mode()
         if not (self.instances or self.failure):
             self.unlisted.review(self.sample, claims)
         ours = self.unlisted.of_gangs(self.sample, claims) + sum(
@@ -79,14 +91,24 @@ class CardWatch:
         if self.instances and not self.failure:
             self.instances.take_in(self.sample.instances, {claim.slot for claim in claims})
 
+    def _log_change_of_mode(self) -> None:
+        if self.sample.mode is self._logged_mode:
+            return
+        self._logged_mode = self.sample.mode
+        if self._wrong_mode:
+            self._log.error("GPU %d CANNOT BE SHARED: %s", self.card.index, self._wrong_mode)
+        else:
+            self._log.info("GPU %d is back in the default compute mode", self.card.index)
+
     @property
     def gpu(self) -> Gpu:
         draining = 0
         if time.monotonic() < self._expected_until:
             draining = max(0, min(self._expected, self._foreign - self._foreign_before))
+        prohibited = self.sample.mode is ComputeMode.PROHIBITED
         return Gpu(
             *(self.card.uuid, self.card.usable, self.context, self._foreign, draining),
-            drained=self.record.drained or bool(self.failure),
+            drained=self.record.drained or bool(self.failure) or prohibited,
             readable=not self.failure,
             handoff=not self.standstill,
             parks=not self.mismatch,
@@ -141,7 +163,7 @@ async def watch_cards(
     async def watch(card: Card) -> CardWatch:
         nonlocal gate_works
         record = known.get(card.uuid) or GpuRecord(card.uuid, TYPICAL_CONTEXT)
-        watched = CardWatch(nvml, card, record, pids)
+        watched = CardWatch(nvml, card, record, pids, log)
         watched.unfit = "" if card.slots else too_old(nvml.driver)
         watched.pool = pool = pools[card.uuid]
         watched.by_name = pool.overcommit > max(least, options.pools[0].overcommit)

@@ -231,7 +231,10 @@ class Mover:
             # On whole GPUs the driver is the only limit, so it may have taken the headroom too.
             size = process.footprints.get(card.uuid, process.used)
             needed = min(size + card.headroom // 2, card.total - card.reserved)
-            if (await asyncio.to_thread(watch.read)).free < needed:
+            sample = await asyncio.to_thread(watch.read)
+            if sample.mode:
+                raise NotNow(f"GPU {card.index} cannot be shared: {sample.mode.problem}")
+            if sample.free < needed:
                 raise NotNow("something outside gpufrac has taken its room")
 
     async def _settle(self, process: ProcessRecord, gpu: str, left_by: str | None = None) -> None:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any
 
 import pynvml
@@ -18,6 +19,18 @@ OTHER_PIDS_REMEDY = (
     "Each process's memory can only be estimated, and programs that escape the gate are not found. "
     "If you can, give the container the host's pids (Docker: --pid=host, Kubernetes: hostPID)."
 )
+
+
+class ComputeMode(IntEnum):
+    DEFAULT = 0
+    EXCLUSIVE_THREAD = 1
+    PROHIBITED = 2
+    EXCLUSIVE_PROCESS = 3
+
+    @property
+    def problem(self) -> str:
+        who = "no process" if self is ComputeMode.PROHIBITED else "only one process at a time"
+        return f"its compute mode is {self.name}, so {who} can use it" if self else ""
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,10 @@ class Card:
         whole = self.total - self.reserved - self.headroom
         return max((slot.size for slot in self.slots), default=whole)
 
+    @property
+    def mode_remedy(self) -> str:
+        return f"Run this as root: nvidia-smi -i {self.index} -c DEFAULT"
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -48,6 +65,7 @@ class Sample:
     processes: dict[int, int] = field(default_factory=dict)  # bytes by pid, of CUDA processes
     instances: tuple[Found, ...] = ()
     graphics: int = 0  # held by programs that only draw, such as a desktop
+    mode: ComputeMode = ComputeMode.DEFAULT
     has_pids: bool = True  # or else `processes` was emptied, because its pids are not ours
 
     @property
@@ -121,6 +139,7 @@ class Nvml:
             if _mig(handle) != bool(partitions):
                 raise Unavailable(f"MIG mode has been switched on {uuid}. Restart the broker.")
             instances = partitions.read() if partitions else ()
+            mode = ComputeMode.DEFAULT if partitions else _compute_mode(handle)
             # The total and the list are separate calls. If they disagreed, the difference would
             # pass for an outsider's memory, so look until the total holds still.
             after = _memory(handle)
@@ -136,7 +155,7 @@ class Nvml:
         used, free = min(before.used, after.used), min(before.free, after.free)
         # A CUDA process that also draws is in both lists, each time with all its memory.
         graphics = sum(p.usedGpuMemory or 0 for p in drawing if p.pid not in processes)
-        return Sample(used, free, processes, instances, min(graphics, used))
+        return Sample(used, free, processes, instances, min(graphics, used), mode)
 
     def used(self, uuid: str) -> int | None:
         try:
@@ -186,6 +205,13 @@ def _graphics_processes(handle: Any) -> Any:
         return pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle)
     except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
         return []
+
+
+def _compute_mode(handle: Any) -> ComputeMode:
+    try:
+        return ComputeMode(pynvml.nvmlDeviceGetComputeMode(handle))
+    except pynvml.NVMLError_NotSupported:
+        return ComputeMode.DEFAULT
 
 
 def _mig(handle: Any) -> bool:
