@@ -213,28 +213,9 @@ def test_the_magic_works_in_a_kernel_that_cannot_import_the_package(module_machi
     assert "251 MiB (50%)" in server.kernel("other").run("%gpufrac")
 
 
-# The few names of each framework that are used, around a block that is really on the card.
-FRAMEWORKS = """
-import sys, types
-def cached():
-    block = Array(gpu, 50 * 2**20)
-    blocks = [block]
-    return lambda: blocks and blocks.pop().free()
-space = types.SimpleNamespace
-pool = space(free_all_blocks=cached())
-sys.modules["cupy"] = space(get_default_memory_pool=lambda: pool)
-sys.modules["torch"] = space(cuda=space(is_initialized=lambda: True, empty_cache=cached()))
-"""
-
-
-def test_caches_are_emptied_only_after_a_cell_that_ends_above_the_guarantee(broker, kernel):
-    fill(kernel, 16 * MiB)
-    assert kernel.run("import sys; {'torch', 'cupy'} & set(sys.modules)") == "set()"
-    kernel.run(FRAMEWORKS)
-    assert broker.claims()[0]["used"] // MiB == 121
+def test_the_magic_resizes_the_share_within_its_profile(kernel):
     try:
         assert "guarantee   100 MiB" in kernel.run("%gpufrac resize 100MiB --limit 50%")
-        assert broker.claims()[0]["used"] // MiB == 21
         assert "its profile allows" in kernel.run("%gpufrac resize --gpu 0.9")
         assert "Unrecognized arguments" in kernel.run("%gpufrac resize --gup 0.9")
     finally:

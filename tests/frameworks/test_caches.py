@@ -1,0 +1,34 @@
+"""Frameworks keep the memory that a program frees. The kernel's hook takes it back from a borrower."""
+
+import pytest
+
+from tests.support.jupyter import Server, fill, pid_of
+
+pytestmark = pytest.mark.any_driver
+
+# Each allocates so many bytes and frees them again.
+TEMPORARY = {
+    "torch": "import torch; torch.empty({}, dtype=torch.uint8, device='cuda').shape",
+    "cupy": "import cupy; cupy.empty({}, 'uint8').shape",
+}
+
+
+@pytest.mark.parametrize("framework", TEMPORARY)
+def test_the_cache_is_emptied_only_after_a_cell_that_ends_above_the_guarantee(machine, framework):
+    if framework == "cupy" and "GPUFRAC_SIM" in machine.environment:
+        pytest.skip("CuPy has NVIDIA's runtime linked into it, so it needs a real GPU")
+    machine.broker()
+    kernel = Server(machine, "--GPUFrac.gpu_guarantee=0.25", "--GPUFrac.gpu_limit=0.8").kernel()
+    pid = pid_of(kernel)
+    within, above = int(0.15 * machine.total), int(0.5 * machine.total)
+    kernel.run(TEMPORARY[framework].format(within))
+    assert machine.on_card()[pid] > within
+    kernel.run(TEMPORARY[framework].format(above))
+    assert machine.on_card()[pid] < within
+
+
+def test_the_hook_imports_no_framework(machine):
+    machine.broker()
+    kernel = Server(machine, "--GPUFrac.gpu_guarantee=0.05", "--GPUFrac.gpu_limit=0.8").kernel()
+    fill(kernel, 0.1 * machine.total)
+    assert kernel.run("import sys; {'torch', 'cupy'} & set(sys.modules)") == "set()"
