@@ -90,6 +90,7 @@ static CUresult restore(void) {
         leave_cards();
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    if (corrupts_restores()) stores_corrupt_all();
     own_slot->state = CU_PROCESS_STATE_LOCKED;
     return CUDA_SUCCESS;
 }

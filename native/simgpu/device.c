@@ -173,6 +173,7 @@ static int attribute_of(int card, CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED: return has_fabric();
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return WARP;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return cards[card].multiprocessors;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE: return node->compute_mode[card];
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return card + 1;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return THREADS_PER_MULTIPROCESSOR;
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:

@@ -181,6 +181,7 @@ struct store *store_uncharged(int card, size_t size);
 void store_back_with(struct store *store, int file);
 void store_drop(struct store *store);
 void stores_move_all(void);
+void stores_corrupt_all(void);
 uintptr_t addresses_reserve(size_t size);
 void addresses_free(uintptr_t address, size_t size);
 /* False if it overlaps another. */

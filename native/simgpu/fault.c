@@ -27,6 +27,8 @@ bool fell_off_the_bus(int card) {
     return faults_possible && exists(name);
 }
 
+bool corrupts_restores(void) { return faults_possible && exists("restored-bytes"); }
+
 unsigned fault_at(const char *point) {
     int fd = faults_possible ? openat(folder, point, O_RDONLY | O_CLOEXEC) : -1;
     if (fd < 0) return 0;

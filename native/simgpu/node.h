@@ -91,6 +91,7 @@ extern bool faults_possible;
 /* Delays or hangs if so asked, and returns the error to give, or 0. */
 unsigned fault_at(const char *point);
 bool fell_off_the_bus(int card);
+bool corrupts_restores(void);
 
 uint64_t now_ns(void);
 void sleep_until(uint64_t ns);

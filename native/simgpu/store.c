@@ -80,6 +80,12 @@ void stores_move_all(void) {
     }
 }
 
+/* Changes the first byte of each page that a checkpoint moves. */
+void stores_corrupt_all(void) {
+    for (struct store *store = stores; store; store = store->next)
+        for (size_t at = 0; !store->stays && at < store->size; at += PAGE) store->bytes[at]++;
+}
+
 /* They start on a page of the card, as real ones do. */
 uintptr_t addresses_reserve(size_t size) {
     uintptr_t mapped = (uintptr_t)map(size + PAGE, PROT_NONE), address = ROUND_UP(mapped, PAGE);

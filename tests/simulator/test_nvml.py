@@ -86,6 +86,14 @@ def test_exclusive_mode_admits_one_process_at_a_time(machine):
     assert second(RETAIN) == 0
 
 
+def test_cuda_reports_the_compute_mode_that_nvml_set(machine):
+    set_compute_mode(machine, "EXCLUSIVE_PROCESS")
+    program = machine.program()
+    program("check(cuda.cuInit(0)); names = cuda.CUdevice_attribute")
+    mode = "check(cuda.cuDeviceGetAttribute(names.CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, 0))"
+    assert program(f"cuda.CUcomputemode({mode}).name") == "CU_COMPUTEMODE_EXCLUSIVE_PROCESS"
+
+
 def test_prohibited_mode_admits_no_process(machine):
     set_compute_mode(machine, "PROHIBITED")
     assert machine.program()(RETAIN) == 999
