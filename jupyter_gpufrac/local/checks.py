@@ -10,10 +10,17 @@ from pathlib import Path
 import psutil
 
 from .. import environment
+from ..broker import peers
+from ..errors import Unavailable
 from ..gpu.host import ram_available_to
 from ..gpu.nvml import Nvml
 from ..gpu.trial import too_old
 from ..units import format_size
+
+DESKTOP_REMEDY = (
+    "The broker sets that memory aside, but a desktop that grows can keep a parked notebook "
+    "waiting. Move the display to another GPU, or give it more room with Broker.outside_memory."
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,38 @@ def of_the_driver(nvml: Nvml) -> Iterator[Finding]:
     detail = f"{format_size(ram)} available, for {format_size(cards)} on the cards"
     remedy = "Less will be lent, since a park takes as much RAM as it frees. Add RAM, or free some."
     yield verdict("host RAM", ram >= cards, detail, remedy, "warn")
+
+
+def of_the_gpus(nvml: Nvml) -> Iterator[Finding]:
+    modes, desktops = [], []
+    for card in nvml.ordinary:
+        try:
+            sample = nvml.sample(card.uuid)
+        except Unavailable as error:
+            cause, _, remedy = str(error).rpartition(". ")
+            yield Finding("cards", "fail", cause, remedy)
+            continue
+        if sample.mode:
+            detail = f"GPU {card.index} cannot be shared: {sample.mode.problem}"
+            modes.append(Finding("compute mode", "fail", detail, card.mode_remedy))
+        # Where NVML lists no processes, a desktop shows only in the used memory.
+        held = max(sample.graphics, 0 if sample.processes else sample.used)
+        if held > card.headroom // 2:
+            holder = "a desktop or display server" if sample.graphics else "unlisted programs"
+            detail = f"{format_size(held)} of GPU {card.index} is held by {holder}"
+            desktops.append(Finding("desktop", "warn", detail, DESKTOP_REMEDY))
+    yield from modes or [Finding("compute mode", "ok", "default")]
+    yield from desktops or [Finding("desktop", "ok", "none holds GPU memory")]
+
+
+def of_the_socket() -> Finding:
+    trust = peers.try_a_caller()
+    if not trust.pid:
+        return Finding("peer credentials", "fail", peers.WRONG_PID, peers.REMEDY)
+    if not trust.uid:
+        remedy = f"Only root will be able to use the broker. {peers.REMEDY}"
+        return Finding("peer credentials", "warn", peers.WRONG_UID, remedy)
+    return Finding("peer credentials", "ok", "the kernel says who has connected to a socket")
 
 
 def of_the_install() -> Iterator[Finding]:

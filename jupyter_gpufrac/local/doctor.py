@@ -21,7 +21,7 @@ from typing import Any
 from .. import environment, tour
 from ..client import Client, Json
 from ..errors import BadInput, GPUFracError
-from ..gpu.nvml import Card, Nvml
+from ..gpu.nvml import OTHER_PIDS, OTHER_PIDS_REMEDY, Card, Nvml
 from ..units import GiB, format_size
 from . import checks, hub_checks
 from .checks import Finding, verdict
@@ -30,21 +30,46 @@ from .stack import Stack
 PATIENCE = 180.0  # a framework's first use of a card can compile for minutes
 PROBE = Path(__file__).with_name("probe.py")
 REPORT = "Attach the output of `gpufrac doctor --json` to a bug report."
-# Each makes `data` on the GPU. Any line then gets a sum of it.
+# Each copies the bytes `host` to the GPU as `data`, and says how to copy them back.
 FRAMEWORKS = {
-    "torch": "import torch; data = torch.arange(10**6, device='cuda')",
-    "cupy": "import cupy; data = cupy.arange(10**6)",
-    "jax": "import jax; data = jax.device_put(jax.numpy.arange(10**6), jax.devices('gpu')[0])",
+    "torch": """
+import torch
+data = torch.frombuffer(host, dtype=torch.uint8).cuda()
+def is_intact(): return torch.equal(data.cpu(), torch.frombuffer(host, dtype=torch.uint8))
+""",
+    "cupy": """
+import cupy, numpy
+data = cupy.asarray(numpy.frombuffer(host, "uint8"))
+def is_intact(): return data.get().tobytes() == host
+""",
+    "jax": """
+import jax, numpy
+data = jax.device_put(numpy.frombuffer(host, "uint8"), jax.devices("gpu")[0]).block_until_ready()
+def is_intact(): return jax.device_get(data).tobytes() == host
+""",
 }
-ANSWER = "\nimport sys\nfor _ in sys.stdin: print(int((data % 7).sum()), flush=True)"
+# It answers as the probe does. JAX keeps the first copy that it makes on the host, so the bytes are
+# not read before the park. A kernel that gave the right sum before the park must do so afterwards.
+FRAMEWORK_PROBE = """
+import os, sys
+host = bytearray(os.urandom(2**22))
+{}
+def adds_up(): return int(data.sum()) == sum(host)
+added_up = adds_up()
+for line in sys.stdin:
+    if line.strip() == "pid":
+        print(os.getpid(), flush=True)
+    else:
+        print("intact" if is_intact() and (adds_up() or not added_up) else "changed", flush=True)
+"""
 
 Ask = Callable[[str], str]
 
 
 class Trials:
-    def __init__(self, stack: Stack, broker: Client, card: Card) -> None:
-        self.stack, self.broker, self.card = stack, broker, card
-        self.size = min(card.usable // 2, 4 * GiB)
+    def __init__(self, stack: Stack, broker: Client, nvml: Nvml, card: Card) -> None:
+        self.stack, self.broker, self.nvml, self.card = stack, broker, nvml, card
+        self.size = min(broker.status()["gpus"][0]["memory_usable"] // 2, 4 * GiB)
         ptx = Path(tour.__file__).with_name("kernels.ptx").read_text()
         self.probe = ["-I", "-S", "-c", PROBE.read_text(), ptx]
 
@@ -76,6 +101,14 @@ class Trials:
                 finally:
                     child.kill()
 
+    def pids(self) -> Finding:
+        before = self.nvml.sample(self.card.uuid).processes
+        with self.process([sys.executable, *self.probe], self.claim()["environment"]) as ask:
+            pid = int(ask("pid"))
+            listed = pid in self.nvml.sample(self.card.uuid).processes and pid not in before
+        detail = "NVML lists processes by the pids that they have here" if listed else OTHER_PIDS
+        return verdict("pids", listed, detail, OTHER_PIDS_REMEDY, "warn")
+
     def cap(self) -> Finding:
         with self.process([sys.executable, *self.probe], self.claim()["environment"]) as ask:
             codes = ask(f"allocate {2**20}"), ask(f"allocate {self.size}")
@@ -97,12 +130,13 @@ class Trials:
     def handoff(self, name: str, command: list[str], **options: Any) -> Finding:
         claim = self.claim(start_timeout=PATIENCE)  # so that it is not yet tied to a uid
         with self.process(command, claim["environment"], **options) as ask:
-            before = ask("checksum")
+            ask("pid")  # it answers once its data is on the GPU
             if not (size := self.broker.move("park", claim["id"])["size"]):
                 return Finding(name, "fail", "the gate did not see it use the GPU", REPORT)
-            kept = ask("checksum") == before
-        detail = f"{format_size(size)} was parked, and came back {'intact' if kept else 'changed'}"
-        return verdict(name, kept, detail, f"Do not use gpufrac on this machine. {REPORT}")
+            outcome = ask("compare")
+        detail = f"{format_size(size)} was parked, and came back {outcome}"
+        remedy = f"Do not use gpufrac on this machine. {REPORT}"
+        return verdict(name, outcome == "intact", detail, remedy)
 
     def another_users(self, name: str) -> Finding:
         if os.geteuid() != 0:
@@ -120,17 +154,18 @@ class Trials:
     def framework(self, name: str, module: str) -> Finding:
         if not find_spec(module):
             return Finding(name, "skip", "it is not installed")
-        command = [sys.executable, "-c", FRAMEWORKS[module] + ANSWER]
+        command = [sys.executable, "-c", FRAMEWORK_PROBE.format(FRAMEWORKS[module])]
         alone = {"CUDA_VISIBLE_DEVICES": self.card.uuid, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         try:
             with self.process(command, alone) as ask:
-                ask("checksum")
+                ask("compare")
         except (GPUFracError, OSError) as error:
             return Finding(name, "skip", f"it cannot use the GPU even without gpufrac: {error}")
         return self.handoff(name, command)
 
     def run(self) -> Iterator[Finding]:
         trials: dict[str, Callable[[str], Finding]] = {
+            "pids": lambda _: self.pids(),
             "memory cap": lambda _: self.cap(),
             "compute limit": lambda _: self.compute_limit(),
             "handoff": partial(self.handoff, command=[sys.executable, *self.probe]),
@@ -151,7 +186,8 @@ def _choose(nvml: Nvml, name: str | None) -> Card:
         raise BadInput(
             f"There is no GPU {name!r} outside MIG mode to try. `nvidia-smi -L` lists them."
         )
-    return max(cards, key=lambda card: nvml.sample(card.uuid).free)
+    samples = {card: nvml.sample(card.uuid) for card in cards}
+    return max(cards, key=lambda card: (not samples[card].mode, samples[card].free))
 
 
 def _examine(gpu: str | None, hub_config: Path | None, report: Json) -> Iterator[Finding]:
@@ -163,17 +199,22 @@ def _examine(gpu: str | None, hub_config: Path | None, report: Json) -> Iterator
         return
     card = _choose(nvml, gpu) if nvml.ordinary else None
     report |= {"driver": nvml.driver, "gpus": [asdict(card) for card in nvml.cards]}
-    yield from (*checks.of_the_driver(nvml), *checks.of_the_install())
+    callers = checks.of_the_socket()
+    yield from (*checks.of_the_driver(nvml), *checks.of_the_gpus(nvml), callers)
+    yield from checks.of_the_install()
     if card is None:
         return
     yield from hub_checks.of_the_hub(hub_config, max(each.usable for each in nvml.ordinary))
+    if callers.result == "fail" or nvml.sample(card.uuid).mode:
+        yield Finding("GPU", "skip", "nothing can be tried until the failure above is fixed")
+        return
     yield Finding("GPU", "ok", f"trying GPU {card.index}, {card.name}")
     with ExitStack() as exits:
         folder = Path(exits.enter_context(TemporaryDirectory(prefix="gpufrac-")))
         folder.chmod(0o755)
         stack = Stack(folder, environment.without_claim(os.environ), exits)
         broker = stack.start_broker(str(folder / "broker.sock"), f"--Broker.gpus={card.uuid}")
-        yield from Trials(stack, broker, card).run()
+        yield from Trials(stack, broker, nvml, card).run()
         report["broker_log"] = (folder / "broker.log").read_text(errors="replace").splitlines()
 
 

@@ -7,7 +7,6 @@ import ctypes
 import os
 import sys
 import time
-import zlib
 
 SIZE = 2**22
 
@@ -26,13 +25,16 @@ def main(ptx: str) -> None:
     check(cuda.cuModuleLoadData(ctypes.byref(module), ptx.encode()))
     check(cuda.cuModuleGetFunction(ctypes.byref(spin), module, b"gpufrac_spin"))
     check(cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(SIZE)))
-    check(cuda.cuMemcpyHtoD_v2(block, os.urandom(SIZE), ctypes.c_size_t(SIZE)))
+    host = os.urandom(SIZE)
+    check(cuda.cuMemcpyHtoD_v2(block, host, ctypes.c_size_t(SIZE)))
     for line in sys.stdin:
         word, *numbers = line.split()
-        if word == "checksum":
+        if word == "pid":
+            print(os.getpid(), flush=True)
+        elif word == "compare":
             back = ctypes.create_string_buffer(SIZE)
             check(cuda.cuMemcpyDtoH_v2(back, block, ctypes.c_size_t(SIZE)))
-            print(zlib.crc32(back.raw), flush=True)
+            print("intact" if back.raw == host else "changed", flush=True)
         elif word == "allocate":
             size = ctypes.c_size_t(int(numbers[0]))
             print(cuda.cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), size), flush=True)

@@ -7,18 +7,9 @@ import pytest
 from jupyter_gpufrac.errors import Unavailable
 from jupyter_gpufrac.local.hub_checks import of_the_hub
 from tests.support.native import cc
+from tests.support.outside import Desktop, misreport_peers, set_compute_mode
 
 from .test_local import NO_DRIVER
-
-# Stands in for a framework, with its array really on the card.
-FRAMEWORK = """
-import sys; sys.path.insert(0, {folder!r})
-from tour_gpu import Array, Gpu
-class arange(Array):
-    def __init__(self, length): super().__init__(Gpu(), 4 * length); self.step(1)
-    def __mod__(self, _): return self
-    def sum(self): return int(self.checksum(), 16)
-"""
 
 
 def examine(machine, **added):
@@ -31,12 +22,39 @@ def examine(machine, **added):
 
 @pytest.mark.any_driver
 def test_a_healthy_machine_passes(machine):
-    (machine.folder / "site/cupy.py").write_text(FRAMEWORK.format(folder=str(machine.folder)))
     healthy, results = examine(machine)
     assert healthy
-    assert {results[name] for name in ("driver", "memory cap", "handoff", "handoff, cupy")} == {
-        "ok"
-    }
+    assert {results[name] for name in ("driver", "memory cap", "handoff")} == {"ok"}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("desktop", "pids", "expected"),
+    [
+        (0, "", ("ok", "ok")),
+        (100, "", ("warn", "ok")),
+        (0, "+100000", ("ok", "warn")),
+        (100, "none", ("warn", "warn")),
+    ],
+)
+def test_it_warns_of_a_desktop_and_of_other_pids(machine, desktop, pids, expected):
+    Desktop(machine, desktop * 2**20)
+    healthy, results = examine(machine, GPUFRAC_SIM_PIDS=pids)
+    assert (healthy, results["handoff"]) == (True, "ok")
+    assert (results["desktop"], results["pids"]) == expected
+
+
+def test_exclusive_mode_fails_with_the_command_that_changes_it(machine):
+    set_compute_mode(machine, "EXCLUSIVE_PROCESS")
+    ran = machine.gpufrac("doctor")
+    assert (ran.returncode, "nvidia-smi -i 0 -c DEFAULT" in ran.stdout) == (1, True)
+
+
+@pytest.mark.thorough
+def test_a_sandbox_that_hides_who_is_calling_fails(machine):
+    misreport_peers(machine, "pid", "uid")
+    healthy, results = examine(machine)
+    assert (healthy, results["peer credentials"]) == (False, "fail")
 
 
 @pytest.mark.thorough
