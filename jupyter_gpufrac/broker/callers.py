@@ -94,7 +94,7 @@ def _whole(share: Share, usable: int) -> int:
 def check_total(node: Node, user: str, share: Share, without: ClaimRecord | None = None) -> None:
     if (quota := quotas.quota_of(node.options.quotas, user)).total == math.inf:
         return
-    smallest = min(watch.card.usable for watch in node.cards.values())
+    smallest = min(watch.usable for watch in node.cards.values())
     jobs = (job for job in node.jobs_of[user].values() if job.guaranteed and not job.ended)
     total = (
         sum(_whole(asked, smallest) for asked in (share, *(job.granted for job in jobs))) / smallest
@@ -102,14 +102,14 @@ def check_total(node: Node, user: str, share: Share, without: ClaimRecord | None
     for claim in node.claims.values():
         counts = claim.user == user and claim.kind == "notebook" and claim is not without
         if counts and claim.guarantee and claim.gpu in node.cards:
-            total += len(claim.gpus) * claim.most.size / node.cards[claim.gpu].card.usable
+            total += len(claim.gpus) * claim.most.size / node.cards[claim.gpu].usable
     quotas.check_total(quota, total)
 
 
 def check_quota(node: Node, caller: Caller, share: Share, guaranteed: bool, job: bool) -> None:
     if caller.admin:
         return
-    smallest = min(watch.card.usable for watch in node.cards.values())
+    smallest = min(watch.usable for watch in node.cards.values())
     jobs = [j for j in node.jobs_of[caller.user].values() if not j.ended]
     promised = [(_whole(j.granted, smallest), j.compute) for j in jobs if j.guaranteed]
     promised += [

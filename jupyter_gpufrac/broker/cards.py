@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Collection
 from dataclasses import replace
@@ -17,7 +18,8 @@ from .instances import Instances
 from .ledger import Ledger
 from .pids import PidCheck
 from .records import ClaimRecord, GpuRecord
-from .settings import Options
+from .set_aside import SetAside
+from .settings import EVERY_GPU, Options
 from .unlisted import Unlisted
 
 # A driver takes a moment to give back a dead process's memory; a forked child can keep it for good.
@@ -27,11 +29,19 @@ TYPICAL_CONTEXT = 520 * MiB
 
 class CardWatch:
     def __init__(
-        self, nvml: Nvml, card: Card, record: GpuRecord, pids: PidCheck, log: logging.Logger
+        self,
+        nvml: Nvml,
+        card: Card,
+        record: GpuRecord,
+        pids: PidCheck,
+        set_aside: SetAside,
+        log: logging.Logger,
     ) -> None:
         self.nvml, self.card, self.record, self.context = nvml, card, record, record.context
         self.sample = Sample(0, 0)
         self.pids = pids
+        self._set_aside = set_aside
+        self._claims: Collection[ClaimRecord] = ()  # as of the last sample
         self._log = log
         self._logged_mode = ComputeMode.DEFAULT
         self.unlisted = Unlisted(card)
@@ -65,6 +75,15 @@ class CardWatch:
         """Why nothing is parked on it, if so."""
         return self.standstill or self.mismatch
 
+    @property
+    def usable(self) -> int:
+        """What shares are fractions of. Memory that is already guaranteed is never set aside."""
+        if not self._set_aside.size:
+            return self.card.usable
+        guarantees = [claim.guarantee for claim in self._claims if not claim.deferred]
+        promised = max([math.ceil(sum(guarantees) / self.pool.overcommit), *guarantees])
+        return min(self.card.usable, max(self.card.usable - self._set_aside.size, promised))
+
     def read(self) -> Sample:
         return self.pids.screen(self.card.uuid, self.nvml.sample(self.card.uuid))
 
@@ -88,8 +107,29 @@ class CardWatch:
         )
         unknown = max(0, self.sample.used - ours - self.card.headroom // 2)
         self._foreign = self.card.usable if self.failure else unknown
+        self._claims = claims
         if self.instances and not self.failure:
             self.instances.take_in(self.sample.instances, {claim.slot for claim in claims})
+        elif not self.failure:
+            self._review_set_aside()
+
+    def _review_set_aside(self) -> None:
+        moving = (Phase.PARKING, Phase.RESUMING)
+        if any(p.phase in moving for claim in self._claims for p in claim.processes):
+            return  # its memory is counted, but may not be on the GPU
+        before = self._set_aside.size
+        self._set_aside.review(self._foreign, self.sample.graphics)
+        left = self.card.usable - self._set_aside.size
+        if self._set_aside.size != before:
+            self._log.info(
+                "GPU %d: %s is set aside for a desktop or other programs, which leaves %s usable",
+                *(self.card.index, format_size(self._set_aside.size), format_size(left)),
+            )
+        # A reservation is made whole or not at all, so one that can no longer fit would never be.
+        for claim in self._claims:
+            if claim.reservation > left and not claim.reserved and claim.gated:
+                held = sum(process.used for process in claim.processes) // len(claim.gpus)
+                claim.reservation = min(claim.reservation, max(left, held))
 
     def _log_change_of_mode(self) -> None:
         if self.sample.mode is self._logged_mode:
@@ -102,12 +142,14 @@ class CardWatch:
 
     @property
     def gpu(self) -> Gpu:
+        usable = self.usable
+        foreign = max(0, self._foreign - (self.card.usable - usable))
         draining = 0
         if time.monotonic() < self._expected_until:
-            draining = max(0, min(self._expected, self._foreign - self._foreign_before))
+            draining = max(0, min(foreign, self._expected, self._foreign - self._foreign_before))
         prohibited = self.sample.mode is ComputeMode.PROHIBITED
         return Gpu(
-            *(self.card.uuid, self.card.usable, self.context, self._foreign, draining),
+            *(self.card.uuid, usable, self.context, foreign, draining),
             drained=self.record.drained or bool(self.failure) or prohibited,
             readable=not self.failure,
             handoff=not self.standstill,
@@ -137,6 +179,30 @@ def _pools_of(cards: list[Card], options: Options) -> dict[str, Pool]:
     return pools
 
 
+def _outside_memory(cards: list[Card], options: Options) -> dict[str, int | None]:
+    """Broker.outside_memory for each GPU, by UUID. None leaves the size to be measured."""
+    given = options.outside_memory
+    known = {EVERY_GPU, *(name for card in cards for name in (str(card.index), card.uuid))}
+    if unknown := given.keys() - known:
+        choices = ", ".join(str(card.index) for card in cards)
+        raise BadInput(
+            f"Broker.outside_memory names {min(unknown)!r}, which is not a GPU that this broker "
+            f"manages. Choose from {choices}."
+        )
+    sizes = {}
+    for card in cards:
+        size = given.get(card.uuid, given.get(str(card.index), given.get(EVERY_GPU)))
+        if card.slots or options.observes:
+            size = 0
+        if size and size >= card.usable:
+            raise BadInput(
+                f"Broker.outside_memory is {format_size(size)}, but GPU {card.index} has only "
+                f"{format_size(card.usable)}. Give a smaller size."
+            )
+        sizes[card.uuid] = size
+    return sizes
+
+
 async def watch_cards(
     options: Options, ledger: Ledger, log: logging.Logger
 ) -> tuple[dict[str, CardWatch], bool]:
@@ -157,13 +223,14 @@ async def watch_cards(
     in_use = {uuid for claim in ledger.load(ClaimRecord) for uuid in claim.gpus}
 
     pools, gate_works = _pools_of(cards, options), True
-    pids = PidCheck(nvml, log)
+    pids, outside_memory = PidCheck(nvml, log), _outside_memory(cards, options)
     least = min((pools[card.uuid].overcommit for card in cards if not card.slots), default=1)
 
     async def watch(card: Card) -> CardWatch:
         nonlocal gate_works
         record = known.get(card.uuid) or GpuRecord(card.uuid, TYPICAL_CONTEXT)
-        watched = CardWatch(nvml, card, record, pids, log)
+        set_aside = SetAside(card, outside_memory[card.uuid], options.policy.max_wait)
+        watched = CardWatch(nvml, card, record, pids, set_aside, log)
         watched.unfit = "" if card.slots else too_old(nvml.driver)
         watched.pool = pool = pools[card.uuid]
         watched.by_name = pool.overcommit > max(least, options.pools[0].overcommit)
@@ -185,7 +252,7 @@ async def watch_cards(
             if trial.gate_problem:
                 gate_works = False
                 log.error("THE GATE IS OFF, and no limit is enforced: %s", trial.gate_problem)
-        sizes = format_size(card.usable), format_size(record.context)
+        sizes = format_size(watched.usable), format_size(record.context)
         log.info("GPU %d: %s, %s usable, %s for a context", card.index, card.name, *sizes)
         if watched.problem and not options.observes:
             log.error("HANDOFF IS OFF on GPU %d: %s", card.index, watched.problem)

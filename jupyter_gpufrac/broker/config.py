@@ -31,7 +31,7 @@ from ..policy.pools import parse_pools
 from ..policy.quotas import parse_accounts, parse_quotas
 from ..policy.state import Settings
 from ..remote import read_token
-from .config_values import parse_login_profile, parse_ram, parse_zone
+from .config_values import parse_login_profile, parse_outside_memory, parse_ram, parse_zone
 from .settings import Options
 
 
@@ -87,6 +87,14 @@ class Broker(Application):
     gpus = List(
         CUnicode(),
         help="The cards to manage, by NVML index or UUID. By default, all.",
+    ).tag(config=True)
+    outside_memory = Union(
+        [Dict(), CUnicode()],
+        default_value=None,
+        allow_none=True,
+        help="The GPU memory to set aside for a desktop and other unmanaged programs: a size such "
+        "as '1GiB' for every GPU, or a dict of sizes by GPU index or UUID. 0 sets nothing aside. "
+        "By default the broker measures it.",
     ).tag(config=True)
     idle_after = Float(
         300, help="Seconds with no cell and no GPU work after which a kernel's memory may be lent."
@@ -219,6 +227,7 @@ class Broker(Application):
             socket=own_socket(),
             state_dir=Path(self.state_dir).expanduser().absolute(),
             gpus=frozenset(self.gpus),
+            outside_memory=parse_outside_memory(self.outside_memory),
             idle_after=self.idle_after,
             policy=Settings(self.min_stay, self.max_wait, self.ageing),
             use_gate=self.use_gate,

@@ -1,6 +1,7 @@
 """The broker's settings that traitlets cannot check by their types alone."""
 
 import difflib
+import re
 from contextlib import suppress
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
@@ -8,7 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from ..errors import BadInput
 from ..policy.keys import SHARE_KEYS, check_keys
 from ..policy.share import parse_amount, parse_share
-from .settings import LoginProfile
+from .settings import EVERY_GPU, LoginProfile
 
 LEAST_RAM = 16 * 2**20
 
@@ -33,6 +34,24 @@ def parse_ram(value: str | int) -> int:
     if size and size < LEAST_RAM:
         raise BadInput(f"Broker.job_mem_limit is {value!r}. Give a size such as '16G', or 0.")
     return size
+
+
+def parse_outside_memory(given: object) -> dict[str, int]:
+    """One size for every GPU, or a dict of sizes by GPU."""
+    sizes = {}
+    for gpu, value in (given if isinstance(given, dict) else {EVERY_GPU: given}).items():
+        if value is None:
+            continue
+        size = 0
+        with suppress(BadInput):
+            size = parse_amount(str(value)).size
+        if not size and not re.fullmatch(r"0+\s*([KMGT]i?)?B?", str(value).strip(), re.IGNORECASE):
+            raise BadInput(
+                f"Broker.outside_memory is {value!r}. Give a size with a unit, such as '1GiB', or "
+                "0 to set nothing aside."
+            )
+        sizes[str(gpu)] = size
+    return sizes
 
 
 def parse_login_profile(given: dict[str, Any]) -> LoginProfile | None:

@@ -17,7 +17,7 @@ def is_on_gpu(pid: int, watches: Iterable[CardWatch]) -> bool:
     for watch in watches:
         if pid in watch.sample.processes:
             return True
-        unknown = not watch.nvml.has_own_pids and watch.gpu.foreign
+        unknown = not watch.nvml.has_own_pids and watch.sample.used
         if unknown and procfs.has_loaded(pid, "libcuda.so"):
             return True
     return False

@@ -11,6 +11,8 @@ from ..policy.quotas import Quota
 from ..policy.share import Share
 from ..policy.state import Settings
 
+EVERY_GPU = "*"
+
 
 @dataclass(frozen=True)
 class LoginProfile:
@@ -25,6 +27,7 @@ class Options:
     socket: str
     state_dir: Path
     gpus: frozenset[str]
+    outside_memory: Mapping[str, int]  # by a GPU's index or UUID, or for EVERY_GPU
     idle_after: float
     policy: Settings
     use_gate: bool

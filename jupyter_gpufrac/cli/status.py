@@ -79,6 +79,9 @@ def status(arguments: Namespace) -> None:
     show_table(columns, gpus, "No GPUs.")
     for gpu in (gpu for gpu in node["gpus"] if gpu["mig"]):
         print(f"GPU {gpu['index']}, {describe_instances(gpu)}")
+    for gpu in (gpu for gpu in node["gpus"] if gpu.get("memory_set_aside")):
+        size = format_size(gpu["memory_set_aside"])
+        print(f"On GPU {gpu['index']}, {size} is set aside for a desktop or other programs.")
     for gpu in (gpu for gpu in node["gpus"] if gpu["problem"]):
         print(f"Handoff is off on GPU {gpu['index']}: {gpu['problem']}")
     print()

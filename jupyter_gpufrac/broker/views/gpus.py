@@ -24,7 +24,7 @@ def card_view(watch: CardWatch) -> Json:
         "uuid": card.uuid,
         "name": card.name,
         "memory_total": card.total,
-        "memory_usable": card.usable,
+        "memory_usable": watch.usable,
         "pool": watch.pool.name,
         "overcommit": watch.pool.overcommit,
     }
@@ -64,6 +64,7 @@ def gpu_views(node: Node, state: State) -> list[Json]:
             "drained": watch.record.drained,
             "booked_for": next(iter(watch.booked_for), None),
             "problem": watch.problem or None,
+            "memory_set_aside": watch.card.usable - gpu.usable,
             "memory_used": watch.sample.used,
             "memory_split": asdict(split(gpu, state.claims_on(gpu))),
             "memory_promised": sum(claim.promised for claim in state.claims_on(gpu)),
