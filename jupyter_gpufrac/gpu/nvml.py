@@ -1,5 +1,6 @@
 """What is on each card, from NVML. These calls can block, so the broker makes them in a thread."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -82,6 +83,9 @@ def has_driver() -> bool:
 
 class Nvml:
     def __init__(self) -> None:
+        # Inside a claim NVML would show only that share. Unlike `os.environ`, `putenv` keeps the
+        # variable out of the environments that we build for servers and trials.
+        os.putenv("GPUFRAC_SHOW_ALL_GPUS", "1")
         try:
             pynvml.nvmlInit()
             self.driver = str(pynvml.nvmlSystemGetDriverVersion())

@@ -44,6 +44,15 @@ def test_it_warns_of_a_desktop_and_of_other_pids(machine, desktop, pids, expecte
     assert (results["desktop"], results["pids"]) == expected
 
 
+@pytest.mark.thorough
+@pytest.mark.gpus("2x512MiB")
+def test_from_inside_a_claim_it_sees_and_tries_the_whole_node(machine):
+    ran = machine.gpufrac("doctor", "--json", added=machine.broker().claim(0.25).environment)
+    report = json.loads(ran.stdout)
+    assert [gpu["total"] for gpu in report["gpus"]] == [512 * 2**20] * 2
+    assert report["ok"], report
+
+
 def test_exclusive_mode_fails_with_the_command_that_changes_it(machine):
     set_compute_mode(machine, "EXCLUSIVE_PROCESS")
     ran = machine.gpufrac("doctor")
