@@ -59,6 +59,8 @@ def build() -> None:
     nvml = sorted(simulator.glob("nvml*.c"))
     shared = [simulator / name for name in ("node.c", "mig.c", "fault.c")]
     link(OUTPUT / "gate/libcuda.so.1", *sorted((NATIVE / "gate").glob("*.c")), "-ldl")
+    view = [*sorted((NATIVE / "nvml_view").glob("*.c")), NATIVE / "gate/find_library.c"]
+    link(OUTPUT / "gate/libnvidia-ml.so.1", *view, "-ldl")
     link(OUTPUT / "simgpu/libcuda.so.1", *sorted(set(simulator.glob("*.c")) - set(nvml)))
     link(OUTPUT / "simgpu/libnvidia-ml.so.1", *nvml, *shared)
     # A wheel would turn a symbolic link into a copy, which would load as a second driver.

@@ -1,16 +1,19 @@
 """The environment variables that put a process under a claim."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 NATIVE = Path(__file__).parent / "_native"
 GATE = NATIVE / "gate" / "libcuda.so.1"
+NVML_VIEW = GATE.with_name("libnvidia-ml.so.1")
 NO_GPU = "none"  # as GPUFRAC_CLAIM, tells the gate to hide every GPU
 LOGIN = "login"  # likewise, stands for the claim of this account's logins, made when it is needed
 
+_NOT_PASSED_ON = ("GPUFRAC_SHOW_ALL_GPUS", "GPUFRAC_GATE")
 LISTS = ("LD_LIBRARY_PATH", "LD_PRELOAD")
-# JAX takes 75% of the limit at once and never more, and TensorFlow nearly all of it. Each setting
-# is left out if the user has set it, or one of the names beside it.
+# JAX takes 75% of the limit at once and never more, TensorFlow nearly all of it, and cudf.pandas
+# 80% as managed memory. Each setting is left out if the user has set it, or a name beside it.
 _GROW_ON_DEMAND = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": ("false", ()),
     "XLA_PYTHON_CLIENT_MEM_FRACTION": (
@@ -18,28 +21,62 @@ _GROW_ON_DEMAND = {
         ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_PREALLOCATE"),
     ),
     "TF_FORCE_GPU_ALLOW_GROWTH": ("true", ()),
+    "CUDF_PANDAS_RMM_MODE": ("cuda", ()),
 }
 
 
-def for_claim(
-    broker: Mapping[str, str], socket: str, secret: str, gpu: str, gate: Path | None
-) -> dict[str, str]:
-    """What a claim adds, given the broker's own environment. `extend` applies it."""
-    added = {name: value for name, value in broker.items() if name.startswith("GPUFRAC_")}
-    # The gate sets the mask again; this one is for whatever escapes it, or asks before cuInit.
-    added |= {"GPUFRAC_SOCKET": socket, "GPUFRAC_CLAIM": secret, "CUDA_VISIBLE_DEVICES": gpu}
-    folders = [added["GPUFRAC_DRIVER_DIR"]] if "GPUFRAC_DRIVER_DIR" in added else []
+def _driver_folders(broker: Mapping[str, str]) -> str:
+    """Where the broker found the driver, unless the system's loader finds it without help."""
+    if "GPUFRAC_DRIVER_DIR" in broker:
+        return broker["GPUFRAC_DRIVER_DIR"]
+    gates = {os.path.dirname(path) for path in broker.get("LD_PRELOAD", "").split(":")}
+    searched = [each for each in broker.get("LD_LIBRARY_PATH", "").split(":") if each]
+    found = [
+        next((f for f in searched if f not in gates and os.path.exists(f"{f}/{name}")), "")
+        for name in (GATE.name, NVML_VIEW.name)
+    ]
+    return ":".join(dict.fromkeys(os.path.abspath(folder) for folder in found if folder))
+
+
+def _for_loader(gate: Path | None, driver_folders: str) -> dict[str, str]:
+    added, folders = {}, [driver_folders] if driver_folders else []
     if gate:
         # Both are needed: a binary with an RPATH escapes the search path, and a program that
         # searches for the file itself escapes the preload. LD_PRELOAD cannot hold a space.
         # NVIDIA's libcuda.so is a link to the driver, so that name is preloaded too.
         folders.insert(0, str(gate.parent))
+        added["GPUFRAC_GATE"] = str(gate)
         added["LD_PRELOAD"] = ":".join(
             path.name if " " in str(path) else str(path) for path in (gate, gate.with_suffix(""))
         )
     if folders:
         added["LD_LIBRARY_PATH"] = ":".join(folders)
     return added
+
+
+def for_claim(
+    broker: Mapping[str, str], socket: str, secret: str, gpu: str, gate: Path | None
+) -> dict[str, str]:
+    """What a claim adds, given the broker's own environment. `extend` applies it.
+
+    The mask holds UUIDs here, which is what a container runtime or a process with no gate needs.
+    The gate turns them into plain numbers as it is loaded: see native/gate/mask.c.
+    """
+    added = {
+        k: v for k, v in broker.items() if k.startswith("GPUFRAC_") and k not in _NOT_PASSED_ON
+    }
+    added |= {"GPUFRAC_SOCKET": socket, "GPUFRAC_CLAIM": secret}
+    added |= {"GPUFRAC_GPUS": gpu, "CUDA_VISIBLE_DEVICES": gpu}
+    if driver_folders := _driver_folders(broker):
+        added["GPUFRAC_DRIVER_DIR"] = driver_folders
+    return added | _for_loader(gate, driver_folders)
+
+
+def keeping_gate(wanted: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """A child's environment, with the gate put back if its search paths have been replaced."""
+    if not own.get("GPUFRAC_GATE"):
+        return dict(wanted)
+    return extend(wanted, _for_loader(Path(own["GPUFRAC_GATE"]), own.get("GPUFRAC_DRIVER_DIR", "")))
 
 
 def extend(base: Mapping[str, str], added: Mapping[str, str]) -> dict[str, str]:

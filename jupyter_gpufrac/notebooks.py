@@ -99,7 +99,8 @@ def notebook_job(words: list[str]) -> Iterator[tuple[list[str], str]]:
     folder = os.path.abspath(source.parent)  # where Jupyter would run it
     options += ["--cwd", folder, "--log-output", "--no-progress-bar"]
     try:
-        yield [sys.executable, "-m", "papermill", path, path, *options], f"{source} → {copy}"
+        command = [sys.executable, "-m", f"{__package__}.kernelspecs", path, path, *options]
+        yield command, f"{source} → {copy}"
     except GPUFracError:
         copy.unlink()
         raise

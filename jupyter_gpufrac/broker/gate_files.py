@@ -11,9 +11,9 @@ import shutil
 from pathlib import Path
 from tempfile import mkdtemp
 
-from ..environment import GATE, closed_to_others
+from ..environment import GATE, NVML_VIEW, closed_to_others
 
-_FILES = (GATE, GATE.with_suffix(""))
+_FILES = (GATE, GATE.with_suffix(""), NVML_VIEW)
 
 
 def newest(gate: Path) -> Path:

@@ -9,6 +9,9 @@ from typing import NamedTuple
 from tornado.iostream import IOStream
 
 from .. import environment
+from ..gpu.host import SPARE_RAM, ram_available_to
+from ..policy.plan import owed_ram
+from ..policy.reach import reach
 from ..policy.state import NEVER, Phase
 from ..text import printable
 from . import disabling, footprints, procfs
@@ -17,7 +20,7 @@ from .callers import Caller
 from .link import Link, Report
 from .node import Node
 from .records import ClaimRecord, ProcessRecord
-from .snapshot import review_turns
+from .snapshot import claim_state, review_turns, snapshot
 from .timekeeper import UNHEARD_AFTER
 
 BACK_AT_WORK_AFTER = 2.0  # the loop may be resting, and should now watch NVML more closely
@@ -133,7 +136,9 @@ def _attach(node: Node, link: Link, caller: Caller, past: Past) -> ProcessRecord
     if node.claims[process.claim].gpu in node.cards:
         review_turns(node, node.claims[process.claim].gpu)  # before its first launch
     if process.phase is Phase.RUNNING and process not in node.orphans:
-        link.order("open")  # a broker may have died between closing the gate and the park
+        link.open_gate()  # a broker may have died between closing the gate and the park
+    elif process.phase is Phase.PARKED:
+        link.order("parked")
     elif process.phase is Phase.LOST:
         link.order("lost")
     node.wake()
@@ -170,9 +175,11 @@ def _take_report(
         process.woken_at = (process.woken_at or now) if report.waiting else None
     if report.polls > before.polls and not link.polling:
         link.polling = True
-        node.spawn(_answer_poll(node, claim, link))
+        node.spawn(_answer_poll(node, process, link))
     show_views(node, claim)
     node.tell(claim.user)
+    if report.closed > before.closed and claim.reservation:
+        node.wake()  # the unused part of its reservation has just come free
     if link.want or link.pinning or report.waiting != before.waiting:
         if (report.waiting > before.waiting or report.ask != before.ask) and not claim.gang:
             node.hurried.add(claim.gpu)
@@ -185,10 +192,13 @@ def show_views(node: Node, claim: ClaimRecord) -> None:
         return
     total, context = sum(p.used for p in claim.processes), node.cards[claim.gpu].context
     shared = int(len(claim.processes) > 1)
+    guarantee = 0 if claim.deferred else claim.guarantee
+    may_pin_all = (claim.restartable and not claim.ended) or (claim.gang and guarantee)
+    terms = f"{max(guarantee, claim.reservation)} {claim.limit if may_pin_all else guarantee}"
     for p in claim.processes:
         if p.link:
             others = max(0, total - p.counted)
-            p.link.show(f"{claim.visible} {claim.limit} {others} {context} {shared}")
+            p.link.show(f"{claim.visible} {claim.limit} {others} {context} {shared}", terms)
 
 
 async def refresh(claims: list[ClaimRecord]) -> None:
@@ -196,10 +206,26 @@ async def refresh(claims: list[ClaimRecord]) -> None:
     await asyncio.gather(*(p.link.confirm() for claim in claims for p in claim.processes if p.link))
 
 
-async def _answer_poll(node: Node, claim: ClaimRecord, link: Link) -> None:
-    poll = -1
-    while poll < (poll := link.report.polls):
-        await refresh([claim])
+async def room_of(node: Node, process: ProcessRecord) -> tuple[int, int]:
+    """How much more GPU memory the process could allocate now, and how much more host RAM."""
+    claim = node.claims[process.claim]
+    bursts = claim.limit > max(claim.guarantee, claim.reservation)
+    await refresh(list(node.claims_on(claim.gpu)) if bursts else [claim])
+    available = await asyncio.to_thread(ram_available_to, process.pid, node.job_groups.parents)
+    if not (node.tracks(process) and claim.gpu in node.cards):
+        return 0, 0
+    process.host_ram = available - SPARE_RAM
+    state, known = snapshot(node), claim_state(claim, node.options)
+    ram = min(process.host_ram, state.host_ram - owed_ram(state))
+    return reach(state, known, known.process(process.pid), time.monotonic()), int(max(0, ram))
+
+
+async def _answer_poll(node: Node, process: ProcessRecord, link: Link) -> None:
+    answered = 0
+    while answered < link.report.polls and node.tracks(process):
+        answered, claim = link.report.polls, node.claims[process.claim]
+        more, ram = await room_of(node, process)
         show_views(node, claim)
-        link.order(f"polled {poll}")
+        link.order(f"room {process.counted + more} {ram}")
+        link.order(f"polled {answered}")
     link.polling = False

@@ -6,6 +6,7 @@ The gate sends only reports of its whole state (see `Report`): after each batch 
 call has to wait, and five times a second while anything changes. The broker sends orders:
 
     view UUIDS LIMIT OTHERS CONTEXT SHARED  the claim, and what the rest of it is charged
+    terms GUARANTEE PINNABLE                the claim's guarantee, and the most that it may pin
     deny TEXT                               there is no such claim
     grant SIZE / trim                       raise the grant / cut it to what is used
     pin REASON / refuse ASK TEXT            answer the call that waits
@@ -15,8 +16,10 @@ call has to wait, and five times a second while anything changes. The broker sen
     turn MICROSECONDS / yield               launch, with about this much in flight / drain and stop
     close / open                            calls wait, also while no broker is there / go on
     hold / release                          the same, but ended by the loss of the link
+    parked                                  the park is over, so all the process's work has run
     unbind 1 / unbind 0                     grant itself whatever it asks for / ask again
     lost                                    every call fails from now on
+    room REACH RAM                          the most that it could use now, and its spare host RAM
     polled N                                the view is as fresh as poll N asked
     ping                                    only report
 
@@ -65,7 +68,8 @@ class Link:
         self._changed = asyncio.Event()
         self._owed_since = NEVER
         self._orders = self.version = 0
-        self._view = ""
+        self._view = self._terms = ""
+        self._closed_by = 0  # the order to close the gate, if one stands
         self._granted = (0, 0, 0)  # the last grant: its order, its size, and the want that it met
         self._answered_ask = 0
         self._pin_sent = 0
@@ -159,10 +163,28 @@ class Link:
     def has_view(self) -> bool:
         return bool(self._view)
 
-    def show(self, view: str) -> None:
+    def show(self, view: str, terms: str) -> None:
+        if terms != self._terms:  # first, since the view lets a new process go on
+            self._terms = terms
+            self.order(f"terms {terms}")
         if view != self._view:
             self._view = view
             self.order(f"view {view}")
+
+    # Parks
+
+    def close_gate(self) -> int:
+        self._closed_by = self.order("close")
+        return self._closed_by
+
+    def open_gate(self) -> None:
+        self._closed_by = 0
+        self.order("open")
+
+    @property
+    def capturing(self) -> bool:
+        """Whether the gate has been told to close and is still open."""
+        return bool(self._closed_by) and self.has_done(self._closed_by) and not self.report.closed
 
     # Until the gate has reported on an order, the broker's books hold the larger figure.
 

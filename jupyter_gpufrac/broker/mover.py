@@ -123,7 +123,7 @@ class Mover:
     async def _close_gate(self, process: ProcessRecord) -> None:
         self._check_awake(process)
         if link := process.link:
-            order = link.order("close")
+            order = link.close_gate()
             if not await link.until(
                 lambda: link.has_done(order) and link.report.closed, CLOSE_TIMEOUT
             ):

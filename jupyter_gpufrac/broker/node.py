@@ -84,6 +84,7 @@ class Node:
         self.request_rates: dict[int, Bucket] = defaultdict(
             lambda: Bucket(REQUESTS_A_SECOND, 10 * REQUESTS_A_SECOND)
         )
+        self.nvml_rates = self.request_rates.copy()
         self.host_ram = math.inf
         self.orphans: list[ProcessRecord] = []  # closed gates that the ledger did not have
         self.epoch = 0  # counts the changes that make a reading of the cards out of date

@@ -29,9 +29,13 @@ class Outcomes:
             self._note_move(process)
         if phase is not Phase.PARKED:
             process.woken_at, process.resume_asked = None, False
-        if process.link:
-            # A ping shows a call that slipped past the closing gate and now blocks in the driver.
-            process.link.order({Phase.RUNNING: "open", Phase.LOST: "lost"}.get(phase, "ping"))
+        if process.link and phase is Phase.RUNNING:
+            process.link.open_gate()
+        elif process.link and phase is Phase.LOST:
+            process.link.order("lost")
+        elif process.link:
+            # The answer shows a call that slipped past the closing gate and blocks in the driver.
+            process.link.order("parked")
         if not moved:
             return
         process.moved_at = time.monotonic()

@@ -43,6 +43,8 @@ def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: A
         # Once its server is gone, nothing could ever speak for an ungated process.
         woken_at=p.moved_at if claim.ended and not claim.gated else p.woken_at,
         park_asked=p.park_asked,
+        closing=bool(link and p.phase is Phase.PARKING and not link.report.closed),
+        capturing=bool(link and p.phase is Phase.PARKING and link.capturing),
         parked_at=p.parked_at,
         moved_at=p.moved_at,
         trimmed_at=link.trimmed_at if link else math.inf,

@@ -46,6 +46,14 @@ def install(shell: Any) -> None:
 
             explain(error)
 
+    def before_exit(change: Any) -> None:
+        # The kernel is about to delete its variables, which must not bring parked memory back.
+        import ctypes
+
+        with suppress(OSError, AttributeError):  # the gate is not loaded, or is an older one
+            ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD).gpufrac_exiting()
+
+    shell.observe(before_exit, "exit_now")
     shell.register_magic_function(gpufrac, "line_cell")
     shell.set_hook("complete_command", complete, re_key=r"\s*%%?gpufrac\s")
     shell.events.register("pre_execute", before_cell)

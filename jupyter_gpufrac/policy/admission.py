@@ -27,12 +27,16 @@ def suits(gpu: Gpu, share: Share) -> bool:
 
 
 def alike(gpus: Iterable[Gpu], count: int) -> tuple[Gpu, ...]:
-    """The earliest so many that are of one model, or none."""
-    by_model: dict[object, list[Gpu]] = {}
+    """The earliest so many that are of one model, or none.
+
+    A desktop can leave one with less usable memory. That one comes first, since it sets the sizes.
+    """
+    by_model: dict[str, list[Gpu]] = {}
     for gpu in gpus:
-        (same := by_model.setdefault((gpu.name, gpu.usable), [])).append(gpu)
+        same = by_model.setdefault(gpu.name, [])
+        same.append(gpu)
         if len(same) == count:
-            return tuple(same)
+            return tuple(sorted(same, key=lambda each: each.usable))
     return ()
 
 
@@ -45,7 +49,7 @@ def check_share(gpus: Iterable[Gpu], share: Share) -> None:
         names = ", ".join(sorted({gpu.name for gpu in gpus}))
         raise BadInput(f"No GPU here is a {share.model!r}. Give words from one of: {names}.")
     if share.size.count > 1:
-        most = max(Counter((gpu.name, gpu.usable) for gpu in named).values())
+        most = max(Counter(gpu.name for gpu in named).values())
         raise BadInput(
             f"{share.size} would be {share.size} whole GPUs, and there are at most {most} alike "
             f"here. {other_spellings(share.size.text)}"

@@ -32,10 +32,7 @@ class _Option:
     room: Room
     claim: Claim
     clearance: Clearance
-
-    @property
-    def waits(self) -> bool:
-        return bool(self.claim.held) and self.claim.held > self.room.free
+    waits: bool  # for memory that is not free yet
 
 
 def _claim_for(room: Room, job: QueuedJob) -> Claim:
@@ -61,10 +58,10 @@ def _claim_for(room: Room, job: QueuedJob) -> Claim:
 
 def _option(room: Room, job: QueuedJob, demand: Demand) -> _Option | None:
     claim = _claim_for(room, job)
-    if not claim.held or claim.held <= room.free:
-        return _Option(room, claim, Clearance([], []))
+    if not claim.held or claim.held <= room.free_for(demand):
+        return _Option(room, claim, Clearance([], []), waits=False)
     clearance = room.clearance(demand, claim.held)
-    return None if clearance.victims is None else _Option(room, claim, clearance)
+    return None if clearance.victims is None else _Option(room, claim, clearance, waits=True)
 
 
 def _can_promise(rooms: list[Room], job: QueuedJob) -> list[Room]:
@@ -116,7 +113,7 @@ def place(rooms: list[Room], job: QueuedJob, queue: Sequence[QueuedJob], aged: b
         return option.clearance.parked, option.waits, promised, waste, room.free
 
     if size.count == 1 and not job.guaranteed:  # where nobody need be parked comes first anyway
-        roomy = [room for room in rooms if size.of(room.gpu.usable) <= room.free]
+        roomy = [room for room in rooms if size.of(room.gpu.usable) <= room.free_for(demand)]
         rooms = roomy if roomy and all(room.gpu.may_park for room in roomy) else rooms
     options = [option for room in rooms if (option := _option(room, job, demand))]
     if len(options) > 1:
@@ -124,7 +121,8 @@ def place(rooms: list[Room], job: QueuedJob, queue: Sequence[QueuedJob], aged: b
     choices = [[option] for option in options]
     if size.count > 1:
         gang = alike((option.room.gpu for option in options), size.count)
-        choices = [[option for option in options if option.room.gpu in gang]] if gang else []
+        by_uuid = {option.room.gpu.uuid: option for option in options}
+        choices = [[by_uuid[gpu.uuid] for gpu in gang]] if gang else []
     for chosen in choices:
         if job.guaranteed or _pausable(chosen) or (chosen := _without_borrowing(chosen)):
             return _take(chosen)

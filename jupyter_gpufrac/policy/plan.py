@@ -12,6 +12,7 @@ from .actions import (
     Action,
 )
 from .admission import ram_for_lines
+from .captures import let_captures_finish
 from .demands import Demand, deadlines
 from .line import line_on
 from .mig.plan import plan_instances
@@ -37,6 +38,7 @@ def _draft(
             Room(gpu, state.claims_on(gpu), draft)
     for room in draft.rooms.values():
         tidy(room)
+        let_captures_finish(room)
     oldest = min([job.first_since for job in state.queue], default=math.inf)
     passed_since = oldest if now - oldest >= state.settings.ageing else math.inf
     first: list[tuple[Demand, Room]] = []

@@ -15,6 +15,7 @@ from .state import Claim, Gpu, Phase, Process, Settings
 # for a moment after a trim. Nobody is parked or refused on an older figure than this.
 FRESH_FOR = 1.0
 _OWNERS = (Right.GUARANTEE, Right.TURN)
+_BORROWERS = (Right.BURST, Right.LOAN)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class Room:
         self.ahead: set[int] = set()  # the processes whose demands have been looked at
         self._held = sum(claim.held for claim in self.claims.values())
         self._promised = sum(claim.promised for claim in self.claims.values())
-        # These two hold until a claim changes.
+        # These three hold until a claim changes.
+        self._cushions: int | None = None
         self._kept: int | None = None
         self._for_loans: list[victims.Victim] | None = None
         self._earmarked = 0  # for earlier demands, which wait for trims and parks
@@ -79,6 +81,18 @@ class Room:
     def free(self) -> int:
         return self.gpu.usable - self.gpu.foreign - self._earmarked - self._held
 
+    def _cushions_of(self, claims: Iterable[Claim]) -> int:
+        return sum(c.cushion(c.held_after_parks, self.now) for c in claims if c.guarantee)
+
+    def free_for(self, demand: Demand) -> int:
+        """What is free, less the cushions of other active owners if this demand borrows."""
+        if demand.right not in _BORROWERS:
+            return self.free
+        if self._cushions is None:
+            self._cushions = self._cushions_of(self.claims.values())
+        asker = self.claims.get(demand.claim)
+        return self.free - self._cushions + (self._cushions_of([asker]) if asker else 0)
+
     @property
     def unshared(self) -> int:
         """What is promised to nobody, now or by a booking."""
@@ -88,11 +102,15 @@ class Room:
     def has_a_job(self) -> bool:
         return any(claim.job and claim.held_after_parks for claim in self.claims.values())
 
-    def _free_soon(self, claims: Iterable[Claim]) -> int:
-        return self.free + self._held + self.gpu.draining - sum(c.held_after_parks for c in claims)
+    def _free_soon(self, claims: list[Claim], demand: Demand) -> int:
+        free = self.free + self._held + self.gpu.draining - sum(c.held_after_parks for c in claims)
+        if demand.right in _BORROWERS:
+            free -= self._cushions_of(c for c in claims if c.id != demand.claim)
+        return free
 
     def _put(self, claim: Claim) -> None:
-        before, self._kept, self._for_loans = self.claims.get(claim.id), None, None
+        before = self.claims.get(claim.id)
+        self._cushions = self._kept = self._for_loans = None
         self.claims[claim.id] = claim
         self._promised += claim.promised - (before.promised if before else 0)
         self._held += claim.held - (before.held if before else 0)
@@ -136,7 +154,8 @@ class Room:
             idle = not claim.job and claim.may_lend(claim.activity, self.now)
             return 0 if idle else claim.held_after_parks
         staying = (p for p in claim.processes if p.staying)
-        return sum(p.used for p in staying if not claim.may_lend(p.activity, self.now))
+        in_use = sum(p.used for p in staying if not claim.may_lend(p.activity, self.now))
+        return in_use + claim.cushion(claim.used_on_card, self.now)
 
     def most_to_lend(self) -> int:
         """No loan above this could be made room for. It is cheap, where `clearance` is not."""
@@ -160,8 +179,16 @@ class Room:
             return []
         return victims.candidates(claims, demand, self.now, self.line, self.ahead)
 
+    def obtainable(self, demand: Demand) -> int:
+        """The most that this demand could be given, once all who must make way have done so."""
+        claims = [_trimmed(c, {p.pid for p in c.processes}) for c in self.claims.values()]
+        making_way = sum(victim.size for victim in self._candidates(claims, demand))
+        return self._free_soon(claims, demand) + making_way
+
     def clearance(self, demand: Demand, need: int) -> Clearance:
-        if need <= (free := self._free_soon(claims := list(self.claims.values()))):
+        claims = list(self.claims.values())
+        free = self._free_soon(claims, demand)
+        if need <= free:
             return Clearance([], [])
         stale = [
             (claim.id, p.pid)
@@ -171,7 +198,8 @@ class Room:
         ]
         if stale:
             pids = {pid for _, pid in stale}
-            free = self._free_soon(claims := [_trimmed(claim, pids) for claim in claims])
+            claims = [_trimmed(claim, pids) for claim in claims]
+            free = self._free_soon(claims, demand)
         is_new = demand.right is Right.LOAN and demand.claim not in self.claims
         if is_new and not stale and demand.passed_since == math.inf:
             if self._for_loans is None:

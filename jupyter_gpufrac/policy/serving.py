@@ -68,15 +68,17 @@ def _serve(room: Room, demand: Demand) -> None:
     could_be_paused = room.gpu.may_park and claim.reservation <= room.draft.spare_ram
     if claim.borrows and claim.paused and not (claim.charge or could_be_paused):
         return
-    if demand.kind is Kind.GROW and not _may_grow(room, claim, claim.process(demand.pid)):
+    if demand.kind is Kind.GROW and not may_grow(room, claim, claim.process(demand.pid)):
         return
     after, actions = claim, [_with_turn(room, claim, action) for action in actions]
     for action in actions:
         after = apply(after, action)
     need = after.held - claim.held
-    if all(need <= each.free for each in rooms) or (demand.kind is Kind.GROW and need <= 0):
+    if all(need <= each.free_for(demand) for each in rooms) or (
+        demand.kind is Kind.GROW and need <= 0
+    ):
         for action in actions:
-            room.act(claim.id, _with_slack(room, after, action, room.free - need))
+            room.act(claim.id, _with_slack(room, after, action, room.free_for(demand) - need))
         return
     clearances = [each.clearance(demand, need) for each in rooms]
     if demand.kind is not Kind.GROW and after.to_take_back and demand.right is not Right.TURN:
@@ -116,7 +118,8 @@ def _why_not_to_lend(room: Room, claim: Claim, process: Process, growth: int) ->
     return ""
 
 
-def _may_grow(room: Room, claim: Claim, process: Process) -> bool:
+def may_grow(room: Room, claim: Claim, process: Process) -> bool:
+    """Whether the claim's own limits allow what this process wants. If not, it is refused."""
     siblings = [p for p in claim.processes if p is not process]
     growth = process.want - process.charge
     confined = process.pinned and not (claim.restartable or claim.gang)

@@ -13,6 +13,8 @@ from .share import Compute, Share
 T = TypeVar("T")
 NEVER = -math.inf
 DEFAULT_POOL = "default"
+# An active owner's cushion is this part of its guarantee, up to this size. See `Claim.cushion`.
+CUSHION_PART, LARGEST_CUSHION = 1 / 8, 2**30
 
 
 def changed(value: T, **changes: object) -> T:
@@ -109,6 +111,8 @@ class Process:
     activity: Activity = Activity()
     woken_at: float | None = None  # parked, and since then a call or its owner has waited for it
     park_asked: bool = False
+    closing: bool = False  # it is being parked, and its gate has yet to close
+    capturing: bool = False  # the gate cannot close, because a graph capture is still open
     parked_at: float = NEVER  # when its last park began
     moved_at: float = NEVER  # when its last park or resume ended
     trimmed_at: float = NEVER  # when its grant last was exactly what it used
@@ -183,6 +187,18 @@ class Claim:
     def may_lend(self, activity: Activity, now: float) -> bool:
         return now >= self.kept_until and activity.idle(self.idle_after, now)
 
+    def cushion(self, held: int, now: float) -> int:
+        """How much of its unused guarantee is not lent, beyond the `held` bytes that it has.
+
+        The driver allocates by itself for modules, stacks and graphs, in calls that the gate does
+        not always see. An owner who is at work must find some room free for that.
+        """
+        on_card = (p for p in self.processes if p.staying and p.used)
+        if self.reservation or all(self.may_lend(p.activity, now) for p in on_card):
+            return 0
+        size = min(int(self.guarantee * CUSHION_PART), LARGEST_CUSHION)
+        return max(0, min(self.guarantee, self.used_on_card + size) - held)
+
     @property
     def count(self) -> int:
         return len(self.gang) or 1
@@ -201,7 +217,9 @@ class Claim:
 
     @cached_property
     def held(self) -> int:
-        return self._on_this_card(sum(p.held for p in self.processes))
+        held = self._on_this_card(sum(p.held for p in self.processes))
+        # A graph capture has to end before the park, and may need the rest of the reservation.
+        return max(held, self.reservation) if any(p.closing for p in self.processes) else held
 
     @cached_property
     def held_after_parks(self) -> int:

@@ -16,6 +16,7 @@ from traitlets import Any, Bool, Float, Unicode
 from .. import environment, remote
 from ..client import Client, Json
 from ..errors import BrokerAway, GPUFracError
+from ..kernelspecs import keep_gate_in_kernels
 from ..options import as_text
 from ..timeouts import wait_for
 from .feed import Feed
@@ -89,6 +90,7 @@ class GPUFrac(ExtensionApp):
             self.log.info("Kernels run on the hub; `gpufrac connect --undo` ends that.")
             return
         # Kernels and terminals inherit this process's environment.
+        keep_gate_in_kernels()
         if os.environ.get("PYTHONSTARTUP") != STARTUP_FILE:
             os.environ["GPUFRAC_USER_PYTHONSTARTUP"] = os.environ.get("PYTHONSTARTUP", "")
             os.environ["PYTHONSTARTUP"] = STARTUP_FILE

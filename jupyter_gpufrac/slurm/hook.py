@@ -1,5 +1,7 @@
 """What Slurm runs before and after each job. `deploy/slurm-hook` hides any failure from it."""
 
+import errno
+import os
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -7,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from .. import environment
-from ..client import NODE_SOCKET, Client
+from ..client import NODE_SOCKET, Client, Json
 from ..errors import BadInput, BrokerAway, GPUFracError, Unavailable
 from ..text import printable
 from .shares import ask_slurm, key_of, request_for
@@ -47,12 +49,41 @@ def _prolog(client: Client, job: str, variables: Mapping[str, str]) -> None:
     _patiently(lambda: client.place(**request), BrokerAway)
 
 
+def _is_accessible(minor: int) -> bool:
+    try:
+        os.close(os.open(f"/dev/nvidia{minor}", os.O_RDWR))
+    except OSError as error:
+        return error.errno != errno.EPERM  # which is how a cgroup refuses a device
+    return True
+
+
+def _bound_gpus(variables: Mapping[str, str], claim: Json) -> list[int]:
+    """The claim's GPUs, by their numbers from 0, to which Slurm has bound this task."""
+    numbers = [int(n) for n in re.findall(r"\d+", variables.get("CUDA_VISIBLE_DEVICES", ""))]
+    minors = claim["minors"]
+    if _confines_devices():  # Slurm then counts only the devices that the task may open
+        reachable = [minor for minor in sorted(minors) if _is_accessible(minor)]
+        numbers = [reachable[number] for number in numbers if number < len(reachable)]
+    return [minors.index(number) for number in numbers if number in minors]
+
+
+def _environment_of_task(variables: Mapping[str, str], claim: Json) -> dict[str, str]:
+    added: dict[str, str] = claim["environment"]
+    bound = _bound_gpus(variables, claim) if len(claim["minors"]) > 1 else []
+    if not bound or len(bound) == len(claim["minors"]):
+        return added
+    uuids = added["CUDA_VISIBLE_DEVICES"].split(",")
+    names = [str(number) if "GPUFRAC_GATE" in added else uuids[number] for number in bound]
+    return added | {"CUDA_VISIBLE_DEVICES": ",".join(names)}
+
+
 def _task_prolog(client: Client, job: str, variables: Mapping[str, str]) -> None:
     refusal = _refusal_file(client, job)
     try:
         if refusal.exists():
             raise GPUFracError(refusal.read_text())
-        added = _patiently(lambda: client.placed(key_of(job)), BrokerAway)["environment"]
+        claim = _patiently(lambda: client.placed(key_of(job)), BrokerAway)
+        added = _patiently(lambda: _environment_of_task(variables, claim), Unavailable)
     except GPUFracError as error:
         if "SLURM_SHARDS_ON_NODE" not in variables:
             return  # its GPUs are whole, so it can do without us

@@ -1,4 +1,4 @@
-/* The part of NVML's C interface that the simulator uses.
+/* The part of NVML's C interface that the simulator and the NVML proxy use.
  * tests/native/test_abi.py holds every value, layout and prototype against NVIDIA's header. */
 #pragma once
 
@@ -16,6 +16,7 @@ typedef enum {
     NVML_ERROR_NOT_FOUND = 6,
     NVML_ERROR_INSUFFICIENT_SIZE = 7,
     NVML_ERROR_DRIVER_NOT_LOADED = 9,
+    NVML_ERROR_FUNCTION_NOT_FOUND = 13,
     NVML_ERROR_GPU_IS_LOST = 15,
     NVML_ERROR_IN_USE = 19,
     NVML_ERROR_INSUFFICIENT_RESOURCES = 23,

@@ -5,10 +5,9 @@
  * and credited after it has freed, so the count is never too low. */
 #include "gate.h"
 
-#define POLL_PATIENCE_NS (500 * MS)
 #define BEYOND_ANY_CARD (1ull << 44)
 
-struct account account;
+struct account account = {.reach = UINT64_MAX};
 _Atomic bool enforcing, several, unbound;
 
 static _Alignas(64) _Atomic uint64_t spare;
@@ -83,10 +82,12 @@ void account_settle(void) {
     if (account.grant <= limit() && signals & OVER_LIMIT) signals &= ~(unsigned)OVER_LIMIT;
 }
 
-static CUresult ask_broker(uint64_t size, enum pin pin) {
+static CUresult ask_broker(struct ask ask) {
     while (asking) pthread_cond_wait(&gate_changed, &gate_lock);
     asking = true;
-    account.ask = (struct ask){.id = account.ask.id + 1, .size = size, .pin = pin, .pending = true};
+    ask.id = account.ask.id + 1;
+    ask.pending = true;
+    account.ask = ask;
     signals |= ASKING;
     account_settle();
     link_report_soon();
@@ -100,7 +101,7 @@ CUresult account_reserve(uint64_t size) {
     pthread_mutex_lock(&gate_lock);
     CUresult result = CUDA_SUCCESS;
     if (size > limit() || account_used() + size > limit()) result = CUDA_ERROR_OUT_OF_MEMORY;
-    else if (!draw(&spare, size)) result = ask_broker(size, 0);
+    else if (!draw(&spare, size)) result = ask_broker((struct ask){.size = size});
     pthread_mutex_unlock(&gate_lock);
     return result;
 }
@@ -114,28 +115,13 @@ void account_credit(uint64_t size) {
     pthread_mutex_unlock(&gate_lock);
 }
 
-CUresult account_pin(enum pin reason) {
+static CUresult pin(enum pin reason, bool quiet) {
     if (!enforcing) return CUDA_SUCCESS;
     pthread_mutex_lock(&gate_lock);
-    CUresult result = account.pinned ? CUDA_SUCCESS : ask_broker(0, reason);
+    CUresult result = account.pinned ? CUDA_SUCCESS : ask_broker((struct ask){.pin = reason, .quiet = quiet});
     pthread_mutex_unlock(&gate_lock);
     return result;
 }
 
-/* Have the broker bring `others` up to date. If it is slow or away, the last figure will do. */
-static void poll_siblings(void) {
-    struct timespec deadline = time_of_day_in(POLL_PATIENCE_NS);
-    uint64_t poll = ++account.polls;
-    link_report_soon();
-    while (linked && account.polls_answered < poll &&
-           !pthread_cond_timedwait(&gate_changed, &gate_lock, &deadline)) {}
-}
-
-void account_view(size_t *free_bytes, size_t *total) {
-    pthread_mutex_lock(&gate_lock);
-    if (free_bytes && account.shared) poll_siblings();
-    uint64_t charge = account_used() + account.others;
-    if (total) *total = account.limit;
-    if (free_bytes) *free_bytes = charge < account.limit ? account.limit - charge : 0;
-    pthread_mutex_unlock(&gate_lock);
-}
+CUresult account_pin(enum pin reason) { return pin(reason, false); }
+CUresult account_pin_quietly(enum pin reason) { return pin(reason, true); }

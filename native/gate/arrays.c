@@ -22,7 +22,7 @@ static uint64_t size_of(const CUDA_ARRAY3D_DESCRIPTOR *shape, const unsigned *le
     TRY(enter(WORK));                                              \
     struct block block;                                            \
     CUresult result = block_begin(size_of(shape, levels), &block); \
-    return block_finish(result ? result : (call), array, block)
+    return block_finish(result ? result : WITH_ROOM(call), array, block)
 
 API cuArrayCreate_v2(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *flat) {
     CUDA_ARRAY3D_DESCRIPTOR shape = {0};

@@ -97,7 +97,7 @@ CUresult reserve_room(uint64_t size) {
 }
 
 static CUresult attempt(struct cache *cache, const struct growth *growth, uint64_t held) {
-    CUresult result = growth->attempt(growth->argument), refused = cache_charge(cache, held);
+    CUresult result = WITH_ROOM(growth->attempt(growth->argument)), refused = cache_charge(cache, held);
     if (!refused) return result;
     if (!result && growth->undo) growth->undo(growth->argument);
     empty_caches();

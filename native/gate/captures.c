@@ -8,20 +8,17 @@
 _Atomic unsigned captures;
 
 static unsigned observations, disturbances;
-static bool closing;
-
-void close_when_clear(bool now_closing) {
-    closing = now_closing;
-    if (!closing) {
-        signals &= ~(unsigned)CLOSED;
-    } else if (!captures) {
-        signals |= CLOSED;
-        turn_end();
-    }
-}
 
 bool observation_begin(void) {
     if (captures || disturbances || signals & (CLOSED | LOST)) return false;
+    observations++;
+    return true;
+}
+
+bool last_observation_begin(void) {
+    struct timespec deadline = time_of_day_in(EXIT_PATIENCE_NS);
+    while (disturbances && !pthread_cond_timedwait(&gate_changed, &gate_lock, &deadline)) {}
+    if (captures || disturbances || signals & LOST) return false;
     observations++;
     return true;
 }
@@ -42,8 +39,7 @@ void capture_begin(void) {
 void capture_end(void) {
     pthread_mutex_lock(&gate_lock);
     if (captures) captures--;
-    close_when_clear(closing);
-    if (closing) link_report_soon();
+    gate_close_if_wanted();
     pthread_mutex_unlock(&gate_lock);
 }
 
@@ -56,7 +52,7 @@ void disturbance_begin(void) {
 
 void disturbance_end(void) {
     pthread_mutex_lock(&gate_lock);
-    disturbances--;
+    if (!--disturbances && closure.gathering) pthread_cond_broadcast(&gate_changed);
     pthread_mutex_unlock(&gate_lock);
 }
 
@@ -70,7 +66,4 @@ void disturb_for_good(void) {
     pthread_mutex_unlock(&gate_lock);
 }
 
-void captures_forget(void) {
-    captures = observations = 0;
-    closing = false;
-}
+void captures_forget(void) { captures = observations = 0; }

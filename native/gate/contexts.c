@@ -1,7 +1,4 @@
-/* Contexts: each is charged to the grant, and takes its allocations with it when it goes.
- *
- * Also the few questions that a memory monitor asks. While the process is parked they are answered
- * from what each thread last saw, so that polling wakes nothing. */
+/* Contexts: each is charged to the grant, and takes its allocations with it when it goes. */
 #include "gate.h"
 
 struct context contexts[MAX_CONTEXTS];
@@ -11,22 +8,10 @@ static _Atomic unsigned sole_owner; /* while there is only one context, as there
 /* Two threads that retain the primary context at once must not both be charged for it. */
 static pthread_mutex_t primary_lock = PTHREAD_MUTEX_INITIALIZER;
 static CUcontext primaries[MAX_GPUS];
-static _Atomic unsigned context_era;
+/* References that were taken while the process was parked, of which the driver knows nothing. */
+static _Atomic unsigned retained_here[MAX_GPUS];
 
-static void remember(CUcontext context) {
-    self->context = context;
-    self->context_era = context_era;
-}
-
-static CUcontext remembered(void) {
-    return enforcing && self && self->context_era == context_era ? self->context : NULL;
-}
-
-static CUcontext remembered_if_parked(void) {
-    return (signals & (CLOSED | LOST)) == CLOSED && !several ? remembered() : NULL;
-}
-
-static unsigned owner_of(CUcontext context) {
+unsigned owner_of(CUcontext context) {
     for (unsigned i = 0; context && i < context_count; i++)
         if (contexts[i].handle == context) return 1 + i;
     return 0;
@@ -74,13 +59,15 @@ static CUresult after_creating(CUresult result, const CUcontext *context, uint64
 
 /* `owner` was looked up before the context went, since another thread may now have its handle. */
 static void after_destroying(unsigned owner) {
-    context_era++;
+    answers_forget_kernels();
+    event_forget(NULL);
     if (!owner) return;
     blocks_free_all(owner);
     struct context *context = &contexts[owner - 1];
     pthread_mutex_lock(&gate_lock);
     uint64_t charge = context->charge;
     for (int i = 0; i < MARKERS; i++) context->markers[i] = NULL;
+    context->stocked = 0;
     context->handle = NULL;
     find_sole_owner();
     pthread_mutex_unlock(&gate_lock);
@@ -92,8 +79,8 @@ static void after_destroying(unsigned owner) {
     TRY(enter(WORK));                           \
     uint64_t charge;                            \
     CUresult result = before_creating(&charge); \
-    if (!result) result = (call);               \
-    if (!result) remember(*context);            \
+    if (!result) result = WITH_ROOM(call);      \
+    if (!result) binding_follow(false, *context); \
     return leave(WORK, after_creating(result, context, charge))
 
 API cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) {
@@ -111,10 +98,11 @@ API cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *options, unsigned flag
 }
 
 static CUresult destroy_with(int id, CUcontext context) {
-    TRY(enter(WORK));
+    ENTER_UNLESS_EXITING(WORK);
     disturbance_begin();
     unsigned owner = owner_of(context);
     CUresult result = ((CUresult(*)(CUcontext))real[id])(context);
+    if (!result && context == binding_current()) binding_follow(true, NULL);
     if (!result) after_destroying(owner);
     disturbance_end();
     return leave(WORK, result);
@@ -131,13 +119,28 @@ static bool primary_is_inactive(CUdevice device) {
            !active;
 }
 
+static bool is_device(CUdevice device) { return device >= 0 && device < MAX_GPUS; }
+
+static CUresult retain_here(CUcontext *context, CUdevice device) {
+    if (!context || !is_device(device) || !owner_of(primaries[device])) return NO_ANSWER;
+    retained_here[device]++;
+    *context = primaries[device];
+    return CUDA_SUCCESS;
+}
+
+static bool release_here(CUdevice device) {
+    unsigned count = is_device(device) ? retained_here[device] : 0;
+    while (count && !atomic_compare_exchange_weak(&retained_here[device], &count, count - 1)) {}
+    return count;
+}
+
 API cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
-    TRY(enter(QUERY));
+    ENTER_OR_ANSWER(retain_here(context, device));
     bool counted = enforcing;
     if (counted) pthread_mutex_lock(&primary_lock);
     uint64_t charge = 0;
     CUresult result = counted && primary_is_inactive(device) ? before_creating(&charge) : CUDA_SUCCESS;
-    if (!result) result = REAL(cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)(context, device);
+    if (!result) result = WITH_ROOM(REAL(cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)(context, device));
     if (!result && counted) primaries[device % MAX_GPUS] = *context;
     after_creating(result, context, charge);
     if (counted) pthread_mutex_unlock(&primary_lock);
@@ -145,7 +148,7 @@ API cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 }
 
 static CUresult drop_primary_with(int id, CUdevice device) {
-    TRY(enter(QUERY));
+    ENTER_UNLESS_EXITING(QUERY);
     bool counted = enforcing;
     if (counted) pthread_mutex_lock(&primary_lock);
     disturbance_begin();
@@ -156,65 +159,11 @@ static CUresult drop_primary_with(int id, CUdevice device) {
     return leave(QUERY, result);
 }
 
-#define DROP_PRIMARY(name) \
-    API name(CUdevice device) { return drop_primary_with(ID_##name, device); }
-DROP_PRIMARY(cuDevicePrimaryCtxRelease)
-DROP_PRIMARY(cuDevicePrimaryCtxRelease_v2)
-DROP_PRIMARY(cuDevicePrimaryCtxReset)
-DROP_PRIMARY(cuDevicePrimaryCtxReset_v2)
-
-API cuCtxGetCurrent(CUcontext *context) {
-    if (context && (*context = remembered_if_parked())) return CUDA_SUCCESS;
-    TRY(enter(QUERY));
-    CUresult result = REAL(cuCtxGetCurrent, CUcontext *)(context);
-    if (!result) remember(*context);
-    return leave(QUERY, result);
+static CUresult release_with(int id, CUdevice device) {
+    return release_here(device) ? CUDA_SUCCESS : drop_primary_with(id, device);
 }
 
-API cuCtxSetCurrent(CUcontext context) {
-    if (context && context == remembered_if_parked()) return CUDA_SUCCESS;
-    TRY(enter(QUERY));
-    CUresult result = REAL(cuCtxSetCurrent, CUcontext)(context);
-    remember(result ? NULL : context);
-    return leave(QUERY, result);
-}
-
-static CUresult get_device_with(int id, CUdevice *device, CUcontext context) {
-    CUcontext current = remembered_if_parked();
-    if (device && current && (!context || context == current)) {
-        *device = 0;
-        return CUDA_SUCCESS;
-    }
-    TRY(enter(QUERY));
-    return leave(QUERY, ((CUresult(*)(CUdevice *, CUcontext))real[id])(device, context));
-}
-
-API cuCtxGetDevice(CUdevice *device) { return get_device_with(ID_cuCtxGetDevice, device, NULL); }
-
-API cuCtxGetDevice_v2(CUdevice *device, CUcontext context) {
-    return get_device_with(ID_cuCtxGetDevice_v2, device, context);
-}
-
-API cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
-    if (!remembered_if_parked()) {
-        TRY(enter(QUERY));
-        CUresult result = REAL(cuMemGetInfo_v2, size_t *, size_t *)(free_bytes, total);
-        CUcontext context;
-        if (!result && !REAL(cuCtxGetCurrent, CUcontext *)(&context)) remember(context);
-        caches_settle();
-        TRY(leave(QUERY, result));
-        if (unbound || several) return CUDA_SUCCESS;
-    }
-    if (enforcing) account_view(free_bytes, total);
-    return CUDA_SUCCESS;
-}
-
-API cuDeviceTotalMem_v2(size_t *total, CUdevice device) {
-    if (!total || device != 0 || !remembered_if_parked()) {
-        TRY(enter(QUERY));
-        TRY(leave(QUERY, REAL(cuDeviceTotalMem_v2, size_t *, CUdevice)(total, device)));
-        if (unbound || several) return CUDA_SUCCESS;
-    }
-    if (enforcing) account_view(NULL, total);
-    return CUDA_SUCCESS;
-}
+API cuDevicePrimaryCtxRelease(CUdevice device) { return release_with(ID_cuDevicePrimaryCtxRelease, device); }
+API cuDevicePrimaryCtxRelease_v2(CUdevice device) { return release_with(ID_cuDevicePrimaryCtxRelease_v2, device); }
+API cuDevicePrimaryCtxReset(CUdevice device) { return drop_primary_with(ID_cuDevicePrimaryCtxReset, device); }
+API cuDevicePrimaryCtxReset_v2(CUdevice device) { return drop_primary_with(ID_cuDevicePrimaryCtxReset_v2, device); }

@@ -91,11 +91,18 @@ static uint64_t spare(void *unused) {
 
 static CUresult upload_within_grant(struct upload upload) {
     struct need need = noted(upload.executable);
-    if (!need.most) return attempt(&upload);
+    if (!need.most) return WITH_ROOM(attempt(&upload));
     TRY(cache_grow(caches, &(struct growth){need.least * PAGE, need.most * PAGE, spare, attempt, NULL, &upload}));
     uploaded_into = caches->charged;
     uploaded = upload.executable;
     return CUDA_SUCCESS;
+}
+
+static CUresult launch_in_turn(struct upload upload, bool allocates) {
+    int id = upload.per_thread ? ID_cuGraphLaunch_ptsz : ID_cuGraphLaunch;
+    CUresult result = ((CUresult(*)(CUgraphExec, CUstream))real[id])(upload.executable, upload.stream);
+    if (allocates) cache_charge(caches, 0); /* if that is refused, the broker sees it in NVML */
+    return result;
 }
 
 /* Room comes before the turn, so that no turn is held while memory moves. */
@@ -105,16 +112,12 @@ static CUresult launch(struct upload upload) {
         TRY(enter(WORK));
         TRY(leave(WORK, upload_within_grant(upload)));
     }
-    TRY(enter_launch());
-    int id = upload.per_thread ? ID_cuGraphLaunch_ptsz : ID_cuGraphLaunch;
-    CUresult result = ((CUresult(*)(CUgraphExec, CUstream))real[id])(upload.executable, upload.stream);
-    if (allocates) cache_charge(caches, 0); /* if that is refused, the broker sees it in NVML */
-    return leave_launch(result);
+    return LAUNCH(launch_in_turn(upload, allocates));
 }
 
 #define INSTANTIATE(call)                           \
     TRY(enter(WORK));                               \
-    CUresult result = (call);                       \
+    CUresult result = WITH_ROOM(call);              \
     if (!result) note(*executable, need_of(graph)); \
     return leave(WORK, result)
 
@@ -136,7 +139,7 @@ static CUresult instantiate_with(CUgraphExec *executable, CUgraph graph,
     uint64_t upload = options && need.most ? options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD : 0;
     int id = per_thread ? ID_cuGraphInstantiateWithParams_ptsz : ID_cuGraphInstantiateWithParams;
     if (upload) options->flags -= upload;
-    CUresult result = ((CUresult(*)(void *, CUgraph, void *))real[id])(executable, graph, options);
+    CUresult result = WITH_ROOM(((CUresult(*)(void *, CUgraph, void *))real[id])(executable, graph, options));
     if (upload) options->flags += upload;
     if (result) return leave(WORK, result);
     note(*executable, need);

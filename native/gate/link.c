@@ -45,17 +45,24 @@ static bool is(const char *line, const char *verb) {
 static void refuse(const char *arguments) {
     char *reason;
     if (strtoull(arguments, &reason, 10) != account.ask.id || !account.ask.pending) return;
-    if (*reason) say("%s", reason + 1);
+    if (*reason && !account.ask.quiet) say("%s", reason + 1);
     account_answer(account.ask.pin ? CUDA_ERROR_NOT_PERMITTED : CUDA_ERROR_OUT_OF_MEMORY);
 }
 
 static void set_view(const char *arguments) {
     int shared = 0;
+    uint64_t limit = account.limit;
     sscanf(arguments, "%767s %" SCNu64 " %" SCNu64 " %" SCNu64 " %d", gpu, &account.limit,
            &account.others, &account.context_size, &shared);
     account.shared = shared;
+    if (account.limit != limit) account.reach = UINT64_MAX;
     several = strchr(gpu, ',') != NULL;
     linked = true;
+}
+
+static void set_terms(const char *arguments) {
+    sscanf(arguments, "%" SCNu64 " %" SCNu64, &account.guarantee, &account.pinnable);
+    account.has_terms = true;
 }
 
 /* An order that this gate does not know is only acknowledged, as `ping` is. */
@@ -72,8 +79,11 @@ static void obey(const char *line) {
     if (is(line, "polled")) account.polls_answered = number;
     if (is(line, "hold")) signals |= HELD;
     if (is(line, "release")) signals &= ~(unsigned)HELD;
-    if (is(line, "close")) close_when_clear(true);
-    if (is(line, "open")) close_when_clear(false);
+    if (is(line, "close")) gate_close();
+    if (is(line, "open")) gate_open();
+    if (is(line, "parked")) closure.parked = signals & CLOSED;
+    if (is(line, "terms")) set_terms(arguments);
+    if (is(line, "room")) sscanf(arguments, "%" SCNu64 " %" SCNu64, &account.reach, &account.spare_ram);
     if (is(line, "unbind")) unbound = number;
     if (is(line, "pace")) turn_pace(number);
     if (is(line, "limit")) turn_limit(number);
@@ -106,12 +116,15 @@ static bool report(void) {
     const struct ask *ask = &account.ask;
     uint32_t inside = calls_inside();
     bool worked = !(atomic_fetch_or(&signals, RESTING) & RESTING) || inside >= WORK;
-    bool closed = signals & CLOSED;
+    bool closed = signals & CLOSED && !closure.gathering;
+    bool waiting = closed && (inside || exit_is_stuck());
+    /* A gate that asks for memory between the order to close and closing is taken to be capturing. */
+    bool wants = ask->pending && !ask->pin && !closure.gathering;
     uint64_t used = account_used();
     const uint64_t fields[] = {
         orders_done, used, account.peak, account.grant,
-        ask->id, ask->pending && !ask->pin ? used + ask->size : 0, account.polls,
-        ask->pending ? ask->pin : 0, account.pinned, closed, closed && inside, worked,
+        ask->id, wants ? used + ask->size : 0, account.polls,
+        ask->pending ? ask->pin : 0, account.pinned, closed, waiting, worked,
         turn.waiters && !(signals & (CLOSED | HELD | LOST)), turn.ended, turn.worked_ns,
     };
     char *end = line;
@@ -159,6 +172,8 @@ static bool hang_up(int tries, bool *explained) {
     socket_fd = -1;
     if (linked) *explained = false;
     linked = false;
+    account.has_terms = false; /* the next broker may be an older one */
+    account.reach = UINT64_MAX;
     signals &= ~(unsigned)HELD; /* running work goes on without a broker */
     turn_alone();
     bool waits = account.ask.pending || (signals & CLOSED && calls_inside());

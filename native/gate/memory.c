@@ -21,7 +21,7 @@ static void give_back(struct block block) {
 }
 
 /* The driver packs small allocations into shared pages, and gives larger ones whole pages. */
-static uint64_t charge_for(uint64_t size) {
+uint64_t charge_for(uint64_t size) {
     return size > PAGE / 2 ? round_up(size, PAGE) : round_up(size, ALIGNMENT);
 }
 
@@ -58,16 +58,18 @@ CUresult block_finish(CUresult result, const void *key, struct block block) {
 
 /* The block is taken out first, since another thread may get its address the moment it is free. */
 CUresult block_free_with(int id, uint64_t key, CUstream stream) {
-    TRY(enter(WORK));
+    ENTER_UNLESS_EXITING(WORK);
     word *place = table_word(&blocks, key, false);
     uint64_t bits = place ? atomic_exchange(place, 0) : 0;
-    CUresult result = ((CUresult(*)(uint64_t, CUstream))real[id])(key, stream);
+    CUresult result = UNLIKELY(!bits && substituted) ? substitute_free(key) : NO_ANSWER;
+    if (result == NO_ANSWER) result = ((CUresult(*)(uint64_t, CUstream))real[id])(key, stream);
     if (!result) give_back(unpacked(bits));
     else if (bits) block_keep(key, unpacked(bits));
     return leave(WORK, result);
 }
 
-static void free_if_owned(word *place, void *owner) {
+static void free_if_owned(uint64_t key, word *place, void *owner) {
+    (void)key;
     uint64_t bits = *place;
     if (unpacked(bits).owner == *(unsigned *)owner && atomic_compare_exchange_strong(place, &bits, 0))
         give_back(unpacked(bits));
@@ -75,11 +77,18 @@ static void free_if_owned(word *place, void *owner) {
 
 void blocks_free_all(unsigned owner) { table_visit(&blocks, free_if_owned, &owner); }
 
+static void pass_address(uint64_t key, word *place, void *visit) {
+    (void)place;
+    ((void (*)(CUdeviceptr))visit)(key);
+}
+
+void blocks_visit(void (*visit)(CUdeviceptr)) { table_visit(&blocks, pass_address, visit); }
+
 API cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
     TRY(enter(WORK));
     struct block block;
     CUresult result = block_begin(size, &block);
-    if (!result) result = REAL(cuMemAlloc_v2, CUdeviceptr *, size_t)(address, size);
+    if (!result) result = WITH_ROOM(REAL(cuMemAlloc_v2, CUdeviceptr *, size_t)(address, size));
     return block_finish(result, address, block);
 }
 
@@ -91,18 +100,8 @@ API cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t
     struct block block;
     CUresult result = block_begin(size, &block);
     if (!result)
-        result = REAL(cuMemAllocPitch_v2, CUdeviceptr *, size_t *, size_t, size_t, unsigned)(
-            address, pitch, width, height, element);
-    return block_finish(result, address, block);
-}
-
-/* The pin comes last: it is for good, and an allocation that is refused should leave none. */
-API cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags) {
-    TRY(enter(WORK));
-    struct block block;
-    CUresult result = block_begin(size, &block);
-    if (!result && block.size) result = account_pin(PIN_MANAGED);
-    if (!result) result = REAL(cuMemAllocManaged, CUdeviceptr *, size_t, unsigned)(address, size, flags);
+        result = WITH_ROOM(REAL(cuMemAllocPitch_v2, CUdeviceptr *, size_t *, size_t, size_t, unsigned)(
+            address, pitch, width, height, element));
     return block_finish(result, address, block);
 }
 

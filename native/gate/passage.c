@@ -54,6 +54,7 @@ static void retire(void *record) {
 
 static void enrol(void) {
     if (!threads) pthread_key_create(&at_thread_exit, retire);
+    if ((self = pthread_getspecific(at_thread_exit))) return;
     struct thread *thread = threads;
     while (thread && thread->taken) thread = thread->next;
     if (!thread) {
@@ -62,7 +63,7 @@ static void enrol(void) {
         threads = thread;
     }
     thread->taken = true;
-    thread->context = NULL;
+    thread->binding = (struct binding){0};
     pthread_setspecific(at_thread_exit, self = thread);
 }
 
@@ -78,6 +79,18 @@ static void wait_to_pass(bool launch) {
     turn.waiters -= waited_for_turn;
 }
 
+/* A question waits without being counted as inside, since that is what wakes a parked process. */
+static bool wait_to_answer(void) {
+    while (!(signals & LOST) && (signals & CLOSED ? closure.gathering : signals & HELD))
+        pthread_cond_wait(&gate_changed, &gate_lock);
+    return (signals & (CLOSED | LOST)) == CLOSED;
+}
+
+void answering_end(void) {
+    if (self->binding.behind) self = NULL;
+    pthread_mutex_unlock(&gate_lock);
+}
+
 CUresult enter_slowly(uint32_t weight, unsigned heeded) {
     if (self && (signals & heeded) == RESTING) {
         mark(self, weight);
@@ -89,12 +102,14 @@ CUresult enter_slowly(uint32_t weight, unsigned heeded) {
     if (!self) enrol();
     /* A call made from inside another must go on, or the outer one could never finish. */
     bool nested = self->inside;
+    if (heeded & A_QUESTION && !nested && wait_to_answer()) return IS_PARKED;
     mark(self, weight);
     if (signals & CLOSED) link_report_soon();
     if (!nested) wait_to_pass(heeded & PACED);
     if (weight == WORK) signals &= ~(unsigned)RESTING;
     bool lost = signals & LOST;
     pthread_mutex_unlock(&gate_lock);
+    if (self->binding.behind && !lost) binding_catch_up();
     return lost ? leave(weight, CUDA_ERROR_DEVICE_UNAVAILABLE) : CUDA_SUCCESS;
 }
 
@@ -105,8 +120,9 @@ uint32_t calls_inside(void) {
 }
 
 void forget_other_threads(void) {
+    struct thread *own = pthread_getspecific(at_thread_exit);
     for (struct thread *thread = threads; thread; thread = thread->next) {
-        if (thread == self) continue;
+        if (thread == own) continue;
         thread->inside = 0;
         thread->taken = false;
     }

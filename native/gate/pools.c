@@ -25,6 +25,7 @@ static struct cache *enrol(CUmemoryPool pool, CUmemLocation location, CUmemAlloc
         if (cache < end) {
             cache->managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED;
             cache->on_host = !cache->managed && is_on_host(location);
+            if (cache->on_host) has_untracked_host_memory = true;
             cache->pool = pool;
             cache->destroyed = false;
             if (cache >= caches + cache_count) cache_count = (unsigned)(cache - caches) + 1;
@@ -57,7 +58,7 @@ API cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocation
 }
 
 API cuMemPoolDestroy(CUmemoryPool pool) {
-    TRY(enter(WORK));
+    ENTER_UNLESS_EXITING(WORK);
     if (!enforcing) return leave(WORK, REAL(cuMemPoolDestroy, CUmemoryPool)(pool));
     pthread_rwlock_wrlock(&pools_lock);
     struct cache *cache = find(pool);

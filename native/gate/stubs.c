@@ -5,7 +5,7 @@
 
 #define PASS(id, weight) \
     TRY(enter(weight));  \
-    return leave(weight, CALL(id))
+    return leave(weight, WITH_ROOM(CALL(id)))
 
 /* A capture that was spoiled still ends; one that belongs to another thread does not. */
 static bool ends_capture(CUresult result) {
@@ -13,30 +13,76 @@ static bool ends_capture(CUresult result) {
            result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
 }
 
+static CUresult tell_no_capture(CUstreamCaptureStatus *status) {
+    if (!status) return NO_ANSWER;
+    *status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
+/* A variant for the per-thread default stream gets the answers of the function that it stands for. */
+enum {
+#define FN(name, ...) LEGACY_##name = ID_##name,
+#define PT(name, legacy, ...) LEGACY_##name = ID_##legacy,
+#include "functions.def"
+#undef FN
+#undef PT
+};
+
 #define STUB_HOOK(name) API name(void);
 #define STUB_QUERY(name) API name(ANY_PARAMS) { PASS(ID_##name, QUERY); }
 #define STUB_WORK(name) API name(ANY_PARAMS) { PASS(ID_##name, WORK); }
 #define STUB_OPEN(name) \
     API name(ANY_PARAMS) { return driver_load() ? CALL(ID_##name) : CUDA_ERROR_NO_DEVICE; }
+#define STUB_ANSWERED(name)                                                      \
+    API name(ANY_PARAMS) {                                                       \
+        const uint64_t arguments[QUESTION_ARGUMENTS] = {a, b, c, d, e};          \
+        ENTER_OR_ANSWER(answer_from_memory(LEGACY_##name, arguments));           \
+        CUresult result = WITH_ROOM(CALL(ID_##name));                            \
+        if (!result) answers_overhear(LEGACY_##name, arguments);                 \
+        return leave(QUERY, result);                                             \
+    }
+#define STUB_DONE(name)                                                  \
+    API name(ANY_PARAMS) {                                               \
+        ENTER_OR_ANSWER(wait_until_parked() ? CUDA_SUCCESS : NO_ANSWER); \
+        return leave(QUERY, CALL(ID_##name));                            \
+    }
+#define STUB_UNCAPTURED(name)                                            \
+    API name(ANY_PARAMS) {                                               \
+        ENTER_OR_ANSWER(tell_no_capture((CUstreamCaptureStatus *)b));    \
+        return leave(QUERY, CALL(ID_##name));                            \
+    }
+#define TIDYING(name, first)                             \
+    API name(ANY_PARAMS) {                               \
+        ENTER_UNLESS_EXITING(QUERY);                     \
+        first;                                           \
+        return leave(QUERY, WITH_ROOM(CALL(ID_##name))); \
+    }
+#define STUB_TIDY(name) TIDYING(name, (void)0)
+#define STUB_EVENT(name) TIDYING(name, if (signals & PACED) turn_saw_event())
+#define STUB_END_EVENT(name) TIDYING(name, event_forget((CUevent)a))
+#define STUB_END_STREAM(name) TIDYING(name, answers_forget_stream((CUstream)a))
+#define STUB_KERNELS(name) TIDYING(name, answers_forget_kernels())
+#define STUB_NEW_STREAM(name)                              \
+    API name(ANY_PARAMS) {                                 \
+        TRY(enter(QUERY));                                 \
+        CUresult result = WITH_ROOM(CALL(ID_##name));      \
+        if (!result) answers_learn_stream(*(CUstream *)a); \
+        return leave(QUERY, result);                       \
+    }
 #define STUB_BIND(name)                       \
     API name(ANY_PARAMS) {                    \
         TRY(enter(QUERY));                    \
-        self->context = NULL;                 \
+        self->binding.depth = UNKNOWN_DEPTH;  \
         return leave(QUERY, CALL(ID_##name)); \
     }
-#define STUB_EVENT(name)                       \
-    API name(ANY_PARAMS) {                     \
-        if (signals & PACED) turn_saw_event(); \
-        PASS(ID_##name, QUERY);                \
-    }
-#define STUB_LAUNCH(name)                     \
-    API name(ANY_PARAMS) {                    \
-        TRY(enter_launch());                  \
-        return leave_launch(CALL(ID_##name)); \
-    }
+#define STUB_LAUNCH(name) API name(ANY_PARAMS) { return LAUNCH(CALL(ID_##name)); }
+/* The driver would refuse these for the host memory that stands in for managed memory. */
+#define STUB_ADVICE(name) API name(ANY_PARAMS) { if (is_substitute(a)) return CUDA_SUCCESS; PASS(ID_##name, QUERY); }
+#define STUB_ATTACH(name) API name(ANY_PARAMS) { if (is_substitute(b)) return CUDA_SUCCESS; PASS(ID_##name, QUERY); }
+#define STUB_PREFETCH(name) API name(ANY_PARAMS) { return is_substitute(a) ? CUDA_SUCCESS : LAUNCH(CALL(ID_##name)); }
 #define STUB_SETTLE(name)                  \
     API name(ANY_PARAMS) {                 \
-        TRY(enter(WORK));                  \
+        ENTER_UNLESS_EXITING(WORK);        \
         CUresult result = CALL(ID_##name); \
         caches_settle();                   \
         return leave(WORK, result);        \

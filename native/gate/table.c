@@ -47,13 +47,16 @@ word *table_word(struct table *table, uint64_t key, bool make) {
     return at;
 }
 
-static void visit_below(word *at, int levels, void (*visit)(word *, void *), void *argument) {
+static uint64_t key_at(bool page, uint64_t path) { return page ? path * PAGE : path << 9 | path >> 55; }
+
+static void visit_below(word *at, bool page, uint64_t path, int levels, void (*visit)(uint64_t, word *, void *),
+                        void *argument) {
     uint64_t node = atomic_load_explicit(at, memory_order_acquire);
-    if (node && !levels) visit(at, argument);
-    for (int i = 0; node && levels && i < WORDS; i++)
-        visit_below((word *)(uintptr_t)node + i, levels - 1, visit, argument);
+    if (node && !levels) visit(key_at(page, path), at, argument);
+    for (unsigned i = 0; node && levels && i < WORDS; i++)
+        visit_below((word *)(uintptr_t)node + i, page, path << BITS | i, levels - 1, visit, argument);
 }
 
-void table_visit(struct table *table, void (*visit)(word *, void *), void *argument) {
-    for (int page = 0; page < 2; page++) visit_below(&table->roots[page], LEVELS, visit, argument);
+void table_visit(struct table *table, void (*visit)(uint64_t, word *, void *), void *argument) {
+    for (int page = 0; page < 2; page++) visit_below(&table->roots[page], page, 0, LEVELS, visit, argument);
 }

@@ -46,11 +46,17 @@ API cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAl
                 unsigned long long flags) {
     TRY(enter(WORK));
     bool counted = enforcing && properties && !is_on_host(properties->location);
+    /* Only NVLink fabrics take these handles. PyTorch exports one just to see whether it can, which
+     * would pin the process. It takes this refusal for the answer, as on a node with no fabric. */
+    if (counted && !several && !unbound && properties->requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC)
+        return leave(WORK, CUDA_ERROR_NOT_PERMITTED);
+    if (!counted) has_untracked_host_memory = true;
     CUresult result = !counted || account_take(size) ? CUDA_SUCCESS : reserve_room(size);
     if (result) return leave(WORK, result);
     if (counted && properties->type == CU_MEM_ALLOCATION_TYPE_MANAGED) result = account_pin(PIN_MANAGED);
-    if (!result)
-        result = REAL(cuMemCreate, void *, size_t, const void *, unsigned long long)(handle, size, properties, flags);
+    __typeof__(&cuMemCreate) create = real[ID_cuMemCreate];
+    if (!result && counted) result = WITH_ROOM(create(handle, size, properties, flags));
+    else if (!result) result = create(handle, size, properties, flags);
     if (counted && result) {
         account_credit(size);
     } else if (counted) {
@@ -71,7 +77,7 @@ API cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *addr
 }
 
 API cuMemRelease(CUmemGenericAllocationHandle handle) {
-    TRY(enter(WORK));
+    ENTER_UNLESS_EXITING(WORK);
     struct physical *physical = find(&handles, handle);
     CUresult result = REAL(cuMemRelease, CUmemGenericAllocationHandle)(handle);
     if (!result) drop(physical);
@@ -94,7 +100,7 @@ API cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAlloca
 }
 
 API cuMemUnmap(CUdeviceptr address, size_t size) {
-    TRY(enter(WORK));
+    ENTER_UNLESS_EXITING(WORK);
     struct mapping *going = NULL, *mapping;
     for (uint64_t at = 0; at < size && (mapping = find(&mappings, address + at)); at += mapping->size) {
         mapping->next = going;

@@ -21,7 +21,7 @@ def claim(module_machine):
     return broker.claim(0.25, 0.5)
 
 
-@pytest.mark.parametrize("mask", [None, "0", "0,1", "1, 0"])
+@pytest.mark.parametrize("mask", [None, "0", "1", "7", "0,1", "1, 0"])
 def test_only_the_claims_gpu_is_seen_as_number_0(module_machine, claim, mask):
     program = claim.program(CUDA_VISIBLE_DEVICES=mask)
     assert program("check(cuda.cuInit(0)); check(cuda.cuDeviceGetCount())") == 1
@@ -33,10 +33,39 @@ def test_only_the_claims_gpu_is_seen_as_number_0(module_machine, claim, mask):
 
 
 def test_another_gpu_cannot_be_named(module_machine, claim):
-    for mask in ("1", module_machine.observer("pynvml.nvmlDeviceGetUUID(card(0))")):
-        program = claim.program(CUDA_VISIBLE_DEVICES=mask)
-        assert program("code_of(cuda.cuInit(0))") == 100
-        assert "hides your GPU, which is number 0 here" in program.stderr
+    other = module_machine.observer("pynvml.nvmlDeviceGetUUID(card(0))")
+    program = claim.program(CUDA_VISIBLE_DEVICES=other)
+    assert program("code_of(cuda.cuInit(0))") == 100
+    assert "hides your GPU, which is number 0 here" in program.stderr
+
+
+CHILDS_MASK = "os.popen('echo ${CUDA_VISIBLE_DEVICES-unset}').read().strip()"
+
+
+def test_the_mask_is_a_plain_number_for_a_program_and_its_children(claim):
+    program = claim.program()
+    assert program("os.environ['CUDA_VISIBLE_DEVICES']") == "0"
+    assert program(f"Gpu(); {CHILDS_MASK}") == "0"
+
+
+@pytest.mark.parametrize("mask", ["3", "0,1", None])
+def test_a_users_own_mask_survives_cuinit(claim, mask):
+    assert claim.program(CUDA_VISIBLE_DEVICES=mask)(f"Gpu(); {CHILDS_MASK}") == (mask or "unset")
+
+
+def test_a_share_of_two_gpus_numbers_them_and_a_mask_chooses_among_them(machine):
+    claim = machine.broker().claim(2)
+    assert claim.program()("os.environ['CUDA_VISIBLE_DEVICES']") == "0,1"
+    second = claim.environment["CUDA_VISIBLE_DEVICES"].split(",")[1]
+    assert claim.program(CUDA_VISIBLE_DEVICES="1")(f"cuda.cuInit(0); {UUID}") == second
+
+
+def test_claims_get_the_folder_in_which_the_broker_found_the_driver(machine):
+    machine.environment["GPUFRAC_DRIVER_DIR"] = None  # which leaves it on the broker's search path
+    claim = machine.broker().claim(0.5)
+    del machine.environment["LD_LIBRARY_PATH"]
+    program = claim.program()
+    assert program("Gpu().memory()[1], card_memory().total") == [claim["limit"]] * 2
 
 
 @pytest.mark.parametrize("mask", ["", "-1"])

@@ -38,7 +38,7 @@ def test_a_call_wakes_a_parked_process_even_if_it_holds_the_gil(machine, claim, 
 
 def test_a_thread_that_only_polls_memory_is_idle_and_wakes_nothing(machine, broker, claim, program):
     # The page that the driver took for the checksum's scratch is charged until the next reading.
-    until(lambda: program("(m := gpu.memory())[1] - m[0]") == machine.on_card()[program.pid])
+    until(lambda: claim["used"] == machine.on_card()[program.pid])
     program("""
         def poll():
             while True:

@@ -51,6 +51,7 @@ def test_it_is_counted_at_once_capped_and_given_back(module_machine, claim, prog
         assert program(f"_, free = {way}(96 * MiB); gpu.memory()[0]") <= 66 * MiB
         if way != "uploaded_graph":  # the room of a graph that has not run is only a cache
             assert is_refused(program, "plain(96 * MiB)")
+        if way not in ("uploaded_graph", "managed"):  # more managed memory would be on the host
             assert is_refused(program, f"{way}(96 * MiB)")
         assert is_refused(program, f"{way}(192 * MiB)")
         assert module_machine.on_card()[program.pid] <= claim["limit"]

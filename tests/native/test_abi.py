@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.native import NATIVE, NVIDIA, cc, listed_functions
+from tests.support.native import NATIVE, NVIDIA, TOOLKIT, cc, listed_functions
 
 GENERIC = {"stubs.c", "exports.c"}  # these define every function with one argument list
 
@@ -47,7 +47,7 @@ def test_values_and_layouts_are_nvidias(header, tmp_path):
             assert ours == theirs
 
 
-@pytest.mark.parametrize("part", ["gate", "simgpu"])
+@pytest.mark.parametrize("part", ["gate", "nvml_view", "simgpu"])
 def test_functions_written_by_hand_have_nvidias_prototypes(part):
     sources = [path for path in (NATIVE / part).glob("*.c") if path.name not in GENERIC]
     assert cc("-fsyntax-only", *NVIDIA, *sources) == ""
@@ -66,6 +66,36 @@ def prototypes():
 
 def test_every_function_of_the_header_is_listed(prototypes):
     assert prototypes.keys() - listed_functions().keys() == set()
+
+
+def test_the_nvml_proxy_exports_every_function_of_the_header():
+    declared = re.findall(
+        r"DECLDIR\s*\*?\s*(nvml\w+)\s*\(", (TOOLKIT / "include/nvml.h").read_text()
+    )
+    listed = re.findall(r"\((nvml\w+)\)", (NATIVE / "nvml_view/functions.def").read_text())
+    assert len(declared) > 300
+    assert set(declared) - set(listed) == set()
+
+
+def test_each_question_has_the_shape_of_nvidias_prototype(prototypes):
+    rows = re.findall(
+        r'^QUESTION\((\w+), \w+, "(\w+)"', (NATIVE / "gate/questions.def").read_text(), re.M
+    )
+    answered = {name for name, (*_, kind) in listed_functions().items() if kind == "ANSWERED"}
+    assert {name.removesuffix("_ptsz") for name in answered} <= dict(rows).keys()
+    checks = ['#include "cuda_abi.h"']
+    for name, shape in rows:
+        for letter, parameter in zip(shape, prototypes[name], strict=True):
+            member = (
+                f"((struct {{ {parameter}; }} *)0)->{re.findall(r'[A-Za-z0-9_]+', parameter)[-1]}"
+            )
+            assert ("*" in parameter) == (letter in "o48tzA"), f"{name}: {parameter}"
+            if letter in "48":
+                checks.append(f'_Static_assert(sizeof *{member} == {letter}, "{name}");')
+            elif letter not in "ot":
+                size = 4 if letter in "adDin" else 8
+                checks.append(f'_Static_assert(sizeof {member} == {size}, "{name}");')
+    cc("-fsyntax-only", *NVIDIA, "-", source="\n".join(checks))
 
 
 def test_no_function_has_more_arguments_than_a_stub_forwards(prototypes):

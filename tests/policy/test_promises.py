@@ -133,6 +133,10 @@ class CheckedWorld(World):
             for p in c.processes
         ), "promise 5: parked on old figures"
         short = sum(size for *_, size in needs) - (100 - sum(map(held, claims)))
+        # A borrower must also leave each active owner's cushion free.
+        cushions = sum(c.cushion(held(c), self.now) for c in claims)
+        for_owners = all(c and held(c) + size <= c.guarantee for c, *_, size in needs)
+        short += 0 if for_owners else cushions
         assert short > 0, "promise 5: parked though there was room"
         if len(needs) == 1 and len(unasked) == len(parked):
             sizes = [*map(held, paused), *(p.grant for c, p in unasked if not c.reservation)]

@@ -4,7 +4,19 @@ from tornado.web import Application, RequestHandler
 
 from ..jobs import Jobs
 from ..node import Node
-from . import admissions, bookings, claims, jobs, kernels, moves, node, placed, reports, watch
+from . import (
+    admissions,
+    bookings,
+    claims,
+    jobs,
+    kernels,
+    moves,
+    node,
+    nvml_view,
+    placed,
+    reports,
+    watch,
+)
 
 _ID = "([^/]+)"
 
@@ -32,6 +44,7 @@ ROUTES: dict[str, type[RequestHandler]] = {
 }
 _PRIVATE_ROUTES: dict[str, type[RequestHandler]] = {
     "/gate/1": node.Gate,  # kernels live for weeks, so every released protocol stays served
+    "/nvml/1": nvml_view.NvmlView,
     "/login": admissions.Login,
     "/offers": admissions.Offers,
     "/placed": placed.Placed,

@@ -126,10 +126,10 @@ class Login(Handler):
     def get(self) -> None:
         if (options := self.node.options).observes or not options.use_gate:
             raise Unavailable("A login hook needs a broker that manages, with the gate. Start one.")
-        added = environment.for_claim(
-            os.environ, options.socket, environment.LOGIN, "", gate_files.newest(options.gate)
-        )
-        del added["CUDA_VISIBLE_DEVICES"]  # its GPU is not known before its first CUDA call
+        # A login's GPUs are not known before its first CUDA call, but their numbers are.
+        count = options.login.share.size.count if options.login else 1
+        mask, gate = ",".join(map(str, range(count))), gate_files.newest(options.gate)
+        added = environment.for_claim(os.environ, options.socket, environment.LOGIN, mask, gate)
         self.write({"environment": added})
 
 

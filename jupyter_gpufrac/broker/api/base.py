@@ -8,6 +8,7 @@ from typing import Any
 from tornado.httputil import HTTPServerRequest
 from tornado.web import RequestHandler
 
+from ...bucket import Bucket
 from ...client import Json
 from ...errors import BadInput, Forbidden, GPUFracError, TooMuch, Unavailable
 from ...policy.share import Share, parse_share
@@ -48,9 +49,12 @@ class Handler(RequestHandler):
         secret = self.request.headers.get("Authorization", "").removeprefix("Bearer ")
         return await identify(self.node, stream.socket, secret)
 
+    def _rate_limit(self) -> Bucket:
+        return self.node.request_rates[self.caller.uid]
+
     async def prepare(self) -> None:
         self.caller = await self._identify()
-        if not self.caller.admin and self.node.request_rates[self.caller.uid].take():
+        if not self.caller.admin and self._rate_limit().take():
             raise TooMuch(f"You have made over {REQUESTS_A_SECOND} requests a second. Slow down.")
         if self.node.options.rescue and self.request.method == "POST":
             raise Unavailable("`gpufrac rescue` is running, not a broker. Try again later.")

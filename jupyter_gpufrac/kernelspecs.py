@@ -1,0 +1,30 @@
+"""Keeps kernels under the gate, whatever their kernelspecs set.
+
+A kernelspec's `env` replaces LD_PRELOAD and LD_LIBRARY_PATH, and so would drop the gate. Run as a
+module, this is papermill with that put right, for notebook jobs.
+"""
+
+import os
+import runpy
+from typing import Any
+
+from jupyter_client.provisioning.local_provisioner import LocalProvisioner
+
+from . import environment
+
+_launch = LocalProvisioner.launch_kernel
+
+
+async def _launch_under_gate(self: LocalProvisioner, cmd: list[str], **options: Any) -> Any:
+    options["env"] = environment.keeping_gate(options.get("env") or os.environ, os.environ)
+    return await _launch(self, cmd, **options)
+
+
+def keep_gate_in_kernels() -> None:
+    """jupyter_client has no hook here that holds for every kernelspec manager and provisioner."""
+    LocalProvisioner.launch_kernel = _launch_under_gate  # type: ignore[method-assign]
+
+
+if __name__ == "__main__":
+    keep_gate_in_kernels()
+    runpy.run_module("papermill", run_name="__main__", alter_sys=True)
