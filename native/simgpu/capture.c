@@ -9,7 +9,8 @@ struct capture {
     CUstreamCaptureMode mode;
     pthread_t thread;
     CUstream origin, streams; /* where it began, and all that have joined it */
-    bool spoiled;
+    uint64_t id;
+    bool spoiled, owns_graph;
     struct capture *next;
 };
 
@@ -40,7 +41,7 @@ static void join(CUstream stream, struct capture *capture) {
 
 CUresult capture_record(CUstream stream, CUevent event) {
     REQUIRE(!stream->capture->spoiled, STREAM_CAPTURE_INVALIDATED);
-    event->capture = stream->capture->graph->object.number;
+    event->capture = stream->capture->id;
     event->captured_on = stream;
     event->captured = stream->captured;
     return CUDA_SUCCESS;
@@ -50,7 +51,7 @@ CUresult capture_record(CUstream stream, CUevent event) {
 CUresult capture_wait(CUstream stream, CUevent event) {
     if (!event->capture && !event->ticket) return CUDA_SUCCESS; /* it was never recorded */
     struct capture *capture = captures;
-    while (capture && capture->graph->object.number != event->capture) capture = capture->next;
+    while (capture && capture->id != event->capture) capture = capture->next;
     if (is_capturing(stream) && stream->capture != capture) {
         spoil(stream->capture);
         return capture ? CUDA_ERROR_STREAM_CAPTURE_MERGE : CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
@@ -99,7 +100,7 @@ static CUgraph finish(CUstream stream) {
     *at = capture->next;
     for (CUstream member = capture->streams; member; member = member->next_captured) member->capture = NULL;
     CUgraph graph = capture->spoiled ? NULL : capture->graph;
-    if (!graph) object_free(capture->graph);
+    if (!graph && capture->owns_graph) object_free(capture->graph);
     free(capture);
     return graph;
 }
@@ -120,17 +121,32 @@ API cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
     return CUDA_SUCCESS;
 }
 
-API cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
-    ENTER;
+/* With no graph, it makes one. */
+static CUresult begin(CUstream stream, CUgraph graph, CUstreamCaptureMode mode) {
+    static uint64_t begun;
     REQUIRE(object_is(STREAM, stream), STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE(mode <= CU_STREAM_CAPTURE_MODE_RELAXED, INVALID_VALUE);
     REQUIRE(!stream->capture, ILLEGAL_STATE);
     struct capture *capture = malloc(sizeof *capture);
     if (!capture) abort();
-    CUgraph graph = object_new(GRAPH, sizeof *graph, NULL);
-    *capture = (struct capture){graph, stream->ctx, mode, pthread_self(), .origin = stream, .next = captures};
+    *capture = (struct capture){graph, stream->ctx, mode, pthread_self(), .origin = stream, .id = ++begun,
+                                .owns_graph = !graph, .next = captures};
+    if (!graph) capture->graph = object_new(GRAPH, sizeof *graph, NULL);
     join(stream, captures = capture);
     return CUDA_SUCCESS;
+}
+
+API cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
+    ENTER;
+    return begin(stream, NULL, mode);
+}
+
+API cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *dependencies,
+                                const CUgraphEdgeData *edges, size_t count, CUstreamCaptureMode mode) {
+    ENTER;
+    (void)edges;
+    REQUIRE(object_is(GRAPH, graph) && (dependencies || !count), INVALID_VALUE);
+    return begin(stream, graph, mode);
 }
 
 API cuStreamEndCapture(CUstream stream, CUgraph *out) {
@@ -158,7 +174,7 @@ API cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus *status, cu
     else *status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
     if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CUDA_SUCCESS;
     CUgraph captured = stream->capture->graph;
-    if (id) *id = captured->object.number;
+    if (id) *id = stream->capture->id;
     if (graph) *graph = captured;
     if (dependencies) *dependencies = &captured->last; /* nodes run in order, so the last one is enough */
     if (edges) *edges = NULL;

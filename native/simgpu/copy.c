@@ -53,15 +53,23 @@ static CUresult submit_copy(CUstream stream, const struct work *work) {
     return CUDA_SUCCESS;
 }
 
+static struct work copy_work(CUdeviceptr to, enum side to_side, CUdeviceptr from, enum side from_side, size_t size,
+                             bool async) {
+    uint64_t manner = to_side | from_side << 2 | (unsigned)async << 4;
+    return (struct work){CU_GRAPH_NODE_TYPE_MEMCPY, submit_copy, NULL, {to, from, size, manner}};
+}
+
+struct work device_copy_work(CUdeviceptr to, CUdeviceptr from, size_t size) {
+    return copy_work(to, CARD, from, CARD, size, true);
+}
+
 static CUresult copy(CUdeviceptr to, enum side to_side, CUdeviceptr from, enum side from_side,
                      size_t size, CUstream stream, bool async) {
     ENTER;
     CUcontext ctx;
     TRY(stream_context(stream, &ctx));
     if (!size) return CUDA_SUCCESS;
-    uint64_t manner = to_side | from_side << 2 | (unsigned)async << 4;
-    return run_or_capture(
-        stream, (struct work){CU_GRAPH_NODE_TYPE_MEMCPY, submit_copy, NULL, {to, from, size, manner}});
+    return run_or_capture(stream, copy_work(to, to_side, from, from_side, size, async));
 }
 
 API cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
@@ -134,14 +142,17 @@ static CUresult submit_fill(CUstream stream, const struct work *work) {
     return CUDA_SUCCESS;
 }
 
+struct work fill_work(CUdeviceptr to, uint32_t pattern, size_t size) {
+    return (struct work){CU_GRAPH_NODE_TYPE_MEMSET, submit_fill, NULL, {to, size, pattern}};
+}
+
 static CUresult fill(CUdeviceptr to, uint32_t pattern, size_t width, size_t count, CUstream stream) {
     ENTER;
     CUcontext ctx;
     TRY(stream_context(stream, &ctx));
     if (!count) return CUDA_SUCCESS;
     REQUIRE(to % width == 0 && count <= SIZE_MAX / width, INVALID_VALUE);
-    return run_or_capture(
-        stream, (struct work){CU_GRAPH_NODE_TYPE_MEMSET, submit_fill, NULL, {to, count * width, pattern}});
+    return run_or_capture(stream, fill_work(to, pattern, count * width));
 }
 
 /* driver.h declares every function with no prototype, which rules out narrow parameters. */

@@ -270,6 +270,12 @@ struct work {
     uint64_t arguments[4];
 };
 
+/* These are in kernel.c and copy.c. The first also loads the kernel into the context. */
+CUresult kernel_work(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra,
+                     CUcontext ctx, struct work *work);
+struct work device_copy_work(CUdeviceptr to, CUdeviceptr from, size_t size);
+struct work fill_work(CUdeviceptr to, uint32_t pattern, size_t size);
+
 bool is_capturing(CUstream stream);
 /* Submit it, or add it to the stream's capture. */
 CUresult run_or_capture(CUstream stream, struct work work);
@@ -289,6 +295,7 @@ struct CUgraphNode_st {
     struct object object;
     struct work work;
     CUgraphNode next;
+    uint64_t original; /* the number of the node of which it is a copy */
 };
 
 struct CUgraph_st {
@@ -297,6 +304,9 @@ struct CUgraph_st {
 };
 
 CUgraphNode graph_append(CUgraph graph, struct work work);
+/* If the work is a child graph, the node gets a copy of its own. */
+void node_set_work(CUgraphNode graph_node, struct work work);
+CUresult graph_submit(CUgraph graph, CUstream stream);
 
 /* graph_memory.c */
 

@@ -10,9 +10,27 @@ struct CUgraphExec_st {
     uint64_t size;
 };
 
+static void copy_nodes(CUgraph to, const struct CUgraph_st *from) {
+    for (CUgraphNode at = from->first; at; at = at->next) graph_append(to, at->work)->original = at->object.number;
+}
+
+void node_set_work(CUgraphNode graph_node, struct work work) {
+    object_free_children(graph_node);
+    graph_node->work = work;
+    if (work.type != CU_GRAPH_NODE_TYPE_GRAPH) return;
+    CUgraph child = object_new(GRAPH, sizeof *child, graph_node);
+    copy_nodes(child, work.what);
+    graph_node->work.what = child;
+}
+
+CUresult graph_submit(CUgraph graph, CUstream stream) {
+    for (CUgraphNode at = graph->first; at; at = at->next) TRY(at->work.submit(stream, &at->work));
+    return CUDA_SUCCESS;
+}
+
 CUgraphNode graph_append(CUgraph graph, struct work work) {
     CUgraphNode added = object_new(NODE, sizeof *added, graph);
-    added->work = work;
+    node_set_work(added, work);
     *(graph->last ? &graph->last->next : &graph->first) = added;
     return graph->last = added;
 }
@@ -61,7 +79,7 @@ API cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned long l
     copy->graph.object.on_free = executable_free;
     copy->size = size;
     copy->auto_free = flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
-    for (CUgraphNode at = graph->first; at; at = at->next) graph_append(&copy->graph, at->work);
+    copy_nodes(&copy->graph, graph);
     return CUDA_SUCCESS;
 }
 
@@ -75,7 +93,7 @@ static CUresult prepare(CUgraphExec executable, CUstream stream, bool launch) {
     executable->uploaded = true;
     TRY(graph_memory_prepare(&executable->graph, ctx->card, launch && executable->auto_free));
     if (!launch) return CUDA_SUCCESS;
-    for (CUgraphNode at = executable->graph.first; at; at = at->next) TRY(at->work.submit(stream, &at->work));
+    TRY(graph_submit(&executable->graph, stream));
     graph_memory_launched(ctx->card);
     return CUDA_SUCCESS;
 }

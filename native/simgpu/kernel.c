@@ -83,23 +83,28 @@ static CUresult read_arguments(struct work *launch, size_t count, void **paramet
     return CUDA_SUCCESS;
 }
 
-API cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,
-                     void **extra) {
-    ENTER;
-    REQUIRE(config, INVALID_VALUE);
-    CUstream stream = config->hStream;
-    CUcontext ctx;
-    TRY(stream_context(stream, &ctx));
+CUresult kernel_work(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra,
+                     CUcontext ctx, struct work *launch) {
     REQUIRE(object_is(FUNCTION, function), INVALID_HANDLE);
     uint64_t threads = (uint64_t)config->blockDimX * config->blockDimY * config->blockDimZ;
     REQUIRE(config->gridDimX && config->gridDimY && config->gridDimZ && threads && threads <= THREADS_PER_BLOCK,
             INVALID_VALUE);
-    struct work launch = {.type = CU_GRAPH_NODE_TYPE_KERNEL, .submit = submit, .what = function->kernel};
-    if (function->kernel) TRY(read_arguments(&launch, function->kernel->parameters, parameters, extra));
-    else TRY(spin_instead(&launch));
+    *launch = (struct work){.type = CU_GRAPH_NODE_TYPE_KERNEL, .submit = submit, .what = function->kernel};
+    if (function->kernel) TRY(read_arguments(launch, function->kernel->parameters, parameters, extra));
+    else TRY(spin_instead(launch));
     TRY(function_load(function, ctx));
-    TRY(stacks_grow(ctx, function->stack));
-    return run_or_capture(stream, launch);
+    return stacks_grow(ctx, function->stack);
+}
+
+API cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,
+                     void **extra) {
+    ENTER;
+    REQUIRE(config, INVALID_VALUE);
+    CUcontext ctx;
+    TRY(stream_context(config->hStream, &ctx));
+    struct work launch;
+    TRY(kernel_work(config, function, parameters, extra, ctx, &launch));
+    return run_or_capture(config->hStream, launch);
 }
 
 API cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
