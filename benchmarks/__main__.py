@@ -8,13 +8,14 @@ from pathlib import Path
 # Each with the traces that it needs, as patterns of file names; then those that it can do without.
 NEEDS: dict[str, tuple[list[str], list[str]]] = {
     **dict.fromkeys(("startup", "resume", "widget", "idle", "scale", "classroom"), ([], [])),
-    **dict.fromkeys(("engines", "chaos", "shares", "gate"), ([], [])),
+    **dict.fromkeys(("engines", "chaos", "shares", "training", "gate"), ([], [])),
     "replay": (["philly*"], []),
     "packing": (["openb_node_list*", "openb_pod_list_default*"], ["openb_pod_list_[!d]*"]),
     "mig": ([], ["azure*"]),
     "forecasts": (["philly*"], []),
 }
 OPTIONS = {"gate": ("hami", "nvshare"), "engines": ("kubernetes",)}
+WITH_FRAMEWORKS = [str(Path(__file__).parents[1] / "tests/with-frameworks"), "python"]
 
 
 def _runs(name: str, given: argparse.Namespace) -> list[list[str]]:
@@ -43,8 +44,9 @@ def main() -> None:
         parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(NEEDS)}")
     for name in given.names or NEEDS:
         print(f"\n## {name}\n", flush=True)
+        python = WITH_FRAMEWORKS if name == "training" else [sys.executable]
         for words in _runs(name, given):
-            if subprocess.call([sys.executable, "-m", f"{__package__}.{name}", *words]):
+            if subprocess.call([*python, "-m", f"{__package__}.{name}", *words]):
                 failed.append(name)
     sys.exit(f"These failed: {', '.join(failed)}." if failed else 0)
 

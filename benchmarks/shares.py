@@ -27,12 +27,14 @@ from jupyter_gpufrac.simulator import DRIVER_DIR
 from .bench import Bench, bench, read_line, show
 
 WORKER = Path(__file__).with_name("worker.py")
+TRAINING_LOOP = Path(__file__).with_name("training_loop.py")
 WARM_UP, LEAST_SECONDS, LEAST_KERNELS = 2, 10, 200
 BURSTS, SIGNALS = 1000, 10
 
 # The last words of the worker's command.
 Manner = tuple[object, ...]
 GREEDY: Manner = ("greedy",)
+TRAINING: Manner = ("training",)  # this one runs PyTorch in place of the worker
 LOOPS: dict[str, Manner] = {
     "never waits": GREEDY,
     "waits after every four": ("steps", 4, 0),
@@ -58,8 +60,11 @@ class Trial:
         prefix: Sequence[str] = (),
         manner: Manner = GREEDY,
     ) -> int:
-        command = [*prefix, sys.executable, "-S", WORKER, round(self.kernel * 1e9), *manner]
-        process = self.on.start(command, under)
+        if manner == TRAINING:
+            arguments: Manner = (TRAINING_LOOP,)
+        else:
+            arguments = ("-S", WORKER, round(self.kernel * 1e9), *manner)
+        process = self.on.start([*prefix, sys.executable, *arguments], under)
         self.workers[pid := int(read_line(process))] = process
         return pid
 
