@@ -19,7 +19,11 @@ NOT_RUN = {
     block("README.md", "gpufrac up"): "tests/packages does the same, in steps",
     block("README.md", "pytest"): "it is this suite",
     block("setup.md", "pip install"): "it needs the network",
-    block("hardware.md", "on-gpu"): "it needs a GPU",
+    **{
+        each: "it needs a GPU or the network, or takes half an hour"
+        for each in BLOCKS
+        if each.page == "hardware.md"
+    },
     block("mig.md", "nvidia-smi"): "it needs a GPU",
     block("kubernetes.md", "docker build"): "it needs Docker and a registry",
 }
