@@ -5,6 +5,15 @@ from .plan import owed_ram
 from .room import Draft, Room
 from .state import Claim, Process, State
 
+PAGE = 2 * 2**20
+
+
+def free_to_claim(state: State, claim: Claim, now: float) -> int:
+    """What a new allocation in this claim could get, within its limit and in whole pages."""
+    left = claim.limit - sum(process.used for process in claim.processes)
+    free = max(0, min(left, reach(state, claim, Process(pid=0), now)))
+    return free - free % PAGE
+
 
 def reach(state: State, claim: Claim, process: Process, now: float) -> int:
     """The most that would be granted to it. The gate applies the claim's limit by itself."""

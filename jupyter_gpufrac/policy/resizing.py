@@ -30,9 +30,9 @@ class Change:
 
 
 def _size(amount: Amount, gpu: Gpu, most: int) -> int:
-    """People type the ceiling as it was shown to them, which may have been rounded up."""
+    """People type the ceiling as it was shown to them, which may have been rounded."""
     size = amount.of(gpu.usable)
-    return min(size, most) if format_size(size) == format_size(most) else size
+    return most if format_size(size) == format_size(most) else size
 
 
 def _changed(gpu: Gpu, now: Sizes, most: Sizes, change: Change) -> Sizes:

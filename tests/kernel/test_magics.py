@@ -147,11 +147,12 @@ def test_running_out_of_gpu_memory_is_followed_by_one_line_of_advice(broker, ker
 
     said = advice("Array(gpu, 200 * 2**20)")
     assert said.startswith(
-        "gpufrac: Your GPU memory limit is 251 MiB, and you hold 155 MiB. For more"
+        "gpufrac: Your GPU memory limit is 251 MiB, and you hold 155 MiB. Free some"
     )
     assert said.count("\n") == 1
     kernel.run("gpufrac.resize(0.4)")
-    assert "run `%gpufrac resize --limit 250MiB`" in advice("Array(gpu, 80 * 2**20)")
+    assert "run `%gpufrac resize --limit 251MiB`" in advice("Array(gpu, 80 * 2**20)")
+    kernel.run("%gpufrac resize --limit 251MiB")
     assert kernel.run("gpufrac.resize('251MiB')['limit']") == str(broker.usable // 2)  # as shown
     assert advice("raise MemoryError('out of memory')") == advice("1 / 0") == ""
 

@@ -1,6 +1,7 @@
 """Routes that show, confirm and resize one claim."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
@@ -8,6 +9,7 @@ from typing import TypeVar
 from ...client import Json
 from ...errors import BadInput, NotFound, Unavailable
 from ...policy.admission import check_ram
+from ...policy.reach import free_to_claim
 from ...policy.resizing import Change, resize
 from ...policy.share import parse_amount, parse_priority, parse_time
 from .. import gates, procfs
@@ -49,7 +51,13 @@ class OneClaim(ClaimHandler):
     async def get(self, claim_id: str) -> None:
         claim = self.find(claim_id)
         await gates.refresh([claim])
-        self.write(self.view(claim))
+        self.write(self.view(claim) | {"free": self._free(claim)})
+
+    def _free(self, claim: ClaimRecord) -> int:
+        if claim.gpu not in self.node.cards:
+            return 0
+        known = claim_state(claim, self.node.options)
+        return free_to_claim(snapshot(self.node), known, time.monotonic())
 
 
 class Resize(ClaimHandler):

@@ -12,8 +12,8 @@ from ...bucket import Bucket
 from ...errors import GPUFracError, NotFound
 from ...policy.admission import gpu_to_borrow_on, sizes_on
 from ...policy.pools import place
-from ...policy.reach import reach
-from ...policy.state import Claim, Process, State
+from ...policy.reach import free_to_claim
+from ...policy.state import Claim, State
 from ..admissions import state_for
 from ..callers import groups_of
 from ..gates import refresh
@@ -21,16 +21,15 @@ from ..snapshot import claim_state, snapshot
 from .base import Handler
 
 MOST_PROCESSES = 256
-PAGE = 2 * 2**20
 
 
 def _line(state: State, claim: Claim, uuids: str) -> str:
     if claim.gang or claim.slot:
         return f"{uuids} 0 0 0\n"
     used = min(claim.limit, sum(process.used for process in claim.processes))
-    free = min(claim.limit - used, reach(state, claim, Process(pid=0), time.monotonic()))
+    free = free_to_claim(state, claim, time.monotonic())
     processes = "".join(f" {p.pid} {p.used}" for p in claim.processes[:MOST_PROCESSES] if p.used)
-    return f"{uuids} {claim.limit} {used} {free - free % PAGE}{processes}\n"
+    return f"{uuids} {claim.limit} {used} {free}{processes}\n"
 
 
 class NvmlView(Handler):
