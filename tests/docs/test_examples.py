@@ -18,6 +18,7 @@ from tests.support.waiting import until
 NOT_RUN = {
     block("README.md", "gpufrac up"): "tests/packages does the same, in steps",
     block("README.md", "pytest"): "it is this suite",
+    block("frameworks.md", "pytest"): "it is the suite that .ci/run runs last",
     block("setup.md", "pip install"): "it needs the network",
     **{
         each: "it needs a GPU or the network, or takes half an hour"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.jupyter import Server, fill, pid_of
+from tests.support.jupyter import Hub, fill, pid_of
 
 pytestmark = pytest.mark.any_driver
 
@@ -13,12 +13,19 @@ TEMPORARY = {
 }
 
 
+def notebook(machine):
+    machine.broker()
+    share = {"gpu_guarantee": 0.25, "gpu_limit": 0.8}
+    hub = Hub(machine, [{"slug": "bursting", "display_name": "Bursting", **share}])
+    hub.spawn("student", {"gpu_profile": "bursting"})
+    return hub.kernel("student")
+
+
 @pytest.mark.parametrize("framework", TEMPORARY)
 def test_the_cache_is_emptied_only_after_a_cell_that_ends_above_the_guarantee(machine, framework):
     if framework == "cupy" and "GPUFRAC_SIM" in machine.environment:
         pytest.skip("CuPy has NVIDIA's runtime linked into it, so it needs a real GPU")
-    machine.broker()
-    kernel = Server(machine, "--GPUFrac.gpu_guarantee=0.25", "--GPUFrac.gpu_limit=0.8").kernel()
+    kernel = notebook(machine)
     pid = pid_of(kernel)
     within, above = int(0.15 * machine.total), int(0.5 * machine.total)
     kernel.run(TEMPORARY[framework].format(within))
@@ -28,7 +35,6 @@ def test_the_cache_is_emptied_only_after_a_cell_that_ends_above_the_guarantee(ma
 
 
 def test_the_hook_imports_no_framework(machine):
-    machine.broker()
-    kernel = Server(machine, "--GPUFrac.gpu_guarantee=0.05", "--GPUFrac.gpu_limit=0.8").kernel()
-    fill(kernel, 0.1 * machine.total)
+    kernel = notebook(machine)
+    fill(kernel, 0.3 * machine.total)
     assert kernel.run("import sys; {'torch', 'cupy'} & set(sys.modules)") == "set()"

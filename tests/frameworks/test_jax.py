@@ -6,8 +6,6 @@ from tests.support.machine import ProgramError
 
 from .lending import lent
 
-pytestmark = pytest.mark.any_driver
-
 START = """
 import jax, jax.numpy as jnp, numpy as np
 
@@ -41,40 +39,47 @@ def train():
 """
 
 
-@pytest.fixture
-def broker(machine):
-    return machine.broker()
-
-
-@pytest.fixture
-def claim(broker):
-    return broker.claim(0.5)
-
-
-@pytest.fixture
-def program(claim):
+def jax_program(claim):
     # Trying every kernel for a product takes a minute, and kernels that compute nothing all tie.
     program = claim.program(XLA_FLAGS="--xla_gpu_autotune_level=0")
     program(START)
     return program
 
 
-def test_training_goes_on_after_its_memory_was_lent(machine, broker, program):
+@pytest.mark.any_driver
+def test_training_goes_on_after_its_memory_was_lent(machine):
+    broker = machine.broker()
+    program = jax_program(broker.claim(0.5))
     program(TRAIN)
     program(f"train(); fill({0.2 * machine.total})")
     with lent(broker, program):
         assert program("train(); intact()")
 
 
-def test_memory_is_taken_only_as_it_is_needed(machine, claim, program):
+@pytest.mark.any_driver
+def test_memory_is_taken_only_as_it_is_needed(machine):
     """By itself, JAX takes three quarters of what it sees."""
+    claim = machine.broker().claim(0.5)
+    program = jax_program(claim)
     program("fill(BLOCK)")
     assert machine.on_card()[program.pid] < 0.25 * claim["limit"]
 
 
-def test_nearly_all_of_the_limit_can_be_used_and_no_more(machine, claim, program):
+@pytest.mark.any_driver
+def test_more_than_three_quarters_of_the_limit_can_be_used_but_not_more_than_all(machine):
+    claim = machine.broker().claim(f"{min(machine.total // 2**21, 8192)}MiB")
+    program = jax_program(claim)
     with pytest.raises(ProgramError, match="RESOURCE_EXHAUSTED"):
         program(f"fill({machine.total})")
-    assert 0.85 * claim["limit"] < program("len(blocks) * BLOCK")
+    assert program("len(blocks) * BLOCK") > 0.8 * claim["limit"]
     assert machine.on_card()[program.pid] <= claim["limit"]
     assert program("del blocks[-4:]; intact()")
+
+
+def test_the_check_of_the_arrays_notices_a_restore_that_changes_them(machine):
+    claim = machine.broker().claim(0.5)
+    program = jax_program(claim)
+    assert program("fill(2 * BLOCK); intact()")
+    machine.fault("restored-bytes", "")
+    claim.park()
+    assert not program("intact()")

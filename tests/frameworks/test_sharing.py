@@ -35,6 +35,4 @@ def test_a_job_that_shares_a_tensor_is_told_how_to_submit_it(machine):
 def test_a_restartable_job_can_share_a_tensor(machine):
     job = machine.broker().submit(0.5, "python", "-m", "sharing", options=["--restartable"])
     job.working()
-    (machine.folder / "finish").touch()
-    assert job.wait() == 0
-    assert "right" in job.output.splitlines()
+    assert job.finishes_right()

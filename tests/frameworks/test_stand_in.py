@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.docs import example
+
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -68,3 +70,19 @@ def test_the_driver_is_untouched_until_it_is_needed_and_tidied_up_at_exit(machin
     assert program.process.wait() == 0
     _, loaded, unloaded, released = (call.hits for call in watched)
     assert (unloaded, released) == (loaded, 1)
+
+
+def test_ballast_notices_a_restore_that_changes_it(machine):
+    claim = machine.broker().claim(0.5)
+    program = claim.program()
+    assert program("from ballast import Ballast; data = Ballast(2**24); data.intact()")
+    machine.fault("restored-bytes", "")
+    claim.park()
+    assert not program("data.intact()")
+
+
+def test_the_example_in_the_manual_prints_what_it_says():
+    command = example("frameworks.md", "--gpus 2x4GiB")
+    ran = subprocess.run(["bash", "-ec", command], cwd=CHECKOUT, capture_output=True, text=True)
+    assert ran.stdout == "Simulated GPU 4 GiB [0, 1, 2]\n", ran.stderr
+    assert ran.stdout in command

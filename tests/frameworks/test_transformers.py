@@ -32,6 +32,11 @@ def runs(model):
 def has_its_weights(model):
     pairs = zip(model.parameters(), original.parameters(), strict=True)
     return all(torch.equal(loaded.cpu(), saved) for loaded, saved in pairs)
+
+# Kernels and cuBLAS take their memory now, so that the memory that is left free stays free.
+runs(original.cuda())
+original.cpu()
+torch.cuda.empty_cache()
 """
 
 

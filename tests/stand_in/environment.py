@@ -7,6 +7,8 @@ Python loads the stand-ins as it starts, ahead of NVIDIA's copies, whatever its 
 
 import fcntl
 import hashlib
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -24,6 +26,8 @@ PRODUCT = Path(sys.prefix)
 FRAMEWORKS = CACHE / "packages"
 JOINED = CACHE / hashlib.sha256(bytes(CHECKOUT)).hexdigest()[:12]
 STAND_INS = JOINED / "stand-ins"
+# How pip begins a script. The second form is for a path that is long or has spaces in it.
+SCRIPT_HEADER = re.compile(rb"#!.*python.*\n|#!/bin/sh\n'''exec' .*\n' '''\n")
 
 
 def site_packages(prefix: Path) -> Path:
@@ -49,12 +53,14 @@ def adopt(command: Path) -> None:
     adopted = JOINED / "bin" / command.name
     adopted.unlink(missing_ok=True)
     with command.open("rb") as file:
-        first_line = file.readline(4096)
-        if first_line.startswith(b"#!") and b"python" in first_line:
-            adopted.write_bytes(b"#!%b\n%b" % (bytes(JOINED / "bin/python"), file.read()))
-            adopted.chmod(0o755)
-        else:
-            adopted.symlink_to(command)
+        header = SCRIPT_HEADER.match(file.read(4096))
+    if not header:
+        adopted.symlink_to(command)
+        return
+    python = shlex.quote(str(JOINED / "bin/python"))
+    body = command.read_text()[len(header[0].decode()) :]
+    adopted.write_text(f"#!/bin/sh\n'''exec' {python} \"$0\" \"$@\"\n' '''\n{body}")
+    adopted.chmod(0o755)
 
 
 def join() -> None:

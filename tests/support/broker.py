@@ -1,6 +1,7 @@
 """A real broker process, and short ways to ask it things."""
 
 import json
+import re
 import sys
 
 import psutil
@@ -151,13 +152,17 @@ class Job:
 
     def working(self):
         """Wait for a `train` job to have filled its share, and give its pid."""
-        until(lambda: self.output.endswith("\n"), "the job to work")
-        assert self.output.startswith("working as "), self.output
-        return int(self.output.split()[2])
+
+        def announcement():  # a framework may print warnings first
+            found = re.search(r"^working as (\d+)\n", self.output, re.M)
+            assert found or self.state != "failed", self.output
+            return found
+
+        return int(until(announcement, "the job to work")[1])
 
     def wait(self):
         return self._broker.machine.gpufrac("wait", self.id).returncode
 
     def finishes_right(self):
         (self._broker.machine.folder / "finish").touch()
-        return self.wait() == 0 and self.output.endswith("\nright\n")
+        return self.wait() == 0 and "right" in self.output.splitlines()
