@@ -37,7 +37,8 @@ module below `jupyter_gpufrac` and `hub_spawner`, the other routes, and tables p
 | variable | meaning |
 | --- | --- |
 | `GPUFRAC_SOCKET` | the broker's socket, for it and all clients. By default `/run/gpufrac/broker.sock` for root's broker, and `/tmp/gpufrac-UID/broker.sock` for a user's own, which clients try first |
-| `GPUFRAC_DRIVER_DIR` | the folder of NVIDIA's `libcuda.so.1`, if it is neither on `LD_LIBRARY_PATH` nor known to `ldconfig` |
+| `GPUFRAC_SHOW_ALL_GPUS` | set it to 1 to have NVML show the whole machine, and not only your share |
+| `GPUFRAC_DRIVER_DIR` | the folder of NVIDIA's `libcuda.so.1`, if it is neither on the broker's `LD_LIBRARY_PATH` nor known to `ldconfig` |
 
 ## Commands
 

@@ -92,6 +92,21 @@ def lent(slurm):
     return owner, borrower
 
 
+def test_each_task_keeps_the_gpu_that_slurm_bound_it_to(slurm):
+    source = (
+        "from tour_gpu import *; import os; check(cuda.cuInit(0)); "
+        "print(os.environ['SLURM_PROCID'], int(os.environ['CUDA_VISIBLE_DEVICES']), "
+        "check(cuda.cuDeviceGetCount()), check(cuda.cuDeviceGetUuid(0)).bytes.hex())"
+    )
+    script = f"srun -n 2 --gpu-bind=map_gpu:0,1 {python(source)}; echo done"
+    job = slurm.sbatch("gpu:2", script, "-w", "n1", "-n", "2")
+    says(slurm, job, "done")
+    first, second = sorted(line.split() for line in slurm.output(job).splitlines()[:-1])
+    assert ({first[1], second[1]}, first[2], second[2]) == ({"0", "1"}, "1", "1")
+    gpus = slurm.brokers["n1"].client.status()["gpus"]  # the first is /dev/nvidia1
+    assert [second[3], first[3]] == [gpu["uuid"][4:].replace("-", "") for gpu in gpus]
+
+
 def test_a_hubs_notebook_lends_to_sbatch_and_gets_its_data_back(slurm, request):
     head, broker = slurm.head, slurm.brokers["n1"]
     nodes = {

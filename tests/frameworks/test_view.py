@@ -33,7 +33,8 @@ def test_pytorch_counts_one_gpu_and_reads_its_own_use(claim, mask):
 
 
 def test_gpustat_shows_the_share(machine, claim):
-    (program := claim.program()).fill("100 * MiB")
+    program = claim.program()
+    program.fill("100 * MiB")
     shown = machine.run("python", "-m", "gpustat", "--json", added=claim.environment)
     (gpu,) = json.loads(shown.stdout)["gpus"]
     assert (gpu["index"], gpu["uuid"]) == (0, claim["gpu"])
