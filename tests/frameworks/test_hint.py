@@ -26,7 +26,7 @@ def hint_after(kernel, cell):
 @pytest.fixture
 def start(machine, broker):
     def kernel_with(*options):
-        kernel = Server(machine, *options).kernel()
+        kernel = Server(machine, *options, lab=False).kernel()
         kernel.run("get_ipython().showtraceback = lambda *a, **k: None")
         return kernel
 
@@ -65,7 +65,7 @@ def test_it_blames_a_busy_neighbour_and_not_the_limit(broker, start):
 
 
 def test_jax_is_told_to_restart_since_it_keeps_its_first_limit(machine, broker):
-    server = Server(machine, "--GPUFrac.gpu_guarantee=0.5")
+    server = Server(machine, "--GPUFrac.gpu_guarantee=0.5", lab=False)
     kernel, cell = server.kernel(), JAX.format(int(0.3 * broker.usable))
     kernel.run("get_ipython().showtraceback = lambda *a, **k: None\n%gpufrac resize 0.2")
     hint = hint_after(kernel, cell)

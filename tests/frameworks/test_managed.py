@@ -23,7 +23,8 @@ def test_a_paged_optimiser_above_the_guarantee_leaves_the_kernel_alive_and_parka
     if not find_spec("bitsandbytes"):
         pytest.skip("needs bitsandbytes")
     machine.broker()
-    kernel = Server(machine, "--GPUFrac.gpu_guarantee=0.25", "--GPUFrac.gpu_limit=0.8").kernel()
+    share = ("--GPUFrac.gpu_guarantee=0.25", "--GPUFrac.gpu_limit=0.8")
+    kernel = Server(machine, *share, lab=False).kernel()
     pid = pid_of(kernel)
     kernel.run(STEP.format(size=0.4 * machine.total))
     assert kernel.run("optimiser.state[weights]['state1'].is_paged") == "True"

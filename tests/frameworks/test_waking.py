@@ -61,7 +61,7 @@ def moves_so_far(broker):
 
 @pytest.mark.parametrize(("method", "route"), [("POST", "/restart"), ("DELETE", "")])
 def test_ending_a_parked_kernel_restores_nothing_and_pauses_no_job(machine, broker, method, route):
-    kernel = Server(machine, "--GPUFrac.gpu_guarantee=0.5").kernel()
+    kernel = Server(machine, "--GPUFrac.gpu_guarantee=0.5", lab=False).kernel()
     kernel.run(PREPARE.format(size=0.3 * machine.total))
     pid, job = pid_of(kernel), broker.train(0.9)
     job.working()

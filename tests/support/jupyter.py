@@ -41,12 +41,13 @@ def pid_of(kernel):
 
 
 class Server:
-    """Plain `jupyter lab`, with no hub."""
+    """Plain `jupyter lab`, with no hub. Tests for a real GPU, whose pack has no lab, do without."""
 
-    def __init__(self, machine, *options, added=None):
+    def __init__(self, machine, *options, added=None, lab=True):
+        program = "jupyterlab" if lab else "jupyter_server"
         self.url = f"http://127.0.0.1:{(port := free_port())}"
         self.process, self._log = machine.start(
-            *(sys.executable, "-m", "jupyterlab", "--allow-root", "--no-browser", "--ip=127.0.0.1"),
+            *(sys.executable, "-m", program, "--allow-root", "--no-browser", "--ip=127.0.0.1"),
             *(f"--port={port}", f"--IdentityProvider.token={TOKEN}", *options),
             *LIGHT_LAB,
             added=added,
