@@ -4,6 +4,8 @@ A kernelspec's `env` replaces LD_PRELOAD and LD_LIBRARY_PATH, and so would drop 
 module, this is papermill with that put right, for notebook jobs.
 """
 
+from __future__ import annotations
+
 import os
 import runpy
 from typing import Any

@@ -20,6 +20,13 @@ from typing import Any
 from .errors import BadInput, GPUFracError
 from .options import Parser
 
+# A kernel's Python need not have gpufrac installed, so the package is loaded from its folder.
+_RUN_PAPERMILL = (
+    "import runpy, sys, types; sys.modules['_gpufrac'] = package = types.ModuleType('_gpufrac'); "
+    "package.__path__ = [sys.argv.pop(1)]; "
+    "runpy.run_module('_gpufrac.kernelspecs', run_name='__main__')"
+)
+
 
 def _read(path: Path) -> dict[str, Any]:
     try:
@@ -99,8 +106,8 @@ def notebook_job(words: list[str]) -> Iterator[tuple[list[str], str]]:
     folder = os.path.abspath(source.parent)  # where Jupyter would run it
     options += ["--cwd", folder, "--log-output", "--no-progress-bar"]
     try:
-        command = [sys.executable, "-m", f"{__package__}.kernelspecs", path, path, *options]
-        yield command, f"{source} → {copy}"
+        runner = [sys.executable, "-c", _RUN_PAPERMILL, os.path.dirname(os.path.abspath(__file__))]
+        yield [*runner, path, path, *options], f"{source} → {copy}"
     except GPUFracError:
         copy.unlink()
         raise

@@ -82,6 +82,10 @@ def test_a_death_at_any_step_of_a_handoff_loses_nothing_else(machine, who, step)
         assert "was cut short" in until(lambda: gpu_problem(broker))
         assert "safe in host RAM" in claim.notes()
         assert machine.gpufrac("clear", "0").returncode == 0
+    if (
+        who == "server"
+    ):  # what is left of its claim only borrows, so it may have to wait for the job
+        (machine.folder / "finish").touch()
     if who != "kernel":
         program.result()
         assert program("data.checksum()") == checksum

@@ -17,7 +17,7 @@ STAY = """
 import os, sys, time
 from tour_gpu import Gpu
 gpu = Gpu()
-print(os.environ["CUDA_VISIBLE_DEVICES"], gpu.memory()[1] >> 20, flush=True)
+print(os.environ["GPUFRAC_GPUS"], gpu.memory()[1] >> 20, flush=True)
 while not os.path.exists(sys.argv[1]): time.sleep(0.02)
 """
 

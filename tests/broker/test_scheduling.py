@@ -117,7 +117,7 @@ def test_a_job_is_stopped_at_its_time_limit_and_says_so(machine):
 @pytest.mark.gpus("2x512MiB")
 def test_draining_moves_a_restartable_job_and_leaves_the_others(machine):
     broker = machine.broker()
-    says = ("sh", "-c", "echo $CUDA_VISIBLE_DEVICES; exec sleep 600")
+    says = ("sh", "-c", "echo $GPUFRAC_GPUS; exec sleep 600")
     moves, stays = broker.submit(0.3, *says, options=["--restartable"]), broker.submit(0.3, *says)
     (first,) = {until(lambda job=job: job.output).strip() for job in (moves, stays)}
     assert machine.gpufrac("drain", first).returncode == 0

@@ -44,7 +44,7 @@ HOLDS = """
 import os, time
 from tour_gpu import *
 gpu = Gpu(); data = Array(gpu, 0.8 * gpu.memory()[1]); data.step(1); before = data.checksum()
-print("holding", os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
+print("holding", os.environ["GPUFRAC_GPUS"], flush=True)
 while not os.path.exists("check"): time.sleep(0.02)
 print("intact" if data.checksum() == before else "changed", flush=True)
 """

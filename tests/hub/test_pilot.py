@@ -19,7 +19,8 @@ def test_only_the_pilot_group_gets_shares_and_nobody_while_the_node_is_disabled(
     for user in ("first", "other"):
         hub.spawn(user)
     (claim,) = broker.claims()
-    assert hub.kernel("first").run(UNDER) == repr((True, claim["gpu"]))
+    assert hub.kernel("first").run(UNDER) == repr((True, "0"))
+    assert hub.kernel("first").run("import os; os.environ['GPUFRAC_GPUS']") == repr(claim["gpu"])
     assert hub.kernel("other").run(UNDER) == repr((False, "0"))
     broker.client.disable()
     broker.kill()
