@@ -1,13 +1,16 @@
 """The node of the scheduler's targets, replayed: python -m benchmarks.replay PHILLY_CSV [PART]...
 
-The parts are `week`, `typing`, `exploring`, `size` and `plan`; by default, all.
+The parts are `week`, `waits`, `exploring`, `size` and `plan`; by default, all. The first three give
+the means of five seeds.
 """
 
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from statistics import median
+from statistics import mean, median
+from typing import Any
 
 from jupyter_gpufrac.cli.commands import build_parser
 from jupyter_gpufrac.cli.replay import prepare
@@ -24,6 +27,14 @@ from jupyter_gpufrac.units import GiB
 
 from .bench import show
 
+SEEDS = 5
+WAYS_TO_WAIT_LESS = [
+    "--typing=free --slow-loan-factor=1",
+    "--slow-loan-factor=1",
+    "--slow-loan-factor=6",
+    "--typing-lead=10s",
+]
+
 
 def run(*options: str, regime: str = "gpufrac", player: type[Notebook] = Notebook) -> Json:
     words = ["replay", sys.argv[1], "--backlog", "--job-sizes=0.2,1", *options]
@@ -31,6 +42,30 @@ def run(*options: str, regime: str = "gpufrac", player: type[Notebook] = Noteboo
     began = time.process_time()
     figures = engine.replay(workload, setup, REGIMES[regime], player=player).figures()
     return {**figures, "took": time.process_time() - began}
+
+
+def _mean(values: list[Any]) -> Any:
+    """Of numbers, and key by key of dicts of them. What a seed lacks is left out."""
+    values = [value for value in values if value is not None]
+    if not values or isinstance(values[0], str):
+        return next(iter(values), None)
+    if isinstance(values[0], dict):
+        return {key: _mean([value[key] for value in values]) for key in values[0]}
+    return round(mean(values)) if all(isinstance(v, int) for v in values) else mean(values)
+
+
+def means(*options: str, regime: str = "gpufrac") -> Json:
+    with ProcessPoolExecutor() as pool:
+        started = [pool.submit(run, *options, f"--seed={n}", regime=regime) for n in range(SEEDS)]
+    results = [future.result() for future in started]
+    groups = [group for figures in results for group in figures["jobs_by_size"]]
+    by_size = []
+    for size in dict.fromkeys(group["size"] for group in groups):
+        alike = [group for group in groups if group["size"] == size]
+        hours = sum(group["gpu_hours"] for group in alike) / SEEDS
+        by_size.append(_mean(alike) | {"gpu_hours": hours})
+    plain = [{**figures, "jobs_by_size": None, "timeline": None} for figures in results]
+    return {**_mean(plain), "jobs_by_size": by_size}
 
 
 def compare(results: dict[str, Json]) -> None:
@@ -69,12 +104,10 @@ def plan_times() -> None:
 
 
 PARTS: dict[str, Callable[[], None]] = {
-    "week": lambda: compare({REGIMES[key].name: run(regime=key) for key in REGIMES}),
-    "typing": lambda: compare(
-        {how: run(f"--typing={how}", "--for=2d") for how in ("off", "free", "always")}
-    ),
+    "week": lambda: compare({REGIMES[key].name: means(regime=key) for key in REGIMES}),
+    "waits": lambda: compare({way: means(*way.split()) for way in WAYS_TO_WAIT_LESS}),
     "exploring": lambda: compare(
-        {REGIMES[key].name: run("--preset=exploring", "--for=1d", regime=key) for key in REGIMES}
+        {REGIMES[key].name: means("--preset=exploring", "--for=1d", regime=key) for key in REGIMES}
     ),
     "size": lambda: compare(
         {

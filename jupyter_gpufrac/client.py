@@ -159,6 +159,11 @@ class Client:
             pass
         return answer
 
+    def resume_if_slow(self, kernel: int | None) -> Json:
+        """Begin to resume a kernel whose owner has returned, if that will take long."""
+        body = {"kernel": kernel, "wait": False, "if_slow": True}
+        return self._json("POST", "/claims/own/resume", body)
+
     def keep(self, seconds: float, claim: str = "own") -> Json:
         return self._json("POST", f"/claims/{_segment(claim)}/keep", {"seconds": seconds})
 
@@ -213,6 +218,8 @@ class Client:
         while job["state"] == "queued" if until == "started" else job["state"] not in ENDED:
             try:
                 job, give_up_at = self.job(job["id"], until), None
+            except TooMuch:  # the user's other programs are making too many requests
+                time.sleep(0.2)
             except BrokerAway:
                 give_up_at = give_up_at or time.monotonic() + RESTART_PATIENCE
                 if time.monotonic() > give_up_at:

@@ -49,7 +49,9 @@ def add_job_options(parser: ArgumentParser) -> None:
     parser.add_argument("--time", metavar="DURATION", help="stop it once it has run for so long")
     parser.add_argument("--limit", metavar="AMOUNT", help="what it may grow to (default: --gpu)")
     parser.add_argument(
-        "--guaranteed", action="store_true", help="do not borrow, and never pause; needs a quota"
+        "--guaranteed",
+        action="store_true",
+        help="never pause the job while it stays within its share; needs a quota",
     )
     parser.add_argument(
         "--restartable",

@@ -1,9 +1,7 @@
 """Waits that give up."""
 
 import asyncio
-import time
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -22,9 +20,22 @@ async def wait_for(work: Coroutine[Any, Any, T], seconds: float) -> T:
 
 
 async def until(condition: Callable[[], object], changed: asyncio.Event, patience: float) -> None:
-    """Or until the patience has run out. It is looked at whenever `changed` is set."""
-    deadline = time.monotonic() + patience
-    with suppress(asyncio.TimeoutError):
-        while not condition():
+    """Wait until the condition holds, or the patience has run out.
+
+    The condition is tested whenever `changed` is set. Several waiters can share that event, because
+    each is on its list before any other gets the chance to clear it.
+    """
+    expired = False
+
+    def expire() -> None:
+        nonlocal expired
+        expired = True
+        changed.set()
+
+    timer = asyncio.get_running_loop().call_later(max(0, patience), expire)
+    try:
+        while not (condition() or expired):
             changed.clear()
-            await wait_for(changed.wait(), deadline - time.monotonic())
+            await changed.wait()
+    finally:
+        timer.cancel()

@@ -18,7 +18,7 @@ from tornado.netutil import bind_unix_socket
 
 from ..client import MAX_REQUEST
 from ..errors import GPUFracError, Unavailable
-from . import api, bookings, disabling, gate_files, peers, procfs
+from . import api, bookings, clock, disabling, gate_files, peers, procfs
 from .cards import watch_cards
 from .config import Broker
 from .jobs import Jobs
@@ -132,6 +132,7 @@ async def _serve(options: Options, log: logging.Logger) -> None:
     for_everyone = _may_serve_everyone(options, log)
     with ExitStack() as stack:
         _take_state_dir(options.state_dir, stack)
+        clock.share_with_other_brokers(options.state_dir)
         ledger = Ledger(options.state_dir / "ledger.sqlite", log)
         stack.callback(ledger.close)
         if options.observes:
@@ -183,6 +184,7 @@ async def _run(node: Node, mover: Mover, for_everyone: bool) -> None:
         tasks.append(asyncio.create_task(bring_all_back(node)))
         tasks[-1].add_done_callback(lambda _: stopping.set())
     await stopping.wait()
+    node.stopping = True
     for task in tasks:
         task.cancel()
     server.stop()

@@ -11,8 +11,9 @@ from ..errors import BadInput, Unavailable
 from ..gpu.host import ram_in_all
 from ..gpu.nvml import Card, ComputeMode, Nvml, Sample
 from ..gpu.trial import too_old, try_card
+from ..policy.costs import MoveCosts
 from ..policy.pools import Pool, assign, check_backing
-from ..policy.state import DEFAULT_POOL, NEVER, Gpu, Phase
+from ..policy.state import DEFAULT_POOL, NEVER, Gpu, Phase, Protection
 from ..units import MiB, format_size
 from .instances import Instances
 from .ledger import Ledger
@@ -54,6 +55,9 @@ class CardWatch:
         self.pool, self.by_name = Pool(DEFAULT_POOL, 1), False
         self.booked_for: tuple[str, ...] = ()
         self.booking_on = False
+        self.costs = MoveCosts()
+        self.protection = Protection()
+        self.epoch = 0  # counts the changes that make a sample of it out of date
         self._foreign = 0
         self._foreign_before = self._expected = 0
         self._expected_until = NEVER
@@ -87,11 +91,18 @@ class CardWatch:
     def read(self) -> Sample:
         return self.pids.screen(self.card.uuid, self.nvml.sample(self.card.uuid))
 
+    @property
+    def unknown(self) -> int:
+        """The memory that belongs to no process that the broker knows of."""
+        return self._foreign and self._foreign + self.card.headroom // 2
+
     def expect_back(self, size: int) -> None:
+        """A process has ended. Its memory is taken to be there still, until a sample says no."""
         now = time.monotonic()
         if now > self._expected_until:
             self._foreign_before, self._expected = self._foreign, 0
         self._expected += size
+        self._foreign += size
         self._expected_until = now + DRAIN_TIME
 
     def account(self, claims: Collection[ClaimRecord]) -> None:
@@ -162,6 +173,8 @@ class CardWatch:
             booked_for=self.booked_for,
             booking_on=self.booking_on,
             mig=self.instances.layout if self.instances else None,
+            costs=self.costs,
+            protection=self.protection,
         )
 
 

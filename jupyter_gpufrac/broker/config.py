@@ -107,7 +107,16 @@ class Broker(Application):
     max_wait = Float(
         60,
         help="Seconds after which a process that was parked above its guarantee gets a turn, "
-        "which lasts a tenth as long. It also sets the length of turns under an overcommit.",
+        "which lasts a tenth as long. The turn comes later if busy owners would otherwise lose "
+        "more than a tenth of their time. This also sets the length of turns under an overcommit.",
+    ).tag(config=True)
+    slow_loan_factor = Float(
+        Settings.slow_loan_factor,
+        min=1,
+        max=1000,
+        help="A job that would take more than 13 seconds to pause borrows only from kernels that "
+        "have been idle this many times as long as idle_after. A higher value makes long waits "
+        "rarer for notebooks, and gives large jobs less time.",
     ).tag(config=True)
     max_keep = Float(
         2 * 3600,
@@ -156,6 +165,12 @@ class Broker(Application):
     ).tag(config=True)
     max_log = Int(
         100 * 2**20, min=1024, help="The bytes of a job's output that are kept, beside its end."
+    ).tag(config=True)
+    max_logs = Int(
+        10 * 2**30,
+        min=2**20,
+        help="The most bytes that all job logs take together. The oldest logs are cut down to "
+        "their last lines to make room for new ones.",
     ).tag(config=True)
     admin_users = Set(
         Unicode(),
@@ -229,7 +244,7 @@ class Broker(Application):
             gpus=frozenset(self.gpus),
             outside_memory=parse_outside_memory(self.outside_memory),
             idle_after=self.idle_after,
-            policy=Settings(self.min_stay, self.max_wait, self.ageing),
+            policy=Settings(self.min_stay, self.max_wait, self.ageing, self.slow_loan_factor),
             use_gate=self.use_gate,
             park_ungated=self.park_ungated,
             stop_strays=self.stop_strays,
@@ -241,6 +256,7 @@ class Broker(Application):
             admin_token=admin_token,
             quotas=parse_quotas(self.quotas),
             max_log=self.max_log,
+            max_logs=self.max_logs,
             admin_users=frozenset(self.admin_users),
         )
 

@@ -1,10 +1,11 @@
 """`gpufrac disable`: nothing more is lent, what is parked comes back as it fits, and gates open.
 
 Open gates stay linked and go on counting, so a later restore can still hold its neighbours, and
-the admin can change their mind.
+the admin can change their mind. For the same reason, new processes link while anything is parked.
 """
 
 import asyncio
+import os
 import time
 from pathlib import Path
 
@@ -17,11 +18,26 @@ from .records import ProcessRecord
 SETTLED_AFTER = 1.5  # with no move, which is longer than a plan waits for a gate or to try again
 
 
+def _has_parked(node: Node) -> bool:
+    return any(p.phase not in (Phase.RUNNING, Phase.LOST) for p in node.processes.values())
+
+
+def review(node: Node) -> None:
+    if node.record.disabled and node.restores_ahead != _has_parked(node):
+        mark(node, passive=True)
+
+
 def mark(node: Node, passive: bool) -> None:
     """New processes, and the hub, go by this file even once the broker has gone."""
     marker = Path(off_marker(node.options.socket))
     try:
-        marker.touch(0o644) if passive else marker.unlink(missing_ok=True)
+        if passive:
+            marker.touch(0o644)
+            # A gate that finds this file empty does not link. A file with a hole needs no disk.
+            os.truncate(marker, _has_parked(node))
+        else:
+            marker.unlink(missing_ok=True)
+        node.restores_ahead = passive and _has_parked(node)
     except OSError as error:
         raise GPUFracError(f"Cannot change {marker} ({error.strerror}). Mend that first.") from None
 
@@ -32,6 +48,8 @@ def tell_gate(node: Node, process: ProcessRecord) -> None:
     if is_open and not process.unbound:
         process.unbound = True
         node.ledger.save(process)
+    for guard in node.guards if process.unbound else ():
+        guard.before_unbinding(process)
     if process.link and process.unbound:
         process.link.unbind(is_open)
 

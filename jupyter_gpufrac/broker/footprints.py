@@ -7,9 +7,7 @@ from ..policy.state import Phase
 from . import procfs
 from .cards import CardWatch
 from .node import Node
-from .records import ClaimRecord
-
-ON_THE_GPU = (Phase.RUNNING, Phase.PARKING)
+from .records import ON_THE_GPU, ClaimRecord
 
 
 def is_on_gpu(pid: int, watches: Iterable[CardWatch]) -> bool:
@@ -29,7 +27,8 @@ def before_sample(node: Node) -> None:
             process.link.peak = process.link.report.used
     for uuid, watch in node.cards.items():
         claims = [claim for claim in node.claims_on(uuid) if claim.gated and not claim.slot]
-        holders = [p for claim in claims for p in claim.processes if p.counted and not p.escaped]
+        holders = [p for claim in claims for p in claim.processes if p.counted]
+        holders = [p for p in holders if not (p.escaped or p.left_by)]
         watch.pids.expect(uuid, {p.pid for p in holders if p.phase in ON_THE_GPU})
 
 
@@ -43,7 +42,7 @@ def compare(node: Node, claim: ClaimRecord) -> None:
     if not all(watch.sample.has_pids for watch in node.cards_of(claim)):
         return  # see `unlisted`
     listed = [watch.sample.processes for watch in node.cards_of(claim)]
-    for process in [p for p in claim.processes if p.phase is Phase.RUNNING]:
+    for process in [p for p in claim.processes if p.phase is Phase.RUNNING and not p.left_by]:
         seen, link = sum(on.get(process.pid, 0) for on in listed), process.link
         if link:
             if max(0, seen - process.counted) != process.excess and not link.comparison:

@@ -14,7 +14,7 @@ from ..policy.plan import owed_ram
 from ..policy.reach import reach
 from ..policy.state import NEVER, Phase
 from ..text import printable
-from . import disabling, footprints, procfs
+from . import disabling, footprints, leftovers, procfs
 from .admissions import admit_login
 from .callers import Caller
 from .link import Link, Report
@@ -24,6 +24,8 @@ from .snapshot import claim_state, review_turns, snapshot
 from .timekeeper import UNHEARD_AFTER
 
 BACK_AT_WORK_AFTER = 2.0  # the loop may be resting, and should now watch NVML more closely
+# In a claim with more processes, each is told what the others use only when it asks.
+FEW_PROCESSES = 4
 NO_CLAIM = "the GPU share of this process has ended. Restart your server, or submit the job again."
 
 
@@ -35,9 +37,9 @@ class Past(NamedTuple):
     others: int
 
 
-async def serve(node: Node, stream: IOStream, caller: Caller, past: Past) -> None:
+async def serve(node: Node, stream: IOStream, caller: Caller, past: Past, version: int) -> None:
     """Follow one gate until its link ends."""
-    link = Link(stream)
+    link = Link(stream, version)
     stream.write(b"HTTP/1.1 101 Switching Protocols\r\n\r\n")
     if not await link.read():
         return
@@ -53,6 +55,8 @@ async def serve(node: Node, stream: IOStream, caller: Caller, past: Past) -> Non
     if process and news:
         link.order(f"say {printable(news)[:400]}")
     if process is None:
+        while node.passive and node.guards:  # it will go on with no gate, and could not be held
+            await node.until(lambda: not node.guards, 1)
         link.order(f"deny {news or NO_CLAIM}")
         await link.read()
         link.close()
@@ -66,7 +70,7 @@ async def serve(node: Node, stream: IOStream, caller: Caller, past: Past) -> Non
         if link.trims_done > trims:
             node.wake()
     if process.link is link:
-        process.link = None
+        process.link, process.checked_at = None, time.monotonic()
         _keep_time(node, process)
         # One that is running has exited or exec'd. Any other is kept until it is seen to be dead.
         if process.phase is Phase.RUNNING:
@@ -110,7 +114,7 @@ def _attach(node: Node, link: Link, caller: Caller, past: Past) -> ProcessRecord
     if process and past.gpu and (caller.login or not claim):
         claim = node.claims[process.claim]  # an orphan, whose secret is not its new claim's
     if process:
-        started_over = process.phase is not Phase.RUNNING and not report.closed
+        started_over = process.left_by or (process.phase is not Phase.RUNNING and not report.closed)
         if started_over or process.id != identity or not claim or process.claim != claim.id:
             node.drop_process(process)
             process = None
@@ -132,6 +136,7 @@ def _attach(node: Node, link: Link, caller: Caller, past: Past) -> ProcessRecord
     if process.link:
         process.link.close()
     process.link, process.escaped = link, False
+    link.order(f"mark {leftovers.mark_of(process.id)}")
     disabling.tell_gate(node, process)
     if node.claims[process.claim].gpu in node.cards:
         review_turns(node, node.claims[process.claim].gpu)  # before its first launch
@@ -176,7 +181,8 @@ def _take_report(
     if report.polls > before.polls and not link.polling:
         link.polling = True
         node.spawn(_answer_poll(node, process, link))
-    show_views(node, claim)
+    if not link.has_view or len(claim.processes) <= FEW_PROCESSES:
+        show_views(node, claim, process)
     node.tell(claim.user)
     if report.closed > before.closed and claim.reservation:
         node.wake()  # the unused part of its reservation has just come free
@@ -186,7 +192,7 @@ def _take_report(
         node.wake()
 
 
-def show_views(node: Node, claim: ClaimRecord) -> None:
+def show_views(node: Node, claim: ClaimRecord, asker: ProcessRecord | None = None) -> None:
     """A process waits in cuInit for its first."""
     if claim.gpu not in node.cards or claim.clear_by > NEVER:
         return
@@ -195,10 +201,12 @@ def show_views(node: Node, claim: ClaimRecord) -> None:
     guarantee = 0 if claim.deferred else claim.guarantee
     may_pin_all = (claim.restartable and not claim.ended) or (claim.gang and guarantee)
     terms = f"{max(guarantee, claim.reservation)} {claim.limit if may_pin_all else guarantee}"
-    for p in claim.processes:
+    few = len(claim.processes) <= FEW_PROCESSES
+    about_claim, about_process = f"{claim.visible} {claim.limit}", f"{context} {shared}"
+    for p in [asker] if asker and not few else claim.processes:
         if p.link:
             others = max(0, total - p.counted)
-            p.link.show(f"{claim.visible} {claim.limit} {others} {context} {shared}", terms)
+            p.link.show(about_claim, others, about_process, terms, exact=few or p is asker)
 
 
 async def refresh(claims: list[ClaimRecord]) -> None:
@@ -225,7 +233,7 @@ async def _answer_poll(node: Node, process: ProcessRecord, link: Link) -> None:
     while answered < link.report.polls and node.tracks(process):
         answered, claim = link.report.polls, node.claims[process.claim]
         more, ram = await room_of(node, process)
-        show_views(node, claim)
+        show_views(node, claim, process)
         link.order(f"room {process.counted + more} {ram}")
         link.order(f"polled {answered}")
     link.polling = False

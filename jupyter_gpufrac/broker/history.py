@@ -9,7 +9,6 @@ from ..client import Json
 from ..policy.holdings import holdings
 from ..policy.queue import faded
 from ..policy.state import Claim, Phase, State
-from ..units import GiB
 from .ledger import Ledger
 from .metrics import Metrics
 from .records import ClaimRecord, Outsider
@@ -34,11 +33,6 @@ class Event(NamedTuple):
     seconds: float
 
 
-def _typical_resume(size: int) -> float:
-    """From public figures for a large card."""
-    return 0.8 + 0.12 * size / GiB
-
-
 class History:
     def __init__(self, ledger: Ledger, metrics: Metrics, idle_after: float) -> None:
         self._ledger, self._metrics, self._idle_after = ledger, metrics, idle_after
@@ -47,7 +41,6 @@ class History:
         self._unstored: dict[tuple[int, str], list[float]] = defaultdict(
             lambda: [0.0] * len(MEASURES)
         )
-        self._resume_pace = 1.0
         self.recent_use: dict[str, float] = defaultdict(float)  # GPU-hours borrowed, as they fade
         self._faded_at = self._at
         for user, hour, hours in ledger.recent_borrowing(time.time() // HOUR - 14 * 24):
@@ -61,11 +54,6 @@ class History:
         event = Event(time.time(), kind, gpu, user, claim, size, seconds)
         self._ledger.write("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", event)
         self._metrics.count(kind, gpu, seconds)
-        if kind == "resumed":
-            self._resume_pace = seconds / _typical_resume(size)
-
-    def expected_resume(self, size: int) -> float:
-        return self._resume_pace * _typical_resume(size)
 
     def meter(
         self,

@@ -9,26 +9,35 @@ from collections import deque
 from typing import Any
 
 from .. import environment
+from ..children import GRACE, RESTART_GRACE
 from ..errors import GPUFracError, Unavailable
 from ..policy.state import Claim
 from ..units import format_duration, format_size
-from . import procfs
+from . import clock, procfs
 from .job_files import JobFiles
 from .ledger import UNWRITABLE
 from .node import Node
-from .records import NEXT_STAGES, RESTARTS, ClaimRecord, JobRecord, Stage, time_of_day_at
+from .records import NEXT_STAGES, RESTARTS, ClaimRecord, JobRecord, Stage
 from .shepherd import NOT_BEGUN, STOPPED
 
 HISTORY = 1000  # ended jobs that are kept, with their logs
 INTERRUPTED = "interrupted by a shutdown"
-# Between SIGTERM and SIGKILL. A restartable job gets long enough to save its state.
-GRACE, RESTART_GRACE = 10.0, 30.0
+
+
+def _grace(job: JobRecord) -> float:
+    return RESTART_GRACE if job.restartable else GRACE
+
+
+def _tell_to_stop(job: JobRecord) -> None:
+    procfs.send(job.runner, signal.SIGTERM)
+    if job.foreground:  # it may have been suspended with Ctrl-Z
+        procfs.send(job.runner, signal.SIGCONT)
 
 
 class Jobs:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._files = JobFiles(node.options.state_dir)
+        self._files = JobFiles(node.options, node.jobs.values())
         self._shepherds: dict[str, subprocess.Popen[bytes]] = {}
         self._ended = deque(job for job in node.jobs.values() if job.ended)
         self._inherited = {job.id for job in node.watched.values() if not job.foreground}
@@ -39,12 +48,13 @@ class Jobs:
             if claim.id not in node.jobs or node.jobs[claim.id].stage is not Stage.RUNNING:
                 node.end_claim(claim)  # the last broker died between two writes
             elif claim.stop_by:
-                procfs.send(node.jobs[claim.id].runner, signal.SIGTERM)
+                _tell_to_stop(node.jobs[claim.id])
 
-    async def submit(self, **fields: Any) -> JobRecord:
+    async def submit(self, host_ram: float, **fields: Any) -> JobRecord:
         node = self._node
         number = int(next(reversed(node.jobs), 0)) + 1
         job = JobRecord(id=str(number), created=time.time(), **fields)
+        job.host_ram = host_ram
         counts = node.file_job(job)
         if not await node.ledger.save(job):
             self.cancel(job)
@@ -89,8 +99,8 @@ class Jobs:
             model=job.model,
             movable=job.restartable and job.restarts < RESTARTS,
             time_limit=job.time_limit,
-            running_since=time.time(),
-            in_line_since=time_of_day_at(planned.in_line_since),
+            running_since=clock.now(),
+            in_line_since=clock.from_monotonic(planned.in_line_since),
             slot=planned.slot,
             device=instance.uuid if instance else "",
         )
@@ -107,20 +117,20 @@ class Jobs:
         self._inherited.discard(job.id)
         try:
             cgroups = await asyncio.to_thread(node.job_groups.create, job.id)
+            max_log = await asyncio.to_thread(self._files.make_room_for_log, job)
             shepherd = await asyncio.to_thread(self._files.start_shepherd, job)
             self._shepherds[job.id] = shepherd
             job.runner = claim.owner = procfs.identity(shepherd.pid)
             stored = all(await asyncio.gather(node.ledger.save(claim), node.ledger.save(job)))
             variables = environment.extend(setting["environment"], node.environment_of(claim))
             order = {**setting, "environment": variables, "command": job.command}
-            grace = RESTART_GRACE if job.restartable else GRACE
             text = json.dumps(
                 {
                     **order,
                     "uid": job.uid,
                     "gid": job.gid,
-                    "grace": grace,
-                    "max_log": node.options.max_log,
+                    "grace": _grace(job),
+                    "max_log": max_log,
                     "cgroups": cgroups,
                 }
             )
@@ -144,20 +154,25 @@ class Jobs:
             self.finish(job, None)
             return
         self._node.ledger.save(job)
+        claim = self._node.claims.get(job.id)
+        if job.foreground and claim and not claim.stop_by:
+            claim.stop_by = clock.now() + _grace(job)
+            self._node.ledger.save(claim)
+            self._node.wake(job.user)
         if job.id not in self._in_hand:
-            procfs.send(job.runner, signal.SIGTERM)
+            _tell_to_stop(job)
 
     def make_way(self, job: JobRecord, move: bool) -> None:
         """Stop a restartable job. It is queued again once it has ended."""
         node, claim = self._node, self._node.claims[job.id]
-        claim.stop_by = time.time() + RESTART_GRACE
+        claim.stop_by = clock.now() + RESTART_GRACE
         why = "to start again elsewhere" if move else "to make room, as it cannot be parked"
         node.log.info("Job %s is stopped %s", job.id, why)
         node.wake(job.user)
 
         async def stop() -> None:
             await node.ledger.save(claim)  # first, or the next broker would take it for a failure
-            procfs.send(job.runner, signal.SIGTERM)
+            _tell_to_stop(job)
 
         node.spawn(stop())
 
@@ -213,7 +228,7 @@ class Jobs:
         for job_id in [i for i, child in self._shepherds.items() if child.poll() is not None]:
             del self._shepherds[job_id]
         for claim in self._node.claims.values():
-            if claim.stop_by and claim.stop_by < time.time():  # `gpufrac run` has no shepherd
+            if claim.stop_by and claim.stop_by < clock.now():  # its runner may have been killed
                 for process in claim.processes:
                     procfs.send(process.id, signal.SIGKILL)
         for job in self._node.watched.values():
@@ -227,16 +242,17 @@ class Jobs:
         if not (claim and job.time_limit and job.stage is Stage.RUNNING) or job.id in self._in_hand:
             return
         if claim.ran_for > job.time_limit and not job.timed_out and procfs.alive(job.runner):
-            job.timed_out, claim.stop_by = True, time.time() + RESTART_GRACE
+            job.timed_out, claim.stop_by = True, clock.now() + _grace(job)
             self._node.ledger.save(job), self._node.ledger.save(claim)
             self._note_in_log(
                 job, f"stopped at its time limit of {format_duration(job.time_limit)}"
             )
-            procfs.send(job.runner, signal.SIGTERM)
+            _tell_to_stop(job)
 
     async def _collect(self, job: JobRecord) -> None:
         node = self._node
         said = b"" if job.foreground else await asyncio.to_thread(self._files.read, job, "exit")
+        await asyncio.to_thread(self._files.close_log, job)
         if not job.foreground and await asyncio.to_thread(node.job_groups.remove, job.id):
             limit = format_size(node.options.job_mem_limit)
             await asyncio.to_thread(

@@ -9,6 +9,7 @@ import logging
 import sqlite3
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, fields
 from enum import Enum
 from pathlib import Path
@@ -16,7 +17,16 @@ from typing import Any, TypeVar
 
 from ..errors import GPUFracError
 from ..policy.bookings import Booking
-from .records import ClaimRecord, GpuRecord, JobRecord, NodeRecord, ProcessRecord, Record
+from .records import (
+    ClaimRecord,
+    GpuRecord,
+    JobRecord,
+    NodeRecord,
+    ProcessRecord,
+    Record,
+    from_stored,
+)
+from .spare_space import SpareSpace
 
 VERSION = 1
 TABLES = {
@@ -33,11 +43,19 @@ HISTORY_TABLES = (
     "idle REAL, computing REAL, PRIMARY KEY (hour, user)) WITHOUT ROWID",
     "stints (holder TEXT, since REAL, until REAL, working INTEGER, user TEXT, submitted REAL, "
     "size INTEGER, gpus INTEGER, PRIMARY KEY (holder, since))",
+    "move_times (gpu TEXT, kind TEXT, size INTEGER, seconds REAL)",
 )
 
 UNWRITABLE = "The broker cannot write its ledger. Tell your admin: is its disk full?"
 
 R = TypeVar("R", bound=Record)
+
+
+def _storable(values: Sequence[object]) -> list[object]:
+    """SQLite takes only UTF-8, and the name of an account can be any bytes."""
+    return [
+        v.encode(errors="backslashreplace").decode() if isinstance(v, str) else v for v in values
+    ]
 
 
 class Ledger:
@@ -49,6 +67,7 @@ class Ledger:
             path.chmod(0o600)  # one put back from a backup may be open to all
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             self._prepare()
+            self.spare_space = SpareSpace(path.parent)
         except (OSError, sqlite3.Error) as error:
             raise self._unreadable(error) from None
 
@@ -78,7 +97,7 @@ class Ledger:
         """For start-up only: it blocks."""
         try:
             rows = self._db.execute(f"SELECT record FROM {TABLES[kind]}").fetchall()
-            return [kind(**json.loads(text)) for (text,) in rows]
+            return [from_stored(kind, json.loads(text)) for (text,) in rows]
         except (sqlite3.Error, ValueError, TypeError) as error:
             raise self._unreadable(error) from None
 
@@ -90,9 +109,20 @@ class Ledger:
         except sqlite3.Error as error:
             raise self._unreadable(error) from None
 
+    def move_times(self) -> list[tuple[str, str, int, float]]:
+        """The oldest first. For start-up only."""
+        try:
+            return self._db.execute("SELECT * FROM move_times ORDER BY rowid").fetchall()
+        except sqlite3.Error as error:
+            raise self._unreadable(error) from None
+
     def save(self, record: Record) -> "asyncio.Future[bool]":
         """Await the result where the next step must not happen unless this is stored."""
-        stored = {f.name: getattr(record, f.name) for f in fields(record) if f.init}
+        stored = {
+            f.name: getattr(record, f.name)
+            for f in fields(record)
+            if f.init and (getattr(record, f.name) or "stored only if set" not in f.metadata)
+        }
         text = json.dumps(stored, default=lambda v: v.value if isinstance(v, Enum) else asdict(v))
         return self.write(f"REPLACE INTO {TABLES[type(record)]} VALUES (?, ?)", [record.id, text])
 
@@ -100,21 +130,37 @@ class Ledger:
         return self.write(f"DELETE FROM {TABLES[type(record)]} WHERE id = ?", [record.id])
 
     def write(self, statement: str, *rows: Sequence[object]) -> "asyncio.Future[bool]":
-        def execute() -> bool:
-            try:
-                self._db.executemany(statement, rows)
-            except (sqlite3.Error, UnicodeError) as error:
-                self._log.error("Cannot write %s: %s. Is the disk full?", self._path, error)
-                return False
-            return True
+        values = [_storable(row) for row in rows]
+        return asyncio.get_running_loop().run_in_executor(
+            self._writer, self._execute, statement, values
+        )
 
-        return asyncio.get_running_loop().run_in_executor(self._writer, execute)
+    def _execute(self, statement: str, rows: list[list[object]]) -> bool:
+        while True:
+            try:
+                with self._db:
+                    self._db.execute("BEGIN")
+                    self._db.executemany(statement, rows)
+                return True
+            except sqlite3.Error as error:
+                if "disk is full" not in str(error) or not self.spare_space.give_up_a_piece():
+                    self._log.error("Cannot write %s: %s. Is the disk full?", self._path, error)
+                    return False
+                with suppress(sqlite3.Error):  # the log's space can then be used again
+                    self._db.execute("PRAGMA wal_checkpoint(RESTART)")
+
+    async def require_space(self) -> None:
+        """Refuse new work while the disk is full. What space is left is for the work in hand."""
+        if self.spare_space.is_short:
+            await asyncio.get_running_loop().run_in_executor(self._writer, self.spare_space.refill)
+        if self.spare_space.is_short:
+            raise GPUFracError(UNWRITABLE)
 
     async def read(self, statement: str, values: Sequence[object]) -> list[tuple[Any, ...]]:
         """After all the writes that have been asked for."""
         try:
             return await asyncio.get_running_loop().run_in_executor(
-                self._writer, lambda: self._db.execute(statement, values).fetchall()
+                self._writer, lambda: self._db.execute(statement, _storable(values)).fetchall()
             )
         except sqlite3.Error as error:
             raise self._unreadable(error) from None

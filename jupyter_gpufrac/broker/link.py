@@ -1,7 +1,8 @@
 """The broker's side of its link to one gate; native/gate/link.c is the other.
 
 A gate asks for `GET /gate/1` with its claim's secret, and with its last view in the query, for a
-broker that has lost its ledger. After the `101` both sides send lines.
+broker that has lost its ledger. `version=2` there says that it knows `mark`, `wary` and `insist`.
+After the `101` both sides send lines.
 The gate sends only reports of its whole state (see `Report`): after each batch of orders, when a
 call has to wait, and five times a second while anything changes. The broker sends orders:
 
@@ -14,6 +15,9 @@ call has to wait, and five times a second while anything changes. The broker sen
     pace 1 / pace 0                         launches need a turn / do not
     limit PPM                               the part of the time to take while no broker is there
     turn MICROSECONDS / yield               launch, with about this much in flight / drain and stop
+    mark NAME                               leave a mapping of this name for forked children
+    wary SIZE / wary 0                      a pool waits before it tries for more / need not
+    insist                                  close although a graph capture is open
     close / open                            calls wait, also while no broker is there / go on
     hold / release                          the same, but ended by the loss of the link
     parked                                  the park is over, so all the process's work has run
@@ -63,12 +67,14 @@ class Report(NamedTuple):
 
 
 class Link:
-    def __init__(self, stream: IOStream) -> None:
+    def __init__(self, stream: IOStream, gate_version: int) -> None:
         self._stream = stream
+        self.gate_version = gate_version
         self._changed = asyncio.Event()
         self._owed_since = NEVER
         self._orders = self.version = 0
         self._view = self._terms = ""
+        self._others = 0
         self._closed_by = 0  # the order to close the gate, if one stands
         self._granted = (0, 0, 0)  # the last grant: its order, its size, and the want that it met
         self._answered_ask = 0
@@ -156,25 +162,31 @@ class Link:
         return bool(condition())
 
     async def confirm(self, line: str = "ping") -> bool:
-        order = self.order(line)
+        self.order(line)
+        return await self.caught_up()
+
+    async def caught_up(self) -> bool:
+        """Wait for the gate to have obeyed every order so far. False if it does not answer."""
+        order = self._orders
         return not self.silent and await self.until(lambda: self.has_done(order), ANSWER_TIME)
 
     @property
     def has_view(self) -> bool:
         return bool(self._view)
 
-    def show(self, view: str, terms: str) -> None:
+    def show(self, claim: str, others: int, process: str, terms: str, exact: bool) -> None:
+        """Unless `exact`, a change in `others` alone is not worth an order."""
         if terms != self._terms:  # first, since the view lets a new process go on
             self._terms = terms
             self.order(f"terms {terms}")
-        if view != self._view:
-            self._view = view
-            self.order(f"view {view}")
+        if f"{claim} {process}" != self._view or (exact and others != self._others):
+            self._view, self._others = f"{claim} {process}", others
+            self.order(f"view {claim} {others} {process}")
 
     # Parks
 
     def close_gate(self) -> int:
-        self._closed_by = self.order("close")
+        self._closed_by = self._closed_by or self.order("close")
         return self._closed_by
 
     def open_gate(self) -> None:

@@ -6,12 +6,12 @@ import math
 import os
 import secrets
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import environment
 from ..bucket import Bucket
@@ -22,13 +22,14 @@ from ..policy.mig.layout import Place
 from ..policy.queue import Backlog
 from ..policy.share import Compute
 from ..policy.state import NEVER, NEXT_PHASES, Hold, Phase, QueuedJob
-from ..timeouts import until
-from . import procfs
+from ..timeouts import until, wait_for
+from . import clock, procfs
 from .cards import CardWatch
 from .cgroups import JobGroups
 from .history import History
 from .ledger import Ledger
 from .metrics import Metrics
+from .move_times import MoveTimes
 from .records import (
     RESTARTS,
     ClaimRecord,
@@ -42,7 +43,21 @@ from .records import (
 from .settings import Options
 from .timekeeper import Timekeeper
 
+if TYPE_CHECKING:
+    from .restore_guard import RestoreGuard
+
+PLAN_PATIENCE = 1.0
 REQUESTS_A_SECOND = 200  # from one uid that is no admin's, after a burst of ten seconds' worth
+
+
+class Departed(NamedTuple):
+    """A process that has ended on a GPU. Children that it forked may keep its memory."""
+
+    identity: str
+    claim: ClaimRecord
+    size: int
+    at: float
+    unseen: bool = False  # it ended while no broker was running, so its size is not known
 
 
 class Node:
@@ -67,17 +82,24 @@ class Node:
         for job in self.jobs.values():
             self.file_job(job)
         self._claims_on: dict[str, dict[str, ClaimRecord]] = defaultdict(dict)
-        for claim in self.claims.values():
-            self._file_claim(claim)
+        for known in self.claims.values():
+            self._file_claim(known)
         self.metrics = Metrics({uuid: watch.card.index for uuid, watch in cards.items()})
         self.history = History(ledger, self.metrics, options.idle_after)
         self.changes: dict[str, asyncio.Event] = defaultdict(asyncio.Event)  # by user
+        self.move_times = MoveTimes(ledger, cards)
+        self.guards: set[RestoreGuard] = set()  # of the restores in flight
+        self.departed: deque[Departed] = deque()
         self.processes: dict[int, ProcessRecord] = {}
         for process in ledger.load(ProcessRecord):
             if procfs.alive(process.id) and process.claim in self.claims:
                 self._index(process)
             else:
                 ledger.delete(process)
+                if claim := self.claims.get(process.claim):
+                    self.departed.append(
+                        Departed(process.left_by or process.id, claim, 0, NEVER, True)
+                    )
         self.timekeepers = {uuid: Timekeeper() for uuid in cards}
         self.strays: dict[tuple[str, int], Stray] = {}
         self.outsiders: dict[tuple[str, int], Outsider] = {}
@@ -85,9 +107,12 @@ class Node:
             lambda: Bucket(REQUESTS_A_SECOND, 10 * REQUESTS_A_SECOND)
         )
         self.nvml_rates = self.request_rates.copy()
+        self.run_rates = self.request_rates.copy()  # for what `gpufrac run` asks about its own job
         self.host_ram = math.inf
         self.orphans: list[ProcessRecord] = []  # closed gates that the ledger did not have
-        self.epoch = 0  # counts the changes that make a reading of the cards out of date
+        self.stopping = False
+        self.restores_ahead = False  # although the node is disabled
+        self.awaiting_a_plan: list[asyncio.Event] = []
         self.needs_plan = asyncio.Event()
         self.hurried: set[str] = set()  # cards on which a call has begun to wait
         self._changed = asyncio.Event()
@@ -118,6 +143,14 @@ class Node:
     async def until(self, condition: Callable[[], object], patience: float) -> bool:
         await until(condition, self._changed, patience)
         return bool(condition())
+
+    async def replanned(self) -> None:
+        """Wait until a plan has been made from how things stand now, and has been acted on."""
+        if not self.stopping:
+            self.awaiting_a_plan.append(planned := asyncio.Event())
+            self.wake()
+            with suppress(asyncio.TimeoutError):
+                await wait_for(planned.wait(), PLAN_PATIENCE)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         def ended(task: "asyncio.Task[None]") -> None:
@@ -157,6 +190,7 @@ class Node:
             restartable=job.restartable,
             user=job.user,
             time_limit=job.time_limit or math.inf,
+            host_ram=job.host_ram,
         )
         gpus = [watch.gpu for watch in self.cards.values()] if self.has_mig else []
         if not needs_instance(gpus, job.share):
@@ -254,11 +288,13 @@ class Node:
             process.handle.close()
         if process.link:
             process.link.close()
-        for watch in self.cards_of(claim) if process.phase is not Phase.PARKED else ():
-            watch.expect_back(process.used)
+        if process.phase is not Phase.PARKED and process.used:
+            for watch in self.cards_of(claim):
+                watch.expect_back(process.used // len(claim.gpus))
+            identity = process.left_by or process.id
+            self.departed.append(Departed(identity, claim, process.used, time.monotonic()))
         if claim.ended or (claim.login and not claim.processes):
             self.end_claim(claim)
-        self.epoch += 1
         self.wake(claim.user)
 
     def set_phase(self, process: ProcessRecord, phase: Phase) -> None:
@@ -266,8 +302,10 @@ class Node:
         process.phase = phase
         if phase in (Phase.PARKING, Phase.RESUMING):
             process.moving_since = time.monotonic()
-        self.epoch += 1
-        self.wake(claim.user if (claim := self.claims.get(process.claim)) else None)
+        claim = self.claims.get(process.claim)
+        for watch in self.cards_of(claim) if claim else ():
+            watch.epoch += 1
+        self.wake(claim.user if claim else None)
 
     def reap(self) -> None:
         """Forget dead processes, and end the claims of servers that died or never came up."""
@@ -282,7 +320,7 @@ class Node:
         for claim in [c for c in self.claims.values() if c.kind == "notebook" and not c.ended]:
             for server in [s for s in claim.kernels if s != claim.owner and not alive(s)]:
                 del claim.kernels[server]
-            expired = claim.expires is not None and claim.expires < time.time()
+            expired = claim.expires is not None and claim.expires < clock.now()
             expired |= claim.login and not claim.processes
             if expired or (claim.owner and not alive(claim.owner)):
                 claim.kernels.clear()

@@ -1,9 +1,10 @@
 """What follows a move, or its failure: records, the gate's next order, and the admin's log."""
 
+import math
 import time
 from contextlib import suppress
 
-from ..policy.state import Phase
+from ..policy.state import NEVER, Phase
 from ..units import format_size
 from .journal import Journal
 from .node import Node
@@ -17,7 +18,11 @@ class Outcomes:
     def arrive(self, process: ProcessRecord, phase: Phase, moved: bool = True) -> None:
         node = self._node
         node.set_phase(process, phase)
-        process.helper, process.park_asked = None, False
+        process.helper, process.queued_move, process.holdup = None, None, ""
+        process.park_asked &= moved and phase is Phase.RUNNING  # asked for during a resume
+        if process.turn_until == math.inf:
+            begins = phase is Phase.RUNNING
+            process.turn_until = time.monotonic() + node.options.policy.turn if begins else NEVER
         if not node.tracks(process):
             return
         stored = node.ledger.save(process)
@@ -33,6 +38,8 @@ class Outcomes:
             process.link.open_gate()
         elif process.link and phase is Phase.LOST:
             process.link.order("lost")
+            if process.problem:
+                process.link.order(f"say {process.problem[:400]}.")
         elif process.link:
             # The answer shows a call that slipped past the closing gate and blocks in the driver.
             process.link.order("parked")

@@ -48,7 +48,7 @@ async def _change(
         node.log.error("The MIG instance %s", instances.refusal)
     finally:
         instances.changing = None
-        node.epoch += 1
+        watch.epoch += 1
         node.wake()
 
 

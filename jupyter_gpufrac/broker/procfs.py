@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from ..text import printable
+
 _TICKS = os.sysconf("SC_CLK_TCK")
 
 
@@ -65,6 +67,37 @@ def _status(pid: int, key: str) -> list[str]:
     with suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as file:
         return next((line.split()[1:] for line in file if line.startswith(f"{key}:")), [])
     return []
+
+
+def all_pids() -> list[int]:
+    return psutil.pids()
+
+
+def other_threads(pid: int) -> list[int]:
+    """The ids of all its threads but the main one, oldest first."""
+    with suppress(OSError):
+        return sorted({int(name) for name in os.listdir(f"/proc/{pid}/task")} - {pid})
+    return []
+
+
+def signals(thread: int, key: str) -> set[int]:
+    """The signals that a thread blocks (`SigBlk`), or that wait for it (`SigPnd`)."""
+    mask = int(next(iter(_status(thread, key)), "0"), 16)
+    return {number for number in range(1, 65) if mask >> (number - 1) & 1}
+
+
+def is_in_foreground(pid: int) -> bool:
+    """Whether its process group has its terminal."""
+    fields = _stat(pid)
+    return bool(fields) and fields[2] == fields[5]
+
+
+def describe(pid: int) -> str:
+    """With what `ps` shows to anyone, short of the arguments."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        return printable(f"process {pid} ({process.name()}, run by {process.username()})")
+    return f"process {pid}"
 
 
 def descendants_known_as(pid: int, numbers: Collection[int]) -> dict[int, int]:

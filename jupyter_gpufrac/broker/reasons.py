@@ -15,7 +15,10 @@ PAUSED = "owners need its room; it goes on when there is room again"
 _WORDS = {
     Cause.CLEARING: "room is being made for it",
     Cause.ROOM: "no GPU that suits it has that much free or idle; a smaller --gpu may fit",
-    Cause.RAM: "it could not be paused again: the host has too little spare RAM, or handoff is off",
+    Cause.RAM: (
+        "it could not be paused again: the host, or the memory limit that it would run under, has "
+        "too little spare RAM, or handoff is off"
+    ),
     Cause.PROMISED: "no GPU that suits it has that much left to guarantee",
     Cause.HELD: "the room is kept for a job that has waited longer; a short --time may get past",
     Cause.INSTANCE: "no MIG instance of its size is free, and there is no room to make one",

@@ -14,7 +14,17 @@ from ..policy.line import line_on, places
 from ..policy.plan import next_deadline, plan
 from ..policy.state import NEVER, Claim, Phase, State
 from ..timeouts import wait_for
-from . import bookings, footprints, gates, notes, outsiders, partitioner
+from . import (
+    bookings,
+    clock,
+    disabling,
+    footprints,
+    gates,
+    leftovers,
+    notes,
+    outsiders,
+    partitioner,
+)
 from .jobs import Jobs
 from .link import ANSWER_TIME
 from .mover import Mover
@@ -29,7 +39,15 @@ DRAINING_TICK, SETTLING_TICK = 0.02, 0.1
 RELINK_TIME = 2.0
 MANY_CLAIMS = 16
 EXPLAIN_AFTER = 0.5
-NOT_IN_A_RESCUE = (actions.Start, actions.Park, actions.Unreserve, actions.Requeue, actions.GiveUp)
+READ_TRIES = 3
+NOT_IN_A_RESCUE = (
+    actions.Start,
+    actions.Park,
+    actions.Unreserve,
+    actions.Requeue,
+    actions.Stop,
+    actions.GiveUp,
+)
 
 
 class Reconciler:
@@ -40,7 +58,8 @@ class Reconciler:
     async def run(self) -> None:
         node = self._node
         # The gates of an earlier broker still hold grants, which only they can tell us.
-        gated = [p for p in node.processes.values() if node.claims[p.claim].gated and not p.escaped]
+        gated = [p for p in node.processes.values() if node.claims[p.claim].gated]
+        gated = [p for p in gated if not (p.escaped or p.left_by)]
         await node.until(lambda: all(p.link for p in gated), RELINK_TIME)
         while True:
             node.needs_plan.clear()
@@ -90,12 +109,15 @@ class Reconciler:
         if hurried := node.hurried & node.cards.keys():
             node.hurried.clear()
             await self._hurry(hurried)
+        awaiting = list(node.awaiting_a_plan)
         node.reap()
+        self._mover.check_unlinked()
+        disabling.review(node)
         self._jobs.reap()
         await outsiders.review(node)
         booking_changes_in = bookings.review(node)
-        if not await self.observe():
-            return 0
+        await self.observe()
+        await leftovers.review(node)
         state, now = snapshot(node), time.monotonic()
         planned = self._act(state, now)
         partitioner.review(node)
@@ -106,14 +128,21 @@ class Reconciler:
         self._explain_waits(state, now)
         if any(isinstance(action, actions.Trim) for action in planned):
             return ANSWER_TIME
+        for event in awaiting:
+            node.awaiting_a_plan.remove(event)
+            event.set()
+        if node.departed:
+            return DRAINING_TICK if any(gpu.draining for gpu in state.gpus) else SETTLING_TICK
         if any(watch.instances and watch.instances.settling for watch in node.cards.values()):
             return SETTLING_TICK
-        tick = TICK if self._watchdog.on_alert else QUIET_TICK
+        unlinked = any(not process.link for process in node.processes.values())
+        tick = TICK if self._watchdog.on_alert or unlinked else QUIET_TICK
         return min(_rest(state, now), booking_changes_in, tick)
 
     async def _hurry(self, uuids: set[str]) -> None:
         """On a full node, someone who waits should not wait for every other card to be read."""
-        if len(self._node.claims) > MANY_CLAIMS and await self.observe(uuids):
+        if len(self._node.claims) > MANY_CLAIMS:
+            await self.observe(uuids)
             self._act(snapshot(self._node), time.monotonic(), uuids)
             await asyncio.sleep(0)  # for the moves to begin
 
@@ -140,7 +169,7 @@ class Reconciler:
             record = self._node.processes[process.pid]
             if record.explained or not (record.link and (record.place or not process.staying)):
                 continue
-            wait = notes.wait_of(record, claim, process, state.settings, now)
+            wait = notes.wait_of(self._node, record, claim, process, now)
             # A server shows the line under the cell, where it can move.
             unseen = wait and wait.cause == "line" and self._node.claims[claim.id].login
             told = wait and (unseen or wait.cause == "turn")
@@ -148,14 +177,28 @@ class Reconciler:
                 record.link.order(f"say this process waits for the GPU: {wait.words}.")
                 record.explained = True
 
-    async def observe(self, only: set[str] | None = None) -> bool:
-        """False if memory moved meanwhile, so that the reading cannot be set against the books."""
-        node, epoch = self._node, self._node.epoch
+    async def observe(self, only: set[str] | None = None) -> None:
+        """Read the GPUs, and set each reading against the books.
+
+        That cannot be done for a GPU on which a move began or ended meanwhile, so that one is read
+        again. If it is never still, its last good reading stands, and holds up no other GPU.
+        """
+        node = self._node
         footprints.before_sample(node)
-        asking = [p for p in node.processes.values() if p.link and p.link.want]
-        samples = await asyncio.to_thread(self._read_cards, only or set(node.cards), asking)
-        if node.epoch != epoch:
-            return False
+        asking, unread = self._asking(), only or set(node.cards)
+        for _ in range(READ_TRIES):
+            epochs = {uuid: node.cards[uuid].epoch for uuid in unread}
+            samples = await asyncio.to_thread(self._read_cards, unread, asking)
+            unread = {uuid for uuid in unread if node.cards[uuid].epoch != epochs[uuid]}
+            still = {uuid: sample for uuid, sample in samples.items() if uuid not in unread}
+            self._take_in(still, looks_for_strays=not (only or unread))
+            if not unread:
+                break
+        self._measure_ram_of(self._asking() - asking)
+        partitioner.review(node)
+
+    def _take_in(self, samples: dict[str, Sample | str], looks_for_strays: bool) -> None:
+        node = self._node
         for uuid, sample in samples.items():
             watch = node.cards[uuid]
             if isinstance(sample, Sample):
@@ -163,23 +206,26 @@ class Reconciler:
             elif watch.failure != sample:
                 watch.failure = sample
                 node.log.error("%s", sample)
-        if not only:
+        if looks_for_strays:
             self._watchdog.look()
         for uuid in samples:
-            claims = node.claims_on(uuid)
-            for claim in claims:
-                footprints.compare(node, claim)
+            for claim in node.claims_on(uuid):
+                if samples.keys() >= {watch.card.uuid for watch in node.cards_of(claim)}:
+                    footprints.compare(node, claim)
                 gates.show_views(node, claim)
-            node.cards[uuid].account(claims)
-        partitioner.review(node)
-        return True
+            node.cards[uuid].account(node.claims_on(uuid))
 
-    def _read_cards(self, uuids: set[str], asking: list[ProcessRecord]) -> dict[str, Sample | str]:
+    def _asking(self) -> set[ProcessRecord]:
+        return {p for p in self._node.processes.values() if p.link and p.link.want}
+
+    def _measure_ram_of(self, processes: set[ProcessRecord]) -> None:
+        for process in processes:
+            available = ram_available_to(process.pid, self._node.job_groups.parents)
+            process.host_ram = available - SPARE_RAM
+
+    def _read_cards(self, uuids: set[str], asking: set[ProcessRecord]) -> dict[str, Sample | str]:
         self._node.host_ram = ram_available() - SPARE_RAM
-        for process in asking:
-            process.host_ram = (
-                ram_available_to(process.pid, self._node.job_groups.parents) - SPARE_RAM
-            )
+        self._measure_ram_of(asking)
         samples: dict[str, Sample | str] = {}
         for uuid in uuids:
             try:
@@ -195,6 +241,9 @@ class Reconciler:
         elif isinstance(action, actions.SetHold):
             node.hold, node.explained_at = action.hold, NEVER
             node.wake()
+        elif isinstance(action, actions.SetProtection):
+            node.cards[action.gpu].protection = action.protection
+            node.wake()
         elif isinstance(action, actions.MigAction):
             if not node.options.observes:
                 partitioner.carry_out(node, action)
@@ -203,7 +252,7 @@ class Reconciler:
         elif isinstance(action, actions.Reserve | actions.Unreserve):
             claim = node.claims[action.claim]
             claim.reserved, claim.moved_at = isinstance(action, actions.Reserve), time.monotonic()
-            claim.ran, claim.running_since = claim.ran_for, time.time() if claim.reserved else None
+            claim.ran, claim.running_since = claim.ran_for, clock.now() if claim.reserved else None
             for process in claim.processes:
                 if process.phase is Phase.RUNNING and claim.reserved:
                     process.worked_at = claim.moved_at
@@ -217,18 +266,25 @@ class Reconciler:
         match action, process.link:
             case actions.Park() as park, _:
                 self._mover.park(process, park)
+            case actions.CallOff(), _:
+                self._mover.call_off(process)
+            case actions.Stop(), _:
+                leftovers.stop(self._node, process)
             case actions.Resume() as order, _:
                 self._mover.resume(process, order)
             case actions.Grant(size=size, served_at=served_at), link if link:
                 process.served_at = process.served_at if served_at is None else served_at
                 link.raise_grant(size - process.excess)
                 process.counted = link.used
+                for guard in self._node.guards:
+                    guard.review()
             case actions.Trim(), link if link:
                 link.trim()
             case actions.Pin(), link if link:
                 link.pin()
-            case actions.Refuse(reason=reason), link if link and self._books_hold(process):
-                link.refuse(reason)
+            case actions.Refuse() as refusal, link if link and self._books_hold(process):
+                in_the_way = notes.obstacles(self._node, process) if refusal.obstructed else ""
+                link.refuse(f"{refusal.reason} {in_the_way}"[:480])
 
     def _books_hold(self, asker: ProcessRecord) -> bool:
         """Nobody is refused on account of a sibling that has just died. The next round drops it."""

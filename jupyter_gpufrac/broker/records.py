@@ -2,7 +2,8 @@
 
 The ledger stores the fields that the constructors take: a new one needs a default, and
 any other change to them is a new format. Fields
-marked `live` start afresh in each broker. Stored times are times of day; live ones are monotonic.
+marked `live` start afresh in each broker. Live times are monotonic. Stored ones are times of day,
+and those that decide when something is stopped are read from `clock`.
 """
 
 import math
@@ -17,10 +18,11 @@ from ..policy.mig.layout import Slot
 from ..policy.resizing import Sizes
 from ..policy.share import Compute, Share, parse_share
 from ..policy.state import NEVER, Activity, Claim, Phase
-from . import procfs
+from . import clock, procfs
 from .link import Link
 
 T = TypeVar("T")
+ON_THE_GPU = (Phase.RUNNING, Phase.PARKING)
 
 
 def live(default: T) -> T:
@@ -35,8 +37,12 @@ def time_of_day_at(monotonic: float) -> float:
     return monotonic + _CLOCK_OFFSET
 
 
-def _from_json(kind: type[T], value: T | dict[str, Any]) -> T:
-    return kind(**value) if isinstance(value, dict) else value
+def from_stored(kind: type[T], value: T | dict[str, Any]) -> T:
+    """Keys that a later release has added are left out, so that an upgrade can be rolled back."""
+    if not isinstance(value, dict):
+        return value
+    known = vars(kind)["__dataclass_fields__"]
+    return kind(**{key: each for key, each in value.items() if key in known and known[key].init})
 
 
 def monotonic_at(time_of_day: float) -> float:
@@ -54,9 +60,16 @@ class ProcessRecord:
     escaped: bool = False  # its claim is gated, but it is not
     footprints: dict[str, int] = field(default_factory=dict)  # when parked off several GPUs
     unbound: bool = False  # its gate was opened by `gpufrac disable`, so it may be past its limit
+    # The dead process from which it was forked, and whose memory it keeps. See `leftovers`.
+    left_by: str = field(default="", metadata={"stored only if set": True})
 
     handle: procfs.Handle | None = live(None)  # while the broker tracks it
     link: Link | None = live(None)
+    queued_move: object = live(None)  # the order for a move that can still be called off
+    closing_since: float = live(NEVER)  # the first try of its park
+    holdup: str = live("")  # why that park is taking long
+    kill_at: float = live(NEVER)  # it is being ended
+    checked_at: float = live(NEVER)  # when it lost its link, or the driver was last asked about it
     worked_at: float = live(NEVER)
     woken_at: float | None = live(None)
     resume_asked: bool = live(False)
@@ -80,7 +93,7 @@ class ProcessRecord:
         self.phase = Phase(self.phase)
         self.pid = procfs.pid_of(self.id)
         self.lineage = procfs.lineage(self.pid)
-        self.worked_at = self.moving_since = time.monotonic()
+        self.worked_at = self.moving_since = self.checked_at = time.monotonic()
 
     @property
     def alive(self) -> bool:
@@ -146,10 +159,10 @@ class ClaimRecord:
 
     def __post_init__(self) -> None:
         self.since = monotonic_at(self.created)
-        self.compute = _from_json(Compute, self.compute)
-        self.slot = self.slot and _from_json(Slot, self.slot)
-        if ceiling := self.ceiling and _from_json(Sizes, self.ceiling):
-            self.ceiling = replace(ceiling, compute=_from_json(Compute, ceiling.compute))
+        self.compute = from_stored(Compute, self.compute)
+        self.slot = self.slot and from_stored(Slot, self.slot)
+        if ceiling := self.ceiling and from_stored(Sizes, self.ceiling):
+            self.ceiling = replace(ceiling, compute=from_stored(Compute, ceiling.compute))
 
     @property
     def gpus(self) -> list[str]:
@@ -162,7 +175,7 @@ class ClaimRecord:
 
     @property
     def ran_for(self) -> float:
-        return self.ran + (0 if self.running_since is None else time.time() - self.running_since)
+        return self.ran + (0 if self.running_since is None else clock.now() - self.running_since)
 
     @property
     def most(self) -> Sizes:
@@ -227,6 +240,7 @@ class JobRecord:
     interrupted: bool = False  # it failed because its machine went down, or it was cut off
     isolated: bool = False
 
+    host_ram: float = live(math.inf)  # what its runner's memory limit had left, in the foreground
     view: bytes | None = live(None)  # as JSON, unless it is running
     reason: str = live("")  # why it is queued, if a plan has looked at it
     since: float = field(init=False)
@@ -236,7 +250,7 @@ class JobRecord:
     def __post_init__(self) -> None:
         self.stage = Stage(self.stage)
         self.since = monotonic_at(self.created)
-        self.compute = _from_json(Compute, self.compute)
+        self.compute = from_stored(Compute, self.compute)
         self.share = _share(self.size, self.limit, self.compute, self.model, self.isolated)
         self.granted = self.share
 

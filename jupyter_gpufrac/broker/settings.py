@@ -42,6 +42,7 @@ class Options:
     admin_users: frozenset[str]
     quotas: Mapping[str, Quota]
     max_log: int
+    max_logs: int
     observes: bool
     pools: list[Pool]
     zone: tzinfo | None

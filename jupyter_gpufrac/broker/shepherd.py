@@ -21,6 +21,8 @@ from typing import Any
 from ..children import adopt_orphans, end_descendants, exit_code_of, forgo_privileges
 
 TAIL = 2**18
+# Logs leave this much of the disk free for the ledger, or a quarter of a small disk.
+LEFT_FREE = 2**28
 SHUTDOWN_LAG = 0.1
 # What the exit file holds until there is an exit code to write over it.
 NOT_BEGUN, BEGUN = b"   ", b"?  "
@@ -44,6 +46,11 @@ def _set_limits(limits: dict[str, list[int]]) -> None:
             resource.setrlimit(int(number), (soft, hard))
 
 
+def _disk_for_logs() -> int:
+    disk = os.fstatvfs(1)
+    return disk.f_bavail * disk.f_frsize - min(LEFT_FREE, disk.f_blocks * disk.f_frsize // 4)
+
+
 def _copy_output(source: int, most: int) -> None:
     """The first `most` bytes, then the last few. Neither that bound nor a full disk stops it."""
     room, tail, dropped = most - os.fstat(1).st_size, b"", 0
@@ -54,13 +61,15 @@ def _copy_output(source: int, most: int) -> None:
                 data = data[os.write(1, data) :]
 
     while piece := os.read(source, 2**16):
+        if room > 0:
+            room = min(room, _disk_for_logs())
         fits = piece[: max(0, room)]
         write(fits)
         if len(fits) < len(piece) and not dropped:
             write(b"\ngpufrac: the log is full; the end of the output follows when the job ends\n")
         room, dropped = room - len(fits), dropped + len(piece) - len(fits)
         tail = (tail + piece[len(fits) :])[-min(most, TAIL) :]
-    write(tail)
+    write(tail if _disk_for_logs() > len(tail) else tail[-2048:])
 
 
 def _start(job: dict[str, Any], output: int) -> "subprocess.Popen[bytes]":

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..policy.state import NEVER, Activity, Claim, Phase, Process, State
-from . import procfs
+from . import clock, procfs
 from .node import Node
-from .records import ClaimRecord, ProcessRecord, monotonic_at
+from .records import ClaimRecord, ProcessRecord
 from .settings import Options
 
 
@@ -27,7 +27,8 @@ def _lendable(claim: ClaimRecord, options: Options) -> bool:
 
 def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: Activity) -> Process:
     link = p.link
-    silent = claim.gated and (link is None or link.silent)
+    silent = claim.gated and not p.left_by and (link is None or link.silent)
+    pinned = bool(link.pinned) if link else p.escaped or not _lendable(claim, options)
     suspended = bool(link) and silent and p.phase is Phase.RUNNING and procfs.suspended(p.pid)
     return Process(
         pid=p.pid,
@@ -37,7 +38,10 @@ def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: A
         want=link.want + p.excess if link and link.want else 0,
         pinning=bool(link and link.pinning),
         asked_at=link.asked_at if link else NEVER,
-        pinned=bool(link.pinned) if link else p.escaped or not _lendable(claim, options),
+        pinned=pinned or bool(p.left_by),
+        expendable=bool(p.left_by) or (pinned and claim.restartable and claim.ended),
+        stopping=p.kill_at > NEVER,
+        queued=p.queued_move is not None,
         suspended=suspended,
         activity=activity,
         # Once its server is gone, nothing could ever speak for an ungated process.
@@ -104,8 +108,8 @@ def _claim_state(claim: ClaimRecord, options: Options) -> Claim:
         movable=claim.movable and not claim.ended,
         time_limit=claim.time_limit or math.inf,
         ran=claim.ran,
-        in_line_since=monotonic_at(claim.in_line_since) if claim.in_line_since else math.inf,
-        running_since=claim.running_since and monotonic_at(claim.running_since),
+        in_line_since=clock.to_monotonic(claim.in_line_since) if claim.in_line_since else math.inf,
+        running_since=claim.running_since and clock.to_monotonic(claim.running_since),
         limit=claim.limit,
         idle_after=_idle_after(claim, options),
         job=claim.kind == "job" and not claim.ended,

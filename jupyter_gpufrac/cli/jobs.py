@@ -6,9 +6,10 @@ import sys
 import time
 from argparse import Namespace
 from contextlib import suppress
+from functools import partial
 
 from .. import environment, library
-from ..children import run_in_foreground
+from ..children import GRACE, RESTART_GRACE, adopt_orphans, end_descendants, run_in_foreground
 from ..client import ENDED, Client, Json
 from ..describe import describe_rounding
 from ..errors import BadInput, GPUFracError
@@ -34,7 +35,14 @@ def submit(arguments: Namespace) -> None:
         print(f"gpufrac: {printable(job['name'])}", file=sys.stderr)
 
 
-def _run_once(client: Client, job: Json, command: list[str]) -> tuple[int, Json]:
+def _must_stop(client: Client, job: Json) -> bool:
+    """Whether a SIGTERM came from the broker. Anyone else's is only passed on to the command."""
+    with suppress(GPUFracError):
+        return bool(client.job(job["id"]).get("stopping"))
+    return False
+
+
+def _run_once(client: Client, job: Json, command: list[str], grace: float) -> tuple[int, Json]:
     """Returns the exit code, and the job as it then stands."""
     try:
         job = client.await_job({**job, "state": "queued"}, "started")
@@ -43,7 +51,9 @@ def _run_once(client: Client, job: Json, command: list[str]) -> tuple[int, Json]
         raise
     if "environment" not in job:
         raise GPUFracError(f"Job {job['id']} was cancelled before it started.")
-    exit_code = run_in_foreground(command, environment.extend(os.environ, job["environment"]))
+    variables = environment.extend(os.environ, job["environment"])
+    exit_code = run_in_foreground(command, variables, partial(_must_stop, client, job), grace)
+    end_descendants(grace)
     with suppress(GPUFracError):  # a broker that is away will see that we have gone
         job = client.finish(job["id"], exit_code)
     return job["exit_code"] or exit_code, job
@@ -61,9 +71,11 @@ def run(arguments: Namespace) -> int:
     if sys.stderr.isatty():
         print(f"gpufrac: job {job['id']} starts as soon as there is room", file=sys.stderr)
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    adopt_orphans()
+    grace = RESTART_GRACE if arguments.restartable else GRACE
     while True:
         restarts = job["restarts"]
-        exit_code, job = _run_once(client, job, command)
+        exit_code, job = _run_once(client, job, command, grace)
         if job.get("timed_out"):
             print("gpufrac: stopped at its time limit", file=sys.stderr)
         if job["restarts"] == restarts:

@@ -15,15 +15,24 @@ from ..client import Json
 from ..errors import BadInput, GPUFracError
 from ..gpu.nvml import Card
 from ..policy.admission import check_share
+from ..policy.costs import Cost
 from ..policy.share import parse_share, parse_time
 from ..policy.state import Gpu
 from ..replay import engine, ledgers, report, synthetic, traces
 from ..replay import pack as packing
 from ..replay.baselines import REGIMES
-from ..replay.workload import USUAL, Cost, Setup, Workload, fit_to
+from ..replay.workload import USUAL, Setup, Workload, fit_to
 from ..simulator import parse_gpus
 from ..units import format_duration
-from .replay_values import LONGEST, option, parse_count, parse_pair, parse_seconds, parse_size
+from .replay_values import (
+    LONGEST,
+    option,
+    parse_count,
+    parse_factor,
+    parse_pair,
+    parse_seconds,
+    parse_size,
+)
 from .tables import show_table
 
 WEEK, MOST_GPUS, MOST_NOTEBOOKS = 7 * 86400, 256, 10_000
@@ -100,10 +109,15 @@ def prepare(arguments: Namespace) -> tuple[Workload, Setup]:
         host_ram=option(arguments, "ram", parse_size),
         seconds=option(arguments, "for", parse_seconds) if getattr(arguments, "for") else span,
         idle_after=option(arguments, "idle-after", parse_seconds),
-        settings=replace(USUAL, ageing=option(arguments, "ageing", parse_seconds)),
+        settings=replace(
+            USUAL,
+            ageing=option(arguments, "ageing", parse_seconds),
+            slow_loan_factor=option(arguments, "slow-loan-factor", parse_factor),
+        ),
         park=Cost(*option(arguments, "park-cost", parse_pair)),
         resume=Cost(*option(arguments, "resume-cost", parse_pair)),
         typing=arguments.typing,
+        typing_lead=option(arguments, "typing-lead", parse_seconds),
         cull_after=option(arguments, "cull-after", parse_seconds),
     )
     if late := sum(job.submitted > setup.seconds for job in workload.jobs):

@@ -26,7 +26,7 @@ def add_replay_options(parser: Parser) -> None:
         ("--ram", "SIZE", "512GiB", "host RAM that may hold parked memory"),
         ("--idle-after", "DURATION", "5m", "as the broker's"),
         ("--ageing", "DURATION", "1h", "as the broker's"),
-        ("--park-cost", "S,S", "0.8,0.12", "seconds for a park, and for each GB"),
+        ("--park-cost", "S,S", "0.8,0.4", "seconds for a park, and for each GB"),
         ("--resume-cost", "S,S", "0.8,0.12", "the same for a resume"),
         ("--cull-after", "DURATION", "1h", "for the idle culler"),
     )
@@ -52,6 +52,12 @@ def add_replay_options(parser: Parser) -> None:
         ("--seed", "N", "0", "for all that is drawn"),
     )
     parser.add_argument(
+        "--slow-loan-factor",
+        metavar="N",
+        default="1.5",
+        help="as the broker's (default: 1.5)",
+    )
+    parser.add_argument(
         "--preset",
         choices=["training", "exploring"],
         default="training",
@@ -59,9 +65,16 @@ def add_replay_options(parser: Parser) -> None:
     )
     parser.add_argument(
         "--typing",
-        choices=["off", "free", "always"],
-        default="free",
-        help="resume 5 s before a cell: if there is free room (default), never, or always",
+        choices=["off", "free", "slow", "always"],
+        default="slow",
+        help="when to resume as the user types: never, if there is free room, also if the wait "
+        "would be long (default), or always",
+    )
+    parser.add_argument(
+        "--typing-lead",
+        metavar="DURATION",
+        default="5s",
+        help="how long before a cell its user begins to type (default: 5s)",
     )
     parser.add_argument("--backlog", action="store_true", help="queue every job at the start")
     parser.add_argument(

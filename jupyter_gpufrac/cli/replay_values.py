@@ -45,3 +45,9 @@ def parse_size(text: str) -> int:
     if not re.search("[kmgt]", text.lower()):
         raise BadInput(f"{text[:40]!r} is not a size. Give a unit, as in 512GiB.")
     return parse_amount(text).size
+
+
+def parse_factor(text: str) -> float:
+    if not re.fullmatch(r"\d{1,4}(\.\d{0,9})?", text.strip()) or not 1 <= float(text) <= 1000:
+        raise BadInput(f"{text[:40]!r} is not a number from 1 to 1000.")
+    return float(text)

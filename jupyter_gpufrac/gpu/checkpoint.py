@@ -13,6 +13,7 @@ from ..timeouts import wait_for
 
 HELPER = Path(__file__).with_name("helper.py")
 START_TIMEOUT = 120.0
+NOT_INITIALIZED, NOT_READY = 3, 600  # a process that does not use CUDA; a Lock that timed out
 
 
 class DriverState(IntEnum):
@@ -72,6 +73,12 @@ class Helper:
         if code:
             raise DriverError(verb, code)
         return value
+
+    def kill(self) -> None:
+        """The call in flight then ends with no answer."""
+        if self._process:
+            with suppress(ProcessLookupError):
+                self._process.kill()
 
     async def stop(self) -> None:
         process, self._process = self._process, None

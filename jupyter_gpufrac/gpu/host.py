@@ -1,5 +1,6 @@
 """How much more host RAM a process may take. A park charges it all that it has on the card."""
 
+import math
 from collections.abc import Container, Iterator
 from pathlib import Path
 
@@ -49,11 +50,17 @@ def ram_available() -> int:
     return psutil.virtual_memory().available
 
 
-def ram_available_to(pid: int, elastic: Container[Path] = ()) -> int:
-    """The limits of cgroups just below those in `elastic` will be raised, and do not count."""
+def cgroup_ram_of(pid: int, elastic: Container[Path] = ()) -> float:
+    """What its cgroups' limits have left.
+
+    The limits of cgroups just below those in `elastic` will be raised, and do not count.
+    """
     try:
         membership = Path(f"/proc/{pid}/cgroup").read_text()
     except OSError:
         membership = ""
-    limits = cgroup_headroom(membership, CGROUPS, elastic)
-    return min([ram_available(), *limits])
+    return min(cgroup_headroom(membership, CGROUPS, elastic), default=math.inf)
+
+
+def ram_available_to(pid: int, elastic: Container[Path] = ()) -> int:
+    return int(min(ram_available(), cgroup_ram_of(pid, elastic)))

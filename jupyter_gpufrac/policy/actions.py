@@ -1,11 +1,11 @@
 """What a plan may tell the broker to do, and what each action does to a claim at once."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .mig.layout import Place, Slot
-from .state import Claim, Hold, Phase, changed
+from .state import Claim, Hold, Phase, Protection, changed
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Refuse:
 
     pid: int
     reason: str = ""
+    obstructed: bool = False  # it is within a guarantee, so the user is told what is in the way
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,27 @@ class Trim:
 
 @dataclass(frozen=True)
 class Park:
+    """Move a process off its GPU. If its resume is still queued, that is called off instead."""
+
     pid: int
     if_idle: bool = False  # call it off if the process turns out to have worked since
     if_quiet: bool = False  # likewise, for an owner that makes way in a line
     rest: bool = False  # it has only just come: keep it off for `min_stay`
+    urgent: bool = field(default=False, compare=False)  # an owner waits for its room
+
+
+@dataclass(frozen=True)
+class CallOff:
+    """Drop a park that is still queued, because nobody needs its room any more."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class Stop:
+    """End a process that is `expendable`."""
+
+    pid: int
 
 
 @dataclass(frozen=True)
@@ -83,6 +101,12 @@ class SetHold:
 
 
 @dataclass(frozen=True)
+class SetProtection:
+    gpu: str
+    protection: Protection
+
+
+@dataclass(frozen=True)
 class SetPlaces:
     places: Mapping[str, Place]
 
@@ -109,9 +133,9 @@ class GiveUp:
 
 
 MigAction = SetPlaces | Create | Destroy | GiveUp
-ProcessAction = Grant | Pin | Refuse | Trim | Park | Resume
+ProcessAction = Grant | Pin | Refuse | Trim | Park | CallOff | Stop | Resume
 ClaimAction = ProcessAction | Reserve | Unreserve | Requeue
-Action = ClaimAction | MigAction | Start | SetHold
+Action = ClaimAction | MigAction | Start | SetHold | SetProtection
 
 
 def apply(claim: Claim, action: ClaimAction) -> Claim:
@@ -130,7 +154,11 @@ def apply(claim: Claim, action: ClaimAction) -> Claim:
         case Refuse():
             changes = {"want": 0, "pinning": False}
         case Park():
-            changes = {"phase": Phase.PARKING}
+            changes = {"phase": Phase.PARKING, "queued": False}
+        case CallOff():
+            changes = {"phase": Phase.RUNNING, "queued": False}
+        case Stop():
+            changes = {"stopping": True}
         case Resume():
             changes = {"phase": Phase.RESUMING}
     after = changed(process, **changes)

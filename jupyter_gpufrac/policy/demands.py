@@ -20,7 +20,7 @@ class Kind(Enum):
 class Right(Enum):
     """From the strongest to the weakest."""
 
-    TURN = auto()  # a parked burster that has waited `max_wait`: anyone makes way, briefly
+    TURN = auto()  # a parked burster whose grace run is due: anyone makes way, briefly
     GUARANTEE = auto()  # the idle and all borrowers make way; in a line, other owners too
     BURST = auto()  # the idle and borrowing jobs make way
     HINT = auto()  # a cell began, and may never use the GPU: nobody makes way

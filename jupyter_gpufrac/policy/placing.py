@@ -1,4 +1,4 @@
-"""Where one queued job goes: where least must be parked, it is least likely to be paused, and it
+"""Where one queued job goes: where the parks are quickest, it is least likely to be paused, and it
 adds least waste, in that order."""
 
 import math
@@ -59,7 +59,7 @@ def _claim_for(room: Room, job: QueuedJob) -> Claim:
 def _option(room: Room, job: QueuedJob, demand: Demand) -> _Option | None:
     claim = _claim_for(room, job)
     if not claim.held or claim.held <= room.free_for(demand):
-        return _Option(room, claim, Clearance([], []), waits=False)
+        return _Option(room, claim, Clearance(demand, [], []), waits=False)
     clearance = room.clearance(demand, claim.held)
     return None if clearance.victims is None else _Option(room, claim, clearance, waits=True)
 
@@ -73,11 +73,13 @@ def _can_promise(rooms: list[Room], job: QueuedJob) -> list[Room]:
     return [room for room in rooms if room.gpu == gpu]
 
 
-def _pausable(options: Sequence[_Option]) -> bool:
+def _pausable(options: Sequence[_Option], job: QueuedJob) -> bool:
     """When the owner comes back, both sides of the swap are in host RAM at once."""
     ram = sum(option.claim.held + option.clearance.new_ram for option in options)
     spare = options[0].room.draft.spare_ram
-    return ram <= spare and all(option.room.gpu.may_park for option in options)
+    own = sum(option.claim.held for option in options)
+    within_its_limit = own <= job.host_ram or job.restartable
+    return ram <= spare and within_its_limit and all(option.room.gpu.may_park for option in options)
 
 
 def _without_borrowing(options: Sequence[_Option]) -> list[_Option]:
@@ -102,6 +104,7 @@ def place(rooms: list[Room], job: QueuedJob, queue: Sequence[QueuedJob], aged: b
             return Cause.PROMISED
     else:
         rooms = [room for room in rooms if size.of(room.gpu.usable) <= room.most_for(demand)]
+        rooms = [r for r in rooms if not r.is_too_soon_for(demand, size.of(r.gpu.usable))]
 
     def cost(option: _Option) -> tuple[float, ...]:
         room, usable = option.room, option.room.gpu.usable
@@ -110,7 +113,8 @@ def place(rooms: list[Room], job: QueuedJob, queue: Sequence[QueuedJob], aged: b
             mixes[usable] = mix_on(usable, (each.share.size.of(usable) for each in usual))
         waste = added_waste(mixes[usable], usable, room.most_to_lend(), option.claim.held)
         promised = room.gpu.usable - room.unshared
-        return option.clearance.parked, option.waits, promised, waste, room.free
+        parks = sum(room.gpu.costs.park.of(v.size) for v in option.clearance.victims or ())
+        return parks, option.waits, promised, waste, room.free
 
     if size.count == 1 and not job.guaranteed:  # where nobody need be parked comes first anyway
         roomy = [room for room in rooms if size.of(room.gpu.usable) <= room.free_for(demand)]
@@ -124,7 +128,7 @@ def place(rooms: list[Room], job: QueuedJob, queue: Sequence[QueuedJob], aged: b
         by_uuid = {option.room.gpu.uuid: option for option in options}
         choices = [[by_uuid[gpu.uuid] for gpu in gang]] if gang else []
     for chosen in choices:
-        if job.guaranteed or _pausable(chosen) or (chosen := _without_borrowing(chosen)):
+        if job.guaranteed or _pausable(chosen, job) or (chosen := _without_borrowing(chosen)):
             return _take(chosen)
     return Cause.RAM if choices else Cause.ROOM
 

@@ -8,12 +8,13 @@ import math
 from collections.abc import Callable, Container
 from dataclasses import replace
 
-from .actions import (
-    Action,
-)
+from . import grace
+from .actions import Action
 from .admission import ram_for_lines
 from .captures import let_captures_finish
+from .costs import SLOW_LOAN
 from .demands import Demand, deadlines
+from .finishing import call_off_needless_parks, close_grace_run
 from .line import line_on
 from .mig.plan import plan_instances
 from .placing import Cause
@@ -78,6 +79,10 @@ def plan(state: State, now: float, only: Container[str] | None = None) -> list[A
     draft, serve_those_before = _draft(state, now, only)
     if only is None:
         start_jobs(draft, state, serve_those_before)
+        serve_those_before(math.inf)
+        for room in draft.rooms.values():
+            call_off_needless_parks(room)
+            close_grace_run(room)
         draft.actions += plan_instances(on_mig, now)[0] if on_mig else []
     return draft.actions
 
@@ -107,6 +112,12 @@ def next_deadline(state: State, now: float) -> float | None:
     """When time alone may next change the plan, so that the broker can make it on time."""
     due = list(deadlines(state.claims, state.settings))
     for gpu in state.gpus:
+        runs = grace.schedule(gpu, state.claims_on(gpu), state.settings, now)
+        due += [gpu.protection.unlent_until, *(r.due for r in runs.values() if r.due < math.inf)]
+        if gpu.costs.park.of(gpu.usable) > SLOW_LOAN:
+            owners = (claim for claim in state.claims_on(gpu) if claim.idle_after < math.inf)
+            factor = state.settings.slow_loan_factor
+            due += [c.activity.last_at + c.idle_after * factor + 1e-6 for c in owners]
         if line := line_on(gpu, state.claims_on(gpu), state.settings):
             due += line.deadlines(state.claims_on(gpu))
     return min((time for time in due if time > now), default=None)

@@ -35,6 +35,8 @@ def reach(state: State, claim: Claim, process: Process, now: float) -> int:
     if not (claim.reservation or room.line):
         own = min(own, obtainable(Right.GUARANTEE))
     # Whoever borrows must be able to be parked, in the host RAM that there is.
-    ram = min(process.host_ram - process.used, draft.spare_ram + claim.to_take_back - on_card)
+    ram = min(process.host_ram - on_card, draft.spare_ram + claim.to_take_back - on_card)
+    if claim.borrows and not claim.restartable:
+        own = int(min(own, process.host_ram - on_card))
     may_borrow = gpu.may_park and (claim.restartable or not process.pinned)
     return int(max(0, own, min(borrowed, ram) if may_borrow else 0))

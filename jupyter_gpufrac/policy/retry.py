@@ -1,6 +1,8 @@
 """In how many seconds a move that was called off is tried again."""
 
 RESUME_AFTER = 0.5
+# For a gated process whose room an owner needs, or could need at any moment.
+LOAN_PARK_AFTER = 2.0
 
 
 def park_after(failed_locks: int = 0) -> float:

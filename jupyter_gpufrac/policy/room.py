@@ -3,17 +3,21 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from . import victims
-from .actions import Action, ClaimAction, Park, Start, Trim, apply
-from .demands import Demand, Right
+from . import grace, victims
+from .actions import Action, ClaimAction, Park, SetProtection, Start, Trim, apply
+from .costs import SLOW_LOAN
+from .demands import Demand, Kind, Right
 from .line import line_on
 from .packing import Mix
-from .state import Claim, Gpu, Phase, Process, Settings
+from .state import Claim, Gpu, Phase, Process, Protection, Settings
 
 # A gate allocates and frees within its grant without a word, so what it uses is known exactly only
 # for a moment after a trim. Nobody is parked or refused on an older figure than this.
 FRESH_FOR = 1.0
+# An owner waits so long for a restartable job that fails to be parked. Then the job is stopped.
+PARK_PATIENCE = 5.0
 _OWNERS = (Right.GUARANTEE, Right.TURN)
 _BORROWERS = (Right.BURST, Right.LOAN)
 
@@ -22,13 +26,11 @@ _BORROWERS = (Right.BURST, Right.LOAN)
 class Clearance:
     """How a demand can be met: by whom, once these grants are trimmed. No victims means waiting."""
 
+    demand: Demand
     stale: list[tuple[str, int]]
     victims: list[victims.Victim] | None
     held_back: bool = False  # it cannot be met now, but only because of `min_stay` or owners' turns
-
-    @property
-    def parked(self) -> int:
-        return sum(victim.size for victim in self.victims or ())
+    awaits_a_move: bool = False  # or because someone in its way is still being resumed
 
     @property
     def new_ram(self) -> int:
@@ -62,6 +64,8 @@ class Room:
         self._cushions: int | None = None
         self._kept: int | None = None
         self._for_loans: list[victims.Victim] | None = None
+        self.protection = gpu.protection
+        self._borrower_waits = False
         self._earmarked = 0  # for earlier demands, which wait for trims and parks
         draft.rooms[gpu.uuid] = self
 
@@ -82,7 +86,35 @@ class Room:
         return self.gpu.usable - self.gpu.foreign - self._earmarked - self._held
 
     def _cushions_of(self, claims: Iterable[Claim]) -> int:
-        return sum(c.cushion(c.held_after_parks, self.now) for c in claims if c.guarantee)
+        whole = self.now < self.protection.unlent_until
+        return sum(c.cushion(c.held_after_parks, self.now, whole) for c in claims if c.guarantee)
+
+    @property
+    def unwanted(self) -> int:
+        """What will be free when all parks have ended and all who wait have been served."""
+        claims = self.claims.values()
+        free = self.free + self._held + self.gpu.draining - sum(c.held_after_parks for c in claims)
+        return free - (self._cushions_of(claims) if self._borrower_waits else 0)
+
+    @cached_property
+    def grace_runs(self) -> dict[grace.Who, grace.GraceRun]:
+        return grace.schedule(self.gpu, self.claims.values(), self.settings, self.now)
+
+    def grace_is_due(self, demand: Demand) -> bool:
+        who = (demand.claim, demand.pid)
+        run = self.grace_runs.get(who)
+        return bool(run and run.due <= self.now) and self.protection.grace_for in (None, who)
+
+    def note_grace(self, demand: Demand) -> None:
+        """Begin the grace run, if that is what this demand is being served with."""
+        if demand.right is Right.TURN:
+            who = (demand.claim, demand.pid)
+            self.protect(grace.begun(self.protection, who, self.grace_runs[who], self.now))
+
+    def protect(self, protection: Protection) -> None:
+        if protection != self.protection:
+            self.protection, self._cushions = protection, None
+            self.draft.actions.append(SetProtection(self.gpu.uuid, protection))
 
     def free_for(self, demand: Demand) -> int:
         """What is free, less the cushions of other active owners if this demand borrows."""
@@ -134,7 +166,8 @@ class Room:
 
     def beyond_reach(self, claim: Claim, need: int) -> bool:
         """Whether the line could not make this much room for it, even once all turns had ended."""
-        others = (p for c in self.claims.values() if c is not claim for p in c.processes)
+        everyone = (p for c in self.claims.values() if c is not claim for p in c.processes)
+        others = (p for p in everyone if not p.expendable)
         stuck = (p for p in others if p.pinned or p.stuck_until > self.now or not self.gpu.may_park)
         return self.gpu.usable - self.gpu.foreign - sum(p.held for p in stuck) < claim.held + need
 
@@ -174,10 +207,27 @@ class Room:
             )
         return most
 
+    def is_too_soon_for(self, demand: Demand, size: int) -> bool:
+        """Whether this is a slow loan of room whose owners have only just gone idle."""
+        if demand.right is not Right.LOAN or self.gpu.costs.park.of(size) <= SLOW_LOAN:
+            return False
+        recent = sum(
+            p.used // claim.count
+            for claim in self.claims.values()
+            for p in claim.processes
+            if claim.guarantee
+            and (p.phase is Phase.PARKED or claim.may_lend(p.activity, self.now))
+            and not p.activity.idle(claim.idle_after * self.settings.slow_loan_factor, self.now)
+        )
+        return size + recent > self.most_for(demand)
+
     def _candidates(self, claims: list[Claim], demand: Demand) -> list[victims.Victim]:
-        if not (self.gpu.may_park and (self.gpu.lends or demand.right in _OWNERS)):
+        if not (self.gpu.lends or demand.right in _OWNERS):
             return []
-        return victims.candidates(claims, demand, self.now, self.line, self.ahead)
+        patience = min(PARK_PATIENCE, self.settings.max_wait / 2)
+        impatient = demand.right is Right.GUARANTEE and self.now - demand.since >= patience
+        scene = victims.Scene(self.now, self.line, self.ahead, self.gpu.may_park, impatient)
+        return victims.candidates(claims, demand, scene)
 
     def obtainable(self, demand: Demand) -> int:
         """The most that this demand could be given, once all who must make way have done so."""
@@ -189,7 +239,7 @@ class Room:
         claims = list(self.claims.values())
         free = self._free_soon(claims, demand)
         if need <= free:
-            return Clearance([], [])
+            return Clearance(demand, [], [])
         stale = [
             (claim.id, p.pid)
             for claim in claims
@@ -207,10 +257,15 @@ class Room:
             everyone = self._for_loans
         else:
             everyone = self._candidates(claims, demand)
-        chosen = victims.choose((v for v in everyone if self._may_go(v, demand.right)), need - free)
-        return Clearance(
-            stale, chosen, chosen is None and sum(v.size for v in everyone) >= need - free
-        )
+        allowed = [v for v in everyone if self._may_go(v, demand.right)]
+        chosen = victims.quickest(allowed, need - free, self.gpu.costs.park)
+        if chosen and not all(victim.ready for victim in chosen):
+            # Rather than wait for those, others may go, if that is no worse than a park.
+            ready = (v for v in allowed if v.ready and v.harm <= victims.Harm.BURSTER)
+            chosen = victims.choose(ready, need - free)
+        held_back = chosen is None and sum(v.size for v in everyone) >= need - free
+        awaits_a_move = held_back and not all(victim.ready for victim in everyone)
+        return Clearance(demand, stale, chosen, held_back, awaits_a_move)
 
     def _just_came(self, victim: victims.Victim) -> bool:
         return self.now - victim.moved_at < self.settings.min_stay
@@ -224,7 +279,9 @@ class Room:
 
     def clear(self, clearance: Clearance, need: int) -> None:
         """Trim first; park only on fresh figures. Keep what comes free from later demands."""
+        demand = clearance.demand
         self._earmarked += need
+        self._borrower_waits |= demand.right in _BORROWERS
         for claim, pid in clearance.stale:
             self.act(claim, Trim(pid))
         for victim in () if clearance.stale else clearance.victims or ():
@@ -233,11 +290,26 @@ class Room:
             rest = borrowed and self._just_came(victim)
             if self.claims[victim.claim].gang and self.claims[victim.claim].paused:
                 continue  # it has just made way on another of its GPUs
+            if borrowed and demand.kind is Kind.GROW and demand.right is Right.GUARANTEE:
+                self._repay_owners(victim)
+            self.note_grace(demand)
             for action in victim.actions:
-                self.act(
-                    victim.claim,
-                    replace(action, rest=rest) if rest and isinstance(action, Park) else action,
-                )
+                if isinstance(action, Park):
+                    action = replace(action, rest=rest, urgent=demand.right is Right.GUARANTEE)
+                self.act(victim.claim, action)
+
+    def _repay_owners(self, victim: victims.Victim) -> None:
+        """A borrower whose stay was short beside its moves has cost a busy owner too much.
+
+        The next borrower would do the same. So busy owners lend nothing until that is made good.
+        """
+        cost = self.gpu.costs.round_trip(victim.size)
+        came_at = max(victim.moved_at, self.claims[victim.claim].running_since or victim.moved_at)
+        was_grace = self.protection.grace_for is not None
+        is_short = self.now - came_at < grace.OWNERS_SHARE * cost
+        if self.settings.min_stay and is_short and not was_grace:
+            until = max(self.now, self.protection.unlent_until) + (grace.OWNERS_SHARE + 1) * cost
+            self.protect(replace(self.protection, unlent_until=until))
 
 
 def _trimmed(claim: Claim, pids: set[int]) -> Claim:

@@ -25,7 +25,10 @@ def _may_want(claim: Claim) -> bool:
 
 
 def _demands(room: Room, claim: Claim) -> list[Demand]:
-    found = list(demands_of(claim, room.settings, room.now))
+    found = [
+        replace(d, right=Right.BURST) if d.right is Right.TURN and not room.grace_is_due(d) else d
+        for d in demands_of(claim, room.settings, room.now)
+    ]
     if not room.gpu.lends:
         known = {(demand.kind, demand.pid) for demand in found}
         found += [d for d in recalls_of(claim, room.now) if (d.kind, d.pid) not in known]
@@ -65,6 +68,10 @@ def _serve(room: Room, demand: Demand) -> None:
         and claim.reservation > room.most_for(demand) + claim.held
     ):
         return  # as it mostly is for a paused job, and this is the quick way to tell
+    if claim.paused and any(
+        r.is_too_soon_for(demand, claim.reservation - claim.held) for r in rooms
+    ):
+        return
     could_be_paused = room.gpu.may_park and claim.reservation <= room.draft.spare_ram
     if claim.borrows and claim.paused and not (claim.charge or could_be_paused):
         return
@@ -77,6 +84,7 @@ def _serve(room: Room, demand: Demand) -> None:
     if all(need <= each.free_for(demand) for each in rooms) or (
         demand.kind is Kind.GROW and need <= 0
     ):
+        room.note_grace(demand)
         for action in actions:
             room.act(claim.id, _with_slack(room, after, action, room.free_for(demand) - need))
         return
@@ -103,14 +111,17 @@ def _is_worth_clearing(demand: Demand, clearance: Clearance) -> bool:
 def _why_not_to_lend(room: Room, claim: Claim, process: Process, growth: int) -> str:
     """Empty if growing by this much borrows nothing, or nothing that could not be taken back."""
     after = sum(p.held for p in claim.processes) + growth
+    if claim.borrows and not (claim.restartable or claim.gang) and after > process.host_ram:
+        return (
+            f"this job borrows, so it must be possible to pause it. That would take "
+            f"{format_size(after)} of host RAM, and its machine or memory limit has "
+            f"{format_size(int(max(0, process.host_ram)))} left. Use --restartable or --guaranteed."
+        )
     if after <= max(claim.guarantee, claim.reservation) or claim.gang:
         return ""
     if not room.gpu.may_park:
         return "handoff is off on this GPU, so you cannot go above your guarantee. Tell your admin."
-    if (
-        process.held + growth > process.host_ram
-        or after - claim.to_take_back > room.draft.spare_ram
-    ):
+    if after > process.host_ram or after - claim.to_take_back > room.draft.spare_ram:
         return (
             f"going above your guarantee takes {format_size(after)} of spare host RAM, in case you "
             "have to be parked, and your machine or memory limit has less."
@@ -166,6 +177,8 @@ def _with_slack(room: Room, claim: Claim, action: ClaimAction, spare: int) -> Cl
     own = max(claim.guarantee, claim.reservation)
     on_card = sum(p.held for p in claim.processes)
     caps = [action.size, claim.limit - claim.charge, spare + claim.held - on_card]
+    if claim.borrows and not claim.restartable and process.host_ram < math.inf:
+        caps.append(int(process.host_ram) - on_card)
     if on_card <= own:
         caps.append(own - on_card)
     elif _why_not_to_lend(room, claim, process, 2 * action.size):
@@ -180,7 +193,7 @@ def _refuse_if_hopeless(room: Room, demand: Demand, clearance: Clearance, need: 
     assert demand.pid is not None
     overdue = room.now - demand.since >= room.settings.max_wait
     if demand.right is not Right.GUARANTEE:
-        if overdue or not clearance.held_back:
+        if not clearance.held_back or (overdue and not clearance.awaits_a_move):
             room.act(demand.claim, Refuse(demand.pid))
         return
     outside = room.gpu.foreign + sum(map(room.immovable, room.claims.values()))
@@ -191,4 +204,4 @@ def _refuse_if_hopeless(room: Room, demand: Demand, clearance: Clearance, need: 
             f"processes that gpufrac cannot move hold {held} of this GPU, "
             "so your guarantee cannot be met. Tell your admin."
         )
-        room.act(demand.claim, Refuse(demand.pid, reason))
+        room.act(demand.claim, Refuse(demand.pid, reason, obstructed=True))

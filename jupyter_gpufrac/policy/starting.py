@@ -122,7 +122,8 @@ class _Round:
         if not cause:
             share = job.share
             like = share.size.text, share.limit.text, share.model, share.compute.share
-            shape = job.id if aged or self._holds(job) else (like, job.guaranteed, job.time_limit)
+            terms = job.guaranteed, job.time_limit, job.host_ram
+            shape = job.id if aged or self._holds(job) else (like, terms)
             cause = self._tried.get(shape) or place(rooms, job, self._state.queue, aged)
             if cause in (Cause.STARTED, Cause.CLEARING):
                 self._bounds = _Bounds(self._rooms)

@@ -7,6 +7,7 @@ from enum import Enum
 from functools import cached_property
 from typing import TypeVar
 
+from .costs import MoveCosts
 from .mig.layout import Layout, Place, Slot
 from .share import Compute, Share
 
@@ -48,11 +49,25 @@ class Settings:
     min_stay: float
     max_wait: float
     ageing: float = 3600.0
+    # For a slow loan, owners must have been idle this many times as long as for others. Someone
+    # who has been away for longer is likelier to stay away.
+    slow_loan_factor: float = 1.5
 
     @property
     def turn(self) -> float:
         """How long a parked burster keeps the card once it has waited `max_wait` for it."""
         return self.max_wait / 10
+
+
+@dataclass(frozen=True)
+class Protection:
+    """What keeps borrowers from taking too much of the time of a GPU's owners. See `grace`."""
+
+    grace_for: tuple[str, int | None] | None = None  # the claim and process whose grace run is on
+    began: float = NEVER
+    expected: float = 0  # the seconds that it should cost the owners
+    counts_from: float = NEVER  # owners' time from then on counts towards the next grace run
+    unlent_until: float = NEVER  # until then, no part of a busy owner's guarantee is lent
 
 
 @dataclass(frozen=True)
@@ -74,6 +89,8 @@ class Gpu:
     booked_for: tuple[str, ...] = ()  # groups, from the one whose booking is on or comes next
     booking_on: bool = False
     mig: Layout | None = None
+    costs: MoveCosts = field(default_factory=MoveCosts)
+    protection: Protection = Protection()
 
     @property
     def may_park(self) -> bool:
@@ -107,6 +124,9 @@ class Process:
     pinning: bool = False  # a call waits that would make it impossible to park
     asked_at: float = NEVER  # since when either has waited
     pinned: bool = False
+    expendable: bool = False  # it cannot be parked, but it may be ended for a guarantee
+    stopping: bool = False  # it is being ended
+    queued: bool = False  # its park or resume has not touched it yet, and can be called off
     suspended: bool = False  # as by Ctrl-Z: to be parked, it has to be let run for a moment
     activity: Activity = Activity()
     woken_at: float | None = None  # parked, and since then a call or its owner has waited for it
@@ -134,7 +154,7 @@ class Process:
 
     @property
     def staying(self) -> bool:
-        return self.phase in (Phase.RUNNING, Phase.RESUMING)
+        return self.phase in (Phase.RUNNING, Phase.RESUMING) and not self.stopping
 
 
 @dataclass(frozen=True)
@@ -187,7 +207,7 @@ class Claim:
     def may_lend(self, activity: Activity, now: float) -> bool:
         return now >= self.kept_until and activity.idle(self.idle_after, now)
 
-    def cushion(self, held: int, now: float) -> int:
+    def cushion(self, held: int, now: float, whole: bool = False) -> int:
         """How much of its unused guarantee is not lent, beyond the `held` bytes that it has.
 
         The driver allocates by itself for modules, stacks and graphs, in calls that the gate does
@@ -196,7 +216,7 @@ class Claim:
         on_card = (p for p in self.processes if p.staying and p.used)
         if self.reservation or all(self.may_lend(p.activity, now) for p in on_card):
             return 0
-        size = min(int(self.guarantee * CUSHION_PART), LARGEST_CUSHION)
+        size = self.guarantee if whole else min(int(self.guarantee * CUSHION_PART), LARGEST_CUSHION)
         return max(0, min(self.guarantee, self.used_on_card + size) - held)
 
     @property
@@ -239,7 +259,8 @@ class Claim:
     @cached_property
     def pinned(self) -> int:
         """What can be neither parked nor stopped."""
-        size = 0 if self.restartable else sum(p.charge for p in self.processes if p.pinned)
+        fixed = (p for p in self.processes if p.pinned and not p.expendable)
+        size = 0 if self.restartable else sum(p.charge for p in fixed)
         return self.reservation if size and self.gang else size
 
     @cached_property
@@ -280,6 +301,7 @@ class QueuedJob:
     user: str = ""
     time_limit: float = math.inf
     first_since: float = math.inf  # since when it has been the first of its user's
+    host_ram: float = math.inf  # what the memory limit under which it will run has left
 
 
 @dataclass(frozen=True)

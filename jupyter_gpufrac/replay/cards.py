@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any
 
 from ..policy.compute import rates, terms_of
+from ..policy.costs import TIGHT_BELOW
 from ..policy.state import Claim, Gpu, Phase, Process, changed
 from .tally import Tally
 
@@ -38,6 +39,7 @@ class Holder:
     on_arrival: Callable[["Holder"], None] | None = None
     left: float | None = None  # of the work in hand
     rate: float = 0
+    park_if_idle: bool = False
 
     @property
     def process(self) -> Process:
@@ -65,7 +67,7 @@ class Holder:
 
 @dataclass(eq=False)
 class Card:
-    """Its time is split by the broker's rule. A restore holds everyone on it, as it does live."""
+    """Its time is split by the broker's rule. A tight restore holds everyone, as it does live."""
 
     gpu: Gpu
     clock: Clock
@@ -97,7 +99,7 @@ class Card:
         """After anything on it has changed."""
         restoring = self.moving and self.moving.process.phase is Phase.RESUMING
         wanting = [h for h in self.holders.values() if h.left is not None and self._runs(h)]
-        wanting = [] if restoring else wanting
+        wanting = [] if restoring and self._is_tight() else wanting
         self._working, self._version = wanting, self._version + 1
         shares = (1.0,) * len(wanting)
         if len(wanting) > 1:
@@ -110,6 +112,12 @@ class Card:
         if ends:
             seconds, first = min(ends, key=lambda end: end[0])
             self.clock.at(self.clock.now + seconds, self._finish, first, self._version)
+
+    def _is_tight(self) -> bool:
+        assert self.moving
+        there = (h for h in self.holders.values() if h.process.phase is not Phase.PARKED)
+        used = sum(holder.process.used // len(holder.cards) for holder in there)
+        return self.gpu.usable - used < self.gpu.usable * TIGHT_BELOW
 
     def _runs(self, holder: Holder) -> bool:
         """One that is to be parked works on until its own move begins."""

@@ -3,8 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from ..policy import actions, retry
+from ..policy.costs import MoveCosts
 from ..policy.plan import next_deadline, owed_ram, plan
 from ..policy.queue import Backlog, faded
 from ..policy.state import Claim, Hold, Phase, State
@@ -21,7 +23,8 @@ class Node:
     def __init__(self, setup: Setup) -> None:
         self.setup, self.clock = setup, Clock()
         self.tally = Tally(setup.seconds, len(setup.gpus))
-        self.cards = {gpu.uuid: Card(gpu, self.clock, self.tally) for gpu in setup.gpus}
+        gpus = [replace(gpu, costs=MoveCosts(setup.park, setup.resume)) for gpu in setup.gpus]
+        self.cards = {gpu.uuid: Card(gpu, self.clock, self.tally) for gpu in gpus}
         self.holders: dict[int | str, Holder] = {}  # by pid, and by claim
         self.backlog, self.takes_jobs = Backlog(), True
         self.use: dict[str, float] = defaultdict(float)
@@ -124,6 +127,8 @@ class Node:
                 self.on_start(claim)
             case actions.SetHold(hold=hold):
                 self._hold = hold
+            case actions.SetProtection(gpu=uuid, protection=protection):
+                self.cards[uuid].gpu = replace(self.cards[uuid].gpu, protection=protection)
             case actions.Requeue(claim=name):
                 self.holders[name].change(stopping=True)
                 self.clock.at(now, self.on_requeue, self.holders[name])
@@ -141,13 +146,36 @@ class Node:
             case actions.Refuse(pid=pid):
                 self.tally.broken += 1
                 self.holders[pid].change_process(asked_at=now)
-            case actions.Park(pid=pid, rest=rest):
-                holder, off = self.holders[pid], self.setup.settings.min_stay * rest
-                holder.change_process(phase=Phase.PARKING, parked_at=now, rest_until=now + off)
-                holder.cards[0].parks.append(holder)
+            case actions.Park() as park:
+                self._park(self.holders[park.pid], park)
+            case actions.CallOff(pid=pid):
+                self.call_off(self.holders[pid])
+                self._arrived(self.holders[pid])
             case actions.Resume(pid=pid):
-                self.holders[pid].change_process(phase=Phase.RESUMING)
-                self.holders[pid].cards[0].resumes.append(self.holders[pid])
+                holder = self.holders[pid]
+                holder.change_process(phase=Phase.RESUMING, queued=True)
+                holder.park_if_idle = False
+                holder.cards[0].resumes.append(holder)
+
+    def _park(self, holder: Holder, order: actions.Park) -> None:
+        now = self.clock.now
+        holder.change_process(rest_until=now + self.setup.settings.min_stay * order.rest)
+        if holder.process.phase is Phase.RESUMING:
+            self.call_off(holder)
+            return self.clock.at(now, self.plan, holder.cards)
+        holder.change_process(phase=Phase.PARKING, parked_at=now, queued=True)
+        holder.park_if_idle = order.if_idle
+        parks = holder.cards[0].parks
+        parks.appendleft(holder) if order.urgent else parks.append(holder)
+
+    def call_off(self, holder: Holder) -> None:
+        """Drop a move that is still queued."""
+        if holder.process.phase is Phase.PARKING:
+            holder.cards[0].parks.remove(holder)
+            holder.change_process(phase=Phase.RUNNING, queued=False, woken_at=None)
+        else:
+            holder.cards[0].resumes.remove(holder)
+            holder.change_process(phase=Phase.PARKED, queued=False)
 
     def _arrived(self, holder: Holder) -> None:
         if holder.on_arrival:
@@ -157,6 +185,7 @@ class Node:
         now = self.clock.now
         while not card.moving and (card.resumes or card.parks):
             holder = (card.resumes or card.parks).popleft()
+            holder.change_process(queued=False)
             size, parks = holder.process.used, holder.process.phase is Phase.PARKING
             if parks and size > self._ram:
                 again = now + retry.park_after()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..errors import Unavailable
 from ..policy.admission import sizes_on
 from ..policy.pools import place
+from ..policy.returning import is_slow_to_return
 from ..policy.share import parse_share
 from ..policy.state import Activity, Claim, Phase, Process
 from .baselines import Regime
@@ -84,6 +85,8 @@ class Notebook:
     def _stir(self, activity: Activity, wakes: bool = False) -> bool:
         """Whether that may change the plan."""
         assert self.holder
+        if self.holder.park_if_idle and self.holder.process.queued:
+            self._node.call_off(self.holder)  # as the broker does when that park's turn comes
         process, now = self.holder.process, self._clock.now
         off = process.phase is not Phase.RUNNING
         woken_at = process.woken_at or (now if wakes and off else None)
@@ -120,9 +123,15 @@ class Notebook:
             self._node.plan(self.holder.cards)
 
     def _type(self) -> None:
-        now, wakes = self._clock.now, self._node.setup.typing == "always"
-        if self.holder and self._stir(Activity(now, now), wakes):
-            self._node.plan(self.holder.cards)
+        if not (holder := self.holder):
+            return
+        now, typing = self._clock.now, self._node.setup.typing
+        wakes = typing == "always"
+        if typing == "slow" and holder.process.phase is Phase.PARKED:
+            state = self._node.state(holder.cards)
+            wakes = is_slow_to_return(state, holder.claim, holder.process, now)
+        if self._stir(Activity(now, now), wakes):
+            self._node.plan(holder.cards)
 
     def _begin_cell(self, due: float, work: float) -> None:
         self._asked_at, self._work, now = due, work, self._clock.now

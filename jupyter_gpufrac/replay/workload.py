@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from ..errors import BadInput
 from ..policy.admission import check_share
+from ..policy.costs import Cost, MoveCosts
 from ..policy.share import Amount, Share
 from ..policy.state import Gpu, Settings
 
@@ -53,26 +54,15 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class Cost:
-    """Of a move. The defaults are a public figure for a restore on a large card."""
-
-    fixed: float = 0.8
-    per_gb: float = 0.12
-
-    def of(self, size: int) -> float:
-        return self.fixed + self.per_gb * size / 1e9
-
-
-@dataclass(frozen=True)
 class Setup:
     gpus: tuple[Gpu, ...]
     host_ram: int
     seconds: float
     idle_after: float = 300
     settings: Settings = USUAL
-    park: Cost = Cost()
-    resume: Cost = Cost()
-    typing: str = "free"  # as the widget's setting: off, free or always
+    park: Cost = MoveCosts.park
+    resume: Cost = MoveCosts.resume
+    typing: str = "slow"  # as the widget's setting: off, free, slow or always
     typing_lead: float = 5
     cull_after: float = 3600
 

@@ -67,6 +67,8 @@ class Act(Api):
         client, kernel = Client(), self._kernel(body)
         if verb == "typing" and kernel:
             kernel.hint()
+            if body.get("if_slow"):
+                await self.ask(client.resume_if_slow, kernel.pid)
         elif verb in ("park", "resume"):
             # A park is short, and may be refused; a resume can wait for minutes.
             await self.ask(client.move, verb, kernel=kernel and kernel.pid, wait=verb == "park")

@@ -63,7 +63,7 @@ export interface IState {
 }
 
 export interface ISettings {
-  typing: 'off' | 'free' | 'always';
+  typing: 'off' | 'free' | 'slow' | 'always';
   notifyAfter: number;
   warnAt: number;
   keepMinutes: number;
@@ -74,7 +74,7 @@ const LONGEST_RETRY_MS = 15000;
 export class Model {
   /** Null until the server has first answered. */
   state: IState | null = null;
-  settings: ISettings = { typing: 'free', notifyAfter: 3, warnAt: 90, keepMinutes: 30 };
+  settings: ISettings = { typing: 'slow', notifyAfter: 3, warnAt: 90, keepMinutes: 30 };
   readonly changed = new Signal<this, void>(this);
   private clockOffset = 0;
 

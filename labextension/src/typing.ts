@@ -15,7 +15,9 @@ export function resumeOnTyping(model: Model, notebooks: INotebookTracker): void 
       if (parked && code && model.settings.typing !== 'off' && Date.now() - sentAt > REPEAT_MS) {
         sentAt = Date.now();
         const route = model.settings.typing === 'always' ? 'resume' : 'typing';
-        model.request(route, { kernel_id }).catch(() => undefined); // the cell's own call will ask
+        const if_slow = model.settings.typing === 'slow';
+        // If this fails, the cell's own call will ask.
+        model.request(route, { kernel_id, if_slow }).catch(() => undefined);
       }
     };
     panel.content.node.addEventListener('beforeinput', typed, true);

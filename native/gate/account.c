@@ -7,7 +7,7 @@
 
 #define BEYOND_ANY_CARD (1ull << 44)
 
-struct account account = {.reach = UINT64_MAX};
+struct account account = {.reach = UINT64_MAX, .most_unasked = UINT64_MAX};
 _Atomic bool enforcing, several, unbound;
 
 static _Alignas(64) _Atomic uint64_t spare;

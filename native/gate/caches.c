@@ -104,11 +104,19 @@ static CUresult attempt(struct cache *cache, const struct growth *growth, uint64
     return refused;
 }
 
+/* If the cache did grow by this much, it could take the room into which a neighbour is restored. */
+static void wait_for_restores(uint64_t growth) {
+    pthread_mutex_lock(&gate_lock);
+    while (growth > account.most_unasked) pthread_cond_wait(&gate_changed, &gate_lock);
+    pthread_mutex_unlock(&gate_lock);
+}
+
 CUresult cache_grow(struct cache *cache, const struct growth *growth) {
     uint64_t most = round_up(growth->most, CHUNK), least = round_up(growth->least, CHUNK);
     if (account_take(most)) return attempt(cache, growth, most);
     /* Nobody is asked, let alone parked, for what the cache can probably serve by itself. */
     if (growth->spare(growth->argument) >= growth->most) {
+        wait_for_restores(most);
         CUresult result = attempt(cache, growth, 0);
         if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
     }

@@ -1,6 +1,8 @@
 /* Keeps three things apart from a stream capture: a park, the end of a turn, and the driver calls
  * that the gate makes for itself ("observations"), any of which would spoil it. Observations also
  * keep clear of a context's destruction and of the process's exit ("disturbances"). */
+#include <stdlib.h>
+
 #include "gate.h"
 
 #define EXIT_PATIENCE_NS (100 * MS)
@@ -8,6 +10,13 @@
 _Atomic unsigned captures;
 
 static unsigned observations, disturbances;
+
+/* A capture also ends when its stream or its context is destroyed. */
+static struct capture {
+    CUstream stream;
+    unsigned owner;
+    struct capture *next;
+} *open_captures;
 
 bool observation_begin(void) {
     if (captures || disturbances || signals & (CLOSED | LOST)) return false;
@@ -27,19 +36,43 @@ void observation_end(void) {
     if (!--observations && (captures || disturbances)) pthread_cond_broadcast(&gate_changed);
 }
 
-void capture_begin(void) {
+void capture_begin(CUstream stream) {
+    struct capture *capture = malloc(sizeof *capture);
+    if (!capture) abort();
+    *capture = (struct capture){stream, current_owner(), NULL};
     pthread_mutex_lock(&gate_lock);
     while (signals & CLOSED && !(signals & LOST)) pthread_cond_wait(&gate_changed, &gate_lock);
+    capture->next = open_captures;
+    open_captures = capture;
     captures++;
     while (observations) pthread_cond_wait(&gate_changed, &gate_lock);
     pthread_cond_broadcast(&gate_changed); /* launches need no room in the window now */
     pthread_mutex_unlock(&gate_lock);
 }
 
-void capture_end(void) {
-    pthread_mutex_lock(&gate_lock);
-    if (captures) captures--;
+static void remove_capture(struct capture **place) {
+    struct capture *capture = *place;
+    *place = capture->next;
+    free(capture);
+    if (!--captures) closure.insisted = false;
     gate_close_if_wanted();
+}
+
+void capture_end(CUstream stream) {
+    if (!captures) return;
+    pthread_mutex_lock(&gate_lock);
+    struct capture **place = &open_captures;
+    while (*place && (*place)->stream != stream) place = &(*place)->next;
+    if (*place) remove_capture(place);
+    pthread_mutex_unlock(&gate_lock);
+}
+
+void captures_end_with_context(unsigned owner) {
+    pthread_mutex_lock(&gate_lock);
+    for (struct capture **place = &open_captures; *place;) {
+        if ((*place)->owner == owner) remove_capture(place);
+        else place = &(*place)->next;
+    }
     pthread_mutex_unlock(&gate_lock);
 }
 
@@ -66,4 +99,7 @@ void disturb_for_good(void) {
     pthread_mutex_unlock(&gate_lock);
 }
 
-void captures_forget(void) { captures = observations = 0; }
+void captures_forget(void) {
+    while (open_captures) remove_capture(&open_captures);
+    observations = 0;
+}

@@ -1,8 +1,9 @@
 /* Closing the gate for a park, and opening it again.
  *
- * The gate closes once no stream capture is open, since a park would spoil it. A thread of ours
- * then gathers the answers that the process may need while it is parked. Only after that does the
- * gate report that it is closed, and so the driver is never locked while we are calling it. */
+ * The gate closes once no stream capture is open, since a park may spoil it, or once the broker
+ * insists. A thread of ours then gathers the answers that the process may need while it is parked.
+ * Only after that does the gate report that it is closed, and so the driver is never locked while
+ * we are calling it. */
 #include "gate.h"
 
 struct closure closure;
@@ -26,7 +27,7 @@ static void *gather(void *unused) {
 }
 
 void gate_close_if_wanted(void) {
-    if (!closure.wanted || captures || signals & CLOSED) return;
+    if (!closure.wanted || (captures && !closure.insisted) || signals & CLOSED) return;
     signals |= CLOSED;
     turn_end();
     exit_watch();
@@ -37,6 +38,14 @@ void gate_close_if_wanted(void) {
 
 void gate_close(void) {
     closure.wanted = true;
+    gate_close_if_wanted();
+}
+
+void gate_close_despite_captures(void) {
+    if (!closure.wanted || !captures || closure.insisted) return;
+    closure.insisted = true;
+    say("this process is paused in the middle of a CUDA graph capture, because the owner of the memory "
+        "that it borrowed could not wait any longer. The capture may fail. Your data is safe.");
     gate_close_if_wanted();
 }
 

@@ -62,6 +62,7 @@ static void after_destroying(unsigned owner) {
     answers_forget_kernels();
     event_forget(NULL);
     if (!owner) return;
+    captures_end_with_context(owner);
     blocks_free_all(owner);
     struct context *context = &contexts[owner - 1];
     pthread_mutex_lock(&gate_lock);

@@ -86,8 +86,12 @@ extern pthread_cond_t gate_changed;
 CUresult enter_slowly(uint32_t weight, unsigned heeded);
 uint32_t calls_inside(void);
 void forget_other_threads(void);
+bool create_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 bool start_thread(void *(*run)(void *));
 struct timespec time_of_day_in(uint64_t ns);
+
+/* say.c: tells the user, and never blocks for long */
+
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Only the thread itself writes `inside`, so this needs no locked instruction. Nor does it need a
@@ -138,6 +142,7 @@ void answering_end(void);
 
 struct closure {
     bool wanted, gathering;
+    bool insisted;  /* the captures that are open now no longer keep the gate open */
     bool parked;    /* the broker has said so, which means that all the process's work has run */
     unsigned count; /* how often the gate has closed */
 };
@@ -145,6 +150,7 @@ struct closure {
 extern struct closure closure;
 
 void gate_close(void);
+void gate_close_despite_captures(void);
 void gate_close_if_wanted(void);
 void gate_open(void);
 /* Waits without waking the process. False if the park was called off. */
@@ -249,8 +255,10 @@ static inline CUresult leave_launch(CUresult result) {
 
 extern _Atomic unsigned captures;
 
-void capture_begin(void);
-void capture_end(void);
+void capture_begin(CUstream stream);
+/* Also for a stream that is being destroyed, whether or not it captures. */
+void capture_end(CUstream stream);
+void captures_end_with_context(unsigned owner);
 void disturbance_begin(void);
 void disturbance_end(void);
 void disturb_for_good(void);
@@ -272,6 +280,7 @@ struct account {
     bool has_terms;
     uint64_t guarantee, pinnable; /* the most that the claim is sure of, and may hold while pinned */
     uint64_t reach, spare_ram;    /* as of the last poll: the most that it could use, and take of RAM */
+    uint64_t most_unasked;        /* during a neighbour's restore, the most that a cache may try for */
     enum pin pinned;
     uint64_t polls, polls_answered;
     struct ask {
@@ -432,9 +441,12 @@ CUresult init_with_only(const char *uuids);
 
 extern bool linked;
 
-/* Whether the admin has disabled the node. That holds with no broker too. */
-bool link_is_off(void);
-/* Join the claim, and give its GPU's UUID. */
-CUresult link_start(const char *secret, const char **uuid);
+/* Whether the admin has disabled the node. That holds with no broker too. While memory is still
+ * parked there, a new process joins its claim if it can, so that it can be held during a restore. */
+enum node_state { NODE_ON, NODE_STILL_RESTORING, NODE_OFF };
+
+enum node_state link_node_state(void);
+/* Join the claim, and give its GPU's UUID. If that is `optional`, try once and say nothing. */
+CUresult link_start(const char *secret, const char **uuid, bool optional);
 void link_report_soon(void);
 void link_drop_in_child(void);

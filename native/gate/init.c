@@ -16,6 +16,7 @@ static void in_forked_child(void) {
     enforcing = false;
     signals = 0;
     account.ask.pending = false;
+    account.most_unasked = UINT64_MAX;
     cache_count = 0;
     closure = (struct closure){0};
     captures_forget();
@@ -27,19 +28,22 @@ static void in_forked_child(void) {
     pthread_mutex_unlock(&gate_lock);
 }
 
+static CUresult link_to_broker(const char *secret, bool optional) {
+    exit_find_python();
+    TRY(link_start(secret, &uuids, optional));
+    pthread_atfork(before_fork, after_fork, in_forked_child);
+    enforcing = true;
+    return CUDA_SUCCESS;
+}
+
 static CUresult join_claim(void) {
     const char *secret = getenv("GPUFRAC_CLAIM");
     if (joined || !secret || !*secret) return CUDA_SUCCESS;
-    if (!strcmp(secret, "none")) {
-        uuids = "";
-    } else if (link_is_off()) {
+    enum node_state node = link_node_state();
+    if (!strcmp(secret, "none")) uuids = "";
+    else if (node == NODE_ON) TRY(link_to_broker(secret, false));
+    else if (node == NODE_OFF || link_to_broker(secret, true))
         uuids = strcmp(secret, "login") ? getenv("GPUFRAC_GPUS") : NULL;
-    } else {
-        exit_find_python();
-        TRY(link_start(secret, &uuids));
-        pthread_atfork(before_fork, after_fork, in_forked_child);
-        enforcing = true;
-    }
     joined = true;
     return CUDA_SUCCESS;
 }

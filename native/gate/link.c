@@ -10,7 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -25,6 +27,7 @@ static char claim_secret[128], gpu[MAX_GPUS * UUID_ROOM], denial[LINE], last_rep
 static int socket_fd = -1, bell_fd = -1;
 static uint64_t orders_done;
 static bool accepted, upgraded, gave_up;
+static int first_tries;
 
 void link_report_soon(void) {
     if (bell_fd >= 0) eventfd_write(bell_fd, 1);
@@ -65,6 +68,16 @@ static void set_terms(const char *arguments) {
     account.has_terms = true;
 }
 
+/* A child that is forked from now on keeps this process's GPU memory after its death. The child
+ * also inherits this mapping, by whose name the broker can then find it. */
+static void leave_mark(const char *name) {
+    static bool marked;
+    int fd = marked ? -1 : memfd_create(name, MFD_CLOEXEC);
+    if (fd < 0) return;
+    marked = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, fd, 0) != MAP_FAILED;
+    close(fd);
+}
+
 /* An order that this gate does not know is only acknowledged, as `ping` is. */
 static void obey(const char *line) {
     const char *arguments = line + strcspn(line, " ");
@@ -79,7 +92,10 @@ static void obey(const char *line) {
     if (is(line, "polled")) account.polls_answered = number;
     if (is(line, "hold")) signals |= HELD;
     if (is(line, "release")) signals &= ~(unsigned)HELD;
+    if (is(line, "wary")) account.most_unasked = number ? number : UINT64_MAX;
+    if (is(line, "mark") && *arguments) leave_mark(arguments + 1);
     if (is(line, "close")) gate_close();
+    if (is(line, "insist")) gate_close_despite_captures();
     if (is(line, "open")) gate_open();
     if (is(line, "parked")) closure.parked = signals & CLOSED;
     if (is(line, "terms")) set_terms(arguments);
@@ -145,7 +161,7 @@ static void converse(void) {
     *last_report = '\0';
     snprintf(buffer, sizeof buffer,
              "GET /gate/1?gpu=%s&limit=%" PRIu64 "&others=%" PRIu64
-             " HTTP/1.1\r\nHost: gpufrac\r\nAuthorization: Bearer %s\r\n\r\n",
+             "&version=2 HTTP/1.1\r\nHost: gpufrac\r\nAuthorization: Bearer %s\r\n\r\n",
              gpu, account.limit, account.others, claim_secret);
     if (!send_text(buffer)) return;
     do {
@@ -173,7 +189,7 @@ static bool hang_up(int tries, bool *explained) {
     if (linked) *explained = false;
     linked = false;
     account.has_terms = false; /* the next broker may be an older one */
-    account.reach = UINT64_MAX;
+    account.reach = account.most_unasked = UINT64_MAX;
     signals &= ~(unsigned)HELD; /* running work goes on without a broker */
     turn_alone();
     bool waits = account.ask.pending || (signals & CLOSED && calls_inside());
@@ -184,7 +200,7 @@ static bool hang_up(int tries, bool *explained) {
         say("waiting for the broker at %s to come back. Nothing is lost.", broker.sun_path);
         *explained = true;
     }
-    bool again = *gpu || (!*denial && tries < FIRST_TRIES);
+    bool again = *gpu || (!*denial && tries < first_tries);
     if (again) *denial = '\0';
     gave_up = !again;
     pthread_cond_broadcast(&gate_changed);
@@ -209,13 +225,17 @@ static const char *socket_path(void) {
     return path ? path : "/run/gpufrac/broker.sock";
 }
 
-bool link_is_off(void) {
+/* The file is empty once nothing is parked any more. */
+enum node_state link_node_state(void) {
     char marker[LINE];
     snprintf(marker, sizeof marker, "%s.off", socket_path());
-    return !access(marker, F_OK);
+    struct stat file;
+    if (stat(marker, &file)) return NODE_ON;
+    return file.st_size ? NODE_STILL_RESTORING : NODE_OFF;
 }
 
-CUresult link_start(const char *secret, const char **uuid) {
+CUresult link_start(const char *secret, const char **uuid, bool optional) {
+    first_tries = optional ? 1 : FIRST_TRIES;
     snprintf(broker.sun_path, sizeof broker.sun_path, "%s", socket_path());
     snprintf(claim_secret, sizeof claim_secret, "%.*s", (int)strcspn(secret, "\r\n"), secret);
     *denial = '\0';
@@ -228,6 +248,7 @@ CUresult link_start(const char *secret, const char **uuid) {
     pthread_mutex_unlock(&gate_lock);
     *uuid = gpu;
     if (!failed) return CUDA_SUCCESS;
+    if (optional) return CUDA_ERROR_NO_DEVICE;
     if (*denial) say("%s", denial);
     else say("no broker answers at %s, so there is no GPU. Ask your admin to start it.", broker.sun_path);
     return CUDA_ERROR_NO_DEVICE;

@@ -14,7 +14,7 @@ __attribute__((constructor)) static void number_the_gpus(void) {
     const char *secret = getenv("GPUFRAC_CLAIM"), *given = getenv("GPUFRAC_GPUS"), *mask = getenv(MASK);
     if (!secret || !*secret || !given || !*given || !mask || strcmp(mask, given)) return;
     if (!strcmp(secret, "login")) {
-        if (link_is_off()) unsetenv(MASK); /* on a node that is disabled, a login sees every GPU */
+        if (link_node_state() != NODE_ON) unsetenv(MASK); /* on a node that is disabled, a login sees every GPU */
         return;
     }
     char numbers[4 * MAX_GPUS] = "0";

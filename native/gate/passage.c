@@ -1,10 +1,7 @@
 /* The slow path into a call: a thread's first call, its first work after a rest, a closed gate,
  * a launch that needs a turn. */
 #include <signal.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "gate.h"
 
@@ -16,24 +13,18 @@ pthread_cond_t gate_changed = PTHREAD_COND_INITIALIZER;
 
 static pthread_key_t at_thread_exit;
 
-void say(const char *format, ...) {
-    char line[512];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
-    dprintf(STDERR_FILENO, "gpufrac: %s\n", line);
-}
-
-bool start_thread(void *(*run)(void *)) {
+bool create_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before); /* signals are for the program's own threads */
-    pthread_t thread;
-    bool started = !pthread_create(&thread, NULL, run, NULL);
+    bool created = !pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (started) pthread_detach(thread);
-    return started;
+    return created;
+}
+
+bool start_thread(void *(*run)(void *)) {
+    pthread_t thread;
+    return create_thread(&thread, run, NULL) && !pthread_detach(thread);
 }
 
 struct timespec time_of_day_in(uint64_t ns) {

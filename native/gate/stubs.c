@@ -13,8 +13,11 @@ static bool ends_capture(CUresult result) {
            result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
 }
 
+/* The legacy stream cannot be captured, so the null stream is the per-thread one, which is also 2. */
+static CUstream captured_stream(uint64_t handle) { return (CUstream)(handle ? handle : 2); }
+
 static CUresult tell_no_capture(CUstreamCaptureStatus *status) {
-    if (!status) return NO_ANSWER;
+    if (!status || captures) return NO_ANSWER;
     *status = CU_STREAM_CAPTURE_STATUS_NONE;
     return CUDA_SUCCESS;
 }
@@ -60,8 +63,15 @@ enum {
 #define STUB_TIDY(name) TIDYING(name, (void)0)
 #define STUB_EVENT(name) TIDYING(name, if (signals & PACED) turn_saw_event())
 #define STUB_END_EVENT(name) TIDYING(name, event_forget((CUevent)a))
-#define STUB_END_STREAM(name) TIDYING(name, answers_forget_stream((CUstream)a))
 #define STUB_KERNELS(name) TIDYING(name, answers_forget_kernels())
+#define STUB_END_STREAM(name)                  \
+    API name(ANY_PARAMS) {                     \
+        ENTER_UNLESS_EXITING(QUERY);           \
+        answers_forget_stream((CUstream)a);    \
+        CUresult result = CALL(ID_##name);     \
+        if (!result) capture_end((CUstream)a); \
+        return leave(QUERY, result);           \
+    }
 #define STUB_NEW_STREAM(name)                              \
     API name(ANY_PARAMS) {                                 \
         TRY(enter(QUERY));                                 \
@@ -96,20 +106,20 @@ enum {
 #define STUB_MANAGED(name) PINNING(name, PIN_MANAGED)
 #define STUB_SHARED(name) PINNING(name, PIN_SHARED)
 #define STUB_GRAPHICS(name) PINNING(name, PIN_GRAPHICS)
-#define STUB_CAPTURE(name)                 \
-    API name(ANY_PARAMS) {                 \
-        TRY(enter_launch());               \
-        capture_begin();                   \
-        CUresult result = CALL(ID_##name); \
-        if (result) capture_end();         \
-        return leave_launch(result);       \
+#define STUB_CAPTURE(name)                                   \
+    API name(ANY_PARAMS) {                                   \
+        TRY(enter_launch());                                 \
+        capture_begin(captured_stream(a));                   \
+        CUresult result = CALL(ID_##name);                   \
+        if (result) capture_end(captured_stream(a));         \
+        return leave_launch(result);                         \
     }
-#define STUB_CAPTURED(name)                      \
-    API name(ANY_PARAMS) {                       \
-        TRY(enter(WORK));                        \
-        CUresult result = CALL(ID_##name);       \
-        if (ends_capture(result)) capture_end(); \
-        return leave(WORK, result);              \
+#define STUB_CAPTURED(name)                                        \
+    API name(ANY_PARAMS) {                                         \
+        TRY(enter(WORK));                                          \
+        CUresult result = CALL(ID_##name);                         \
+        if (ends_capture(result)) capture_end(captured_stream(a)); \
+        return leave(WORK, result);                                \
     }
 
 #define FN(name, lookup, since, kind) STUB_##kind(name)

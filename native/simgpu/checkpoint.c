@@ -13,9 +13,9 @@
 
 enum request { LOCK, CHECKPOINT, RESTORE, UNLOCK };
 
-/* The cost of a move: a fixed part, and 0.125 s for each GB, near public figures for a restore. */
+/* The cost of a move: a fixed part, and public figures for each GB. */
 #define MOVE_NS (50 * MS)
-enum { MOVE_BYTES_PER_NS = 8 };
+enum { CHECKPOINT_MS_A_GB = 400, RESTORE_MS_A_GB = 120 };
 
 static bool ruined; /* by a restore into too little memory */
 
@@ -54,9 +54,9 @@ static CUresult lock(uint32_t timeout_ms) {
     return CUDA_SUCCESS;
 }
 
-static void move(void) {
+static void move(uint64_t ms_a_gb) {
     uint64_t end = now_ns() + MOVE_NS;
-    for (int card = 0; card < card_count; card++) end += footprint[card] / MOVE_BYTES_PER_NS;
+    for (int card = 0; card < card_count; card++) end += footprint[card] * ms_a_gb / 1000;
     stores_move_all();
     sleep_until(end);
 }
@@ -73,7 +73,7 @@ static CUresult checkpoint(void) {
         return shared ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_OUT_OF_MEMORY;
     }
     captures_spoil_all(); /* nor that a capture survives */
-    move();
+    move(CHECKPOINT_MS_A_GB);
     leave_cards();
     own_slot->state = CU_PROCESS_STATE_CHECKPOINTED;
     return CUDA_SUCCESS;
@@ -83,7 +83,7 @@ static CUresult restore(void) {
     REQUIRE(own_slot->state == CU_PROCESS_STATE_CHECKPOINTED, ILLEGAL_STATE);
     REQUIRE(!ruined, OPERATING_SYSTEM);
     /* The memory is taken last, so whatever a neighbour allocates during the move is fatal too. */
-    move();
+    move(RESTORE_MS_A_GB);
     for (int card = 0; card < card_count && !ruined; card++)
         ruined = footprint[card] && !node_charge(own_slot, card, footprint[card]);
     if (ruined) {
@@ -134,11 +134,13 @@ static CUresult find_target(int pid, struct slot **target) {
     return kill(pid, 0) == 0 ? CUDA_ERROR_NOT_INITIALIZED : CUDA_ERROR_OPERATING_SYSTEM;
 }
 
+/* If the target dies, the caller waits on for as long as a forked child keeps the target's files. */
 static CUresult await_answer(struct slot *target, int pid) {
-    for (;;) {
+    for (int life = target->life;;) {
         uint32_t answered = target->answered;
         bool done = answered == target->asked;
-        REQUIRE(node_pid(target) == pid, OPERATING_SYSTEM);
+        bool alive = node_pid(target) == pid;
+        REQUIRE(alive || (!done && target->life == life && node_is_kept(target)), OPERATING_SYSTEM);
         if (done) return CUDA_SUCCESS;
         futex_wait(&target->answered, answered, &(struct timespec){.tv_nsec = 20 * MS});
     }

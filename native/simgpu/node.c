@@ -98,6 +98,14 @@ static struct flock lock_of(const struct slot *slot) {
 
 bool node_alive(const struct slot *slot) { return lock_of(slot).l_type != F_UNLCK; }
 
+bool node_is_kept(const struct slot *slot) {
+    int fd = open_in_folder("state", O_RDWR);
+    struct flock lock = {.l_type = F_WRLCK, .l_start = slot - node->slots, .l_len = 1};
+    bool kept = !fcntl(fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
+    close(fd);
+    return kept;
+}
+
 int node_pid(const struct slot *slot) {
     struct flock lock = lock_of(slot);
     return lock.l_type == F_UNLCK ? 0 : lock.l_pid;

@@ -67,6 +67,8 @@ bool node_open(void);
 int node_open_file(const char *name);
 struct slot *node_join(void);
 bool node_alive(const struct slot *slot);
+/* Whether its owner, or a child that was forked from its owner, still runs. */
+bool node_is_kept(const struct slot *slot);
 /* Its pid as the caller's namespace numbers it; 0 if it is dead, or cannot be seen from there. */
 int node_pid(const struct slot *slot);
 /* Whether the caller is in the pid namespace in which the machine was set up. */

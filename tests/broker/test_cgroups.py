@@ -1,6 +1,7 @@
 """Jobs' limits on the host, in real cgroups below the test's own, where it may make some."""
 
 import os
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import pytest
 
 from jupyter_gpufrac.broker.cgroups import JobGroups
 from jupyter_gpufrac.broker.config import Broker
+from tests.support.careless import HOLD, owner_of
+from tests.support.machine import GPUFRAC
 from tests.support.waiting import becomes, until
 
 MiB = 2**20
@@ -67,6 +70,40 @@ def test_a_job_can_be_parked_though_that_takes_more_than_its_limit(delegated, ma
     assert (job.state, int(limit.read_text()) > 600 * MiB) == ("paused", True)
     owner.kill()
     becomes(lambda: int(limit.read_text()), 200 * MiB)
+
+
+def inside(group, limit, *command):
+    (group / "memory.limit_in_bytes").write_text(str(limit))
+    return ("sh", "-c", f'echo $$ >{group}/cgroup.procs; exec "$@"', "sh", *command)
+
+
+@pytest.mark.gpus("1x2GiB")
+def test_a_job_whose_cgroup_is_too_small_to_park_it_gets_no_loan(delegated, machine):
+    broker = machine.broker()
+    broker.claim(0.5)
+    run = (GPUFRAC, "run", "--gpu", "0.8", sys.executable, "-c", HOLD)
+    machine.start(*inside(delegated["memory"], 600 * MiB, *run))
+    (job,) = until(lambda: broker.client.status()["jobs"])
+    until(lambda: "memory limit" in broker.client.job(job["id"])["reason"])
+
+
+@pytest.mark.gpus("1x2GiB")
+def test_a_job_that_enters_a_small_cgroup_is_refused_what_could_not_be_parked(delegated, machine):
+    job = machine.broker().submit(
+        0.8, *inside(delegated["memory"], 600 * MiB, "python", "-c", HOLD)
+    )
+    assert (job.wait(), "so it must be possible to pause it" in job.output) == (1, True)
+
+
+@pytest.mark.gpus("1x2GiB")
+def test_a_restartable_job_is_stopped_if_ram_has_run_short_since_its_loan(delegated, machine):
+    broker, group = machine.broker(max_wait=3), delegated["memory"]
+    command = inside(group, 4096 * MiB, "python", "-c", f"{HOLD}ready(); time.sleep(600)")
+    job = broker.submit(0.8, *command, options=["--restartable"])
+    job.working()
+    (group / "memory.limit_in_bytes").write_text(str(600 * MiB))
+    owner_of(broker)
+    becomes(lambda: broker.client.job(job.id)["restarts"], 1)
 
 
 def test_limits_with_no_cgroup_to_keep_them_are_refused(machine):

@@ -13,6 +13,7 @@ import pytest
 
 from jupyter_gpufrac.broker.shepherd import NOT_BEGUN
 from jupyter_gpufrac.errors import Unavailable
+from tests.support.careless import is_suspended
 from tests.support.waiting import becomes, until
 
 MiB = 2**20
@@ -242,31 +243,6 @@ def test_with_the_broker_away_a_gate_keeps_to_its_compute_limit(machine):
     program("gpu.spin(0.005); gpu.wait()")
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
-def test_a_full_disk_gives_a_clear_error_and_harms_nothing_that_runs(machine, request):
-    (disk := machine.folder / "state").mkdir()
-    if machine.run("mount", "-t", "tmpfs", "-o", "size=2m", "none", disk).returncode:
-        pytest.skip("needs to mount a tmpfs")
-    request.addfinalizer(lambda: machine.run("umount", "--lazy", disk))
-    broker = machine.broker(idle_after=600)
-    claim, program, checksum = working(machine, broker)
-    job = broker.submit(
-        0.1, "sh", "-e", "-c", "echo up; until [ -e go ]; do sleep 0.02; done; seq 99999; exit 4"
-    )
-    until(lambda: job.output)
-    with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
-        while filler.write(bytes(4096)):
-            pass
-    refused = until(lambda: machine.gpufrac("submit", "--gpu", "1", "true").stderr)
-    assert "cannot write its ledger" in refused
-    with pytest.raises(Unavailable, match="cannot be written"):
-        claim.park()
-    (machine.folder / "go").touch()
-    assert (job.wait(), program("data.checksum()")) == (4, checksum)
-    (disk / "filler").unlink()
-    assert claim.park()["state"] == "parked"
-
-
 def test_a_jobs_log_is_bounded_and_keeps_its_end(machine):
     job = machine.broker(max_log=2000).submit(0.1, "seq", "1000000")
     assert job.wait() == 0
@@ -336,10 +312,6 @@ def test_a_broker_that_is_told_to_stop_finishes_its_move_first(machine, step):
     broker.start()
     program.result()
     assert (program("data.checksum()"), gpu_problem(broker)) == (checksum, None)
-
-
-def is_suspended(pid):
-    return psutil.Process(pid).status() == psutil.STATUS_STOPPED
 
 
 def test_a_borrower_that_is_suspended_still_makes_way_and_stays_suspended(machine):

@@ -35,12 +35,12 @@ def test_a_resume_waits_while_an_outsider_has_its_room(machine):
     assert program.result() == checksum
 
 
-def test_neighbours_are_held_while_a_restore_takes_its_room(machine):
+def test_neighbours_are_held_while_a_restore_takes_the_last_of_the_room(machine):
     """Or the driver could allocate for one of them, behind its gate, in that very room."""
     broker = machine.broker(idle_after=600)
-    claim, neighbour = broker.claim(0.5), broker.claim(0.25).program()
-    checksum = (program := claim.program()).fill(MiB)
-    neighbour.fill(MiB), claim.park()
+    claim, neighbour = broker.claim(0.5), broker.claim(0.5).program()
+    checksum = (program := claim.program()).fill(0.45 * broker.usable)
+    neighbour.fill(0.45 * broker.usable), claim.park()
     restore = machine.fault("cuCheckpointProcessRestore", "hang")
     program.begin("data.checksum()")
     restore.struck()

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from jupyter_gpufrac.timeouts import wait_for
+from jupyter_gpufrac.timeouts import until, wait_for
 
 
 @pytest.mark.parametrize("turns", range(3))
@@ -24,3 +24,20 @@ def test_a_cancellation_that_comes_as_the_wait_ends_is_not_swallowed(turns):
 def test_it_times_out():
     with pytest.raises(asyncio.TimeoutError):
         asyncio.run(wait_for(asyncio.Event().wait(), 0))
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_two_waiters_that_share_an_event_lose_no_wake_up(turns):
+    async def race():
+        changed, news = asyncio.Event(), []
+        first = asyncio.create_task(until(lambda: news, changed, 600))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        news.append("something")
+        changed.set()
+        await until(lambda: False, changed, 0)
+        for _ in range(10):
+            await asyncio.sleep(0)
+        return first.done()
+
+    assert asyncio.run(race())

@@ -229,23 +229,39 @@ def test_one_user_who_floods_the_broker_is_refused_and_others_are_not(broker):
     assert as_user(SECOND + 1, broker.client.own_jobs) == []
 
 
-def test_requests_past_the_rate_are_refused_for_that_user_alone(broker):
-    def hammer():
-        """Sent ahead of the answers, so that only the broker's own speed sets the pace."""
-        (link := socket.socket(socket.AF_UNIX)).connect(broker.machine.socket)
+def use_up_the_rate(broker):
+    """Sent ahead of the answers, so that only the broker's own speed sets the pace."""
+    (link := socket.socket(socket.AF_UNIX)).connect(broker.machine.socket)
+    answers = b""
+    while b"requests a second" not in answers:
+        link.sendall(b"GET /bookings HTTP/1.1\r\nHost: gpufrac\r\n\r\n" * 100)
         answers = b""
-        while b"requests a second" not in answers:
-            link.sendall(b"GET /bookings HTTP/1.1\r\nHost: gpufrac\r\n\r\n" * 100)
-            answers = b""
-            while answers.count(b"}") < 100:
-                answers += link.recv(2**16)
-        return answers.decode()
+        while answers.count(b"}") < 100:
+            answers += link.recv(2**16)
+    return answers.decode()
 
+
+def test_requests_past_the_rate_are_refused_for_that_user_alone(broker):
     with suppress(PermissionError):  # or on a busy machine it might never answer that many
         os.setpriority(os.PRIO_PROCESS, broker.process.pid, -10)
-    assert "429 Too Many Requests" in (answers := as_user(SECOND + 2, hammer))
+    assert "429 Too Many Requests" in (
+        answers := as_user(SECOND + 2, lambda: use_up_the_rate(broker))
+    )
     assert "200 requests a second" in answers
     assert as_user(SECOND + 3, broker.client.own_jobs) == []
+
+
+def test_a_foreground_job_starts_and_ends_while_its_user_is_past_the_rate(broker):
+    def run():
+        job = broker.client.submit(size="0.1", command=["true"])
+        use_up_the_rate(broker)
+        for _ in range(300):
+            broker.client.job(job["id"], "started")
+        return broker.client.finish(job["id"], 0)["state"]
+
+    with suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, broker.process.pid, -10)
+    assert as_user(SECOND + 4, run) == "done"
 
 
 def test_a_job_from_a_container_never_runs_on_the_host(module_machine, broker):

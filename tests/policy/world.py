@@ -9,6 +9,7 @@ from itertools import count
 from jupyter_gpufrac.errors import Unavailable
 from jupyter_gpufrac.policy import actions
 from jupyter_gpufrac.policy.admission import admit, sizes_on
+from jupyter_gpufrac.policy.costs import Cost, MoveCosts
 from jupyter_gpufrac.policy.plan import plan
 from jupyter_gpufrac.policy.resizing import Change, Sizes, resize
 from jupyter_gpufrac.policy.share import Compute, parse_amount, parse_share
@@ -26,14 +27,16 @@ from jupyter_gpufrac.policy.state import (
 
 SETTINGS = Settings(min_stay=5, max_wait=30)
 IDLE_AFTER = 10
+QUICK = MoveCosts(Cost(0.01, 0), Cost(0.01, 0))
 
 
 class World:
-    def __init__(self, gpus=1, **traits):
-        self.gpus = tuple(Gpu(f"GPU-{index}", 100, 1, **traits) for index in range(gpus))
+    def __init__(self, gpus=1, costs=QUICK, **traits):
+        self.gpus = tuple(Gpu(f"GPU-{n}", 100, 1, costs=costs, **traits) for n in range(gpus))
         self.now, self._ids = 0.0, count(1)
         self.claims, self.queue, self.real = {}, [], {}
         self.host_ram, self.hold, self.use = float("inf"), None, {}
+        self.real_costs, self._moves, self._move_ends = costs, [], {}
         self.trimming, self.turns, self.interrupted = set(), set(), set()
 
     @property
@@ -164,6 +167,32 @@ class World:
                 self.change(pid, served_at=self.now)
             self._stir(pid)
 
+    def answer_in_time(self):
+        """Gates answer at once, but each GPU makes one move at a time, and that takes time."""
+        moving = (Phase.PARKING, Phase.RESUMING)
+        for pid in list(self.real):
+            if self.process(pid).phase not in moving:
+                self.answer(pid)
+            elif pid not in self._moves:
+                self._moves.append(pid)
+        busy = set()
+        for pid in list(self._moves):
+            if pid not in self.real:
+                self._moves.remove(pid)
+                continue
+            claim, process = self.find(pid)
+            if claim.gpu in busy:
+                continue
+            cost = (
+                self.real_costs.park if process.phase is Phase.PARKING else self.real_costs.resume
+            )
+            if self._move_ends.setdefault(pid, self.now + cost.of(process.used)) <= self.now:
+                self.answer(pid)
+                self._moves.remove(pid)
+                del self._move_ends[pid]
+            else:
+                busy.add(claim.gpu)
+
     # What the broker does
 
     def plan(self):
@@ -175,6 +204,11 @@ class World:
             self.claims[action.claim.id] = action.claim
         elif isinstance(action, actions.SetHold):
             self.hold = action.hold
+        elif isinstance(action, actions.SetProtection):
+            self.gpus = tuple(
+                replace(gpu, protection=action.protection) if gpu.uuid == action.gpu else gpu
+                for gpu in self.gpus
+            )
         elif isinstance(action, actions.Reserve | actions.Unreserve):
             reserved = isinstance(action, actions.Reserve)
             claim, since = self.claims[action.claim], self.now if reserved else None

@@ -6,12 +6,13 @@ from itertools import islice
 
 import pytest
 
+from jupyter_gpufrac.policy.costs import Cost
 from jupyter_gpufrac.policy.share import parse_amount, parse_share
 from jupyter_gpufrac.policy.state import Gpu, Settings
 from jupyter_gpufrac.replay import pack, synthetic
 from jupyter_gpufrac.replay.baselines import REGIMES
 from jupyter_gpufrac.replay.engine import replay
-from jupyter_gpufrac.replay.workload import Cost, Job, Session, Setup, Workload
+from jupyter_gpufrac.replay.workload import Job, Session, Setup, Workload
 from tests.support.waiting import until
 
 GB = 10**9
@@ -163,9 +164,9 @@ def test_a_scenario_goes_the_same_way_live_in_replay_and_from_its_own_ledger(mac
         Session("u", parse_share(0.25), 0.84, lambda: [(1, 0.1)] * 100),
     ]
     jobs = [Job(1, 3, parse_amount(0.6)), Job(5, 0.1, parse_amount(0.7))]
-    move = Cost(0.05, 0.125)
+    park, resume = Cost(0.05, 0.4), Cost(0.05, 0.12)
     setup = Setup(
-        (Gpu("0", broker.usable, 2**20),), 2**34, 60, 4, Settings(0, 60), move, move, "off"
+        (Gpu("0", broker.usable, 2**20),), 2**34, 60, 4, Settings(0, 60), park, resume, "off"
     )
     replayed = replay(Workload(sessions, jobs), setup, REGIMES["gpufrac"]).events
     assert [(event.kind, event.holder) for event in replayed] == live

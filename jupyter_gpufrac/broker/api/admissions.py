@@ -1,7 +1,6 @@
 """Routes that make and release the claims of notebook servers and logins."""
 
 import os
-import time
 from collections.abc import Sequence
 
 from ... import environment
@@ -9,7 +8,7 @@ from ...client import INSTANCE_PATIENCE, Json
 from ...errors import GPUFracError, Unavailable
 from ...policy.pools import place
 from ...policy.share import Share
-from .. import gate_files, procfs
+from .. import clock, gate_files, procfs
 from ..admissions import admit, granted, instance_for, state_for
 from ..callers import check_quota, check_total, groups_of
 from ..ledger import UNWRITABLE
@@ -64,6 +63,7 @@ class Claims(Handler):
         """With `start_timeout` it is for a server yet to start; without, for the caller itself."""
         node, caller, share = self.node, self.caller, share_in(self.body)
         node.require_managing()
+        await node.ledger.require_space()
         if any(self.body.get(name) is not None for name in _FOR_THE_HUB):
             caller.require_admin(ASK_THE_HUB)
         pool = self.field("pool", str, NoneType) or ""
@@ -113,7 +113,7 @@ class Claims(Handler):
             idle_after=self.field("idle_after", int, float, NoneType),
             max_keep=self.field("max_keep", int, float, NoneType),
             owner=procfs.identity(caller.pid) if timeout is None else None,
-            expires=None if timeout is None else time.time() + timeout,
+            expires=None if timeout is None else clock.now() + timeout,
         )
         claim.limit = claim.limit if bursts or claim.gang else claim.guarantee
         if not await node.ledger.save(claim):

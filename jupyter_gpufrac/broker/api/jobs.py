@@ -1,10 +1,14 @@
 """Routes for the job queue."""
 
+import asyncio
+import math
 import os
 import re
 
+from ...bucket import Bucket
 from ...client import LONG_POLL, Json
 from ...errors import BadInput, Forbidden, NotFound, TooMuch, Unavailable
+from ...gpu.host import SPARE_RAM, cgroup_ram_of
 from ...policy.admission import with_time_for
 from ...policy.quotas import time_limit_for
 from .. import procfs
@@ -49,6 +53,9 @@ class Queue(Handler):
         """With no `setting` the caller runs the job itself, in the foreground."""
         caller, share = self.caller, share_in(self.body)
         self.node.require_managing()
+        await self.node.ledger.require_space()
+        in_foreground = self.field("setting", dict, NoneType) is None
+        ram = await asyncio.to_thread(cgroup_ram_of, caller.pid) if in_foreground else math.inf
         rounded = granted(self.node, share)
         if guaranteed := bool(self.field("guaranteed", bool, NoneType)):
             if not rounded.isolated:
@@ -63,6 +70,7 @@ class Queue(Handler):
         setting = self.field("setting", dict, NoneType)
         seconds = self.field("time_limit", int, float, NoneType)
         job = await self.jobs.submit(
+            ram - SPARE_RAM,
             user=caller.user,
             uid=caller.uid,
             gid=caller.gid,
@@ -103,6 +111,15 @@ class Queue(Handler):
 
 
 class _JobHandler(Handler):
+    def _rate_limit(self) -> Bucket:
+        """A job must not fail to start, or to end, because its user's other programs are chatty."""
+        job = self.node.jobs.get(self.path_args[0])
+        return (
+            self.node.run_rates[self.caller.uid]
+            if job and self.runs(job)
+            else super()._rate_limit()
+        )
+
     def find(self, job_id: str) -> JobRecord:
         job, claim = self.node.jobs.get(job_id), self.node.claims.get(job_id)
         if claim and claim.placed and self.caller.may_touch(claim):

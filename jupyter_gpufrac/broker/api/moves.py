@@ -5,9 +5,11 @@ import time
 from ...client import LONG_POLL
 from ...errors import BadInput, Unavailable
 from ...policy.quotas import keep_for
+from ...policy.returning import is_slow_to_return
 from ...policy.state import NEVER, Phase
 from .. import gates, procfs
 from ..records import ClaimRecord, ProcessRecord
+from ..snapshot import claim_state, snapshot
 from ..views.claims import claim_view, max_keep
 from .base import NoneType
 from .claims import ClaimHandler
@@ -62,6 +64,8 @@ class Park(_MoveHandler):
         for process in chosen:
             if process.phase is Phase.RUNNING:
                 process.park_asked, process.stuck_until, process.turn_until = True, NEVER, NEVER
+            elif process.phase in (Phase.PARKING, Phase.RESUMING):
+                process.park_asked, process.resume_asked = True, False
             elif process.phase is Phase.PARKED:
                 process.parked_at = time.monotonic()  # the cell that asks is no reason to resume
         node.wake()
@@ -83,6 +87,7 @@ class Park(_MoveHandler):
 
 def _ask_back(processes: list[ProcessRecord]) -> None:
     for process in processes:
+        process.park_asked = False
         if process.phase in (Phase.PARKING, Phase.PARKED, Phase.RESUMING):
             process.resume_asked, process.woken_at = True, process.woken_at or time.monotonic()
 
@@ -91,6 +96,11 @@ class Resume(_MoveHandler):
     async def post(self, claim_id: str) -> None:
         node, claim = self.node, self.find(claim_id)
         chosen = await self.chosen(claim)
+        if self.field("if_slow", bool, NoneType) and claim.gpu in node.cards:
+            state, known, now = snapshot(node), claim_state(claim, node.options), time.monotonic()
+            chosen = [
+                p for p in chosen if is_slow_to_return(state, known, known.process(p.pid), now)
+            ]
         _ask_back(chosen)
         node.wake(claim.user)
         done = await node.until(

@@ -85,8 +85,9 @@ class Gate(Handler):
         past = gates.Past(
             self.get_query_argument("gpu", ""), *(int(n) if n.isdecimal() else 0 for n in sizes)
         )
+        version = 2 if self.get_query_argument("version", "") else 1
         stream = self.detach()
         try:
-            await gates.serve(self.node, stream, self.caller, past)
+            await gates.serve(self.node, stream, self.caller, past, version)
         finally:
             stream.close()

@@ -30,8 +30,9 @@ def _claim_word(claim: Claim) -> str:
 
 
 def _process_view(node: Node, record: ProcessRecord, claim: Claim, process: Process) -> Json:
-    wait = wait_of(record, claim, process, node.options.policy, time.monotonic())
+    wait = wait_of(node, record, claim, process, time.monotonic())
     kernel = node.claims[claim.id].kernel_in(record.lineage)
+    watch = node.cards.get(claim.gpu)
     resuming = process.phase is Phase.RESUMING
     return {
         "pid": process.pid,
@@ -43,13 +44,15 @@ def _process_view(node: Node, record: ProcessRecord, claim: Claim, process: Proc
         and {
             "for": wait.cause,
             "since": time_of_day_at(wait.since),
-            "expected": node.history.expected_resume(process.used) if resuming else None,
+            "expected": watch.costs.resume.of(process.used // claim.count)
+            if watch and resuming
+            else None,
             "place": record.place if wait.cause == "line" else None,
         },
         "note": note_on(
             record,
             wait,
-            watch.standstill if (watch := node.cards.get(claim.gpu)) else "",
+            watch.standstill if watch else "",
             bool(claim.slot),
         ),
     }

@@ -21,7 +21,9 @@ def _state_of(claim: ClaimRecord) -> str:
 
 def job_view(node: Node, job: JobRecord) -> Json:
     state, profile = job.stage.value, job.granted.size.profile
+    stopping = False
     if job.stage is Stage.RUNNING and (claim := node.claims.get(job.id)):
+        stopping = job.cancelling or claim.stop_by is not None
         state, profile = _state_of(claim), claim.slot.profile if claim.slot else ""
     return {
         "id": job.id,
@@ -38,6 +40,7 @@ def job_view(node: Node, job: JobRecord) -> Json:
         "model": job.model or None,
         "time_limit": job.time_limit,
         "timed_out": job.timed_out,
+        "stopping": stopping,
         "reason": {"queued": job.reason or BEHIND, "paused": PAUSED}.get(state),
     }
 

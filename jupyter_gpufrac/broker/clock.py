@@ -1,0 +1,38 @@
+"""A clock for stored deadlines and running times, which setting the machine's clock does not move.
+
+It shows the time of day as that was when the first broker since the boot started, plus the time
+that has really passed. Later brokers read the difference from a file.
+"""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from . import procfs
+
+_offset = time.time() - time.monotonic()
+
+
+def share_with_other_brokers(state_dir: Path) -> None:
+    global _offset
+    file = state_dir / "clock"
+    with suppress(OSError, ValueError):
+        boot, offset = file.read_text().split()
+        if boot == procfs.boot():
+            _offset = float(offset)
+            return
+    with suppress(OSError):
+        file.touch(0o600)
+        file.write_text(f"{procfs.boot()} {_offset}\n")
+
+
+def from_monotonic(monotonic: float) -> float:
+    return monotonic + _offset
+
+
+def to_monotonic(steady: float) -> float:
+    return steady - _offset
+
+
+def now() -> float:
+    return from_monotonic(time.monotonic())
