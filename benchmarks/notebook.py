@@ -23,7 +23,7 @@ class Server:
         (light / "rfc3987_syntax.py").write_text("raise ImportError")
         paths = [
             str(light),
-            str(Path(__file__).parent),
+            str(Path(__file__).with_name("chaos")),
             *filter(None, [variables.get("PYTHONPATH")]),
         ]
         own = {"JUPYTER_TOKEN": self._token, "PYTHONPATH": os.pathsep.join(paths)}

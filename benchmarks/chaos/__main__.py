@@ -1,19 +1,18 @@
-"""Twenty notebooks and a stream of jobs, all checking their bytes, under random faults.
+"""Twenty notebooks, careless jobs and bursters, and an admin, all under random faults.
 
     python -m benchmarks.chaos [--handoffs 10000] [--faults 1000] [--seed 0]
+    tests/with-frameworks python -m benchmarks.chaos --pytorch
 
-The seed fixes the faults and the work, though not how they interleave. Any broken promise ends the
-run. Only the notebooks and jobs that it killed itself may fail.
+Everyone checks their bytes, and each cell must be served within the bound of promise 2. The seed
+fixes the faults and the work, though not how they interleave. Any broken promise ends the run.
 """
 
 import os
 import random
-import re
 import signal
 import sqlite3
 import subprocess
 import sys
-import threading
 import time
 from argparse import ArgumentParser
 from collections import Counter
@@ -22,23 +21,24 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
+from statistics import median, quantiles
 
 import psutil
 
 from jupyter_gpufrac import environment
 from jupyter_gpufrac.children import adopt_orphans, end_descendants
-from jupyter_gpufrac.client import ENDED, Client, Json
-from jupyter_gpufrac.errors import BrokerAway
-from jupyter_gpufrac.local.jupyter_api import call
+from jupyter_gpufrac.client import Client, Json
+from jupyter_gpufrac.errors import BrokerAway, GPUFracError
 from jupyter_gpufrac.simulator import simulated
 
-from .bench import show
-from .notebook import Server
+from ..bench import read_line, show
+from ..notebook import Server
+from .borrowers import CHECKED, Borrowers
+from .owners import BOUND, MAX_WAIT, Broken, Notebook, Outages
 
-CHECKED = [sys.executable, "-I", "-S", str(Path(__file__).with_name("checked.py"))]
-NOTEBOOKS_A_GPU, MiB = 4, 2**20
-PATIENCE = 60
-SETTINGS = ["--Broker.idle_after=0.05", "--Broker.min_stay=0", "--Broker.max_wait=30"]
+NOTEBOOKS_A_GPU = 4
+PATIENCE = 120
+SETTINGS = ["--Broker.idle_after=0.05", "--Broker.min_stay=0", f"--Broker.max_wait={MAX_WAIT}"]
 STEPS = ["Lock", "Checkpoint", "Restore", "Unlock"]
 INJECTIONS = [
     *((f"in-{step}", "delay") for step in STEPS),
@@ -52,65 +52,20 @@ INJECTIONS = [
 ]
 
 
-class Broken(Exception):
-    pass
-
-
-class Notebook(threading.Thread):
-    """Someone who runs a cell now and then, and starts a kernel afresh when told to."""
-
-    def __init__(self, server: Server, seed: int) -> None:
-        super().__init__(daemon=True)
-        self._server, self._rng = server, random.Random(seed)
-        self.pid: int | None = None  # of a kernel that is at work
-        self.failure: Exception | None = None
-        self.cells, self._killed, self.done = 0, False, threading.Event()
-        self.start()
-
-    def kill(self) -> None:
-        if pid := self.pid:
-            self.pid, self._killed = None, True
-            os.kill(pid, signal.SIGKILL)
-            self._kernel.socket.abort()  # type: ignore[no-untyped-call]
-
-    def _work(self) -> None:
-        numbers = self._rng.getrandbits(32), self._rng.randrange(30, 50) * MiB
-        start = f"import os, checked; data = checked.Checked{numbers}; [os.getpid()]"
-        self.pid = int(re.findall(r"\[(\d+)]", self._kernel.run(start))[0])  # beside a gate's words
-        while True:
-            last = self.done.wait(self._rng.uniform(0, 1.5))
-            self._kernel.run("data.round()")
-            self.cells += 1
-            if last:
-                return
-
-    def run(self) -> None:
-        while not (self.done.is_set() or self.failure):
-            try:
-                self._kernel, self._killed = self._server.kernel(), False
-                self._work()
-            except Exception as error:
-                if not self._killed or "BROKEN" in str(error):
-                    self.failure = error
-            self.pid = None
-            with suppress(OSError):  # the run has ended
-                call(self._kernel.url, self._kernel.token, "DELETE")
-
-
 class Chaos:
     def __init__(self, variables: dict[str, str], seed: int, gpus: int) -> None:
-        self._gpus = gpus
         self.folder, self.rng = Path(variables["GPUFRAC_SIM"]), random.Random(seed)
         self.variables = variables | {"GPUFRAC_SOCKET": str(self.folder / "broker.sock")}
         self.client = Client(self.variables["GPUFRAC_SOCKET"], secret="", timeout=PATIENCE)
         self.tally: Counter[str] = Counter()
-        self.jobs: set[str] = set()
-        self.doomed: set[str] = set()
-        self.stopped: set[int] = set()
+        self.outages, self.looked_at = Outages(), time.monotonic()
         self.start_broker()
-        claims = [self.client.create_claim(size="0.25") for _ in range(NOTEBOOKS_A_GPU * gpus)]
-        under = (environment.extend(self.variables, claim["environment"]) for claim in claims)
-        self.notebooks = [Notebook(Server(v, self.folder), self.rng.getrandbits(32)) for v in under]
+        self.claims = [self.client.create_claim(size="0.23") for _ in range(NOTEBOOKS_A_GPU * gpus)]
+        self.borrowers = Borrowers(self.client, self.variables, self.rng, self.tally)
+        self.park_a_sleeper()
+        under = (environment.extend(self.variables, claim["environment"]) for claim in self.claims)
+        servers = [Server(variables, self.folder) for variables in under]
+        self.notebooks = [Notebook(s, self.rng.getrandbits(32), self.outages) for s in servers]
         for notebook in self.notebooks:
             self.until("a kernel", partial(attrgetter("pid"), notebook))
 
@@ -122,7 +77,7 @@ class Chaos:
                     return
             time.sleep(0.05)
         with suppress(BrokerAway):
-            what += f": {self.client.status()['claims']}"
+            what += f": {[c for c in self.client.status()['claims'] if c['processes']]}"
         raise Broken(f"gave up waiting for {what}")
 
     def start_broker(self) -> None:
@@ -135,39 +90,36 @@ class Chaos:
             )
         self.until("the broker", self.client.status)
 
-    def submit(self) -> None:
-        tenths = self.rng.randrange(3, 7)
-        numbers = (self.rng.getrandbits(32), tenths * 20 * MiB, self.rng.randrange(20, 60), 0.1)
-        job = self.client.submit(
-            size=f"0.{tenths}",
-            command=[*CHECKED, *map(str, numbers)],
-            setting={"cwd": "/", "environment": self.variables, "umask": 0o022},
-        )
-        self.jobs.add(job["id"])
+    def park_a_sleeper(self) -> None:
+        """While anything is parked, processes that start on a disabled node still use the gate.
+
+        One that does not would be an outsider, against which no promise is made.
+        """
+        claim = self.client.create_claim(size="0.028")
+        variables = environment.extend(self.variables, claim["environment"])
+        command = [*CHECKED, "0", str(2**20), "1", "1e9"]
+        self.sleeper = subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True)
+        while read_line(self.sleeper) != "filled":
+            pass
+        self.client.move("park", claim["id"])
+        self.sleeper.send_signal(signal.SIGSTOP)
 
     def look(self, submit: bool = True) -> Json:
         """Check the promises, and play the admin and the users who submit."""
-        self.continue_kernels()
         status = self.client.status()
         for notebook in (notebook for notebook in self.notebooks if notebook.failure):
             raise Broken(f"a notebook failed: {notebook.failure!r}")
         for claim in status["claims"]:
             if claim["state"] == "lost" or claim["used"] + claim["parked"] > claim["limit"]:
                 raise Broken(f"{claim}")
-        if vanished := self.jobs - {job["id"] for job in status["jobs"]}:
-            raise Broken(f"jobs {vanished} have vanished")
-        for job in (j for j in status["jobs"] if j["id"] in self.jobs and j["state"] in ENDED):
-            output = self.client.logs(job["id"]).decode()
-            well = job["exit_code"] == 0 or job["id"] in self.doomed
-            if not well or output.count("began") > 1 or "BROKEN" in output:
-                raise Broken(f"{job}\n{output}")
-            self.jobs.remove(job["id"])
-            self.tally["jobs that ended"] += 1
+        self.borrowers.check(status)
         for gpu in (gpu for gpu in status["gpus"] if "cut short" in (gpu["problem"] or "")):
-            self.client.clear(gpu["uuid"])
+            with self.outages.during(since=self.looked_at):
+                self.client.clear(gpu["uuid"])
             self.tally["restores cut short, then cleared"] += 1
-        while submit and len(self.jobs) < self._gpus + 2:
-            self.submit()
+        self.looked_at = time.monotonic()
+        if submit:
+            self.borrowers.top_up(status)
         return status
 
     def count_handoffs(self) -> int:
@@ -184,9 +136,10 @@ class Chaos:
     # The faults
 
     def kill_the_broker(self, status: Json) -> None:
-        self.broker.send_signal(self.rng.choice([signal.SIGKILL] * 3 + [signal.SIGTERM]))
-        self.until("the broker to stop", lambda: self.broker.poll() is not None)
-        self.start_broker()
+        with self.outages.during():
+            self.broker.send_signal(self.rng.choice([signal.SIGKILL] * 3 + [signal.SIGTERM]))
+            self.until("the broker to stop", lambda: self.broker.poll() is not None)
+            self.start_broker()
 
     def kill_a_helper(self, status: Json) -> None:
         children = psutil.Process(self.broker.pid).children()
@@ -199,21 +152,49 @@ class Chaos:
     def kill_a_job(self, status: Json) -> None:
         running = [c for c in status["claims"] if c["kind"] == "job" and c["processes"]]
         with suppress(ProcessLookupError, IndexError):
-            self.doomed.add((claim := self.rng.choice(running))["id"])
+            self.borrowers.doomed.add((claim := self.rng.choice(running))["id"])
             os.kill(claim["processes"][0]["pid"], signal.SIGKILL)
 
     def stop_a_kernel(self, status: Json) -> None:
         pid = self.rng.choice([pid for notebook in self.notebooks if (pid := notebook.pid)])
-        os.kill(pid, signal.SIGSTOP)
-        time.sleep(self.rng.uniform(0, 0.7))
-        self.stopped.add(pid)
+        with self.outages.during(), suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGSTOP)
+            time.sleep(self.rng.uniform(0, 0.7))
+            os.kill(pid, signal.SIGCONT)
 
-    def continue_kernels(self) -> None:
-        """Again and again, since the broker suspends once more what it found suspended."""
-        self.stopped &= {notebook.pid for notebook in self.notebooks}
-        for pid in self.stopped:
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGCONT)
+    def lose_a_launcher(self, status: Json) -> None:
+        self.borrowers.run_and_lose_the_launcher()
+
+    def start_short_programs(self, status: Json) -> None:
+        self.borrowers.start_short_programs()
+
+    def step_in_as_the_admin(self, status: Json) -> None:
+        """In the middle of a move, if one comes soon."""
+        for _ in range(20):
+            if any(c["state"] in ("parking", "resuming") for c in self.client.status()["claims"]):
+                break
+        claim, gpu = self.rng.choice(self.claims)["id"], self.rng.choice(status["gpus"])["uuid"]
+        action = self.rng.choice(["disable", "drain", "cancel", "park", "resume", "keep", "resize"])
+        self.tally[f"admin: {action}"] += 1
+        if action == "disable":
+            with self.outages.during():
+                with suppress(BrokerAway):  # it answers only when nothing has moved for a while
+                    Client(self.client.path, "", 0.5).send("POST", "/disable", {"disabled": True})
+                self.client.disable(False)
+        elif action == "drain":
+            self.client.drain(gpu)
+            self.client.drain(gpu, drained=False)
+        with suppress(GPUFracError):  # as for a job that has just ended
+            if action == "cancel":
+                self.borrowers.doomed.add(job := self.rng.choice(sorted(self.borrowers.jobs)))
+                self.client.cancel(job)
+            elif action in ("park", "resume"):
+                self.client.move(action, claim, wait=False)
+            elif action == "keep":
+                self.client.keep(1, claim)
+            elif action == "resize":
+                self.client.resize(claim, size="0.225")
+                self.client.resize(claim, size="0.23")
 
     def inject_into_a_call(self, status: Json) -> None:
         point, order = self.rng.choice(INJECTIONS)
@@ -224,6 +205,7 @@ class Chaos:
     def run(self, handoffs: int, faults: int) -> None:
         kinds = [self.kill_the_broker, self.kill_a_kernel, self.kill_a_job, self.stop_a_kernel]
         kinds += [self.kill_a_helper] * 2 + [self.inject_into_a_call] * 4
+        kinds += [self.lose_a_launcher, self.start_short_programs, *[self.step_in_as_the_admin] * 3]
         struck = 0
         while (done := self.count_handoffs()) < handoffs or struck < faults:
             status = self.look()
@@ -235,18 +217,21 @@ class Chaos:
         self.wind_down()
 
     def wind_down(self) -> None:
+        self.sleeper.kill()
         for notebook in self.notebooks:
             notebook.done.set()
 
         def all_ended() -> bool:
             status = self.look(submit=False)
             left = any(c["processes"] or c["kind"] == "job" for c in status["claims"])
-            return not (self.jobs or left or any(gpu["memory_used"] for gpu in status["gpus"]))
+            return not (
+                self.borrowers.any_left or left or any(gpu["memory_used"] for gpu in status["gpus"])
+            )
 
         self.until("every process to end, and its memory to come back", all_ended)
         self.until("the last cells", lambda: not any(n.is_alive() for n in self.notebooks))
         self.look(submit=False)
-        self.tally["cells"] = sum(notebook.cells for notebook in self.notebooks)
+        self.tally["cells"] = sum(len(notebook.waits) for notebook in self.notebooks)
         self.count_handoffs()
         if "Traceback" in (self.folder / "broker.log").read_text():
             raise Broken("the broker met a bug")
@@ -256,19 +241,28 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     for name, default in (("handoffs", 10_000), ("faults", 1000), ("seed", 0), ("gpus", 5)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument(
+        "--pytorch", action="store_true", help="some of the jobs train with PyTorch"
+    )
     arguments, began = parser.parse_args(), time.monotonic()
     adopt_orphans()
     with ExitStack() as exits:
         variables = exits.enter_context(simulated(f"{arguments.gpus}x256MiB", faults=True))
         exits.callback(end_descendants, 2)
         chaos = Chaos(variables, arguments.seed, arguments.gpus)
+        chaos.borrowers.with_pytorch = arguments.pytorch
         try:
             chaos.run(arguments.handoffs, arguments.faults)
         except Broken as broken:
             log = (chaos.folder / "broker.log").read_text()
-            start = log.find("Traceback") if "Traceback" in log else len(log) - 5000
-            sys.exit(f"{log[max(0, start) :][:5000]}\nBROKEN after {dict(chaos.tally)}: {broken}")
+            start = log.find("Traceback") if "Traceback" in log else len(log) - 20000
+            sys.exit(f"{log[max(0, start) :][:20000]}\nBROKEN after {dict(chaos.tally)}: {broken}")
     print(f"On simulated GPUs, in {time.monotonic() - began:.0f} s: nothing was lost.")
+    waits = [wait for notebook in chaos.notebooks for wait in notebook.waits]
+    print(
+        f"Cells took {median(waits):.2f} s at the median, {quantiles(waits, n=100)[-1]:.1f} s at "
+        f"p99, and {max(waits):.1f} s at most, against a bound of {BOUND:.0f} s."
+    )
     show(["what", "how many"], sorted(chaos.tally.items()))
 
 

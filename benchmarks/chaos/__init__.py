@@ -1,0 +1,1 @@
+"""Notebooks, careless borrowers, an admin and random faults, all at once. See `__main__`."""

@@ -1,0 +1,148 @@
+"""The work of a notebook or a job in `benchmarks.chaos`, with the standard library alone.
+
+    python checked.py SEED BYTES ROUNDS PAUSE [HABIT]
+
+Each round it checks all that it last wrote to the card, writes afresh, and allocates a little.
+A habit is one of the careless things that borrowers do; see `HABITS`.
+"""
+
+import ctypes
+import os
+import random
+import signal
+import sys
+import time
+from contextlib import suppress
+
+WRITTEN, SCRATCH = 2**16, 2**21
+OUT_OF_MEMORY, CAPTURE_INVALIDATED = 2, 901
+REFUSED = 42  # the exit code of a borrower that was refused memory, as it may be
+KERNELS = os.path.join(os.path.dirname(__file__), "../../jupyter_gpufrac/tour/kernels.ptx")
+
+
+def _is_disabled() -> bool:
+    return os.path.exists(os.environ["GPUFRAC_SOCKET"] + ".off")
+
+
+class Checked:
+    def __init__(self, seed: int, size: int, may_be_refused: bool = False) -> None:
+        self._may_be_refused = may_be_refused
+        self._cuda, self._rng, self._size = ctypes.CDLL("libcuda.so.1"), random.Random(seed), size
+        while self._cuda.cuInit(0) == 100:  # no broker answered, and a person would try again
+            pass
+        context, self._block = ctypes.c_void_p(), ctypes.c_uint64()
+        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
+        self._call("cuCtxSetCurrent", context)
+        self._call("cuMemAlloc_v2", ctypes.byref(self._block), ctypes.c_size_t(size))
+        self._write()
+
+    def _call(self, name: str, *arguments: object) -> None:
+        while True:
+            was_disabled = _is_disabled()
+            code = self._cuda[name](*arguments)
+            if code != OUT_OF_MEMORY or not (was_disabled or _is_disabled()):
+                break
+            time.sleep(0.1)  # nothing is guaranteed on a disabled node
+        if code == OUT_OF_MEMORY and self._may_be_refused:
+            sys.exit(REFUSED)
+        if code:
+            raise RuntimeError(f"BROKEN: {name} gave {code} in process {os.getpid()}")
+
+    def _write(self) -> None:
+        self._data, scratch = self._rng.randbytes(WRITTEN), ctypes.c_uint64()
+        offset = self._rng.randrange(8) * (self._size // 8 - WRITTEN)
+        self._place = ctypes.c_uint64(self._block.value + offset)
+        self._call("cuMemcpyHtoD_v2", self._place, self._data, ctypes.c_size_t(WRITTEN))
+        self._call("cuMemAlloc_v2", ctypes.byref(scratch), ctypes.c_size_t(SCRATCH))
+        self._call("cuMemFree_v2", scratch)
+
+    def round(self) -> None:
+        back = ctypes.create_string_buffer(WRITTEN)
+        self._call("cuMemcpyDtoH_v2", back, self._place, ctypes.c_size_t(WRITTEN))
+        if back.raw != self._data:
+            raise RuntimeError(f"BROKEN: wrong bytes in process {os.getpid()}")
+        self._write()
+
+
+class Careless(Checked):
+    """Each habit is acted out once, between two rounds."""
+
+    def never_synchronises(self) -> None:
+        """It keeps the driver's queue full, which is about a second of work, for three seconds."""
+        module, spin = ctypes.c_void_p(), ctypes.c_void_p()
+        with open(KERNELS, "rb") as file:
+            self._call("cuModuleLoadData", ctypes.byref(module), file.read())
+        self._call("cuModuleGetFunction", ctypes.byref(spin), module, b"gpufrac_spin")
+        nanoseconds = ctypes.c_uint64(10**6)
+        parameters = (ctypes.c_void_p * 1)(ctypes.addressof(nanoseconds))
+        for _ in range(3000):
+            self._call("cuLaunchKernel", spin, 1, 1, 1, 32, 1, 1, 0, None, parameters, None)
+
+    def _begin_capture(self) -> ctypes.c_void_p:
+        stream = ctypes.c_void_p()
+        self._call("cuStreamCreate", ctypes.byref(stream), 1)
+        self._call("cuStreamBeginCapture_v2", stream, 2)
+        return stream
+
+    def never_ends_a_capture(self) -> None:
+        stream = self._begin_capture()
+        time.sleep(12)
+        code = self._cuda.cuStreamEndCapture(stream, ctypes.byref(ctypes.c_void_p()))
+        if code not in (0, CAPTURE_INVALIDATED):
+            raise RuntimeError(f"BROKEN: a capture ended with {code}")
+
+    def destroys_a_capturing_stream(self) -> None:
+        self._call("cuStreamDestroy_v2", self._begin_capture())
+
+    def forks(self) -> None:
+        """The child outlives it, and keeps its memory for longer than any owner may wait."""
+        if not os.fork():
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            time.sleep(45)
+            os._exit(0)
+
+    def forks_and_is_killed(self) -> None:
+        self.forks()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def fills_its_stderr(self) -> None:
+        self._unread, full = os.pipe()
+        os.set_blocking(full, False)
+        with suppress(BlockingIOError):
+            while os.write(full, bytes(4096)):
+                pass
+        os.set_blocking(full, True)
+        os.dup2(full, 2)
+        handle = ctypes.create_string_buffer(64)
+        self._cuda.cuIpcGetMemHandle(handle, self._block)  # the gate explains its refusal
+
+    def calls_exec(self) -> None:
+        time.sleep(2)  # by when it has often been paused
+        os.execvp("sleep", ["sleep", "2"])
+
+    def ignores_sigterm(self) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+    def uses_managed_memory(self) -> None:
+        self._call(
+            "cuMemAllocManaged", ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(SCRATCH), 1
+        )
+
+
+HABITS = [name for name in vars(Careless) if not name.startswith("_")]
+
+
+def main(seed: int, size: int, rounds: int, pause: float, habit: str = "") -> None:
+    print("began", flush=True)
+    sys.excepthook = lambda kind, error, trace: print(repr(error))  # stderr may be blocked
+    checked, rng = Careless(seed, size, "MAY_BE_REFUSED" in os.environ), random.Random(seed)
+    print("filled", flush=True)
+    for number in range(rounds):
+        time.sleep(rng.uniform(0, pause))
+        checked.round()
+        if habit and number == 1:
+            getattr(checked, habit)()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), float(sys.argv[4]), *sys.argv[5:])
