@@ -7,7 +7,9 @@ from pathlib import Path
 
 # Each with the traces that it needs, as patterns of file names; then those that it can do without.
 NEEDS: dict[str, tuple[list[str], list[str]]] = {
-    **dict.fromkeys(("startup", "resume", "widget", "idle", "scale", "classroom"), ([], [])),
+    **dict.fromkeys(
+        ("startup", "resume", "widget", "idle", "scale", "crowd", "classroom"), ([], [])
+    ),
     **dict.fromkeys(("engines", "chaos", "shares", "training", "gate"), ([], [])),
     "replay": (["philly*"], []),
     "packing": (["openb_node_list*", "openb_pod_list_default*"], ["openb_pod_list_[!d]*"]),

@@ -18,7 +18,7 @@ from ..units import MiB, format_size
 from .instances import Instances
 from .ledger import Ledger
 from .pids import PidCheck
-from .records import ClaimRecord, GpuRecord
+from .records import ClaimRecord, GpuRecord, ProcessRecord
 from .set_aside import SetAside
 from .settings import EVERY_GPU, Options
 from .unlisted import Unlisted
@@ -26,6 +26,13 @@ from .unlisted import Unlisted
 # A driver takes a moment to give back a dead process's memory; a forked child can keep it for good.
 DRAIN_TIME = 5.0
 TYPICAL_CONTEXT = 520 * MiB
+
+
+def _if_unlisted(process: ProcessRecord, claim: ClaimRecord) -> int:
+    """What a process holds on one GPU, if NVML does not list it there."""
+    if process.left_by:
+        return process.used // len(claim.gpus)
+    return 0 if claim.gang else process.used
 
 
 class CardWatch:
@@ -111,7 +118,7 @@ class CardWatch:
         if not (self.instances or self.failure):
             self.unlisted.review(self.sample, claims)
         ours = self.unlisted.of_gangs(self.sample, claims) + sum(
-            self.sample.processes.get(p.pid, 0 if claim.gang else p.used)
+            self.sample.processes.get(p.pid, _if_unlisted(p, claim))
             for claim in claims
             for p in claim.processes
             if p.phase not in (Phase.PARKED, Phase.LOST)

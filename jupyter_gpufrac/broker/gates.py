@@ -12,6 +12,7 @@ from .. import environment
 from ..gpu.host import SPARE_RAM, ram_available_to
 from ..policy.plan import owed_ram
 from ..policy.reach import reach
+from ..policy.share import Compute
 from ..policy.state import NEVER, Phase
 from ..text import printable
 from . import disabling, footprints, leftovers, procfs
@@ -138,15 +139,18 @@ def _attach(node: Node, link: Link, caller: Caller, past: Past) -> ProcessRecord
     process.link, process.escaped = link, False
     link.order(f"mark {leftovers.mark_of(process.id)}")
     disabling.tell_gate(node, process)
-    if node.claims[process.claim].gpu in node.cards:
-        review_turns(node, node.claims[process.claim].gpu)  # before its first launch
+    gpu = node.claims[process.claim].gpu
+    has_turns = any(each.compute != Compute() for each in node.claims_on(gpu))
+    if has_turns and gpu in node.cards:
+        review_turns(node, gpu)  # before its first launch
     if process.phase is Phase.RUNNING and process not in node.orphans:
         link.open_gate()  # a broker may have died between closing the gate and the park
     elif process.phase is Phase.PARKED:
         link.order("parked")
     elif process.phase is Phase.LOST:
         link.order("lost")
-    node.wake()
+    if past.gpu or has_turns or node.claims[process.claim].slot:
+        node.wake()  # otherwise no plan changes until it asks for memory
     return process
 
 

@@ -39,8 +39,8 @@ def _claim_for(node: Node, gone: ClaimRecord) -> ClaimRecord:
     if node.claims.get(gone.id) is gone:
         return gone
     claim = node.new_claim(
-        id=f"nb-{secrets.token_hex(4)}",
-        kind="notebook",
+        id=f"left-{secrets.token_hex(4)}",
+        kind=gone.kind,
         user=gone.user,
         uid=gone.uid,
         gpu=gone.gpu,
@@ -96,7 +96,10 @@ async def review(node: Node) -> None:
         elif NEVER < process.kill_at < now:
             node.spawn(_signal(node, process, signal.SIGKILL))
     while node.departed and now - node.departed[0].at >= LOOK_AFTER:
-        await _look_for_children(node, node.departed.popleft())
+        try:
+            await _look_for_children(node, node.departed[0])
+        finally:
+            node.departed.popleft()
 
 
 async def _signal(node: Node, process: ProcessRecord, number: int) -> None:

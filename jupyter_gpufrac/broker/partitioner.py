@@ -58,7 +58,9 @@ def _review_claim(node: Node, claim: ClaimRecord, slot: Slot, instances: Instanc
         claim.device = found.uuid
         node.ledger.save(claim)
         node.wake(claim.user)
-    jobs = (other for other in node.claims_on(claim.gpu) if other.kind == "job" and other.slot)
+    # A job that has just ended may have left a forked child there.
+    just_left = [gone.claim for gone in node.departed if gone.claim.gpu == claim.gpu]
+    jobs = (other for other in node.claims_on(claim.gpu) + just_left if other.kind == "job")
     lent = any(job.slot and job.slot.mask & slot.mask for job in jobs)
     if lent or not found:
         claim.clear_by = now + SETTLING

@@ -17,7 +17,7 @@ from ..policy.bookings import Booking
 from ..policy.mig.layout import Slot
 from ..policy.resizing import Sizes
 from ..policy.share import Compute, Share, parse_share
-from ..policy.state import NEVER, Activity, Claim, Phase
+from ..policy.state import NEVER, Activity, Claim, Phase, Process
 from . import clock, procfs
 from .link import Link
 
@@ -151,6 +151,7 @@ class ClaimRecord:
     known: tuple[object, Claim] | None = live(None)  # see `snapshot.claim_state`
     view: tuple[object, str] | None = live(None)  # see `views.claim_json`
     since: float = field(init=False)
+    known_processes: dict[int, tuple[object, Process]] = field(init=False, default_factory=dict)
     # Kernels' pids as their server knows them, where that has a pid namespace of its own.
     inner_pids: dict[int, int] = field(init=False, default_factory=dict)
     processes: list[ProcessRecord] = field(init=False, default_factory=list)

@@ -16,7 +16,10 @@ from .settings import Options
 def _together(activities: Iterable[Activity]) -> Activity:
     last_at, cell_at, busy = NEVER, NEVER, False
     for activity in activities:
-        last_at, cell_at = max(last_at, activity.last_at), max(cell_at, activity.cell_at)
+        if activity.last_at > last_at:
+            last_at = activity.last_at
+        if activity.cell_at > cell_at:
+            cell_at = activity.cell_at
         busy |= activity.busy
     return Activity(last_at, cell_at, busy)
 
@@ -30,6 +33,7 @@ def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: A
     silent = claim.gated and not p.left_by and (link is None or link.silent)
     pinned = bool(link.pinned) if link else p.escaped or not _lendable(claim, options)
     suspended = bool(link) and silent and p.phase is Phase.RUNNING and procfs.suspended(p.pid)
+    job_was_restartable = claim.restartable and claim.ended
     return Process(
         pid=p.pid,
         phase=p.phase,
@@ -39,7 +43,7 @@ def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: A
         pinning=bool(link and link.pinning),
         asked_at=link.asked_at if link else NEVER,
         pinned=pinned or bool(p.left_by),
-        expendable=bool(p.left_by) or (pinned and claim.restartable and claim.ended),
+        expendable=bool(p.left_by or (job_was_restartable and (pinned or claim.slot))),
         stopping=p.kill_at > NEVER,
         queued=p.queued_move is not None,
         suspended=suspended,
@@ -69,14 +73,14 @@ def _idle_after(claim: ClaimRecord, options: Options) -> float:
 
 def claim_state(claim: ClaimRecord, options: Options) -> Claim:
     """Most claims sit still between two rounds, so the last answer is kept beside its inputs."""
-    inputs = (
+    own = (
         *(claim.guarantee, claim.limit, claim.reservation, claim.reserved, claim.moved_at),
         *(claim.group, claim.deferred, claim.running_since),
         *(claim.ended, claim.compute, claim.stop_by, claim.kept_until, *claim.kernels.values()),
-        *[_inputs(process) for process in claim.processes],
     )
-    if claim.known is None or claim.known[0] != inputs:
-        claim.known = inputs, _claim_state(claim, options)
+    of_processes = [_inputs(process) for process in claim.processes]
+    if claim.known is None or claim.known[0] != (own, of_processes):
+        claim.known = (own, of_processes), _claim_state(claim, options, of_processes)
     return claim.known[1]
 
 
@@ -86,15 +90,31 @@ def _inputs(process: ProcessRecord) -> object:
     return *vars(process).values(), link and (link.version, link.silent and time.monotonic())
 
 
-def _claim_state(claim: ClaimRecord, options: Options) -> Claim:
+def _kernels_activities(claim: ClaimRecord) -> tuple[dict[int, Activity], dict[int, int]]:
+    """By kernel, its activity together with its children's. And by process, its kernel."""
     families: dict[int, list[Activity]] = defaultdict(list)
     for kernels in claim.kernels.values():
         for pid, activity in kernels.items():
             families[pid].append(activity)
-    family_of = {p.pid: claim.kernel_in(p.lineage) or p.pid for p in claim.processes}
-    for process in claim.processes:
-        families[family_of[process.pid]].append(Activity(process.worked_at))
-    activities = {family: _together(members) for family, members in families.items()}
+    kernel_of = {}
+    for process in claim.processes if families else ():
+        if kernel := next(filter(families.__contains__, process.lineage), None):
+            kernel_of[process.pid] = kernel
+            families[kernel].append(Activity(process.worked_at))
+    return {kernel: _together(members) for kernel, members in families.items()}, kernel_of
+
+
+def _claim_state(claim: ClaimRecord, options: Options, inputs: list[object]) -> Claim:
+    """When one process of a hundred changes, the others' last states are used again."""
+    activities, kernel_of = _kernels_activities(claim)
+    before, claim.known_processes = claim.known_processes, {}
+    for record, own in zip(claim.processes, inputs, strict=True):
+        shared = activities.get(kernel_of.get(record.pid, 0))
+        key, known = (own, shared, claim.ended), before.get(record.pid)
+        if known is None or known[0] != key:
+            known = key, _process(record, claim, options, shared or Activity(record.worked_at))
+        claim.known_processes[record.pid] = known
+    processes = tuple(process for _, process in claim.known_processes.values())
     return Claim(
         id=claim.id,
         gpu=claim.gpu,
@@ -117,10 +137,8 @@ def _claim_state(claim: ClaimRecord, options: Options) -> Claim:
         reserved=claim.reserved,
         since=claim.since,
         moved_at=claim.moved_at,
-        activity=_together(activities.values()),
-        processes=tuple(
-            _process(p, claim, options, activities[family_of[p.pid]]) for p in claim.processes
-        ),
+        activity=_together([*activities.values(), *(process.activity for process in processes)]),
+        processes=processes,
         compute=claim.compute,
         restartable=claim.restartable and not claim.ended,
         stopping=claim.stop_by is not None,

@@ -1,7 +1,7 @@
 """The end of a plan, when every demand has been given what it needs."""
 
 from . import grace
-from .actions import CallOff, ClaimAction, Reserve, Trim, apply
+from .actions import CallOff, ClaimAction, Reserve, apply
 from .room import Room
 from .state import Claim, Phase, Process
 
@@ -46,7 +46,7 @@ def close_grace_run(room: Room) -> None:
         return
     processes = {p.pid: p for claim in claims for p in claim.processes}
     moving = any(p.phase in (Phase.PARKING, Phase.RESUMING) for p in processes.values())
-    trimming = any(isinstance(a, Trim) and a.pid in processes for a in room.draft.actions)
+    trimming = not room.draft.trimmed.isdisjoint(processes)
     settled = room.line or not (moving or trimming)
     if settled and grace.is_over(room.protection, claims, room.grace_runs, room.now):
         room.protect(grace.ended(room.protection, room.now))

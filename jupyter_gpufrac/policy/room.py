@@ -48,6 +48,7 @@ class Draft:
     rooms: dict[str, "Room"] = field(default_factory=dict)
     mixes: dict[int, Mix] = field(default_factory=dict)  # of queued jobs, by usable memory
     actions: list[Action] = field(default_factory=list)
+    trimmed: set[int] = field(default_factory=set)
 
 
 class Room:
@@ -149,10 +150,14 @@ class Room:
         self.draft.spare_ram -= max(0, claim.owed_ram - (before.owed_ram if before else 0))
 
     def act(self, claim: str, action: ClaimAction) -> None:
-        if not (isinstance(action, Trim) and action in self.draft.actions):
+        if not isinstance(action, Trim):
             for room in self.rooms_of(self.claims[claim]):
                 room._put(apply(room.claims[claim], action))
-            self.draft.actions.append(action)
+        elif action.pid in self.draft.trimmed:
+            return
+        else:
+            self.draft.trimmed.add(action.pid)
+        self.draft.actions.append(action)
 
     def start(self, claim: Claim) -> None:
         for room in self.rooms_of(claim):

@@ -142,17 +142,17 @@ class Process:
     served_at: float = NEVER  # when its turn in the line began, less what it has waited since
     rest_until: float = NEVER  # it had to go as soon as it came, and stays off the card till then
 
-    @property
+    @cached_property
     def charge(self) -> int:
         """Against the claim's limit, on the card or off it."""
         return 0 if self.phase is Phase.LOST else max(self.used, self.grant)
 
-    @property
+    @cached_property
     def held(self) -> int:
         """On the card."""
         return 0 if self.phase is Phase.PARKED else self.charge
 
-    @property
+    @cached_property
     def staying(self) -> bool:
         return self.phase in (Phase.RUNNING, Phase.RESUMING) and not self.stopping
 

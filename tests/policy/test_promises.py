@@ -20,12 +20,14 @@ from jupyter_gpufrac.policy.actions import (
     Start,
     Unreserve,
 )
+from jupyter_gpufrac.policy.costs import Cost, MoveCosts
 from jupyter_gpufrac.policy.state import Phase
 
 from .world import IDLE_AFTER, SETTINGS, World
 
 PICK = st.integers(0, 7)
 SIZES = st.sampled_from([5, 10, 20, 25, 40, 50, 80])
+ONE_SECOND = MoveCosts(Cost(1, 0), Cost(1, 0))
 ON_CARD = (Phase.RUNNING, Phase.PARKING, Phase.RESUMING)
 
 
@@ -228,9 +230,11 @@ class Node(RuleBasedStateMachine):
         for gpu in world.gpus:
             turn = any(p.turn_until > world.now for c in world.claims.values() for p in c.processes)
             for claim, process, size in world.needs(gpu.uuid):
+                is_owed = process and world.on_card(claim) + size <= claim.guarantee
                 rests = claim and any(p.rest_until > world.now for p in claim.processes)
+                rests = rests or (gpu.protection.unlent_until > world.now and not is_owed)
                 assert size > world.room(gpu.uuid) or rests, "promise 5: it waits in spite of room"
-                if process and world.on_card(claim) + size <= claim.guarantee:
+                if is_owed:
                     assert turn, "promise 2: a guarantee waits, and not for a burster's turn"
 
     @with_processes
@@ -239,12 +243,40 @@ class Node(RuleBasedStateMachine):
         world, pid = self.world, self.pid(pick)
         claim, process = world.find(pid)
         blocked = any(p.pinned for c in world.claims.values() for p in c.processes)
+        blocked |= any(c.job and c.guarantee for c in world.claims.values())
         if process.phase is not Phase.PARKED or not claim.guarantee or blocked:
             return
         world.call(pid)
         deadline = world.now + SETTINGS.max_wait + (SETTINGS.min_stay + 1) * len(world.real)
         while not any(isinstance(a, Resume) and a.pid == pid for a in world.settle(1)):
             assert world.now < deadline, "a parked burster never got its turn"
+
+    @with_processes
+    @rule(pick=PICK, size=SIZES, busy=st.lists(PICK, max_size=3))
+    def an_owner_waits_only_for_the_moves_that_it_needs(self, pick, size, busy):
+        """Moves take a second each, one at a time, while some of the others keep calling."""
+        world, pid = self.world, self.pid(pick)
+        claim, process = world.find(pid)
+        others = [p for p in claim.processes if p.pid != pid]
+        spoken_for = sum(max(p.grant, p.want) for p in others) + world.real[pid]
+        if claim.job or process.want or process.pinning or spoken_for >= claim.guarantee:
+            return
+        wanted = world.real[pid] + min(size, claim.guarantee - spoken_for)
+        neighbours = [p for c in world.claims.values() if c.gpu == claim.gpu for p in c.processes]
+        if any(p.pinned or p.pinning for p in neighbours):
+            return
+        # Each process may finish a move and make one more, and one grace run may be on.
+        deadline = world.now + 2 * len(neighbours) + SETTINGS.turn + 3
+        world.real_costs, callers = ONE_SECOND, [self.pid(each) for each in busy]
+        world.change(pid, park_asked=False)
+        while world.real[pid] < wanted:
+            assert world.now < deadline, "promise 2: an owner waited for more than its moves"
+            world.now += 0.25
+            for caller in callers:
+                world.call(caller)
+            world.allocate(pid, wanted - world.real[pid])
+            world.answer_in_time()
+            world.step()
 
     @invariant()
     def every_plan_keeps_the_promises(self):

@@ -177,8 +177,9 @@ class World:
                 self._moves.append(pid)
         busy = set()
         for pid in list(self._moves):
-            if pid not in self.real:
+            if pid not in self.real or self.process(pid).phase not in moving:
                 self._moves.remove(pid)
+                self._move_ends.pop(pid, None)
                 continue
             claim, process = self.find(pid)
             if claim.gpu in busy:

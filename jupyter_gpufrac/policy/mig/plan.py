@@ -7,7 +7,7 @@ lets later ones pass until it has aged; then the slot with the fewest jobs on it
 import math
 from collections.abc import Iterator
 
-from ..actions import Action, Create, Destroy, GiveUp, Requeue, SetPlaces, Start
+from ..actions import Action, Create, Destroy, GiveUp, Requeue, SetPlaces, Start, Stop
 from ..placing import Cause
 from ..queue import in_order
 from ..share import Compute
@@ -87,6 +87,9 @@ class _Round:
             never_lends = owner.kept_until > self.now or owner.idle_after == math.inf
             wants_it = owner.processes or never_lends
             for job in overlapping(self.state, Place(owner.gpu, owner.slot)):
+                if owner.guarantee and not job.guarantee and (wants_it or job.slot != owner.slot):
+                    left = (p for p in job.processes if p.expendable and not p.stopping)
+                    self.actions += [Stop(process.pid) for process in left]
                 stop = Requeue(job.id)
                 leaves = job.borrows and not job.stopping and (wants_it or job.slot != owner.slot)
                 self.actions += [stop] * bool(leaves and stop not in self.actions)

@@ -1,0 +1,90 @@
+"""Careless borrowers on several GPUs, and on MIG."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.careless import FORK, is_gone, listed
+from tests.support.machine import GPUFRAC
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.thorough
+ON_BOTH = """
+import os, signal, time
+from tour_gpu import *
+gpu = Gpu()
+for device in (1, 0):
+    check(cuda.cuCtxSetCurrent(check(cuda.cuDevicePrimaryCtxRetain(device))))
+    check(cuda.cuMemAlloc(400 * 2**20))
+"""
+ON_AN_INSTANCE = """
+import os, signal, time
+from tour_gpu import *
+gpu = Gpu()
+check(cuda.cuMemAlloc(30 * 2**30))
+"""
+READY = '\nprint("working as", os.getpid(), flush=True)\n'
+HABITS = {
+    "never synchronises": f"{READY}while True: gpu.spin(0.003)",
+    "never ends a capture": (
+        "stream = check(cuda.cuStreamCreate(1))\n"
+        f"check(cuda.cuStreamBeginCapture(stream, cuda.CUstreamCaptureMode(0))){READY}time.sleep(600)"
+    ),
+}
+
+
+def run_and_kill(machine, source, *options):
+    """Gives the worker that a killed `gpufrac run` and its killed script leave behind."""
+    source += f"{FORK}\nprint(os.getpid(), child, flush=True); time.sleep(600)"
+    command = (GPUFRAC, "run", *options, sys.executable, "-c", source)
+    run, _ = machine.start(*command, stdout=subprocess.PIPE)
+    script, worker = map(int, run.stdout.readline().split())
+    run.kill()
+    os.kill(script, signal.SIGKILL)
+    return worker
+
+
+@pytest.mark.gpus("2x512MiB")
+@pytest.mark.parametrize("habit", HABITS)
+def test_a_job_on_two_gpus_makes_way(machine, habit):
+    broker = machine.broker(idle_after=600)
+    job = broker.submit(2, "python", "-c", ON_BOTH + HABITS[habit])
+    job.working()
+    broker.claim(0.5).program().fill("200 * MiB")
+    assert job.state == "paused"
+
+
+@pytest.mark.gpus("2x512MiB")
+@pytest.mark.parametrize("share", [0.5, 2])
+def test_a_forked_worker_on_two_gpus_makes_way(machine, share):
+    broker = machine.broker(idle_after=600)
+    worker = run_and_kill(machine, ON_BOTH, "--gpu", "2")
+    assert len(listed(broker, worker)[0]["gpus"]) == 2
+    broker.claim(share).program().fill("200 * MiB")
+    assert is_gone(worker)
+
+
+@pytest.mark.gpus("1xa100-40gb:mig")
+def test_a_forked_worker_does_not_keep_an_instance_that_was_lent(machine):
+    broker = machine.broker()
+    claim = broker.claim("1", isolated=True)
+    worker = run_and_kill(machine, ON_AN_INSTANCE, "--mig", "7g.40gb", "--restartable")
+    assert claim.program()("gpu = Gpu(); code_of(cuda.cuMemAlloc(30 * 2**30))") == 0
+    until(lambda: is_gone(worker))
+
+
+@pytest.mark.gpus("1xa100-40gb:mig")
+def test_a_script_that_outlives_its_run_does_not_keep_an_instance_that_was_lent(machine):
+    broker = machine.broker()
+    claim = broker.claim("1", isolated=True)
+    source = f"{ON_AN_INSTANCE}print(os.getpid(), flush=True); time.sleep(600)"
+    command = (GPUFRAC, "run", "--mig", "7g.40gb", "--restartable", sys.executable, "-c", source)
+    run, _ = machine.start(*command, stdout=subprocess.PIPE)
+    script = int(run.stdout.readline())
+    run.kill()
+    until(lambda: broker.client.job("1")["state"] == "failed")
+    assert claim.program()("gpu = Gpu(); code_of(cuda.cuMemAlloc(30 * 2**30))") == 0
+    assert is_gone(script)
