@@ -44,7 +44,9 @@ class Borrowers:
         return [*CHECKED, *map(str, numbers), *[habit] * (habit in HABITS)]
 
     def _submit(self) -> None:
-        habits = ["", "", *HABITS, *["has_two_GPUs"] * (self._gpus > 2)]
+        habits = ["", "", *HABITS]
+        if self._gpus > 2 and "has_two_GPUs" not in self.jobs.values():  # these seldom get to start
+            habits.append("has_two_GPUs")
         habit = self._rng.choice(habits + ["trains_with_PyTorch"] * self.with_pytorch)
         tenths = 6 if habit == "trains_with_PyTorch" else self._rng.randrange(3, 7)
         job = self._client.submit(
@@ -71,7 +73,7 @@ class Borrowers:
         self._bursters[claim["id"]] = process, habit
 
     def top_up(self, status: Json) -> None:
-        while len(self.jobs) < self._gpus + 2:
+        while len(self.jobs) < 2 * self._gpus:
             self._submit()
         empty = {claim["id"] for claim in status["claims"] if not claim["processes"]}
         for claim in self._claims:

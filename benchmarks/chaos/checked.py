@@ -98,7 +98,7 @@ class Careless(Checked):
         """The child outlives it, and keeps its memory for longer than any owner may wait."""
         if not os.fork():
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
-            time.sleep(45)
+            time.sleep(25)
             os._exit(0)
 
     def forks_and_is_killed(self) -> None:
