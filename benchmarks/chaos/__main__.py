@@ -60,7 +60,10 @@ class Chaos:
         self.tally: Counter[str] = Counter()
         self.outages, self.looked_at = Outages(), time.monotonic()
         self.start_broker()
-        self.claims = [self.client.create_claim(size="0.23") for _ in range(NOTEBOOKS_A_GPU * gpus)]
+        self.claims = [
+            self.client.create_claim(size="0.23", user=f"user{n}")
+            for n in range(NOTEBOOKS_A_GPU * gpus)
+        ]
         self.borrowers = Borrowers(self.client, self.variables, self.rng, self.tally)
         self.park_a_sleeper()
         under = (environment.extend(self.variables, claim["environment"]) for claim in self.claims)
@@ -98,7 +101,9 @@ class Chaos:
         claim = self.client.create_claim(size="0.028")
         variables = environment.extend(self.variables, claim["environment"])
         command = [*CHECKED, "0", str(2**20), "1", "1e9"]
-        self.sleeper = subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True)
+        self.sleeper = subprocess.Popen(
+            command, env=variables, stdout=subprocess.PIPE, text=True, start_new_session=True
+        )
         while read_line(self.sleeper) != "filled":
             pass
         self.client.move("park", claim["id"])
@@ -112,6 +117,8 @@ class Chaos:
         for claim in status["claims"]:
             if claim["state"] == "lost" or claim["used"] + claim["parked"] > claim["limit"]:
                 raise Broken(f"{claim}")
+        if submit and self.sleeper.poll() is not None:
+            raise Broken(f"the sleeper ended with {self.sleeper.returncode}")
         self.borrowers.check(status)
         for gpu in (gpu for gpu in status["gpus"] if "cut short" in (gpu["problem"] or "")):
             with self.outages.during(since=self.looked_at):

@@ -123,7 +123,17 @@ class CardWatch:
             for p in claim.processes
             if p.phase not in (Phase.PARKED, Phase.LOST)
         )
-        unknown = max(0, self.sample.used - ours - self.card.headroom // 2)
+        unknown = self.sample.used - ours - self.card.headroom // 2
+        # What is being moved may not be on the GPU at this moment. If it were simply taken to be,
+        # it would hide as much foreign memory, and that room would be given away twice.
+        in_transit = sum(
+            _if_unlisted(p, claim)
+            for claim in claims
+            for p in claim.processes
+            if p.phase in (Phase.PARKING, Phase.RESUMING) and p.pid not in self.sample.processes
+        )
+        most = unknown + in_transit
+        unknown = max(0, most if self.sample.has_pids else min(most, max(unknown, self._foreign)))
         self._foreign = self.card.usable if self.failure else unknown
         self._claims = claims
         if self.instances and not self.failure:

@@ -8,9 +8,9 @@ confirmed, and never twice unless an admin says so.
 import asyncio
 import math
 import time
-from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 from ..errors import Unavailable
 from ..gpu.checkpoint import NOT_INITIALIZED, NOT_READY, DriverError, DriverState, Helper
@@ -55,7 +55,7 @@ class Mover:
             for uuid, watch in node.cards.items()
             if not watch.instances
         }
-        self._queues: dict[str, MoveQueue] = defaultdict(lambda: MoveQueue(node.replanned))
+        self._queues = {uuid: MoveQueue(partial(node.replanned, uuid)) for uuid in node.cards}
 
     async def start(self) -> None:
         if self._node.options.observes:
@@ -101,6 +101,18 @@ class Mover:
         assert process.queued_move
         stays = Phase.RUNNING if process.phase is Phase.PARKING else Phase.PARKED
         self._outcomes.arrive(process, stays, moved=False)
+
+    def call_off_for_those_back_at_work(self) -> None:
+        """Or an allocation of theirs would wait for all the parks that are queued before theirs."""
+        for process in self._node.processes.values():
+            order = process.queued_move
+            if isinstance(order, Park) and self._has_come_back(process, order):
+                self.call_off(process)
+
+    def _has_come_back(self, process: ProcessRecord, order: Park) -> bool:
+        must_rest = (order.if_idle or order.if_quiet) and not process.park_asked
+        asks = bool(process.link and (process.link.want or process.link.pinning))
+        return must_rest and (asks or not self._is_at_rest(process, order))
 
     def check_unlinked(self) -> None:
         """A process that has called `exec` lives on with no gate and no GPU state."""
@@ -155,7 +167,7 @@ class Mover:
                     process.queued_move, process.holdup = order, str(holdup)
                 else:
                     break
-            await self._node.replanned()
+            await self._node.replanned(gpu)
         await self._settle(process, gpu)
 
     async def _try_to_park(self, process: ProcessRecord, gpu: str, order: Park) -> None:
@@ -166,9 +178,7 @@ class Mover:
         try:
             self._check_awake(process)
             await close_gate(process, order.urgent)
-            must_rest = (order.if_idle or order.if_quiet) and not process.park_asked
-            came_back = must_rest and not self._is_at_rest(process, order)
-            if came_back or self._node.stopping:
+            if self._has_come_back(process, order) or self._node.stopping:
                 return self._outcomes.arrive(process, Phase.RUNNING, moved=False)
             await self._check_ram(process)
             await self._record_intent(process, helper)

@@ -46,7 +46,7 @@ from .timekeeper import Timekeeper
 if TYPE_CHECKING:
     from .restore_guard import RestoreGuard
 
-PLAN_PATIENCE = 1.0
+PLAN_PATIENCE = 0.5
 REQUESTS_A_SECOND = 200  # from one uid that is no admin's, after a burst of ten seconds' worth
 
 
@@ -112,7 +112,7 @@ class Node:
         self.orphans: list[ProcessRecord] = []  # closed gates that the ledger did not have
         self.stopping = False
         self.restores_ahead = False  # although the node is disabled
-        self.awaiting_a_plan: list[asyncio.Event] = []
+        self.awaiting_a_plan: list[tuple[str, asyncio.Event]] = []  # each for a GPU
         self.needs_plan = asyncio.Event()
         self.hurried: set[str] = set()  # cards on which a call has begun to wait
         self._changed = asyncio.Event()
@@ -144,10 +144,10 @@ class Node:
         await until(condition, self._changed, patience)
         return bool(condition())
 
-    async def replanned(self) -> None:
+    async def replanned(self, gpu: str) -> None:
         """Wait until a plan has been made from how things stand now, and has been acted on."""
         if not self.stopping:
-            self.awaiting_a_plan.append(planned := asyncio.Event())
+            self.awaiting_a_plan.append((gpu, planned := asyncio.Event()))
             self.wake()
             with suppress(asyncio.TimeoutError):
                 await wait_for(planned.wait(), PLAN_PATIENCE)

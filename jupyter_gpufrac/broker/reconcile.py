@@ -118,6 +118,7 @@ class Reconciler:
         booking_changes_in = bookings.review(node)
         await self.observe()
         await leftovers.review(node)
+        self._mover.call_off_for_those_back_at_work()
         state, now = snapshot(node), time.monotonic()
         planned = self._act(state, now)
         partitioner.review(node)
@@ -126,11 +127,10 @@ class Reconciler:
             review_turns(node, uuid, state)
         self._number_the_lines(state, now)
         self._explain_waits(state, now)
-        if any(isinstance(action, actions.Trim) for action in planned):
+        trimmed = {action.pid for action in planned if isinstance(action, actions.Trim)}
+        self._let_queued_moves_go(awaiting, trimmed)
+        if trimmed:
             return ANSWER_TIME
-        for event in awaiting:
-            node.awaiting_a_plan.remove(event)
-            event.set()
         if node.departed:
             return DRAINING_TICK if any(gpu.draining for gpu in state.gpus) else SETTLING_TICK
         if any(watch.instances and watch.instances.settling for watch in node.cards.values()):
@@ -138,6 +138,18 @@ class Reconciler:
         unlinked = any(not process.link for process in node.processes.values())
         tick = TICK if self._watchdog.on_alert or unlinked else QUIET_TICK
         return min(_rest(state, now), booking_changes_in, tick)
+
+    def _let_queued_moves_go(
+        self, awaiting: list[tuple[str, asyncio.Event]], trimmed: set[int]
+    ) -> None:
+        """A queued resume is called off only in the plan that follows the trims for that."""
+        node = self._node
+        for gpu, planned in awaiting:
+            there = [p for claim in node.claims_on(gpu) for p in claim.processes]
+            may_call_off = any(p.queued_move and p.phase is Phase.RESUMING for p in there)
+            if not (may_call_off and any(p.pid in trimmed for p in there)):
+                node.awaiting_a_plan.remove((gpu, planned))
+                planned.set()
 
     async def _hurry(self, uuids: set[str]) -> None:
         """On a full node, someone who waits should not wait for every other card to be read."""
@@ -273,6 +285,9 @@ class Reconciler:
             case actions.Resume() as order, _:
                 self._mover.resume(process, order)
             case actions.Grant(size=size, served_at=served_at), link if link:
+                more = size - process.excess - link.grant
+                if not all(guard.can_spare(process, more) for guard in self._node.guards):
+                    return  # the plan after that restore will grant it
                 process.served_at = process.served_at if served_at is None else served_at
                 link.raise_grant(size - process.excess)
                 process.counted = link.used

@@ -95,6 +95,12 @@ class RestoreGuard:
                     told.append(link)
         return told
 
+    def can_spare(self, asker: ProcessRecord, more: int) -> bool:
+        """A call that waits for a grant is past the gate, so a hold would not stop it."""
+        watches = self._node.cards_of(self._node.claims[asker.claim])
+        shared = (watch for watch in watches if watch in self._samples)
+        return all(self._left_over(watch, with_grants=True) >= more for watch in shared)
+
     def before_unbinding(self, process: ProcessRecord) -> None:
         """Hold a gate that is about to be opened, if it is a neighbour's."""
         on_its_gpus = set(self._node.cards_of(self._node.claims[process.claim])) & set(

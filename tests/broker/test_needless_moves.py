@@ -29,6 +29,20 @@ def test_when_a_job_is_cancelled_during_the_first_of_five_parks_the_rest_are_dro
     assert (fault.hits, len(moves(broker, "parked"))) == (1, 1)
 
 
+def test_an_owner_whose_park_is_still_queued_allocates_without_waiting_for_the_queue(machine):
+    broker = machine.broker()
+    claims = [broker.claim(0.3) for _ in range(3)]
+    programs = [claim.program() for claim in claims]
+    for claim, program in zip(claims, programs, strict=True):
+        program.fill("100 * MiB")
+        claim.becomes("idle")
+    fault = machine.fault("in-Checkpoint", "hang")
+    broker.submit(0.95, "true")
+    in_hand = fault.struck().pids[0]
+    for program in (program for program in programs if program.pid != in_hand):
+        assert program("code_of(cuda.cuMemAlloc(20 * MiB))") == 0
+
+
 WORKERS = 'for n in 1 2 3; do python -c "$0" & done; wait'
 WORKER = """
 import os, time

@@ -82,6 +82,19 @@ def test_a_neighbour_goes_on_during_a_restore_until_memory_is_tight(machine, bro
     assert kernel.result() == checksum
 
 
+def test_memory_outside_gpufrac_is_not_given_away_during_a_restore(machine, broker, parked):
+    _, kernel, checksum = parked
+    machine.program()("Gpu(); check(cuda.cuMemAlloc(600 * MiB))")
+    neighbour = broker.claim(0.1, 0.6).program()
+    neighbour("gpu = Gpu()")
+    fault = machine.fault("in-Restore", "hang")
+    kernel.begin("data.checksum()")
+    fault.struck()
+    assert neighbour("code_of(cuda.cuMemAlloc(900 * MiB))") == 2
+    fault.lift()
+    assert kernel.result() == checksum
+
+
 @pytest.mark.gpus("8x256MiB")
 @pytest.mark.thorough
 def test_short_programs_in_a_loop_stop_no_planning_though_nvml_is_slow(machine, broker):

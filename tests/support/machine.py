@@ -80,8 +80,12 @@ class Fault:
         path.write_text(order)
 
     @property
+    def pids(self):
+        return [int(pid) for pid in self._hits.read_text().split()] if self._hits.exists() else []
+
+    @property
     def hits(self):
-        return len(self._hits.read_text().split()) if self._hits.exists() else 0
+        return len(self.pids)
 
     def struck(self):
         until(lambda: self.hits, f"a call of {self._path.name}")
