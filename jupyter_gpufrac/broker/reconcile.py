@@ -286,13 +286,11 @@ class Reconciler:
                 self._mover.resume(process, order)
             case actions.Grant(size=size, served_at=served_at), link if link:
                 more = size - process.excess - link.grant
-                if not all(guard.can_spare(process, more) for guard in self._node.guards):
+                if not all(guard.prepare_for_grant(process, more) for guard in self._node.guards):
                     return  # the plan after that restore will grant it
                 process.served_at = process.served_at if served_at is None else served_at
                 link.raise_grant(size - process.excess)
                 process.counted = link.used
-                for guard in self._node.guards:
-                    guard.review()
             case actions.Trim(), link if link:
                 link.trim()
             case actions.Pin(), link if link:

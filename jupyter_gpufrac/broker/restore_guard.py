@@ -74,14 +74,17 @@ class RestoreGuard:
                 left -= max(0, coming - there)
         return left
 
-    def _is_tight(self, watch: CardWatch) -> bool:
-        return self._left_over(watch, with_grants=True) < watch.card.total * TIGHT_BELOW
+    def _is_tight(self, watch: CardWatch, more: int = 0) -> bool:
+        return self._left_over(watch, with_grants=True) - more < watch.card.total * TIGHT_BELOW
 
-    def review(self) -> list[Link]:
-        """Hold the neighbours that could now take the room. Returns the gates that were told."""
+    def review(self, more: int = 0) -> list[Link]:
+        """Hold the neighbours that could take the room, once `more` bytes have been granted.
+
+        Returns the gates that were told.
+        """
         told = []
         for watch in self._samples:
-            tight = self._is_tight(watch)
+            tight = self._is_tight(watch, more)
             for link in (p.link for p in neighbours_of(self._node, self._process, watch)):
                 if link is None or link in self._held:
                     continue
@@ -95,11 +98,19 @@ class RestoreGuard:
                     told.append(link)
         return told
 
-    def can_spare(self, asker: ProcessRecord, more: int) -> bool:
-        """A call that waits for a grant is past the gate, so a hold would not stop it."""
+    def prepare_for_grant(self, asker: ProcessRecord, more: int) -> bool:
+        """Say whether the restore can spare `more` bytes, and hold the neighbours if it just can.
+
+        A call that waits for a grant is past the gate, so a hold does not stop it. The hold must
+        arrive before the grant, so that it stops the next call.
+        """
         watches = self._node.cards_of(self._node.claims[asker.claim])
-        shared = (watch for watch in watches if watch in self._samples)
-        return all(self._left_over(watch, with_grants=True) >= more for watch in shared)
+        shared = [watch for watch in watches if watch in self._samples]
+        if any(self._left_over(watch, with_grants=True) < more for watch in shared):
+            return False
+        if shared:
+            self.review(more)
+        return True
 
     def before_unbinding(self, process: ProcessRecord) -> None:
         """Hold a gate that is about to be opened, if it is a neighbour's."""
