@@ -10,8 +10,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from jupyter_gpufrac import environment
-from jupyter_gpufrac.client import Client
+from jupyter_gpufrac.clients.http import Client
+from jupyter_gpufrac.common import environment
 from jupyter_gpufrac.local.stack import Stack, copy_tour, local_stack
 
 

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from jupyter_gpufrac import environment
+from jupyter_gpufrac.common import environment
 from jupyter_gpufrac.gpu.checkpoint import Helper
 from jupyter_gpufrac.local.jupyter_api import Kernel
 

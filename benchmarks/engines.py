@@ -19,11 +19,11 @@ from typing import Any
 
 import psutil
 
+from jupyter_gpufrac.common.units import GiB, MiB, format_size
 from jupyter_gpufrac.kubernetes import objects
 from jupyter_gpufrac.kubernetes.api import Api, connect
 from jupyter_gpufrac.kubernetes.driver import LOOK_EVERY
 from jupyter_gpufrac.kubernetes.publishing import Publisher
-from jupyter_gpufrac.units import GiB, MiB, format_size
 from tests.support.kubernetes import NAMESPACE, Cluster
 from tests.support.machine import GPUFRAC, Machine
 from tests.support.slurm import Slurm

@@ -11,8 +11,8 @@ import sys
 from statistics import mean, median
 from typing import Any, ClassVar
 
-from jupyter_gpufrac.client import Json
-from jupyter_gpufrac.policy.state import Activity
+from jupyter_gpufrac.clients.http import Json
+from jupyter_gpufrac.policy.model.state import Activity
 from jupyter_gpufrac.replay.cards import Holder
 from jupyter_gpufrac.replay.notebooks import Notebook
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import median
 
-from jupyter_gpufrac import environment
+from jupyter_gpufrac.common import environment
 from jupyter_gpufrac.gpu.nvml import has_driver
 from jupyter_gpufrac.simulator import DRIVER_DIR
 

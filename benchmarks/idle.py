@@ -3,7 +3,7 @@
 import sys
 import time
 
-from jupyter_gpufrac.units import format_size
+from jupyter_gpufrac.common.units import format_size
 
 from .bench import bench, read_line, show
 

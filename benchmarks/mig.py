@@ -5,10 +5,10 @@ from dataclasses import replace
 from statistics import fmean
 
 from jupyter_gpufrac.cli.replay_mig import COLUMNS, cards, rows, workloads
-from jupyter_gpufrac.policy.actions import Action, Requeue, SetPlaces
 from jupyter_gpufrac.policy.mig.board import Board, Method, Tenants, Way
-from jupyter_gpufrac.policy.mig.layout import Layout
-from jupyter_gpufrac.policy.state import State
+from jupyter_gpufrac.policy.model.actions import Action, Requeue, SetPlaces
+from jupyter_gpufrac.policy.model.mig_layout import Layout
+from jupyter_gpufrac.policy.model.state import State
 from jupyter_gpufrac.replay import mig
 
 from .bench import show

@@ -14,16 +14,16 @@ from typing import Any
 
 from jupyter_gpufrac.cli.commands import build_parser
 from jupyter_gpufrac.cli.replay import prepare
-from jupyter_gpufrac.client import Json
+from jupyter_gpufrac.clients.http import Json
+from jupyter_gpufrac.common.units import GiB
+from jupyter_gpufrac.policy.jobs.queue import Backlog
+from jupyter_gpufrac.policy.model.share import parse_share
+from jupyter_gpufrac.policy.model.state import Activity, Claim, Gpu, Process, QueuedJob, State
 from jupyter_gpufrac.policy.plan import plan
-from jupyter_gpufrac.policy.queue import Backlog
-from jupyter_gpufrac.policy.share import parse_share
-from jupyter_gpufrac.policy.state import Activity, Claim, Gpu, Process, QueuedJob, State
 from jupyter_gpufrac.replay import engine, report
 from jupyter_gpufrac.replay.baselines import REGIMES
 from jupyter_gpufrac.replay.notebooks import Notebook
 from jupyter_gpufrac.replay.workload import USUAL
-from jupyter_gpufrac.units import GiB
 
 from .bench import show
 

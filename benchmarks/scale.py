@@ -8,8 +8,8 @@ from statistics import median, quantiles
 
 import psutil
 
-from jupyter_gpufrac.client import Client, Json
-from jupyter_gpufrac.units import format_size
+from jupyter_gpufrac.clients.http import Client, Json
+from jupyter_gpufrac.common.units import format_size
 
 from .bench import Bench, bench, read_line, show
 

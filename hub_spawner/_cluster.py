@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jupyter_gpufrac.client import Json
+from jupyter_gpufrac.clients.http import Json
 
 from . import _form
 from ._profiles import Profile

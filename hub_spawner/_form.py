@@ -4,9 +4,9 @@ from collections.abc import Container, Mapping
 
 from jinja2 import Environment, PackageLoader
 
-from jupyter_gpufrac.client import Json
-from jupyter_gpufrac.policy.share import Amount
-from jupyter_gpufrac.units import format_size
+from jupyter_gpufrac.clients.http import Json
+from jupyter_gpufrac.common.units import format_size
+from jupyter_gpufrac.policy.model.share import Amount
 
 from ._profiles import Profile, default_of
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import Any
 
-from jupyter_gpufrac.client import Json
+from jupyter_gpufrac.clients.http import Json
 from jupyter_gpufrac.errors import BadInput, Unavailable
 from jupyter_gpufrac.kubernetes.objects import DRIVER, SPEC, TIMES, share_path
 

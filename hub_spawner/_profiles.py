@@ -5,10 +5,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from jupyter_gpufrac.clients.options import as_text
 from jupyter_gpufrac.errors import BadInput, Forbidden
-from jupyter_gpufrac.options import as_text
-from jupyter_gpufrac.policy.keys import SHARE_KEYS, check_keys
-from jupyter_gpufrac.policy.share import Share, parse_share
+from jupyter_gpufrac.policy.model.keys import SHARE_KEYS, check_keys
+from jupyter_gpufrac.policy.model.share import Share, parse_share
 
 
 class Key(NamedTuple):

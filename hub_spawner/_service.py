@@ -6,8 +6,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from jupyter_gpufrac.clients.remote import is_url
 from jupyter_gpufrac.errors import BadInput
-from jupyter_gpufrac.remote import is_url
 
 
 def admin_service(

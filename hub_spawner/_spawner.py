@@ -16,10 +16,10 @@ from traitlets import Any as AnyTrait
 from traitlets import Set, Unicode, default
 from traitlets.config import LoggingConfigurable
 
-from jupyter_gpufrac import environment
-from jupyter_gpufrac.client import Client, Json
+from jupyter_gpufrac.clients.http import Client, Json
+from jupyter_gpufrac.common import environment
+from jupyter_gpufrac.common.units import format_size
 from jupyter_gpufrac.errors import BrokerAway, GPUFracError, Unavailable
-from jupyter_gpufrac.units import format_size
 
 from . import _form
 from ._form import BURST_OPTION, OPTION

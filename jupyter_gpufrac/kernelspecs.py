@@ -12,7 +12,7 @@ from typing import Any
 
 from jupyter_client.provisioning.local_provisioner import LocalProvisioner
 
-from . import environment
+from .common import environment
 
 _launch = LocalProvisioner.launch_kernel
 

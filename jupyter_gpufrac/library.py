@@ -7,11 +7,11 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from .client import Client, Json
+from .clients.http import Client, Json
+from .clients.notebooks import notebook_job
+from .clients.options import as_text
+from .common.units import parse_duration
 from .errors import BadInput
-from .notebooks import notebook_job
-from .options import as_text
-from .units import parse_duration
 
 
 def share() -> Json:

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from . import environment
+from .common import environment
+from .common.units import GiB, MiB, format_size
 from .errors import BadInput, GPUFracError
-from .policy.share import parse_amount
-from .units import GiB, MiB, format_size
+from .policy.model.share import parse_amount
 
 DRIVER_DIR = environment.NATIVE / "simgpu"
 MAX_GPUS = 16

@@ -25,9 +25,9 @@ from statistics import median, quantiles
 
 import psutil
 
-from jupyter_gpufrac import environment
-from jupyter_gpufrac.children import adopt_orphans, end_descendants
-from jupyter_gpufrac.client import Client, Json
+from jupyter_gpufrac.clients.http import Client, Json
+from jupyter_gpufrac.common import environment
+from jupyter_gpufrac.common.children import adopt_orphans, end_descendants
 from jupyter_gpufrac.errors import BrokerAway, GPUFracError
 from jupyter_gpufrac.simulator import simulated
 

@@ -6,8 +6,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from jupyter_gpufrac import environment
-from jupyter_gpufrac.client import ENDED, Client, Json
+from jupyter_gpufrac.clients.http import ENDED, Client, Json
+from jupyter_gpufrac.common import environment
 
 from .checked import HABITS, REFUSED
 from .owners import Broken, MiB

@@ -9,9 +9,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from jupyter_gpufrac.broker import leftovers, quieting
+from jupyter_gpufrac.broker.claims import leftovers
+from jupyter_gpufrac.broker.parking import quieting
 from jupyter_gpufrac.local.jupyter_api import call
-from jupyter_gpufrac.policy.retry import LOAN_PARK_AFTER
+from jupyter_gpufrac.policy.model.retry import LOAN_PARK_AFTER
 
 from ..notebook import Server
 

@@ -12,11 +12,11 @@ from jinja2 import Environment, PackageLoader
 from jupyterhub.services.auth import HubOAuthCallbackHandler, HubOAuthenticated
 from tornado import web
 
-from ..client import Client
-from ..describe import describe_compute, job_share
+from ..clients.http import Client
+from ..clients.overview import PARTS, holder_of, read_overview, state_of
+from ..clients.wording import describe_compute, job_share
+from ..common.units import format_duration, format_size
 from ..errors import GPUFracError, NotFound
-from ..overview import PARTS, holder_of, read_overview, state_of
-from ..units import format_duration, format_size
 from .nodes import all_metrics, clients, from_each
 from .timeline import timeline
 

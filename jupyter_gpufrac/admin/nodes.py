@@ -12,9 +12,9 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.parser import text_string_to_metric_families
 
-from ..client import Client
+from ..clients.http import Client
+from ..clients.remote import read_token
 from ..errors import GPUFracError
-from ..remote import read_token
 
 T = TypeVar("T")
 PATIENCE, AT_ONCE = 3.0, 64

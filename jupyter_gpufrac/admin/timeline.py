@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ..client import Json
+from ..clients.http import Json
 
 MINUTES, MOST_LANES = 60, 12
 _AFTER = {"parked": "off", "resumed": "on", "started": "on"}

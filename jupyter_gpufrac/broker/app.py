@@ -16,20 +16,23 @@ from pathlib import Path
 from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_unix_socket
 
-from ..client import MAX_REQUEST
+from ..clients.http import MAX_REQUEST
 from ..errors import GPUFracError, Unavailable
-from . import api, bookings, clock, disabling, gate_files, peers, procfs
-from .cards import watch_cards
+from . import api, maintenance
+from .api.server import Server
+from .claims import bookings
 from .config import Broker
-from .jobs import Jobs
-from .ledger import Ledger
-from .mover import Mover
+from .devices.gpus import watch_cards
+from .gate import files
+from .jobs.manager import Jobs
+from .maintenance import bring_all_back, report
 from .node import Node
+from .parking.mover import Mover
 from .reconcile import Reconciler
-from .records import JobRecord, ProcessRecord
-from .rescue import bring_all_back, report
-from .server import Server
 from .settings import Options
+from .store.ledger import Ledger
+from .store.records import JobRecord, ProcessRecord
+from .system import clock, peers, procfs
 
 STOP_PATIENCE = 120.0
 
@@ -138,9 +141,7 @@ async def _serve(options: Options, log: logging.Logger) -> None:
         if options.observes:
             _require_nothing_managed(ledger)
         else:
-            options = replace(
-                options, gate=gate_files.install(options.state_dir, options.socket, log)
-            )
+            options = replace(options, gate=files.install(options.state_dir, options.socket, log))
         cards, gate_works = await watch_cards(options, ledger, log)
         if options.use_gate and not gate_works:
             options = replace(options, use_gate=False, park_ungated=False)
@@ -158,7 +159,7 @@ async def _run(node: Node, mover: Mover, for_everyone: bool) -> None:
     jobs = Jobs(node)
     reconciler = Reconciler(node, mover, jobs)
     bookings.review(node)
-    disabling.apply(node)
+    maintenance.apply(node)
     await reconciler.observe()
     stopping, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -172,7 +173,7 @@ async def _run(node: Node, mover: Mover, for_everyone: bool) -> None:
     )
     _serve_tcp(node, jobs)
     server.add_socket(_listen(node.options.socket, for_everyone))
-    disabling.mark(node, node.passive)
+    maintenance.mark(node, node.passive)
     node.log.info("Listening at %s", node.options.socket)
     _tell_systemd()
     if node.passive:

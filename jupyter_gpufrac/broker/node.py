@@ -13,24 +13,25 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import environment
-from ..bucket import Bucket
+from ..common import environment
+from ..common.rate_limit import Bucket
+from ..common.timeouts import until, wait_for
 from ..errors import GPUFracError, Unavailable
-from ..policy.bookings import Booking
+from ..policy.admission.bookings import Booking
+from ..policy.jobs.queue import Backlog
 from ..policy.mig.fitting import as_granted, needs_instance
-from ..policy.mig.layout import Place
-from ..policy.queue import Backlog
-from ..policy.share import Compute
-from ..policy.state import NEVER, NEXT_PHASES, Hold, Phase, QueuedJob
-from ..timeouts import until, wait_for
-from . import clock, procfs
-from .cards import CardWatch
-from .cgroups import JobGroups
-from .history import History
-from .ledger import Ledger
-from .metrics import Metrics
-from .move_times import MoveTimes
-from .records import (
+from ..policy.model.mig_layout import Place
+from ..policy.model.share import Compute
+from ..policy.model.state import NEVER, NEXT_PHASES, Hold, Phase, QueuedJob
+from .devices.gpus import CardWatch
+from .gate.time_slicer import Timekeeper
+from .history.metrics import Metrics
+from .history.usage import History
+from .jobs.cgroups import JobGroups
+from .parking.move_times import MoveTimes
+from .settings import Options
+from .store.ledger import Ledger
+from .store.records import (
     RESTARTS,
     ClaimRecord,
     JobRecord,
@@ -40,11 +41,10 @@ from .records import (
     Stage,
     Stray,
 )
-from .settings import Options
-from .timekeeper import Timekeeper
+from .system import clock, procfs
 
 if TYPE_CHECKING:
-    from .restore_guard import RestoreGuard
+    from .parking.restore_guard import RestoreGuard
 
 PLAN_PATIENCE = 0.5
 REQUESTS_A_SECOND = 200  # from one uid that is no admin's, after a burst of ten seconds' worth

@@ -4,34 +4,28 @@ import asyncio
 import time
 from contextlib import suppress
 
+from ..common.timeouts import wait_for
 from ..errors import Unavailable
 from ..gpu.host import SPARE_RAM, ram_available, ram_available_to
 from ..gpu.nvml import Sample
 from ..gpu.upgrade import mismatches
-from ..policy import actions
-from ..policy.demands import demands_of
-from ..policy.line import line_on, places
+from ..policy.memory.overcommit import line_on, places
+from ..policy.memory.requests import demands_of
+from ..policy.model import actions
+from ..policy.model.state import NEVER, Claim, Phase, State
 from ..policy.plan import next_deadline, plan
-from ..policy.state import NEVER, Claim, Phase, State
-from ..timeouts import wait_for
-from . import (
-    bookings,
-    clock,
-    disabling,
-    footprints,
-    gates,
-    leftovers,
-    notes,
-    outsiders,
-    partitioner,
-)
-from .jobs import Jobs
-from .link import ANSWER_TIME
-from .mover import Mover
+from . import maintenance
+from .claims import bookings, explanations, leftovers
+from .devices import footprints, outsiders, partitioner
+from .devices.strays import Watchdog
+from .gate import sessions
+from .gate.link import ANSWER_TIME
+from .jobs.manager import Jobs
 from .node import Node
-from .records import ProcessRecord, monotonic_at
-from .snapshot import review_turns, snapshot
-from .watchdog import Watchdog
+from .parking.mover import Mover
+from .store.records import ProcessRecord, monotonic_at
+from .store.snapshot import review_turns, snapshot
+from .system import clock
 
 TICK = 1.0
 QUIET_TICK = 4.0
@@ -112,7 +106,7 @@ class Reconciler:
         awaiting = list(node.awaiting_a_plan)
         node.reap()
         self._mover.check_unlinked()
-        disabling.review(node)
+        maintenance.review(node)
         self._jobs.reap()
         await outsiders.review(node)
         booking_changes_in = bookings.review(node)
@@ -181,7 +175,7 @@ class Reconciler:
             record = self._node.processes[process.pid]
             if record.explained or not (record.link and (record.place or not process.staying)):
                 continue
-            wait = notes.wait_of(self._node, record, claim, process, now)
+            wait = explanations.wait_of(self._node, record, claim, process, now)
             # A server shows the line under the cell, where it can move.
             unseen = wait and wait.cause == "line" and self._node.claims[claim.id].login
             told = wait and (unseen or wait.cause == "turn")
@@ -224,7 +218,7 @@ class Reconciler:
             for claim in node.claims_on(uuid):
                 if samples.keys() >= {watch.card.uuid for watch in node.cards_of(claim)}:
                     footprints.compare(node, claim)
-                gates.show_views(node, claim)
+                sessions.show_views(node, claim)
             node.cards[uuid].account(node.claims_on(uuid))
 
     def _asking(self) -> set[ProcessRecord]:
@@ -296,7 +290,9 @@ class Reconciler:
             case actions.Pin(), link if link:
                 link.pin()
             case actions.Refuse() as refusal, link if link and self._books_hold(process):
-                in_the_way = notes.obstacles(self._node, process) if refusal.obstructed else ""
+                in_the_way = (
+                    explanations.obstacles(self._node, process) if refusal.obstructed else ""
+                )
                 link.refuse(f"{refusal.reason} {in_the_way}"[:480])
 
     def _books_hold(self, asker: ProcessRecord) -> bool:

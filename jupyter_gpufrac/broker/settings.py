@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from pathlib import Path
 
-from ..environment import GATE
-from ..policy.pools import Pool
-from ..policy.quotas import Quota
-from ..policy.share import Share
-from ..policy.state import Settings
+from ..common.environment import GATE
+from ..policy.admission.pools import Pool
+from ..policy.admission.quotas import Quota
+from ..policy.model.share import Share
+from ..policy.model.state import Settings
 
 EVERY_GPU = "*"
 

@@ -3,9 +3,9 @@
 import json
 from argparse import Namespace
 
-from ..client import Client, Json
+from ..clients.http import Client, Json
+from ..common.units import format_duration, parse_duration
 from ..errors import BadInput
-from ..units import format_duration, parse_duration
 from .tables import show_table
 
 EXAMPLE = "gpufrac reserve class --group students --from 'monday 14:00' --for 2h --weekly"

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..options import Parser, add_job_options, add_resize_options
+from ..clients.options import Parser, add_job_options, add_resize_options
 from .replay_options import ABOUT, add_replay_options
 
 SETTINGS = "It takes `--config FILE`, in Python or JSON, and any `--Broker.NAME=VALUE`."

@@ -10,11 +10,11 @@ from argparse import Namespace
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from .. import remote
-from ..client import Client, Json
-from ..describe import describe
+from ..clients import remote
+from ..clients.http import Client, Json
+from ..clients.wording import describe
+from ..common.text import printable
 from ..errors import BadInput, GPUFracError
-from ..text import printable
 
 SPAWN_PATIENCE = 600.0
 

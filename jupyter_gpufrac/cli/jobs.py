@@ -8,15 +8,22 @@ from argparse import Namespace
 from contextlib import suppress
 from functools import partial
 
-from .. import environment, library
-from ..children import GRACE, RESTART_GRACE, adopt_orphans, end_descendants, run_in_foreground
-from ..client import ENDED, Client, Json
-from ..describe import describe_rounding
+from .. import library
+from ..clients.http import ENDED, Client, Json
+from ..clients.options import job_in, job_share_in
+from ..clients.wording import describe_rounding
+from ..common import environment
+from ..common.children import (
+    GRACE,
+    RESTART_GRACE,
+    adopt_orphans,
+    end_descendants,
+    run_in_foreground,
+)
+from ..common.text import printable
+from ..common.units import parse_duration
 from ..errors import BadInput, GPUFracError
-from ..options import job_in, job_share_in
-from ..policy.share import parse_share
-from ..text import printable
-from ..units import parse_duration
+from ..policy.model.share import parse_share
 
 FOLLOW_EVERY = 0.2
 

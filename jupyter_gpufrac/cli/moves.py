@@ -2,11 +2,11 @@
 
 from argparse import Namespace
 
-from ..client import Client
-from ..describe import describe, describe_keep, describe_move
+from ..clients.http import Client
+from ..clients.options import change_in
+from ..clients.wording import describe, describe_keep, describe_move
+from ..common.units import parse_duration
 from ..errors import BadInput, NotFound
-from ..options import change_in
-from ..units import parse_duration
 
 
 def _only_claim(client: Client) -> str:

@@ -3,10 +3,10 @@
 import shlex
 from argparse import Namespace
 
-from .. import environment
-from ..client import Client
+from ..clients.http import Client
+from ..common import environment
+from ..common.units import format_size
 from ..errors import BrokerAway, GPUFracError, Unavailable
-from ..units import format_size
 from .tables import show_table
 
 _ABOUT = "# Puts each login's CUDA programs under its user's GPU share. By `gpufrac login-hook`."

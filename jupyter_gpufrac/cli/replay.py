@@ -11,19 +11,19 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import Progress
 
-from ..client import Json
+from ..clients.http import Json
+from ..common.units import format_duration
 from ..errors import BadInput, GPUFracError
 from ..gpu.nvml import Card
-from ..policy.admission import check_share
-from ..policy.costs import Cost
-from ..policy.share import parse_share, parse_time
-from ..policy.state import Gpu
+from ..policy.admission.guarantees import check_share
+from ..policy.model.costs import Cost
+from ..policy.model.share import parse_share, parse_time
+from ..policy.model.state import Gpu
 from ..replay import engine, ledgers, report, synthetic, traces
 from ..replay import pack as packing
 from ..replay.baselines import REGIMES
 from ..replay.workload import USUAL, Setup, Workload, fit_to
 from ..simulator import parse_gpus
-from ..units import format_duration
 from .replay_values import (
     LONGEST,
     option,

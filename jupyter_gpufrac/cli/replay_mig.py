@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..errors import BadInput
 from ..policy.mig.fitting import smallest
-from ..policy.share import parse_time
-from ..policy.state import Gpu
+from ..policy.model.share import parse_time
+from ..policy.model.state import Gpu
 from ..replay import mig, mig_jobs, traces
 from ..replay.workload import Job, Workload
 from ..simulator import MODELS, parse_gpus

@@ -1,6 +1,6 @@
 """The options of `gpufrac replay`."""
 
-from ..options import Parser
+from ..clients.options import Parser
 
 ABOUT = "replay traces or a ledger under the broker's policy and three others, in virtual time"
 

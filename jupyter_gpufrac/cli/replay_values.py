@@ -5,9 +5,9 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import TypeVar
 
+from ..common.units import parse_duration
 from ..errors import BadInput
-from ..policy.share import parse_amount
-from ..units import parse_duration
+from ..policy.model.share import parse_amount
 
 T = TypeVar("T")
 LONGEST = 366 * 86400

@@ -3,9 +3,9 @@
 import os
 from argparse import Namespace
 
-from ..children import run_in_foreground
+from ..common.children import run_in_foreground
 from ..errors import BadInput
-from ..policy.share import parse_amount
+from ..policy.model.share import parse_amount
 from ..simulator import show_desktop, simulated
 
 

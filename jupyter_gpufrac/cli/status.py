@@ -4,9 +4,9 @@ import json
 import time
 from argparse import Namespace
 
-from ..client import ENDED, Client, Json
-from ..describe import MODES, describe_compute, describe_instances, describe_pool, job_share
-from ..units import format_duration, format_size
+from ..clients.http import ENDED, Client, Json
+from ..clients.wording import MODES, describe_compute, describe_instances, describe_pool, job_share
+from ..common.units import format_duration, format_size
 from .tables import show_table
 
 RECENT = 5  # ended jobs that `status` shows

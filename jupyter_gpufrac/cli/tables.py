@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from ..text import printable
+from ..common.text import printable
 
 if TYPE_CHECKING:  # rich takes a while to import, and `--json` does without it
     from rich.table import Table

@@ -18,12 +18,12 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from ..client import Client, Json
-from ..describe import describe_compute, describe_instances
+from ..clients.http import Client, Json
+from ..clients.overview import PARTS, Overview, holder_of, read_overview, state_of
+from ..clients.wording import describe_compute, describe_instances
+from ..common.text import printable
+from ..common.units import format_size
 from ..errors import GPUFracError
-from ..overview import PARTS, Overview, holder_of, read_overview, state_of
-from ..text import printable
-from ..units import format_size
 from .tables import table
 
 REFRESH, PIPE_WIDTH, EVENTS_SHOWN = 1.0, 120, 10

@@ -9,10 +9,10 @@ from argparse import Namespace
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from ..client import Client
+from ..clients.http import Client
+from ..common.text import spreadsheet_cell
+from ..common.units import parse_duration
 from ..errors import BadInput
-from ..text import spreadsheet_cell
-from ..units import parse_duration
 from .tables import show_table
 
 MEASURES = ("guaranteed", "used", "lent", "borrowed", "idle", "computing")

@@ -8,8 +8,8 @@ from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 
-from .. import environment
-from ..timeouts import wait_for
+from ..common import environment
+from ..common.timeouts import wait_for
 
 HELPER = Path(__file__).with_name("helper.py")
 START_TIMEOUT = 120.0

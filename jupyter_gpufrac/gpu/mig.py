@@ -13,8 +13,8 @@ from typing import Any
 
 import pynvml
 
-from ..policy.mig.layout import Slot
-from ..units import MiB
+from ..common.units import MiB
+from ..policy.model.mig_layout import Slot
 
 NO_PRIVILEGE = (
     "the broker may not manage its MIG instances. An admin must run it as root, or let its account "

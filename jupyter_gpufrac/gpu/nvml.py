@@ -8,9 +8,9 @@ from typing import Any
 
 import pynvml
 
+from ..common.units import MiB
 from ..errors import Unavailable
-from ..policy.mig.layout import Slot
-from ..units import MiB
+from ..policy.model.mig_layout import Slot
 from .mig import NO_PRIVILEGE, Found, Partitions
 
 MISMATCH = "the driver's libraries no longer match its kernel module, as after an upgrade"

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import environment
+from ..common import environment
 from ..errors import Unavailable
 from .checkpoint import START_TIMEOUT, DriverError, Helper
 from .nvml import Card, Nvml

@@ -10,7 +10,7 @@ import os
 import sys
 from contextlib import suppress
 
-from ..client import Client
+from ..clients.http import Client
 from ..errors import GPUFracError
 
 BROKER_PATIENCE = 1.0

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from ..client import Json
-from ..describe import describe, facts, job_share, job_standing, job_state
-from ..text import printable
+from ..clients.http import Json
+from ..clients.wording import describe, facts, job_share, job_standing, job_state
+from ..common.text import printable
 
 WAITS_SHOWN = 5
 _CELL = 'style="text-align: left; padding: 2px 12px 2px 0"'

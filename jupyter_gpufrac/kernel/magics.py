@@ -9,12 +9,12 @@ from contextlib import suppress
 from typing import Any
 
 from .. import library
-from ..client import ENDED, Client, Json
-from ..describe import describe_keep, describe_move, describe_rounding, job_standing
+from ..clients.http import ENDED, Client, Json
+from ..clients.options import Parser, add_job_options, add_resize_options, change_in, job_in
+from ..clients.wording import describe_keep, describe_move, describe_rounding, job_standing
+from ..common.text import without_escapes
+from ..common.units import parse_duration
 from ..errors import BadInput, GPUFracError
-from ..options import Parser, add_job_options, add_resize_options, change_in, job_in
-from ..text import without_escapes
-from ..units import parse_duration
 from . import display
 
 USAGE = """\

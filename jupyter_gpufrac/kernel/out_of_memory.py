@@ -6,8 +6,8 @@ import re
 import sys
 from contextlib import suppress
 
-from ..client import Client, Json
-from ..units import MiB, format_size
+from ..clients.http import Client, Json
+from ..common.units import MiB, format_size
 
 BROKER_PATIENCE = 1.0
 PAGE = 2 * MiB

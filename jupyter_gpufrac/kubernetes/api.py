@@ -11,7 +11,7 @@ from typing import Any
 import aiohttp
 from kubernetes_asyncio import client, config
 
-from ..client import Json
+from ..clients.http import Json
 from ..errors import GPUFracError, Unavailable
 
 PATIENCE, WATCH_FOR, RETRY_AFTER = 10, 300, 1.0

@@ -4,8 +4,8 @@ import json
 import os
 from pathlib import Path
 
-from .. import environment
-from ..client import Json
+from ..clients.http import Json
+from ..common import environment
 from .objects import DRIVER
 
 KIND = f"{DRIVER}/share"

@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..client import Client, Json
+from ..clients.http import Client, Json
+from ..clients.options import as_text
 from ..errors import BadInput, BrokerAway, GPUFracError, Unavailable
-from ..options import as_text
 from . import cdi, kubelet, objects
 from .api import Api, connect
 from .objects import LOAN

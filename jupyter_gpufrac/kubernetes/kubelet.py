@@ -12,7 +12,7 @@ from typing import Any
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
 
-from ..client import Json
+from ..clients.http import Json
 from ..errors import GPUFracError
 from .objects import DRIVER
 

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import NamedTuple
 
-from ..client import Json
+from ..clients.http import Json
+from ..clients.options import as_text
+from ..common.units import MiB
 from ..errors import BadInput, Unavailable
-from ..options import as_text
-from ..policy.admission import check_share, suits
-from ..policy.share import Share, parse_share
-from ..policy.state import Gpu
-from ..units import MiB
+from ..policy.admission.guarantees import check_share, suits
+from ..policy.model.share import Share, parse_share
+from ..policy.model.state import Gpu
 
 DRIVER = "gpufrac.io"  # and the device class, and the API group
 LOAN, LABEL = f"{DRIVER}/loan", f"{DRIVER}/share"

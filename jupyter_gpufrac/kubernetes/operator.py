@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import Counter
 
-from ..client import Json
+from ..clients.http import Json
 from ..errors import GPUFracError, Unavailable
 from . import objects
 from .api import RETRY_AFTER, Api, ApiError, Key, Mirror, connect

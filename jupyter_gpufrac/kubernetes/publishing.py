@@ -2,11 +2,11 @@
 
 import math
 
-from ..bucket import Bucket
-from ..client import Json
+from ..clients.http import Json
+from ..common.rate_limit import Bucket
+from ..common.units import MiB
 from ..errors import GPUFracError
-from ..policy.placed import to_offer
-from ..units import MiB
+from ..policy.admission.external import to_offer
 from . import objects
 from .api import Api, ApiError
 from .objects import DRIVER, LOAN, RESOURCES

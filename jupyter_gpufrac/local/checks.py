@@ -9,13 +9,13 @@ from pathlib import Path
 
 import psutil
 
-from .. import environment
-from ..broker import peers
+from ..broker.system import peers
+from ..common import environment
+from ..common.units import format_size
 from ..errors import Unavailable
 from ..gpu.host import ram_available_to
 from ..gpu.nvml import Nvml
 from ..gpu.trial import too_old
-from ..units import format_size
 
 DESKTOP_REMEDY = (
     "The broker sets that memory aside, but a desktop that grows can keep a parked notebook "

@@ -5,10 +5,10 @@ import sys
 import time
 from argparse import Namespace
 
-from ..client import Client
+from ..clients.http import Client
+from ..common.units import format_size
 from ..errors import GPUFracError, Unavailable
 from ..gpu.nvml import Nvml, has_driver
-from ..units import format_size
 from .stack import Stack, copy_tour, local_stack
 
 IDLE_AFTER = 2

@@ -18,11 +18,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
-from .. import environment, tour
-from ..client import Client, Json
+from .. import tour
+from ..clients.http import Client, Json
+from ..common import environment
+from ..common.units import GiB, format_size
 from ..errors import BadInput, GPUFracError
 from ..gpu.nvml import OTHER_PIDS, OTHER_PIDS_REMEDY, Card, Nvml
-from ..units import GiB, format_size
 from . import checks, hub_checks
 from .checks import Finding, verdict
 from .stack import Stack

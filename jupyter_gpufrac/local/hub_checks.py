@@ -11,9 +11,9 @@ from typing import Any
 
 from traitlets.config.loader import PyFileConfigLoader
 
+from ..common.units import GiB, format_duration, format_size
 from ..errors import BadInput
 from ..gpu.host import SPARE_RAM
-from ..units import GiB, format_duration, format_size
 from .checks import Finding, verdict
 
 USUAL_CONFIG = Path("/etc/jupyterhub/jupyterhub_config.py")

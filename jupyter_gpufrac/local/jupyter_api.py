@@ -8,7 +8,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import websocket
 
-from ..client import Json
+from ..clients.http import Json
 from ..errors import GPUFracError
 
 PATIENCE = 120.0

@@ -15,9 +15,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, TYPE_CHECKING
 
-from .. import environment, tour
-from ..children import adopt_orphans, end_descendants, end_with_parent
-from ..client import Client
+from .. import tour
+from ..clients.http import Client
+from ..common import environment
+from ..common.children import adopt_orphans, end_descendants, end_with_parent
 from ..errors import BrokerAway, GPUFracError
 from ..gpu.nvml import has_driver
 from ..simulator import simulated

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..broker.app import check_socket_is_free
-from ..client import own_socket
+from ..clients.http import own_socket
 from ..errors import BadInput, Unavailable
 from .stack import Stack, copy_tour, free_port, local_stack
 

@@ -8,25 +8,18 @@ import math
 from collections.abc import Callable, Container
 from dataclasses import replace
 
-from . import grace
-from .actions import Action
-from .admission import ram_for_lines
-from .captures import let_captures_finish
-from .costs import SLOW_LOAN
-from .demands import Demand, deadlines
-from .finishing import call_off_needless_parks, close_grace_run
-from .line import line_on
+from .jobs.placement import Cause
+from .jobs.schedule import Obstacle, start_jobs
+from .memory import grace
+from .memory.allocate import let_captures_finish, serve_all, tidy, waiting_in
+from .memory.budget import Draft, Room, owed_ram
+from .memory.finish import call_off_needless_parks, close_grace_run
+from .memory.overcommit import line_on
+from .memory.requests import Demand, deadlines
 from .mig.plan import plan_instances
-from .placing import Cause
-from .room import Draft, Room
-from .serving import serve_all, waiting_in
-from .starting import Obstacle, start_jobs
-from .state import State
-from .tidying import tidy
-
-
-def owed_ram(state: State) -> int:
-    return sum(claim.owed_ram for claim in state.claims) + ram_for_lines(state)
+from .model.actions import Action
+from .model.costs import SLOW_LOAN
+from .model.state import State
 
 
 def _draft(

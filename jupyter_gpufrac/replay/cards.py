@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from ..policy.compute import rates, terms_of
-from ..policy.costs import TIGHT_BELOW
-from ..policy.state import Claim, Gpu, Phase, Process, changed
+from ..policy.compute.rates import rates, terms_of
+from ..policy.model.costs import TIGHT_BELOW
+from ..policy.model.state import Claim, Gpu, Phase, Process, changed
 from .tally import Tally
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..policy.share import Compute, Share, parse_amount
-from ..policy.state import Activity, Claim, Process, QueuedJob
+from ..policy.model.share import Compute, Share, parse_amount
+from ..policy.model.state import Activity, Claim, Process, QueuedJob
 from .baselines import Regime
 from .cards import Holder
 from .node import WHOLE_PLAN_EVERY, Node

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import BadInput
-from ..policy.share import Amount, Compute, Share, parse_amount
-from ..policy.state import Gpu
+from ..policy.model.share import Amount, Compute, Share, parse_amount
+from ..policy.model.state import Gpu
 from .tables import read_bytes
 from .workload import Job, Session, Workload
 

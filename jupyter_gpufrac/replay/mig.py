@@ -8,16 +8,16 @@ from dataclasses import astuple, dataclass, replace
 from itertools import cycle
 from statistics import fmean
 
-from ..policy.actions import Action, Create, Destroy, Requeue, SetPlaces, Start
+from ..common.units import GiB, MiB
+from ..policy.jobs.queue import Backlog
 from ..policy.mig.board import Method, fragmentation
 from ..policy.mig.fitting import smallest
-from ..policy.mig.layout import Instance, Layout, Place, Slot
 from ..policy.mig.plan import plan_instances
-from ..policy.queue import Backlog
-from ..policy.share import Compute, Share
-from ..policy.state import Claim, Gpu, QueuedJob, State
+from ..policy.model.actions import Action, Create, Destroy, Requeue, SetPlaces, Start
+from ..policy.model.mig_layout import Instance, Layout, Place, Slot
+from ..policy.model.share import Compute, Share
+from ..policy.model.state import Claim, Gpu, QueuedJob, State
 from ..simulator import Model
-from ..units import GiB, MiB
 from .workload import USUAL, Job
 
 RESTARTS = 3

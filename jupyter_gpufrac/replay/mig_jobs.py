@@ -5,8 +5,8 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..policy.share import Amount, parse_size
-from ..policy.state import Gpu
+from ..policy.model.share import Amount, parse_size
+from ..policy.model.state import Gpu
 from .workload import Job
 
 JOBS, APART, MEDIAN_WORK, SIGMA = 200, 25.0, 200.0, 0.7  # on four cards

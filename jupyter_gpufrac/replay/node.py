@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from ..policy import actions, retry
-from ..policy.costs import MoveCosts
-from ..policy.plan import next_deadline, owed_ram, plan
-from ..policy.queue import Backlog, faded
-from ..policy.state import Claim, Hold, Phase, State
+from ..policy.jobs.queue import Backlog, faded
+from ..policy.memory.budget import owed_ram
+from ..policy.model import actions, retry
+from ..policy.model.costs import MoveCosts
+from ..policy.model.state import Claim, Hold, Phase, State
+from ..policy.plan import next_deadline, plan
 from .cards import Card, Clock, Holder
 from .tally import Event, Tally
 from .workload import Setup

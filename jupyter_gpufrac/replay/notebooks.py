@@ -4,11 +4,11 @@ import math
 from dataclasses import replace
 
 from ..errors import Unavailable
-from ..policy.admission import sizes_on
-from ..policy.pools import place
-from ..policy.returning import is_slow_to_return
-from ..policy.share import parse_share
-from ..policy.state import Activity, Claim, Phase, Process
+from ..policy.admission.guarantees import sizes_on
+from ..policy.admission.pools import place
+from ..policy.memory.estimates import is_slow_to_return
+from ..policy.model.share import parse_share
+from ..policy.model.state import Activity, Claim, Phase, Process
 from .baselines import Regime
 from .cards import Holder
 from .node import Node

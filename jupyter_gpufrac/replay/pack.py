@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import BadInput
-from ..policy.packing import OFFERS, mix_of
+from ..policy.admission.packing import OFFERS, mix_of
 from .tables import Row, read_table
 
 WHOLE, DEMAND, TYPICAL = 1000, 1.3, 0.95

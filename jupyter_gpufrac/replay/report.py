@@ -5,8 +5,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
-from ..client import Json
-from ..units import format_duration
+from ..clients.http import Json
+from ..common.units import format_duration
 
 
 def _percent(value: float) -> str:

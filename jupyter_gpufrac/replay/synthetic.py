@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from ..policy.share import Share
+from ..policy.model.share import Share
 from .workload import Session, Workload
 
 

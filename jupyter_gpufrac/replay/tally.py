@@ -5,7 +5,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..client import Json
+from ..clients.http import Json
 
 POINTS = 84  # on the timeline
 SIZES = {"to 0.4": 0.4, "to 0.6": 0.6, "to 0.8": 0.8, "to 1": 1.0, "several": math.inf}

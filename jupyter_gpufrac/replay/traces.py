@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..common.units import parse_duration
 from ..errors import BadInput
-from ..policy.share import MOST_GPUS, Amount, Share, parse_amount, parse_priority, parse_size
-from ..units import parse_duration
+from ..policy.model.share import MOST_GPUS, Amount, Share, parse_amount, parse_priority, parse_size
 from .tables import Row, read_table
 from .workload import Job, Session, Workload
 

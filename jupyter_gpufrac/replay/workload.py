@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from ..errors import BadInput
-from ..policy.admission import check_share
-from ..policy.costs import Cost, MoveCosts
-from ..policy.share import Amount, Share
-from ..policy.state import Gpu, Settings
+from ..policy.admission.guarantees import check_share
+from ..policy.model.costs import Cost, MoveCosts
+from ..policy.model.share import Amount, Share
+from ..policy.model.state import Gpu, Settings
 
 USUAL = Settings(min_stay=10, max_wait=60)
 

@@ -13,12 +13,13 @@ from jupyter_server.serverapp import ServerApp
 from tornado.ioloop import IOLoop, PeriodicCallback
 from traitlets import Any, Bool, Float, Unicode
 
-from .. import environment, remote
-from ..client import Client, Json
+from ..clients import remote
+from ..clients.http import Client, Json
+from ..clients.options import as_text
+from ..common import environment
+from ..common.timeouts import wait_for
 from ..errors import BrokerAway, GPUFracError
 from ..kernelspecs import keep_gate_in_kernels
-from ..options import as_text
-from ..timeouts import wait_for
 from .feed import Feed
 from .handlers import ROUTES
 from .kernels import Kernels

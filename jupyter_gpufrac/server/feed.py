@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..client import Client, Json
+from ..clients.http import Client, Json
 from ..errors import GPUFracError
 from .kernels import Kernels
 

@@ -17,7 +17,7 @@ from jupyter_server.gateway.managers import GatewayKernelSpecManager, GatewayMap
 from tornado import httpclient, web, websocket
 from traitlets.config import Config
 
-from .. import remote
+from ..clients import remote
 
 T = TypeVar("T")
 RETRY_AFTER, PING_EVERY, MOST_WAITING = 1.0, 15, 10_000

@@ -13,10 +13,11 @@ from jupyter_server.base.websocket import WebSocketMixin
 from tornado import web
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
-from .. import library, remote
-from ..client import LONG_POLL, Client, Json
+from .. import library
+from ..clients import remote
+from ..clients.http import LONG_POLL, Client, Json
+from ..common.text import without_escapes
 from ..errors import BadInput, GPUFracError
-from ..text import without_escapes
 from .feed import Feed
 from .kernels import KernelWatch
 

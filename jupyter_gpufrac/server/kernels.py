@@ -9,7 +9,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from ..client import Json
+from ..clients.http import Json
 
 # A message older than this has more likely come from a kernel that writes its dates wrongly.
 MAX_DELAY = 2.0

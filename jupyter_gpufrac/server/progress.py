@@ -13,8 +13,8 @@ from typing import Any
 from jupyter_server.services.kernels.connection.channels import ZMQChannelsWebsocketConnection
 from tornado.ioloop import PeriodicCallback
 
-from ..client import Json
-from ..units import format_size
+from ..clients.http import Json
+from ..common.units import format_size
 from .feed import Feed
 
 SHOW_AFTER, REDRAW_MS = 1.0, 250

@@ -10,7 +10,7 @@ from jupyter_server.auth.decorator import authorized
 from tornado import web
 from tornado.websocket import WebSocketClosedError
 
-from .. import remote
+from ..clients import remote
 from ..errors import GPUFracError
 from .gateway import LOST, open_socket
 from .handlers import Api, OwnersSocket

@@ -7,9 +7,9 @@ import time
 from collections import Counter
 from typing import NoReturn
 
-from ..client import Client, Json
+from ..clients.http import Client, Json
 from ..errors import BrokerAway, GPUFracError
-from ..policy.placed import to_offer
+from ..policy.admission.external import to_offer
 from .shares import ask_slurm, key_of
 
 LOOK_EVERY = 0.5

@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from .. import environment
-from ..client import NODE_SOCKET, Client, Json
+from ..clients.http import NODE_SOCKET, Client, Json
+from ..common import environment
+from ..common.text import printable
 from ..errors import BadInput, BrokerAway, GPUFracError, Unavailable
-from ..text import printable
 from .shares import ask_slurm, key_of, request_for
 
 T = TypeVar("T")

@@ -6,9 +6,9 @@ import subprocess
 from contextlib import suppress
 from urllib.parse import parse_qsl, urlencode
 
-from ..client import Json
+from ..clients.http import Json
 from ..errors import BadInput, Unavailable
-from ..policy.share import Share
+from ..policy.model.share import Share
 
 STEP = 5  # so that guarantees never take the last 4 of a GPU's 104 shards, which borrowers need
 PATIENCE = 10.0

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jupyter_gpufrac.broker.api import _PRIVATE_ROUTES, ROUTES
-from jupyter_gpufrac.broker.link import Report
-from jupyter_gpufrac.client import Client
+from jupyter_gpufrac.broker.gate.link import Report
+from jupyter_gpufrac.clients.http import Client
 from jupyter_gpufrac.errors import BadInput, GPUFracError
 from tests.support.waiting import until
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from jupyter_gpufrac.broker.cgroups import JobGroups
 from jupyter_gpufrac.broker.config import Broker
+from jupyter_gpufrac.broker.jobs.cgroups import JobGroups
 from tests.support.careless import HOLD, owner_of
 from tests.support.machine import GPUFRAC
 from tests.support.waiting import becomes, until

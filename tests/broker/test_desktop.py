@@ -2,7 +2,7 @@
 
 import pytest
 
-from jupyter_gpufrac.broker.set_aside import GONE_AFTER, Lasting
+from jupyter_gpufrac.broker.devices.set_aside import GONE_AFTER, Lasting
 from tests.support.outside import Desktop
 from tests.support.waiting import becomes, until
 

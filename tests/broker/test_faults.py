@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from jupyter_gpufrac.broker.shepherd import NOT_BEGUN
+from jupyter_gpufrac.broker.jobs.runner import NOT_BEGUN
 from jupyter_gpufrac.errors import Unavailable
 from tests.support.careless import is_suspended
 from tests.support.waiting import becomes, until

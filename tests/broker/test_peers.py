@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from jupyter_gpufrac.client import Client
+from jupyter_gpufrac.clients.http import Client
 from jupyter_gpufrac.errors import Forbidden, GPUFracError
 from tests.support.machine import GPUFRAC
 from tests.support.outside import misreport_peers

@@ -11,7 +11,7 @@ import pytest
 
 import jupyter_gpufrac
 from jupyter_gpufrac import simulator
-from jupyter_gpufrac.client import Client
+from jupyter_gpufrac.clients.http import Client
 from jupyter_gpufrac.errors import Unavailable
 from tests.support.machine import GPUFRAC
 from tests.support.waiting import becomes, until

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from jupyter_gpufrac.timeouts import until, wait_for
+from jupyter_gpufrac.common.timeouts import until, wait_for
 
 
 @pytest.mark.parametrize("turns", range(3))

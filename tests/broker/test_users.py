@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 import pytest
 
 from jupyter_gpufrac import errors
-from jupyter_gpufrac.client import Client
+from jupyter_gpufrac.clients.http import Client
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jupyter_gpufrac.client import Client
+from jupyter_gpufrac.clients.http import Client
 
 pytestmark = pytest.mark.gpus("2x512MiB")
 

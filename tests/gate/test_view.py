@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from jupyter_gpufrac import environment, simulator
+from jupyter_gpufrac import simulator
+from jupyter_gpufrac.common import environment
 from tests.support.native import cc
 
 pytestmark = pytest.mark.gpus("2x512MiB")

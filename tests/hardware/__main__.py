@@ -11,7 +11,7 @@ from argparse import SUPPRESS, ArgumentParser
 from collections import Counter
 from pathlib import Path
 
-from jupyter_gpufrac.children import adopt_orphans, end_descendants
+from jupyter_gpufrac.common.children import adopt_orphans, end_descendants
 from jupyter_gpufrac.errors import Unavailable
 
 from .parts import PARTS, files_by_part

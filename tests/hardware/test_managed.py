@@ -2,7 +2,7 @@
 
 import pytest
 
-from jupyter_gpufrac.units import GiB
+from jupyter_gpufrac.common.units import GiB
 
 pytestmark = [pytest.mark.any_driver, pytest.mark.thorough]
 

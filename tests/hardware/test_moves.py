@@ -6,8 +6,8 @@ import time
 import psutil
 import pytest
 
+from jupyter_gpufrac.common.units import GiB, MiB, format_size
 from jupyter_gpufrac.gpu.host import ram_available_to
-from jupyter_gpufrac.units import GiB, MiB, format_size
 
 from .programs import free_memory, kinds, start
 

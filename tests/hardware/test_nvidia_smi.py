@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from jupyter_gpufrac.units import MiB
+from jupyter_gpufrac.common.units import MiB
 
 pytestmark = [
     pytest.mark.any_driver,

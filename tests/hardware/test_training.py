@@ -8,7 +8,7 @@ from statistics import median
 
 import pytest
 
-from jupyter_gpufrac.units import GiB
+from jupyter_gpufrac.common.units import GiB
 
 from .programs import WITH_TORCH
 

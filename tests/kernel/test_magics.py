@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from jupyter_gpufrac.common.units import parse_duration
 from jupyter_gpufrac.errors import BadInput
 from jupyter_gpufrac.local.jupyter_api import CellError, call
-from jupyter_gpufrac.units import parse_duration
 from tests.support.browser import HOSTILE
 from tests.support.jupyter import TOKEN, Server, fill
 from tests.support.waiting import becomes

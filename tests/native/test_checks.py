@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from jupyter_gpufrac import environment, simulator
+from jupyter_gpufrac import simulator
+from jupyter_gpufrac.common import environment
 from tests.support.native import NATIVE, NVIDIA, cc
 
 CHECKS = NATIVE / "checks"

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from jupyter_gpufrac import environment, simulator
+from jupyter_gpufrac import simulator
+from jupyter_gpufrac.common import environment
 from tests.support.native import TOOLKIT, listed_functions
 
 RUNTIME = """

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from jupyter_gpufrac.common.units import GiB, MiB
 from jupyter_gpufrac.errors import BadInput, Unavailable
-from jupyter_gpufrac.policy.admission import admit
-from jupyter_gpufrac.policy.share import parse_amount, parse_share
-from jupyter_gpufrac.policy.state import Claim, Gpu, State
-from jupyter_gpufrac.units import GiB, MiB
+from jupyter_gpufrac.policy.admission.guarantees import admit
+from jupyter_gpufrac.policy.model.share import parse_amount, parse_share
+from jupyter_gpufrac.policy.model.state import Claim, Gpu, State
 
 from .world import SETTINGS
 

@@ -5,13 +5,13 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from jupyter_gpufrac.common.units import GiB
 from jupyter_gpufrac.errors import BadInput, Unavailable
-from jupyter_gpufrac.policy.bookings import Booking, check_time, parse_start, show, spans
-from jupyter_gpufrac.policy.pools import check_backing, place
-from jupyter_gpufrac.policy.quotas import parse_accounts, user_of
-from jupyter_gpufrac.policy.share import parse_share
-from jupyter_gpufrac.policy.state import Claim, Gpu, State
-from jupyter_gpufrac.units import GiB
+from jupyter_gpufrac.policy.admission.bookings import Booking, check_time, parse_start, show, spans
+from jupyter_gpufrac.policy.admission.pools import check_backing, place
+from jupyter_gpufrac.policy.admission.quotas import parse_accounts, user_of
+from jupyter_gpufrac.policy.model.share import parse_share
+from jupyter_gpufrac.policy.model.state import Claim, Gpu, State
 
 from .world import SETTINGS
 

@@ -6,11 +6,11 @@ from itertools import pairwise
 import pytest
 
 from jupyter_gpufrac.errors import BadInput, Forbidden, Unavailable
-from jupyter_gpufrac.policy.actions import Refuse, Requeue, Resume
+from jupyter_gpufrac.policy.admission.resize import Change, Sizes, resize
+from jupyter_gpufrac.policy.model.actions import Refuse, Requeue, Resume
+from jupyter_gpufrac.policy.model.share import Compute, parse_amount
+from jupyter_gpufrac.policy.model.state import Claim, Gpu, Process, State
 from jupyter_gpufrac.policy.plan import plan
-from jupyter_gpufrac.policy.resizing import Change, Sizes, resize
-from jupyter_gpufrac.policy.share import Compute, parse_amount
-from jupyter_gpufrac.policy.state import Claim, Gpu, Process, State
 
 from .world import IDLE_AFTER, SETTINGS, World
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jupyter_gpufrac.policy.compute import RIVAL_FOR, Terms, paced, rates, terms_of
-from jupyter_gpufrac.policy.share import Compute
-from jupyter_gpufrac.policy.state import Activity, Claim, Gpu, Phase, Process
+from jupyter_gpufrac.policy.compute.rates import RIVAL_FOR, Terms, paced, rates, terms_of
+from jupyter_gpufrac.policy.model.share import Compute
+from jupyter_gpufrac.policy.model.state import Activity, Claim, Gpu, Phase, Process
 
 CLOSE = 1e-9
 

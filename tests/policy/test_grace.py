@@ -2,10 +2,10 @@
 
 import pytest
 
-from jupyter_gpufrac.policy import grace
-from jupyter_gpufrac.policy.actions import Park, Resume, Unreserve
-from jupyter_gpufrac.policy.costs import Cost, MoveCosts, learnt
-from jupyter_gpufrac.policy.state import Phase
+from jupyter_gpufrac.policy.memory import grace
+from jupyter_gpufrac.policy.model.actions import Park, Resume, Unreserve
+from jupyter_gpufrac.policy.model.costs import Cost, MoveCosts, learnt
+from jupyter_gpufrac.policy.model.state import Phase
 
 from .world import IDLE_AFTER, SETTINGS, World
 

@@ -3,8 +3,8 @@ from dataclasses import astuple
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jupyter_gpufrac.policy.holdings import Split, holdings, split
-from jupyter_gpufrac.policy.state import Claim, Gpu, Phase, Process
+from jupyter_gpufrac.policy.memory.accounting import Split, holdings, split
+from jupyter_gpufrac.policy.model.state import Claim, Gpu, Phase, Process
 
 
 def notebook(guarantee, used, phase=Phase.RUNNING):

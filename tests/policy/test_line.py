@@ -5,11 +5,11 @@ import random
 import pytest
 
 from jupyter_gpufrac.errors import Unavailable
-from jupyter_gpufrac.policy.actions import Park, Pin, Refuse
-from jupyter_gpufrac.policy.admission import admit
-from jupyter_gpufrac.policy.line import line_on, places
-from jupyter_gpufrac.policy.share import parse_share
-from jupyter_gpufrac.policy.state import Phase
+from jupyter_gpufrac.policy.admission.guarantees import admit
+from jupyter_gpufrac.policy.memory.overcommit import line_on, places
+from jupyter_gpufrac.policy.model.actions import Park, Pin, Refuse
+from jupyter_gpufrac.policy.model.share import parse_share
+from jupyter_gpufrac.policy.model.state import Phase
 
 from .world import SETTINGS, World
 

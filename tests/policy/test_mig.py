@@ -8,14 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jupyter_gpufrac.errors import Unavailable
-from jupyter_gpufrac.policy.actions import Create, Destroy, Requeue, SetPlaces, Start
+from jupyter_gpufrac.policy.jobs.queue import Backlog
 from jupyter_gpufrac.policy.mig.admission import admit_to_instance
 from jupyter_gpufrac.policy.mig.fitting import smallest
-from jupyter_gpufrac.policy.mig.layout import Instance
+from jupyter_gpufrac.policy.model.actions import Create, Destroy, Requeue, SetPlaces, Start
+from jupyter_gpufrac.policy.model.mig_layout import Instance
+from jupyter_gpufrac.policy.model.share import parse_share
+from jupyter_gpufrac.policy.model.state import Claim, Process, QueuedJob, Settings, State
 from jupyter_gpufrac.policy.plan import plan
-from jupyter_gpufrac.policy.queue import Backlog
-from jupyter_gpufrac.policy.share import parse_share
-from jupyter_gpufrac.policy.state import Claim, Process, QueuedJob, Settings, State
 from jupyter_gpufrac.replay.mig import card_of
 from jupyter_gpufrac.simulator import MODELS
 

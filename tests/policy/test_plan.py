@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from jupyter_gpufrac.policy.actions import Park, Refuse, Trim
+from jupyter_gpufrac.policy.model.actions import Park, Refuse, Trim
 
 from .world import IDLE_AFTER, SETTINGS, World
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from jupyter_gpufrac.errors import Unavailable
-from jupyter_gpufrac.policy.actions import (
+from jupyter_gpufrac.policy.model.actions import (
     Grant,
     Park,
     Pin,
@@ -20,8 +20,8 @@ from jupyter_gpufrac.policy.actions import (
     Start,
     Unreserve,
 )
-from jupyter_gpufrac.policy.costs import Cost, MoveCosts
-from jupyter_gpufrac.policy.state import Phase
+from jupyter_gpufrac.policy.model.costs import Cost, MoveCosts
+from jupyter_gpufrac.policy.model.state import Phase
 
 from .world import IDLE_AFTER, SETTINGS, World
 

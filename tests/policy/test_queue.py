@@ -7,13 +7,13 @@ from dataclasses import replace
 import pytest
 
 from jupyter_gpufrac.errors import BadInput
-from jupyter_gpufrac.policy.actions import Requeue, Start
-from jupyter_gpufrac.policy.admission import admit, check_share
-from jupyter_gpufrac.policy.placing import Cause
+from jupyter_gpufrac.policy.admission.guarantees import admit, check_share
+from jupyter_gpufrac.policy.jobs.placement import Cause
+from jupyter_gpufrac.policy.jobs.queue import Backlog
+from jupyter_gpufrac.policy.model.actions import Requeue, Start
+from jupyter_gpufrac.policy.model.share import is_model, parse_share
+from jupyter_gpufrac.policy.model.state import Claim, Gpu, QueuedJob, State
 from jupyter_gpufrac.policy.plan import plan, waits
-from jupyter_gpufrac.policy.queue import Backlog
-from jupyter_gpufrac.policy.share import is_model, parse_share
-from jupyter_gpufrac.policy.state import Claim, Gpu, QueuedJob, State
 
 from .world import SETTINGS, World
 

@@ -1,8 +1,8 @@
 """Plans go by how long moves take on a GPU. It has 100 bytes, and here a byte takes 0.2 s to park."""
 
-from jupyter_gpufrac.policy.actions import Park
-from jupyter_gpufrac.policy.costs import Cost, MoveCosts
-from jupyter_gpufrac.policy.returning import expected_wait
+from jupyter_gpufrac.policy.memory.estimates import expected_wait
+from jupyter_gpufrac.policy.model.actions import Park
+from jupyter_gpufrac.policy.model.costs import Cost, MoveCosts
 
 from .world import IDLE_AFTER, SETTINGS, World
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jupyter_gpufrac.policy.compute import Terms, rates
-from jupyter_gpufrac.policy.turns import (
+from jupyter_gpufrac.policy.compute.rates import Terms, rates
+from jupyter_gpufrac.policy.compute.time_slices import (
     PATIENCE,
     Begin,
     Contender,

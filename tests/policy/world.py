@@ -7,13 +7,12 @@ from dataclasses import replace
 from itertools import count
 
 from jupyter_gpufrac.errors import Unavailable
-from jupyter_gpufrac.policy import actions
-from jupyter_gpufrac.policy.admission import admit, sizes_on
-from jupyter_gpufrac.policy.costs import Cost, MoveCosts
-from jupyter_gpufrac.policy.plan import plan
-from jupyter_gpufrac.policy.resizing import Change, Sizes, resize
-from jupyter_gpufrac.policy.share import Compute, parse_amount, parse_share
-from jupyter_gpufrac.policy.state import (
+from jupyter_gpufrac.policy.admission.guarantees import admit, sizes_on
+from jupyter_gpufrac.policy.admission.resize import Change, Sizes, resize
+from jupyter_gpufrac.policy.model import actions
+from jupyter_gpufrac.policy.model.costs import Cost, MoveCosts
+from jupyter_gpufrac.policy.model.share import Compute, parse_amount, parse_share
+from jupyter_gpufrac.policy.model.state import (
     NEXT_PHASES,
     Activity,
     Claim,
@@ -24,6 +23,7 @@ from jupyter_gpufrac.policy.state import (
     Settings,
     State,
 )
+from jupyter_gpufrac.policy.plan import plan
 
 SETTINGS = Settings(min_stay=5, max_wait=30)
 IDLE_AFTER = 10

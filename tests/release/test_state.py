@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from jupyter_gpufrac.broker.ledger import TABLES, Ledger
+from jupyter_gpufrac.broker.store.ledger import TABLES, Ledger
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="its jobs are root's")

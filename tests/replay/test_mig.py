@@ -4,7 +4,7 @@ import pytest
 
 from jupyter_gpufrac.cli.replay_mig import cards
 from jupyter_gpufrac.policy.mig.board import Method
-from jupyter_gpufrac.policy.share import parse_size
+from jupyter_gpufrac.policy.model.share import parse_size
 from jupyter_gpufrac.replay import mig
 from jupyter_gpufrac.replay.workload import Job
 

@@ -6,9 +6,9 @@ from itertools import islice
 
 import pytest
 
-from jupyter_gpufrac.policy.costs import Cost
-from jupyter_gpufrac.policy.share import parse_amount, parse_share
-from jupyter_gpufrac.policy.state import Gpu, Settings
+from jupyter_gpufrac.policy.model.costs import Cost
+from jupyter_gpufrac.policy.model.share import parse_amount, parse_share
+from jupyter_gpufrac.policy.model.state import Gpu, Settings
 from jupyter_gpufrac.replay import pack, synthetic
 from jupyter_gpufrac.replay.baselines import REGIMES
 from jupyter_gpufrac.replay.engine import replay

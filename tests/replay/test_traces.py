@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from jupyter_gpufrac.errors import BadInput
-from jupyter_gpufrac.policy.share import parse_share
+from jupyter_gpufrac.policy.model.share import parse_share
 from jupyter_gpufrac.replay.traces import Serving, read_trace
 
 HEADER = "submit,duration,gpu,user"

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from jupyter_gpufrac.environment import closed_to_others
+from jupyter_gpufrac.common.environment import closed_to_others
 
 from .docs import REPOSITORY
 from .machine import PUPPET, Program

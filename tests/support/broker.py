@@ -6,9 +6,9 @@ import sys
 
 import psutil
 
-from jupyter_gpufrac.client import Client
+from jupyter_gpufrac.clients.http import Client
+from jupyter_gpufrac.clients.options import as_text
 from jupyter_gpufrac.errors import BrokerAway
-from jupyter_gpufrac.options import as_text
 
 from .waiting import becomes, until
 

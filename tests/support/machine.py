@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from jupyter_gpufrac import environment
+from jupyter_gpufrac.common import environment
 from jupyter_gpufrac.local.stack import copy_tour
 from jupyter_gpufrac.simulator import simulated
 

@@ -2,18 +2,18 @@
 
 from tornado.web import Application, RequestHandler
 
-from ..jobs import Jobs
+from ..jobs.manager import Jobs
 from ..node import Node
 from . import (
     admissions,
     bookings,
     claims,
+    external,
     jobs,
     kernels,
     moves,
     node,
     nvml_view,
-    placed,
     reports,
     watch,
 )
@@ -47,8 +47,8 @@ _PRIVATE_ROUTES: dict[str, type[RequestHandler]] = {
     "/nvml/1": nvml_view.NvmlView,
     "/login": admissions.Login,
     "/offers": admissions.Offers,
-    "/placed": placed.Placed,
-    f"/placed/{_ID}": placed.OnePlaced,
+    "/placed": external.Placed,
+    f"/placed/{_ID}": external.OnePlaced,
     "/release": admissions.Release,
     "/claims": admissions.Claims,
     f"/claims/{_ID}/confirm": claims.Confirm,

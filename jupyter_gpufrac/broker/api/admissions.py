@@ -3,19 +3,20 @@
 import os
 from collections.abc import Sequence
 
-from ... import environment
-from ...client import INSTANCE_PATIENCE, Json
+from ...clients.http import INSTANCE_PATIENCE, Json
+from ...common import environment
 from ...errors import GPUFracError, Unavailable
-from ...policy.pools import place
-from ...policy.share import Share
-from .. import clock, gate_files, procfs
-from ..admissions import admit, granted, instance_for, state_for
-from ..callers import check_quota, check_total, groups_of
-from ..ledger import UNWRITABLE
-from ..records import ClaimRecord
-from ..views.claims import own_claim_view
-from ..views.gpus import gpu_views, slot_view
+from ...policy.admission.pools import place
+from ...policy.model.share import Share
+from ..claims.admission import admit, granted, instance_for, state_for
+from ..claims.callers import check_quota, check_total, groups_of
+from ..gate import files
+from ..store.ledger import UNWRITABLE
+from ..store.records import ClaimRecord
+from ..system import clock, procfs
 from .base import ASK_THE_HUB, Handler, NoneType, field, share_in
+from .views.claims import own_claim_view
+from .views.gpus import gpu_views, slot_view
 
 TRIES = 3  # slots, where the driver refuses to make an instance
 _FOR_THE_HUB = ("key", "user", "groups", "start_timeout", "idle_after", "max_keep")
@@ -128,7 +129,7 @@ class Login(Handler):
             raise Unavailable("A login hook needs a broker that manages, with the gate. Start one.")
         # A login's GPUs are not known before its first CUDA call, but their numbers are.
         count = options.login.share.size.count if options.login else 1
-        mask, gate = ",".join(map(str, range(count))), gate_files.newest(options.gate)
+        mask, gate = ",".join(map(str, range(count))), files.newest(options.gate)
         added = environment.for_claim(os.environ, options.socket, environment.LOGIN, mask, gate)
         self.write({"environment": added})
 

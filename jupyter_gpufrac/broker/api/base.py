@@ -8,12 +8,12 @@ from typing import Any
 from tornado.httputil import HTTPServerRequest
 from tornado.web import RequestHandler
 
-from ...bucket import Bucket
-from ...client import Json
+from ...clients.http import Json
+from ...common.rate_limit import Bucket
 from ...errors import BadInput, Forbidden, GPUFracError, TooMuch, Unavailable
-from ...policy.share import Share, parse_share
-from ..callers import Caller, identify
-from ..jobs import Jobs
+from ...policy.model.share import Share, parse_share
+from ..claims.callers import Caller, identify
+from ..jobs.manager import Jobs
 from ..node import REQUESTS_A_SECOND, Node
 
 NoneType = type(None)

@@ -3,13 +3,20 @@
 import secrets
 import time
 
-from ...client import Json
+from ...clients.http import Json
 from ...errors import BadInput, Forbidden, GPUFracError, NotFound, TooMuch
-from ...policy.bookings import Booking, check_room, check_time, parse_day, parse_start, upcoming
-from ...policy.pools import cards_of
-from .. import bookings
-from ..admissions import state_for
-from ..ledger import UNWRITABLE
+from ...policy.admission.bookings import (
+    Booking,
+    check_room,
+    check_time,
+    parse_day,
+    parse_start,
+    upcoming,
+)
+from ...policy.admission.pools import cards_of
+from ..claims import bookings
+from ..claims.admission import state_for
+from ..store.ledger import UNWRITABLE
 from .base import Handler, NoneType
 
 MOST_BOOKINGS = 200

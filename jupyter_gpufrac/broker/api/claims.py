@@ -6,18 +6,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from ...client import Json
+from ...clients.http import Json
 from ...errors import BadInput, NotFound, Unavailable
-from ...policy.admission import check_ram
-from ...policy.reach import free_to_claim
-from ...policy.resizing import Change, resize
-from ...policy.share import parse_amount, parse_priority, parse_time
-from .. import gates, procfs
-from ..admissions import require_no_compute
-from ..records import ClaimRecord
-from ..snapshot import claim_state, review_turns, snapshot
-from ..views.claims import own_claim_view
+from ...policy.admission.guarantees import check_ram
+from ...policy.admission.resize import Change, resize
+from ...policy.memory.estimates import free_to_claim
+from ...policy.model.share import parse_amount, parse_priority, parse_time
+from ..claims.admission import require_no_compute
+from ..gate import sessions
+from ..store.records import ClaimRecord
+from ..store.snapshot import claim_state, review_turns, snapshot
+from ..system import procfs
 from .base import ASK_THE_HUB, Handler, NoneType
+from .views.claims import own_claim_view
 
 T = TypeVar("T")
 
@@ -50,7 +51,7 @@ class ClaimHandler(Handler):
 class OneClaim(ClaimHandler):
     async def get(self, claim_id: str) -> None:
         claim = self.find(claim_id)
-        await gates.refresh([claim])
+        await sessions.refresh([claim])
         self.write(self.view(claim) | {"free": self._free(claim)})
 
     def _free(self, claim: ClaimRecord) -> int:
@@ -97,10 +98,10 @@ class Resize(ClaimHandler):
             require_no_compute(after.compute)
         claim.guarantee, claim.limit, claim.compute = after.guarantee, after.limit, after.compute
         claim.reservation, claim.reserved, claim.ceiling = after.reservation, after.reserved, most
-        gates.show_views(node, claim)
+        sessions.show_views(node, claim)
         review_turns(node, claim.gpu)
         node.wake(claim.user)
-        await asyncio.gather(node.ledger.save(claim), gates.refresh([claim]))
+        await asyncio.gather(node.ledger.save(claim), sessions.refresh([claim]))
         self.write(self.view(claim))
 
 

@@ -5,20 +5,19 @@ import math
 import os
 import re
 
-from ...bucket import Bucket
-from ...client import LONG_POLL, Json
+from ...clients.http import LONG_POLL, Json
+from ...common.rate_limit import Bucket
 from ...errors import BadInput, Forbidden, NotFound, TooMuch, Unavailable
 from ...gpu.host import SPARE_RAM, cgroup_ram_of
-from ...policy.admission import with_time_for
-from ...policy.quotas import time_limit_for
-from .. import procfs
-from ..admissions import granted
-from ..callers import check_quota, check_total
-from ..reasons import explain_queue
-from ..records import JobRecord, Stage
-from ..snapshot import snapshot
-from ..views.jobs import job_view
+from ...policy.admission.guarantees import with_time_for
+from ...policy.admission.quotas import time_limit_for
+from ..claims.admission import granted
+from ..claims.callers import check_quota, check_total
+from ..store.records import JobRecord, Stage
+from ..store.snapshot import snapshot
+from ..system import procfs
 from .base import Handler, NoneType, field, share_in
+from .views.jobs import explain_queue, job_view
 
 MOST_JOBS = 50_000
 # A null, or a surrogate other than those in which Python keeps bytes that are not UTF-8.

@@ -4,9 +4,9 @@ import asyncio
 import time
 
 from ...errors import TooMuch
-from ...policy.state import NEVER, Activity, Phase
-from .. import procfs
-from ..records import ClaimRecord, monotonic_at, time_of_day_at
+from ...policy.model.state import NEVER, Activity, Phase
+from ..store.records import ClaimRecord, monotonic_at, time_of_day_at
+from ..system import procfs
 from .base import NoneType, field
 from .claims import ClaimHandler
 

@@ -2,17 +2,18 @@
 
 import time
 
-from ...client import LONG_POLL
+from ...clients.http import LONG_POLL
 from ...errors import BadInput, Unavailable
-from ...policy.quotas import keep_for
-from ...policy.returning import is_slow_to_return
-from ...policy.state import NEVER, Phase
-from .. import gates, procfs
-from ..records import ClaimRecord, ProcessRecord
-from ..snapshot import claim_state, snapshot
-from ..views.claims import claim_view, max_keep
+from ...policy.admission.quotas import keep_for
+from ...policy.memory.estimates import is_slow_to_return
+from ...policy.model.state import NEVER, Phase
+from ..gate import sessions
+from ..store.records import ClaimRecord, ProcessRecord
+from ..store.snapshot import claim_state, snapshot
+from ..system import procfs
 from .base import NoneType
 from .claims import ClaimHandler
+from .views.claims import claim_view, max_keep
 
 
 class _MoveHandler(ClaimHandler):
@@ -23,7 +24,7 @@ class _MoveHandler(ClaimHandler):
     async def chosen(self, claim: ClaimRecord) -> list[ProcessRecord]:
         if claim.kind == "job":
             raise BadInput("A job is paused and resumed as room allows. To stop it, cancel it.")
-        await gates.refresh([claim])
+        await sessions.refresh([claim])
         processes = [p for p in claim.processes if p.used or p.phase is Phase.LOST]
         kernel = self.field("kernel", bool, int, NoneType)
         if kernel is True:

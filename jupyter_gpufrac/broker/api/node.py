@@ -2,14 +2,15 @@
 
 import asyncio
 
-from ...client import LONG_POLL
+from ...clients.http import LONG_POLL
 from ...errors import Forbidden, NotFound, Unavailable
-from .. import disabling, gates
-from ..cards import CardWatch
-from ..snapshot import snapshot
-from ..views.gpus import gpu_views
-from ..views.node import left_behind, status_json
+from .. import maintenance
+from ..devices.gpus import CardWatch
+from ..gate import sessions
+from ..store.snapshot import snapshot
 from .base import Handler
+from .views.gpus import gpu_views
+from .views.node import left_behind, status_json
 
 MOST_REFRESHED = 50  # with more claims, the last reports and readings will do
 
@@ -22,7 +23,7 @@ class Status(Handler):
         claims = [claim for claim in self.node.claims.values() if self.caller.may_touch(claim)]
         used = {}
         if len(claims) <= MOST_REFRESHED:
-            await gates.refresh(claims)
+            await sessions.refresh(claims)
             used = await asyncio.to_thread(self._memory_used)
         self.set_header("Content-Type", "application/json")
         self.write(status_json(self.node, self.caller, used))
@@ -72,9 +73,9 @@ class Disable(Handler):
             raise Forbidden("Only admins disable gpufrac, or enable it again. Ask yours.")
         if node.options.observes:
             raise Unavailable("This broker only observes, so it can simply be stopped.")
-        await disabling.switch(node, disabled)
-        settled = not disabled or await disabling.settled(node, LONG_POLL)
-        await gates.refresh(list(node.claims.values()))
+        await maintenance.switch(node, disabled)
+        settled = not disabled or await maintenance.settled(node, LONG_POLL)
+        await sessions.refresh(list(node.claims.values()))
         queued = len(node.backlog)
         self.write({"settled": settled, "queued": queued, "left": left_behind(node) * disabled})
 
@@ -82,12 +83,12 @@ class Disable(Handler):
 class Gate(Handler):
     async def get(self) -> None:
         sizes = (self.get_query_argument(name, "")[:18] for name in ("limit", "others"))
-        past = gates.Past(
+        past = sessions.Past(
             self.get_query_argument("gpu", ""), *(int(n) if n.isdecimal() else 0 for n in sizes)
         )
         version = 2 if self.get_query_argument("version", "") else 1
         stream = self.detach()
         try:
-            await gates.serve(self.node, stream, self.caller, past, version)
+            await sessions.serve(self.node, stream, self.caller, past, version)
         finally:
             stream.close()

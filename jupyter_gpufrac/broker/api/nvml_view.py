@@ -8,16 +8,16 @@ Processes live for weeks, so any other answer needs a new path.
 import time
 from contextlib import suppress
 
-from ...bucket import Bucket
+from ...common.rate_limit import Bucket
 from ...errors import GPUFracError, NotFound
-from ...policy.admission import gpu_to_borrow_on, sizes_on
-from ...policy.pools import place
-from ...policy.reach import free_to_claim
-from ...policy.state import Claim, State
-from ..admissions import state_for
-from ..callers import groups_of
-from ..gates import refresh
-from ..snapshot import claim_state, snapshot
+from ...policy.admission.guarantees import gpu_to_borrow_on, sizes_on
+from ...policy.admission.pools import place
+from ...policy.memory.estimates import free_to_claim
+from ...policy.model.state import Claim, State
+from ..claims.admission import state_for
+from ..claims.callers import groups_of
+from ..gate.sessions import refresh
+from ..store.snapshot import claim_state, snapshot
 from .base import Handler
 
 MOST_PROCESSES = 256

@@ -6,15 +6,15 @@ from collections import Counter
 from tornado.web import HTTPError, RequestHandler
 
 from ...errors import BadInput, Forbidden
-from ..history import EVENTS_KEPT, PERIODS
+from ..history.usage import EVENTS_KEPT, PERIODS
 from ..node import Node
-from ..records import Stage
-from ..snapshot import snapshot
-from ..views.claims import claim_view
-from ..views.gpus import gpu_views
-from ..views.jobs import job_view, loan_views
-from ..views.node import stray_views
+from ..store.records import Stage
+from ..store.snapshot import snapshot
 from .base import Handler, brings
+from .views.claims import claim_view
+from .views.gpus import gpu_views
+from .views.jobs import job_view, loan_views
+from .views.node import stray_views
 
 
 class _Report(Handler):

@@ -7,16 +7,15 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from ... import environment
-from ...client import LONG_POLL, Json
-from ...timeouts import wait_for
-from ..reasons import explain_queue
-from ..records import Stage
-from ..snapshot import claim_state
-from ..views.claims import own_claim_view
-from ..views.jobs import job_view
-from ..views.node import mode_of
+from ...clients.http import LONG_POLL, Json
+from ...common import environment
+from ...common.timeouts import wait_for
+from ..store.records import Stage
+from ..store.snapshot import claim_state
 from .base import Handler
+from .views.claims import own_claim_view
+from .views.jobs import explain_queue, job_view
+from .views.node import mode_of
 
 JOBS_SHOWN, ENDED_SHOWN = 50, 10
 CALM = 0.03  # between two looks, however much goes on

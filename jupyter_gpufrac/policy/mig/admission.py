@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable
 
 from ...errors import Unavailable
-from ..share import Share
-from ..state import Claim, Gpu, State
+from ..model.mig_layout import Place
+from ..model.share import Share
+from ..model.state import Claim, Gpu, State
 from .board import Board, Choices, Method, fragmentation
 from .fitting import as_granted, choices, profiles_of
-from .layout import Place
 
 
 def places_for(gpus: Iterable[Gpu], share: Share) -> Choices:

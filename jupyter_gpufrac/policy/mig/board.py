@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ..share import is_model
-from ..state import Claim, Gpu, State
-from .layout import Layout, Place, Slot
+from ..model.mig_layout import Layout, Place, Slot
+from ..model.share import is_model
+from ..model.state import Claim, Gpu, State
 
 STAYS = 0.6  # the chance that a job is still there when the room next matters
 CROWDING = 0.7

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from ...common.units import format_size
 from ...errors import BadInput, Unavailable
-from ...units import format_size
-from ..admission import check_share, suits
-from ..share import Amount, Share, is_model
-from ..state import Gpu
-from .layout import Layout, Slot
+from ..admission.guarantees import check_share, suits
+from ..model.mig_layout import Layout, Slot
+from ..model.share import Amount, Share, is_model
+from ..model.state import Gpu
 
 NO_MIG = (
     "No GPU that it may use is in MIG mode, which isolation needs. An admin must drain one, run "

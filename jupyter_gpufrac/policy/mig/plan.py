@@ -7,14 +7,14 @@ lets later ones pass until it has aged; then the slot with the fewest jobs on it
 import math
 from collections.abc import Iterator
 
-from ..actions import Action, Create, Destroy, GiveUp, Requeue, SetPlaces, Start, Stop
-from ..placing import Cause
-from ..queue import in_order
-from ..share import Compute
-from ..state import Claim, QueuedJob, State
+from ..jobs.placement import Cause
+from ..jobs.queue import in_order
+from ..model.actions import Action, Create, Destroy, GiveUp, Requeue, SetPlaces, Start, Stop
+from ..model.mig_layout import Layout, Place
+from ..model.share import Compute
+from ..model.state import Claim, QueuedJob, State
 from .admission import places_for
 from .board import Board, Choices, Method, Way
-from .layout import Layout, Place
 
 
 def overlapping(state: State, place: Place) -> list[Claim]:

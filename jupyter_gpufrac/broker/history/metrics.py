@@ -1,0 +1,119 @@
+"""Prometheus metrics. docs/monitoring.md lists them."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from ...clients.http import Json
+from ...common.text import printable
+
+_MOVE_BUCKETS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120)
+_QUEUE_BUCKETS = (1, 10, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
+_MOVES = {"parked": "park", "resumed": "resume"}
+_OUTCOMES = ("done", "failed", "cancelled", "requeued")
+_CLAIM_STATES = ("active", "idle", "parking", "parked", "resuming", "lost")
+
+
+class Metrics:
+    def __init__(self, indices: Mapping[str, int]) -> None:
+        self._gpus = {uuid: str(index) for uuid, index in indices.items()}
+        self._status: Json = {}
+        self._registry = CollectorRegistry()
+
+        def counter(name: str, about: str, *labels: str) -> Counter:
+            return Counter(f"gpufrac_{name}", about, labels, registry=self._registry)
+
+        def histogram(name: str, about: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            name = f"gpufrac_{name}_seconds"
+            return Histogram(name, about, labels, buckets=buckets, registry=self._registry)
+
+        self._handoffs = counter("handoffs", "Parks and resumes.", "gpu", "direction")
+        self._lost = counter("lost_processes", "Processes that the driver lost.", "gpu")
+        self._lent = counter("lent_seconds", "Guaranteed memory on loan, in GPU-seconds.", "gpu")
+        self._ended = counter("job_runs", "Runs of jobs that have ended.", "outcome")
+        self._moves = histogram("handoff", "A park or a resume.", _MOVE_BUCKETS, "direction")
+        self._waits = histogram("resume_wait", "A notebook's wait for the GPU.", _MOVE_BUCKETS)
+        self._queued = histogram("job_wait", "From submission to start.", _QUEUE_BUCKETS)
+        self._registry.register(self)
+        # A series that appears with its first event would hide that event from rate().
+        for direction in _MOVES.values():
+            self._moves.labels(direction)
+        for gpu in self._gpus.values():
+            self._lost.labels(gpu), self._lent.labels(gpu)
+            for direction in _MOVES.values():
+                self._handoffs.labels(gpu, direction)
+        for outcome in _OUTCOMES:
+            self._ended.labels(outcome)
+
+    def count(self, kind: str, gpu: str | None, seconds: float) -> None:
+        if kind in _MOVES:
+            self._handoffs.labels(self._gpus[str(gpu)], _MOVES[kind]).inc()
+            self._moves.labels(_MOVES[kind]).observe(seconds)
+        elif kind == "lost":
+            self._lost.labels(self._gpus[str(gpu)]).inc()
+        elif kind == "started":
+            self._queued.observe(seconds)
+        elif kind in _OUTCOMES:
+            self._ended.labels(kind).inc()
+
+    def waited(self, seconds: float) -> None:
+        self._waits.observe(seconds)
+
+    def lend(self, gpu: str, gpu_seconds: float) -> None:
+        self._lent.labels(self._gpus[gpu]).inc(gpu_seconds)
+
+    def render(self, status: Json) -> bytes:
+        self._status = status
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        gpus, claims, jobs = (self._status[key] for key in ("gpus", "claims", "jobs"))
+        claims = [claim for claim in claims if claim["gpu"] in self._gpus]
+        info = {(str(g["index"]), g["uuid"], g["name"]): 1 for g in gpus}
+        yield _gauge("gpu_info", "The managed cards.", "gpu uuid name", info)
+        drained = {(str(g["index"]),): g["drained"] for g in gpus}
+        yield _gauge("gpu_drained", "1 if a card takes no new work.", "gpu", drained)
+        parks = {(str(g["index"]),): not g["problem"] for g in gpus}
+        yield _gauge("gpu_handoff", "0 if nothing can be parked on a card.", "gpu", parks)
+        mismatch = {(): self._status["mismatch"]}
+        yield _gauge("driver_mismatch", "1 if the driver was upgraded under us.", "", mismatch)
+        parts = {(str(g["index"]), p): n for g in gpus for p, n in g["memory_split"].items()}
+        yield _gauge("gpu_memory_bytes", "Usable memory, in parts.", "gpu part", parts)
+        instances = Tally(
+            (str(g["index"]), each["profile"], each["state"])
+            for g in gpus
+            for each in (g["mig"]["instances"] if g["mig"] else ())
+        )
+        yield _gauge("mig_instances", "MIG instances.", "gpu profile state", instances)
+
+        by_user: Tally[tuple[str, ...]] = Tally()
+        states = Tally({(kind, s): 0 for kind in ("notebook", "job") for s in _CLAIM_STATES})
+        for claim in claims:
+            states[claim["kind"], claim["state"]] += 1
+            for measure in ("guarantee", "limit", "used", "parked"):
+                labels = (
+                    self._gpus[claim["gpu"]],
+                    printable(claim["user"]),
+                    claim["kind"],
+                    measure,
+                )
+                by_user[labels] += claim[measure]
+        yield _gauge("user_memory_bytes", "Users' claims.", "gpu user kind measure", by_user)
+        yield _gauge("claims", "Claims, by state.", "kind state", states)
+        waiting = sum(any(p["wait"] for p in c["processes"]) for c in claims if c["guarantee"])
+        yield _gauge("waiting_claims", "Owners that wait for the GPU now.", "", {(): waiting})
+
+        unended = {(state,): jobs[state] for state in ("queued", "running", "paused")}
+        yield _gauge("jobs", "Jobs that have not ended.", "state", unended)
+        reasons = Tally(stray["reason"] for stray in self._status["strays"])
+        strays = {(reason,): reasons[reason] for reason in ("unclaimed", "escaped", "over_limit")}
+        yield _gauge("strays", "Processes that the watchdog has found.", "reason", strays)
+
+
+def _gauge(name: str, about: str, labels: str, values: Mapping) -> Metric:  # type: ignore[type-arg]
+    family = GaugeMetricFamily(f"gpufrac_{name}", about, labels=labels.split())
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family

@@ -1,0 +1,154 @@
+"""What has happened on the node: recent events, and each user's GPU-hours."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ...clients.http import Json
+from ...policy.jobs.queue import faded
+from ...policy.memory.accounting import holdings
+from ...policy.model.state import Claim, Phase, State
+from ..store.ledger import Ledger
+from ..store.records import ClaimRecord, Outsider
+from .activity import Stints
+from .metrics import Metrics
+
+HOUR = 3600
+EVENTS_KEPT, HOURS_KEPT = 10_000, 2 * 366 * 24
+METER_EVERY, STORE_EVERY = 1.5, 60.0
+LONGEST_STEP = 60.0  # a broker that was stopped for longer does not know what happened meanwhile
+MEASURES = ("guaranteed", "used", "lent", "borrowed", "idle", "computing")
+COMPUTING_FOR = 3.0  # after its last GPU work, since NVML is asked only each second
+PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "all": "all"}
+
+
+class Event(NamedTuple):
+    time: float
+    kind: str
+    gpu: str | None
+    user: str
+    claim: str
+    size: int
+    seconds: float
+
+
+class History:
+    def __init__(self, ledger: Ledger, metrics: Metrics, idle_after: float) -> None:
+        self._ledger, self._metrics, self._idle_after = ledger, metrics, idle_after
+        self._at = self._metered_at = self._stored_at = time.monotonic()
+        self._rates: list[tuple[str, str, list[float]]] = []  # GPUs, by card and user
+        self._unstored: dict[tuple[int, str], list[float]] = defaultdict(
+            lambda: [0.0] * len(MEASURES)
+        )
+        self.recent_use: dict[str, float] = defaultdict(float)  # GPU-hours borrowed, as they fade
+        self._faded_at = self._at
+        for user, hour, hours in ledger.recent_borrowing(time.time() // HOUR - 14 * 24):
+            self.recent_use[user] += faded(hours, max(0, time.time() - (hour + 1) * HOUR))
+        self.stints = Stints(ledger)
+        self._metered: list[object] = []
+
+    def note(
+        self, kind: str, gpu: str | None, user: str, claim: str, size: int = 0, seconds: float = 0
+    ) -> None:
+        event = Event(time.time(), kind, gpu, user, claim, size, seconds)
+        self._ledger.write("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", event)
+        self._metrics.count(kind, gpu, seconds)
+
+    def meter(
+        self,
+        state: State,
+        records: Mapping[str, ClaimRecord],
+        outsiders: Mapping[tuple[str, int], Outsider],
+    ) -> None:
+        """Charge the time since the last call as things stood then."""
+        sizes: list[object] = [(c.held, c.shown, c.guarantee) for c in state.claims]
+        sizes += [outsider.used for outsider in outsiders.values()]
+        if sizes == self._metered and time.monotonic() - self._metered_at < METER_EVERY:
+            return
+        self._accrue()
+        self.stints.note(records, outsiders)
+        self._rates, self._metered, self._metered_at = [], sizes, self._at
+        for gpu in state.gpus:
+            claims = state.claims_on(gpu)
+            rows = [
+                (records[c.id].user, [*vars(held).values(), *self._by_work(records[c.id], c)])
+                for c, held in zip(claims, holdings(gpu, claims), strict=True)
+            ]
+            for o in (outsider for (uuid, _), outsider in outsiders.items() if uuid == gpu.uuid):
+                rest = self._at - o.worked_at
+                by_work = o.used * (rest >= self._idle_after), o.used * (rest < COMPUTING_FOR)
+                rows.append((o.user, [0, o.used, 0, 0, *by_work]))
+            self._rates += [(gpu.uuid, user, [n / gpu.usable for n in row]) for user, row in rows]
+        if self._at - self._stored_at > STORE_EVERY:
+            self.store()
+
+    def _by_work(self, record: ClaimRecord, claim: Claim) -> tuple[int, int]:
+        """What it has on the card that is idle, and that is computing."""
+        idle = computing = 0
+        idle_after = self._idle_after if record.idle_after is None else record.idle_after
+        for kept, process in zip(record.processes, claim.processes, strict=False):
+            if process.phase is Phase.RUNNING and process.activity.idle(idle_after, self._at):
+                idle += process.used
+            elif process.phase is Phase.RUNNING and self._at - kept.worked_at < COMPUTING_FOR:
+                computing += process.used
+        return idle // claim.count, computing // claim.count
+
+    def _accrue(self) -> None:
+        seconds, self._at = min(time.monotonic() - self._at, LONGEST_STEP), time.monotonic()
+        hour = int(time.time() // HOUR)
+        lent: dict[str, float] = defaultdict(float)
+        for gpu, user, rates in self._rates:
+            totals = self._unstored[hour, user]
+            for index, rate in enumerate(rates):
+                totals[index] += rate * seconds / HOUR
+            self.recent_use[user] += rates[MEASURES.index("borrowed")] * seconds / HOUR
+            lent[gpu] += rates[MEASURES.index("lent")] * seconds
+        for gpu, gpu_seconds in lent.items():
+            self._metrics.lend(gpu, gpu_seconds)
+
+    def store(self) -> None:
+        self._accrue()
+        self._stored_at = self._at
+        for user, hours in self.recent_use.items():
+            self.recent_use[user] = faded(hours, self._at - self._faded_at)
+        self._faded_at = self._at
+        self.stints.store()
+        if not self._unstored:
+            return
+        added = ", ".join(f"{name} = {name} + excluded.{name}" for name in MEASURES)
+        self._ledger.write(
+            f"INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (hour, user) "
+            f"DO UPDATE SET {added}",
+            *((*key, *totals) for key, totals in self._unstored.items()),
+        )
+        self._unstored.clear()
+        oldest_hour = int(time.time() // HOUR) - HOURS_KEPT
+        self._ledger.write("DELETE FROM usage WHERE hour < ?", [oldest_hour])
+        self._ledger.write(
+            "DELETE FROM events WHERE rowid <= (SELECT max(rowid) FROM events) - ?", [EVENTS_KEPT]
+        )
+
+    async def events(self, user: str | None, limit: int) -> list[Json]:
+        """The newest first."""
+        rows = await self._ledger.read(
+            "SELECT * FROM events WHERE ?1 IS NULL OR user = ?1 ORDER BY rowid DESC LIMIT ?2",
+            [user, limit],
+        )
+        return [Event(*row)._asdict() for row in rows]
+
+    async def usage(self, user: str | None, since: float, until: float, by: str) -> list[Json]:
+        """By period in this machine's time zone, then by user."""
+        self.store()
+        sums = ", ".join(f"sum({name})" for name in MEASURES)
+        rows = await self._ledger.read(
+            f"SELECT date(hour * {HOUR}, 'unixepoch', 'localtime') AS day, user, {sums} FROM usage "
+            "WHERE hour >= ?2 AND hour < ?3 AND (?1 IS NULL OR user = ?1) GROUP BY day, user",
+            [user, since // HOUR, until / HOUR],
+        )
+        totals: dict[tuple[str, str], Json] = defaultdict(lambda: dict.fromkeys(MEASURES, 0.0))
+        for day, name, *hours in rows:
+            period = time.strftime(PERIODS[by], time.strptime(day, PERIODS["day"]))
+            for measure, value in zip(MEASURES, hours, strict=True):
+                totals[period, name][measure] += value
+        return [{"period": p, "user": name, **totals[p, name]} for p, name in sorted(totals)]

@@ -1,0 +1,170 @@
+"""The ledger: an SQLite file from which the next broker picks up. docs/formats.md has its format.
+
+One thread does all the writing, in the order asked, so the event loop never waits for a disk.
+"""
+
+import asyncio
+import json
+import logging
+import sqlite3
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict, fields
+from enum import Enum
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ...errors import GPUFracError
+from ...policy.admission.bookings import Booking
+from .records import (
+    ClaimRecord,
+    GpuRecord,
+    JobRecord,
+    NodeRecord,
+    ProcessRecord,
+    Record,
+    from_stored,
+)
+from .spare_space import SpareSpace
+
+VERSION = 1
+TABLES = {
+    ClaimRecord: "claims",
+    ProcessRecord: "processes",
+    JobRecord: "jobs",
+    GpuRecord: "gpus",
+    NodeRecord: "node",
+    Booking: "bookings",
+}
+HISTORY_TABLES = (
+    "events (time REAL, kind TEXT, gpu TEXT, user TEXT, claim TEXT, size INTEGER, seconds REAL)",
+    "usage (hour INTEGER, user TEXT, guaranteed REAL, used REAL, lent REAL, borrowed REAL, "
+    "idle REAL, computing REAL, PRIMARY KEY (hour, user)) WITHOUT ROWID",
+    "stints (holder TEXT, since REAL, until REAL, working INTEGER, user TEXT, submitted REAL, "
+    "size INTEGER, gpus INTEGER, PRIMARY KEY (holder, since))",
+    "move_times (gpu TEXT, kind TEXT, size INTEGER, seconds REAL)",
+)
+
+UNWRITABLE = "The broker cannot write its ledger. Tell your admin: is its disk full?"
+
+R = TypeVar("R", bound=Record)
+
+
+def _storable(values: Sequence[object]) -> list[object]:
+    """SQLite takes only UTF-8, and the name of an account can be any bytes."""
+    return [
+        v.encode(errors="backslashreplace").decode() if isinstance(v, str) else v for v in values
+    ]
+
+
+class Ledger:
+    def __init__(self, path: Path, log: logging.Logger) -> None:
+        self._path, self._log = path, log
+        self._writer = ThreadPoolExecutor(1, "ledger")
+        try:
+            path.touch(0o600)
+            path.chmod(0o600)  # one put back from a backup may be open to all
+            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            self._prepare()
+            self.spare_space = SpareSpace(path.parent)
+        except (OSError, sqlite3.Error) as error:
+            raise self._unreadable(error) from None
+
+    def _unreadable(self, error: Exception) -> GPUFracError:
+        return GPUFracError(
+            f"The ledger {self._path} cannot be read ({error}). Mend it, or move it away to start "
+            "afresh; processes that it lists as parked would then stay parked."
+        )
+
+    def _prepare(self) -> None:
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > VERSION:
+            raise GPUFracError(
+                f"The ledger {self._path} has format {version}, and this gpufrac reads up to "
+                f"{VERSION}. Upgrade gpufrac, or choose another Broker.state_dir."
+            )
+        tables = [f"{name} (id TEXT PRIMARY KEY, record TEXT NOT NULL)" for name in TABLES.values()]
+        tables += HISTORY_TABLES
+        # NORMAL survives the death of any process; what a power cut loses died with the machine.
+        self._db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
+            f"BEGIN; {''.join(f'CREATE TABLE IF NOT EXISTS {table};' for table in tables)}"
+            f"PRAGMA user_version = {VERSION}; COMMIT;"
+        )
+
+    def load(self, kind: type[R]) -> list[R]:
+        """For start-up only: it blocks."""
+        try:
+            rows = self._db.execute(f"SELECT record FROM {TABLES[kind]}").fetchall()
+            return [from_stored(kind, json.loads(text)) for (text,) in rows]
+        except (sqlite3.Error, ValueError, TypeError) as error:
+            raise self._unreadable(error) from None
+
+    def recent_borrowing(self, hour: float) -> list[tuple[str, int, float]]:
+        """Users, hours and GPU-hours from that hour on. For start-up only."""
+        try:
+            query = "SELECT user, hour, borrowed FROM usage WHERE hour >= ? AND borrowed > 0"
+            return self._db.execute(query, [hour]).fetchall()
+        except sqlite3.Error as error:
+            raise self._unreadable(error) from None
+
+    def move_times(self) -> list[tuple[str, str, int, float]]:
+        """The oldest first. For start-up only."""
+        try:
+            return self._db.execute("SELECT * FROM move_times ORDER BY rowid").fetchall()
+        except sqlite3.Error as error:
+            raise self._unreadable(error) from None
+
+    def save(self, record: Record) -> "asyncio.Future[bool]":
+        """Await the result where the next step must not happen unless this is stored."""
+        stored = {
+            f.name: getattr(record, f.name)
+            for f in fields(record)
+            if f.init and (getattr(record, f.name) or "stored only if set" not in f.metadata)
+        }
+        text = json.dumps(stored, default=lambda v: v.value if isinstance(v, Enum) else asdict(v))
+        return self.write(f"REPLACE INTO {TABLES[type(record)]} VALUES (?, ?)", [record.id, text])
+
+    def delete(self, record: Record) -> "asyncio.Future[bool]":
+        return self.write(f"DELETE FROM {TABLES[type(record)]} WHERE id = ?", [record.id])
+
+    def write(self, statement: str, *rows: Sequence[object]) -> "asyncio.Future[bool]":
+        values = [_storable(row) for row in rows]
+        return asyncio.get_running_loop().run_in_executor(
+            self._writer, self._execute, statement, values
+        )
+
+    def _execute(self, statement: str, rows: list[list[object]]) -> bool:
+        while True:
+            try:
+                with self._db:
+                    self._db.execute("BEGIN")
+                    self._db.executemany(statement, rows)
+                return True
+            except sqlite3.Error as error:
+                if "disk is full" not in str(error) or not self.spare_space.give_up_a_piece():
+                    self._log.error("Cannot write %s: %s. Is the disk full?", self._path, error)
+                    return False
+                with suppress(sqlite3.Error):  # the log's space can then be used again
+                    self._db.execute("PRAGMA wal_checkpoint(RESTART)")
+
+    async def require_space(self) -> None:
+        """Refuse new work while the disk is full. What space is left is for the work in hand."""
+        if self.spare_space.is_short:
+            await asyncio.get_running_loop().run_in_executor(self._writer, self.spare_space.refill)
+        if self.spare_space.is_short:
+            raise GPUFracError(UNWRITABLE)
+
+    async def read(self, statement: str, values: Sequence[object]) -> list[tuple[Any, ...]]:
+        """After all the writes that have been asked for."""
+        try:
+            return await asyncio.get_running_loop().run_in_executor(
+                self._writer, lambda: self._db.execute(statement, _storable(values)).fetchall()
+            )
+        except sqlite3.Error as error:
+            raise self._unreadable(error) from None
+
+    def close(self) -> None:
+        self._writer.shutdown()
+        self._db.close()

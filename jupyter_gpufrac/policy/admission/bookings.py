@@ -1,0 +1,149 @@
+"""Bookings of a pool for a group, once or weekly, by the site's clock.
+
+On a booked pool, guarantees belong to one group at a time: the one whose booking is on, or comes
+next. Everyone else borrows there. A zone of None is the machine's.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta, tzinfo
+from itertools import count, islice
+
+from ...common.units import format_size
+from ...errors import BadInput, Unavailable
+from ..model.state import State
+from .pools import cards_of
+
+WEEK = 7 * 86400
+LONGEST = 366 * 86400
+_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_DATE = r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
+_MOMENT = (
+    rf"(?:{_DATE}[ t,]+|([a-z]{{3,9}})[ ,]+)?(?:at )?(\d\d?)(?:[:.](\d\d)(?::(\d\d))?)? ?([ap]m)?"
+)
+
+
+@dataclass(frozen=True)
+class Booking:
+    id: str
+    pool: str
+    group: str
+    start: str  # as the site's clock shows it, in ISO 8601, so that it stays put across summer time
+    seconds: float
+    weekly: bool = False
+    last_day: str = ""
+
+
+def spans(booking: Booking, after: float, zone: tzinfo | None) -> Iterator[tuple[float, float]]:
+    """The beginning and the end of each time that has not ended."""
+    first = datetime.fromisoformat(booking.start).replace(tzinfo=zone)
+    past = max(0, int((after - first.timestamp()) // WEEK) - 2)
+    for week in count(past) if booking.weekly else [0]:
+        start = first + timedelta(weeks=week)
+        if booking.last_day and start.date().isoformat() > booking.last_day:
+            return
+        if (end := start.timestamp() + booking.seconds) > after:
+            yield start.timestamp(), end
+
+
+def upcoming(
+    bookings: Iterable[Booking], now: float, zone: tzinfo | None
+) -> list[tuple[float, float, Booking]]:
+    """Each booking's present or next time, the earliest first."""
+    found = [(*span, b) for b in bookings if (span := next(spans(b, now, zone), None))]
+    return sorted(found, key=lambda item: item[0])
+
+
+def show(moment: float, zone: tzinfo | None) -> str:
+    return f"{datetime.fromtimestamp(moment, zone).astimezone(zone):%a %Y-%m-%d %H:%M %Z}"
+
+
+def _read_moment(typed: str, today: datetime) -> datetime | None:
+    if typed == "now":
+        return today
+    match = re.fullmatch(_MOMENT, typed)
+    if not match or not (match[6] or match[8]) or (match[8] and not 1 <= int(match[5]) <= 12):
+        return None
+    hour = int(match[5]) % 12 + 12 * (match[8] == "pm") if match[8] else int(match[5])
+    clock = time(hour, int(match[6] or 0), int(match[7] or 0))
+    if match[1]:
+        return datetime.combine(date(*map(int, match.group(1, 2, 3))), clock)
+    days = [datetime.combine(today + timedelta(days=ahead), clock) for ahead in range(8)]
+    if match[4] in ("today", "tomorrow"):
+        return days[match[4] == "tomorrow"]
+    named = (day for day in days if _DAYS[day.weekday()].startswith(match[4] or ""))
+    return next((day for day in named if day >= today), None)
+
+
+def parse_start(text: str, now: float, zone: tzinfo | None) -> str:
+    today = datetime.fromtimestamp(int(now), zone).replace(tzinfo=None)
+    with suppress(ValueError, OverflowError):
+        moment = _read_moment(" ".join(text[:100].lower().split()), today)
+        if moment and abs(moment.year - today.year) <= 5:
+            early, late = (moment.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
+            if early != late and text.strip().lower() != "now":
+                raise BadInput(
+                    f"The clocks change at {moment:%Y-%m-%d %H:%M}, so it comes twice or never. "
+                    "Choose another time."
+                )
+            return moment.isoformat()
+    raise BadInput(
+        f"{text[:40]!r} is not a time in the next years. Write it as '2027-01-31 14:00', "
+        "'monday 14:00' or 'now', with no time zone."
+    )
+
+
+def parse_day(text: str) -> str:
+    with suppress(ValueError):
+        if match := re.fullmatch(_DATE, text.strip()):
+            return date(*map(int, match.groups())).isoformat()
+    raise BadInput(f"{text[:40]!r} is not a date. Write the year first, as in 2027-03-31.")
+
+
+def check_time(new: Booking, others: Iterable[Booking], now: float, zone: tzinfo | None) -> None:
+    if not 0 < new.seconds <= (WEEK if new.weekly else LONGEST):
+        most = "a week" if new.weekly else "a year"
+        raise BadInput(f"A booking must last some time, and {most} at most. Give --for 2h, say.")
+    if new.last_day and not new.weekly:
+        raise BadInput("Only a weekly booking has a last day. Add --weekly, or leave out --until.")
+    if not (coming := upcoming([new], now, zone)):
+        raise BadInput("That booking is over before it begins, or already. Check its dates.")
+    for other in (other for other in others if other.pool == new.pool):
+        # Two that are weekly repeat together, apart from what summer time does within a year.
+        begun = max(coming[0][0], *(start for start, *_ in upcoming([other], now, zone)), now)
+        for start, end in islice(spans(new, begun, zone), 54):
+            theirs = next(spans(other, start, zone), None)
+            if theirs and theirs[0] < end:
+                raise Unavailable(
+                    f"That overlaps booking {other.id}, for {other.group!r}, on "
+                    f"{show(max(start, theirs[0]), zone)}. Choose another time, or cancel that one."
+                )
+
+
+def check_room(
+    state: State, new: Booking, members: Collection[str], users: Mapping[str, str]
+) -> None:
+    """`members` are the group's claims. A guarantee made under no booking is never deferred."""
+    for gpu in cards_of(state, new.pool):
+        if gpu.mig:
+            raise BadInput(
+                f"The pool {new.pool!r} has a GPU in MIG mode, where a server could not make way "
+                "for a booking. Put those GPUs in a pool of their own, in Broker.pools."
+            )
+        claims = state.claims_on(gpu)
+        plain = [claim for claim in claims if claim.promised and not claim.group]
+        if blocking := [claim for claim in plain if claim.id not in members]:
+            names = ", ".join(sorted({repr(users[claim.id]) for claim in blocking})[:5])
+            raise Unavailable(
+                f"{format_size(sum(claim.promised for claim in blocking))} of a GPU in the pool "
+                f"{new.pool!r} is guaranteed outside the group, to {names}. Drain the pool's GPUs, "
+                "and book it once those servers and jobs have ended."
+            )
+        theirs = [*plain, *(claim for claim in claims if claim.group == new.group)]
+        if sum(claim.guarantee + claim.deferred for claim in theirs) > gpu.promisable:
+            raise Unavailable(
+                f"The servers that {new.group!r} has running are together more than a GPU in the "
+                f"pool {new.pool!r} can guarantee. Stop some first."
+            )

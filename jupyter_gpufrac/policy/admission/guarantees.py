@@ -1,0 +1,201 @@
+"""Whether a share makes sense on this node, and which GPU can promise it."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+from ...common.units import format_size
+from ...errors import BadInput, Unavailable
+from ..model.share import Share, above_limit, is_model, other_spellings
+from ..model.state import Claim, Gpu, State
+from .packing import Mix, added_waste, mix_on
+
+
+def sizes_on(gpu: Gpu, share: Share) -> tuple[int, int]:
+    """The share's size and limit in bytes. A limit beyond the card is the card.
+
+    Of several GPUs, the size is of one and the limit of all.
+    """
+    limit = min(share.limit.of(gpu.usable), gpu.usable)
+    return share.size.of(gpu.usable), limit * share.size.count
+
+
+def suits(gpu: Gpu, share: Share) -> bool:
+    size, limit = sizes_on(gpu, share)
+    return gpu.context < size <= limit and is_model(gpu.name, share.model) and not gpu.mig
+
+
+def alike(gpus: Iterable[Gpu], count: int) -> tuple[Gpu, ...]:
+    """The earliest so many that are of one model, or none.
+
+    A desktop can leave one with less usable memory. That one comes first, since it sets the sizes.
+    """
+    by_model: dict[str, list[Gpu]] = {}
+    for gpu in gpus:
+        same = by_model.setdefault(gpu.name, [])
+        same.append(gpu)
+        if len(same) == count:
+            return tuple(sorted(same, key=lambda each: each.usable))
+    return ()
+
+
+def check_share(gpus: Iterable[Gpu], share: Share) -> None:
+    """Refuse a share that no GPU here could hold, even if it were empty."""
+    gpus = sorted((gpu for gpu in gpus if not gpu.mig), key=lambda gpu: gpu.usable)
+    if alike([gpu for gpu in gpus if suits(gpu, share)], share.size.count):
+        return
+    if not (named := [gpu for gpu in gpus if is_model(gpu.name, share.model)]):
+        names = ", ".join(sorted({gpu.name for gpu in gpus}))
+        raise BadInput(f"No GPU here is a {share.model!r}. Give words from one of: {names}.")
+    if share.size.count > 1:
+        most = max(Counter(gpu.name for gpu in named).values())
+        raise BadInput(
+            f"{share.size} would be {share.size} whole GPUs, and there are at most {most} alike "
+            f"here. {other_spellings(share.size.text)}"
+        )
+    largest = named[-1]
+    size, limit = sizes_on(largest, share)
+    if size > largest.usable:
+        raise BadInput(
+            f"{share.size} is more than the largest GPU here, which has "
+            f"{format_size(largest.usable)} usable. Ask for less, or for 1 to get all of it."
+        )
+    if size > limit:
+        raise above_limit(share)
+    raise BadInput(
+        f"{share.size} is {format_size(size)}, which leaves nothing beside a CUDA context of "
+        f"{format_size(largest.context)}. Ask for at least {format_size(2 * largest.context)}."
+    )
+
+
+def _promised(claims: Iterable[Claim]) -> int:
+    return sum(claim.promised for claim in claims)
+
+
+def unpromised(gpu: Gpu, claims: Collection[Claim], fixed: bool = False) -> int:
+    """What one more claim can be guaranteed; if `fixed`, one that will never be parked.
+
+    However overcommitted a card is, each guarantee must fit beside all that never leaves it.
+    """
+    beside = sum(claim.fixed for claim in claims)
+    if fixed:
+        beside += max((claim.guarantee for claim in claims if not claim.fixed), default=0)
+    return max(0, min(gpu.promisable - _promised(claims), gpu.usable - beside))
+
+
+def ram_for_lines(state: State) -> int:
+    """The host RAM that owners who take turns may yet need: for a moment, all may be parked."""
+    total = 0
+    for gpu in (gpu for gpu in state.gpus if gpu.overcommit > 1):
+        if sum(claim.guarantee for claim in state.claims_on(gpu)) > gpu.usable:
+            parked = (
+                (c, c.charge - sum(p.held for p in c.processes)) for c in state.claims_on(gpu)
+            )
+            total += sum(max(0, claim.guarantee - size) for claim, size in parked)
+    return total
+
+
+def check_ram(before: State, after: State) -> None:
+    if (needed := ram_for_lines(after)) > max(after.host_ram, ram_for_lines(before)):
+        raise Unavailable(
+            f"Notebooks on this GPU would take turns, which needs {format_size(needed)} of host "
+            f"RAM, and {format_size(max(0, int(after.host_ram)))} is available. "
+            "Choose a smaller share, or try again when a server has stopped."
+        )
+
+
+def unpromised_time(claims: Iterable[Claim]) -> float:
+    return max(0.0, round(1 - sum(claim.compute_guarantee for claim in claims), 9))
+
+
+def has_time_for(share: Share, claims: Iterable[Claim]) -> bool:
+    return round(share.compute.share or 0, 9) <= unpromised_time(claims)
+
+
+def too_little_time(wanted: float, left: float) -> Unavailable:
+    return Unavailable(
+        f"A compute guarantee of {wanted:.4g} would make those on the GPU add up to more than 1: "
+        f"{left:.4g} is left. Ask for less, or try again when a server or job has stopped."
+    )
+
+
+def with_time_for(state: State, share: Share) -> list[Gpu]:
+    """The GPUs that suit the share and can promise its compute; there is at least one."""
+    suited = [gpu for gpu in state.gpus if suits(gpu, share)]
+    if timely := [gpu for gpu in suited if has_time_for(share, state.claims_on(gpu))]:
+        return timely
+    left = max(unpromised_time(state.claims_on(gpu)) for gpu in suited)
+    raise too_little_time(share.compute.share or 0, left)
+
+
+def choose_gpu(claims: Mapping[Gpu, Collection[Claim]], share: Share) -> Gpu | None:
+    """Where it adds least waste, then the tightest fit; but not beside outsiders who fill a card.
+
+    An empty card is opened only if need be. Those that may be overcommitted come last, and are
+    filled evenly.
+    """
+
+    def key(gpu: Gpu) -> tuple[float, ...]:
+        left = gpu.usable - _promised(claims[gpu]) - share.size.of(gpu.usable)
+        if gpu.overcommit > 1:
+            return 2, -left / gpu.usable
+        size = share.size.of(gpu.usable)
+        if gpu.usable not in mixes:
+            mixes[gpu.usable] = mix_on(gpu.usable, [size, *usual])
+        waste = added_waste(mixes[gpu.usable], gpu.usable, left + size, size)
+        return gpu.foreign > left, waste if left + size < gpu.usable else math.inf, left
+
+    mixes: dict[int, Mix] = {}
+    usual = [claim.guarantee for there in claims.values() for claim in there if claim.guarantee]
+    suited = (gpu for gpu in claims if suits(gpu, share))
+    fitting = (g for g in suited if share.size.of(g.usable) <= unpromised(g, claims[g]))
+    return min(fitting, key=key, default=None)
+
+
+def admit(state: State, share: Share, among: Collection[Gpu] | None = None) -> Gpu:
+    gpus = state.gpus if among is None else among
+    check_share(gpus, share)
+    open_gpus = tuple(gpu for gpu in gpus if suits(gpu, share) and not gpu.drained)
+    if not open_gpus:
+        raise Unavailable(
+            "Every GPU that could hold this share is being drained for maintenance. "
+            "Try again later, or ask your admin."
+        )
+    claims = {g: state.claims_on(g) for g in with_time_for(replace(state, gpus=open_gpus), share)}
+    if gpu := choose_gpu(claims, share):
+        if gpu.overcommit > 1:
+            new = Claim("", gpu.uuid, *sizes_on(gpu, share))
+            check_ram(state, replace(state, claims=(*state.claims, new)))
+        return gpu
+    room = {gpu: unpromised(gpu, claims[gpu]) for gpu in claims}
+    best = max(room, key=lambda gpu: room[gpu])
+    wanted = format_size(share.size.of(best.usable))
+    raise Unavailable(
+        f"No GPU has {wanted} left to guarantee: the most that is free is "
+        f"{format_size(room[best])} ({100 * room[best] // best.usable}% of a GPU). "
+        "Choose a smaller share, or try again when a server has stopped."
+    )
+
+
+def admit_several(state: State, share: Share, among: Collection[Gpu]) -> tuple[Gpu, ...]:
+    """Whole GPUs that are promised to nobody, those with least on loan first."""
+    suited = (gpu for gpu in among if suits(gpu, share) and not gpu.drained)
+    free = [gpu for gpu in suited if not _promised(state.claims_on(gpu))]
+    free.sort(key=lambda gpu: (gpu.foreign, sum(claim.held for claim in state.claims_on(gpu))))
+    if gang := alike(free, share.size.count):
+        return gang
+    raise Unavailable(
+        f"{share.size} whole GPUs of one model are not free to guarantee together: {len(free)} are "
+        "free in all. Choose a smaller share, or try again when a server has stopped."
+    )
+
+
+def gpu_to_borrow_on(state: State) -> Gpu | None:
+    """For a login with no guarantee: where most is free, and a booked GPU last."""
+
+    def free(gpu: Gpu) -> tuple[bool, int]:
+        held = sum(claim.held for claim in state.claims_on(gpu))
+        return not gpu.booking_on, gpu.usable - gpu.foreign - held
+
+    return max((gpu for gpu in state.gpus if not (gpu.mig or gpu.drained)), key=free, default=None)

@@ -1,0 +1,128 @@
+"""Pools of GPUs: how the admin writes them, and which of them a share may go to."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...common.units import format_size
+from ...errors import BadInput, GPUFracError, Unavailable
+from ..model.keys import check_keys
+from ..model.share import Share
+from ..model.state import DEFAULT_POOL, Claim, Gpu, State
+from .guarantees import admit, admit_several, check_share, suits
+
+MOST_OVERCOMMIT = 100
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    overcommit: float
+    gpus: tuple[str, ...] = ()  # indices or UUIDs; the default pool has the rest
+
+
+def _overcommit(value: Any, where: str) -> float:
+    if type(value) not in (int, float) or not 1 <= value <= MOST_OVERCOMMIT:
+        raise BadInput(
+            f"{where} is {value!r}. Give a number from 1 to {MOST_OVERCOMMIT}: how many times over "
+            "each card may be guaranteed."
+        )
+    return float(value)
+
+
+def parse_pools(configured: Mapping[Any, Any], overcommit: object) -> list[Pool]:
+    """The default pool comes first."""
+    pools = [Pool(DEFAULT_POOL, _overcommit(overcommit, "Broker.overcommit"))]
+    for name, given in configured.items():
+        where = f"Broker.pools[{name!r}]"
+        if name == DEFAULT_POOL or not (isinstance(name, str) and name):
+            raise BadInput(f"{where} needs another name. {DEFAULT_POOL!r} has the cards left over.")
+        keys = given if isinstance(given, dict) else {}
+        check_keys(keys, ("gpus", "overcommit"), f"a key of {where}")
+        gpus = keys.get("gpus")
+        if not (isinstance(gpus, list | tuple | set | range) and gpus):
+            raise BadInput(f"{where} must be a dict, such as {{'gpus': [0, 1], 'overcommit': 4}}.")
+        factor = _overcommit(given.get("overcommit", overcommit), f"The overcommit of {where}")
+        pools.append(Pool(name, factor, tuple(map(str, gpus))))
+    return pools
+
+
+def assign(pools: list[Pool], names: Mapping[str, str], indices: str) -> dict[str, Pool]:
+    """Each card's pool, by UUID. `names` gives the UUID for an index or a UUID."""
+    found: dict[str, Pool] = {}
+    for pool, name in [(each, name) for each in pools for name in each.gpus]:
+        if name not in names:
+            raise BadInput(
+                f"The pool {pool.name!r} names GPU {name!r}, which is no managed GPU here. "
+                f"Choose from {indices}."
+            )
+        if (other := found.setdefault(names[name], pool)) is not pool:
+            raise BadInput(
+                f"GPU {name} is in the pools {other.name!r} and {pool.name!r}. Choose one."
+            )
+    return {uuid: found.get(uuid, pools[0]) for uuid in names.values()}
+
+
+def check_backing(cards: Collection[tuple[int, float]], ram: int) -> None:
+    """`cards` has each one's usable memory and overcommit."""
+    needed = sum(int(usable * factor) for usable, factor in cards if factor > 1)
+    if needed > ram:
+        most = int(10 * ram / sum(usable for usable, factor in cards if factor > 1)) / 10
+        raise BadInput(
+            f"That overcommit needs {format_size(needed)} of host RAM, to park every guarantee, "
+            f"and this machine has {format_size(ram)}. Set it to {max(1, most):g} or less, or "
+            "add RAM."
+        )
+
+
+def cards_of(state: State, pool: str) -> list[Gpu]:
+    if cards := [gpu for gpu in state.gpus if gpu.pool == pool]:
+        return cards
+    names = ", ".join(sorted({gpu.pool for gpu in state.gpus}))
+    raise BadInput(f"There is no pool {pool[:60]!r} on this node. Choose from {names}.")
+
+
+def open_to(state: State, pool: str, groups: Collection[str]) -> list[Gpu]:
+    if pool:
+        return cards_of(state, pool)
+    return [g for g in state.gpus if not g.by_name or any(name in groups for name in g.booked_for)]
+
+
+def as_held_by(state: State, pool: str, group: str) -> State:
+    """How things will stand once that group's booking of the pool is the next."""
+    uuids = {gpu.uuid for gpu in cards_of(state, pool)}
+
+    def then(claim: Claim) -> Claim:
+        if claim.gpu not in uuids or not claim.group:
+            return claim
+        return replace(claim, guarantee=(claim.guarantee + claim.deferred) * (claim.group == group))
+
+    return replace(state, claims=tuple(map(then, state.claims)))
+
+
+def place(
+    state: State, share: Share, pool: str, groups: Collection[str]
+) -> tuple[tuple[Gpu, ...], str]:
+    """The GPUs for a new guarantee, and the group whose booking it falls under, if any."""
+    cards = cards_of(state, pool) if pool else state.gpus
+    check_share(cards, share)
+    booked = {g.pool: name for g in cards for name in reversed(g.booked_for) if name in groups}
+    tiers = [(cards_of(state, name), group) for name, group in booked.items()]
+    tiers += [([gpu for gpu in cards if not gpu.booked_for and (pool or not gpu.by_name)], "")]
+    refusals: list[GPUFracError] = []
+    for among, group in tiers:
+        if not any(suits(gpu, share) for gpu in among):
+            continue
+        try:
+            then = as_held_by(state, among[0].pool, group) if group else state
+            if share.size.count > 1:
+                return admit_several(then, share, among), group
+            return (admit(then, share, among),), group
+        except Unavailable as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise refusals[0]
+    raise Unavailable(
+        "Every GPU that could hold this share is booked or set aside for others. You can still "
+        "borrow there with `gpufrac submit`, or ask your admin."
+    )

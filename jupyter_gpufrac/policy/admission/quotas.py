@@ -1,0 +1,108 @@
+"""What a user who is no admin may hold, and which accounts are one user."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from ...common.units import format_duration
+from ...errors import BadInput, Forbidden, TooMuch
+from ..model.keys import check_keys
+
+EVERYONE = "*"
+
+
+@dataclass(frozen=True)
+class Quota:
+    guarantee: float = 0  # in GPUs, as is `compute`
+    compute: float = 0
+    priority: int = 0
+    total: float = math.inf  # all their guarantees, those from the hub and from a login too
+    jobs: int = 1000  # that have not ended
+
+
+def parse_quotas(configured: Mapping[Any, Any]) -> dict[str, Quota]:
+    """A user's own keys add to those for everyone."""
+    keys = [field.name for field in fields(Quota)]
+    for user, given in configured.items():
+        if not isinstance(given, dict):
+            raise BadInput(f"Broker.quotas[{user!r}] must be a dict, such as {{'guarantee': 0.5}}.")
+        check_keys(given, keys, "a key of Broker.quotas")
+        for key, value in given.items():
+            if type(value) not in (int, float) or not 0 <= value < 2**31:
+                raise BadInput(
+                    f"Broker.quotas[{user!r}] has {key} {value!r}. Give a number, 0 or more."
+                )
+    usual = Quota(**configured.get(EVERYONE, {}))
+    return {EVERYONE: usual} | {
+        str(user): replace(usual, **own) for user, own in configured.items()
+    }
+
+
+def quota_of(quotas: Mapping[str, Quota], user: str) -> Quota:
+    return quotas.get(user, quotas[EVERYONE])
+
+
+def parse_accounts(configured: Mapping[Any, Any]) -> dict[str, str]:
+    for account, user in configured.items():
+        texts = isinstance(account, str) and isinstance(user, str) and account and user
+        if not (texts and user.count("*") <= account.count("*") <= 1):
+            raise BadInput(
+                f"Broker.accounts has {account!r}: {user!r}. Give an account and its user's name, "
+                "as in {'u1042': 'teacher'}, or a pattern, as in {'jupyter-*': '*'}."
+            )
+    return dict(configured)
+
+
+def user_of(account: str, accounts: Mapping[str, str]) -> str:
+    if account in accounts:
+        return accounts[account]
+    for pattern, user in accounts.items():
+        if match := re.fullmatch(re.escape(pattern).replace(r"\*", "(.+)"), account):
+            return user.replace("*", match[1])
+    return account
+
+
+def check_total(quota: Quota, total: float) -> None:
+    if round(total, 6) > quota.total:
+        raise Forbidden(
+            f"That would bring your guarantees to {total:.3g} of a GPU, above your quota of "
+            f"{quota.total:.3g} for servers, logins and jobs together. Stop something first."
+        )
+
+
+def check(quota: Quota, wanted: Quota) -> None:
+    """`wanted` is all that they would have, with the new request."""
+    if wanted.guarantee and not quota.guarantee:
+        raise Forbidden(
+            "Only the hub and admins hand out guarantees on this node. Start your server from the "
+            "hub, leave out --guaranteed to borrow, or ask your admin for a quota."
+        )
+    for name in ("guarantee", "compute"):
+        if round(total := getattr(wanted, name), 6) > (most := getattr(quota, name)):
+            raise Forbidden(
+                f"That would bring your {name} to {total:.3g} of a GPU, above your quota of "
+                f"{most:.3g}. Ask for less, or stop something first."
+            )
+    if wanted.priority > quota.priority:
+        raise Forbidden(
+            f"Priority {wanted.priority} is above the {quota.priority} that you may set. "
+            "Leave it out, or ask your admin."
+        )
+    if wanted.jobs > quota.jobs:
+        raise TooMuch(f"You have {quota.jobs} jobs that have not ended, your most. Wait for some.")
+
+
+def time_limit_for(asked: float | None, most: float, admin: bool) -> float | None:
+    if asked is not None and asked <= 0:
+        raise BadInput("A time limit must be some time. Give one such as 2h, or leave it out.")
+    if asked and most and asked > most and not admin:
+        raise Forbidden(f"A job may run for {format_duration(most)} at most here. Ask for less.")
+    return float(asked or most) or None
+
+
+def keep_for(asked: float, most: float) -> float:
+    if asked and not most:
+        raise Forbidden("Your profile does not let you keep idle memory. Ask your admin.")
+    return min(asked, most)

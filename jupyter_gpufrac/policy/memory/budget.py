@@ -1,0 +1,330 @@
+"""The room on one GPU while a plan is being drawn up, and how more of it is made."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from ..admission.guarantees import ram_for_lines
+from ..admission.packing import Mix
+from ..model.actions import Action, ClaimAction, Park, SetProtection, Start, Trim, apply
+from ..model.costs import SLOW_LOAN
+from ..model.state import Claim, Gpu, Phase, Process, Protection, Settings, State
+from . import grace, victims
+from .overcommit import line_on
+from .requests import Demand, Kind, Right
+
+# A gate allocates and frees within its grant without a word, so what it uses is known exactly only
+# for a moment after a trim. Nobody is parked or refused on an older figure than this.
+FRESH_FOR = 1.0
+# An owner waits so long for a restartable job that fails to be parked. Then the job is stopped.
+PARK_PATIENCE = 5.0
+_OWNERS = (Right.GUARANTEE, Right.TURN)
+_BORROWERS = (Right.BURST, Right.LOAN)
+
+
+def owed_ram(state: State) -> int:
+    """The host RAM that must stay free, so that every loan can be taken back."""
+    return sum(claim.owed_ram for claim in state.claims) + ram_for_lines(state)
+
+
+@dataclass(frozen=True)
+class Clearance:
+    """How a demand can be met: by whom, once these grants are trimmed. No victims means waiting."""
+
+    demand: Demand
+    stale: list[tuple[str, int]]
+    victims: list[victims.Victim] | None
+    held_back: bool = False  # it cannot be met now, but only because of `min_stay` or owners' turns
+    awaits_a_move: bool = False  # or because someone in its way is still being resumed
+
+    @property
+    def new_ram(self) -> int:
+        """The RAM to park a borrower is always set aside."""
+        return sum(v.size for v in self.victims or () if v.harm is not victims.Harm.JOB)
+
+
+@dataclass
+class Draft:
+    """What the rooms of one plan share."""
+
+    settings: Settings
+    now: float
+    spare_ram: float  # what the machine would have left if every borrower were parked
+    rooms: dict[str, "Room"] = field(default_factory=dict)
+    mixes: dict[int, Mix] = field(default_factory=dict)  # of queued jobs, by usable memory
+    actions: list[Action] = field(default_factory=list)
+    trimmed: set[int] = field(default_factory=set)
+
+
+class Room:
+    """Scratch paper: it lives for one call of `plan`."""
+
+    def __init__(self, gpu: Gpu, claims: Iterable[Claim], draft: Draft) -> None:
+        self.gpu, self.settings, self.now, self.draft = gpu, draft.settings, draft.now, draft
+        self.claims = {claim.id: claim for claim in claims}
+        self.line = line_on(gpu, self.claims.values(), self.settings)
+        self.ahead: set[int] = set()  # the processes whose demands have been looked at
+        self._held = sum(claim.held for claim in self.claims.values())
+        self._promised = sum(claim.promised for claim in self.claims.values())
+        # These three hold until a claim changes.
+        self._cushions: int | None = None
+        self._kept: int | None = None
+        self._for_loans: list[victims.Victim] | None = None
+        self.protection = gpu.protection
+        self._borrower_waits = False
+        self._earmarked = 0  # for earlier demands, which wait for trims and parks
+        draft.rooms[gpu.uuid] = self
+
+    def rooms_of(self, claim: Claim) -> list["Room"]:
+        return [self.draft.rooms[uuid] for uuid in claim.gang if uuid in self.draft.rooms] or [self]
+
+    def led_from_here(self, wanted: Callable[[Claim], bool]) -> list[Claim]:
+        """A claim of several GPUs is dealt with once, and only if all of them are there."""
+        return [
+            claim
+            for claim in filter(wanted, self.claims.values())
+            if not claim.gang
+            or (claim.gang[0] == self.gpu.uuid and len(self.rooms_of(claim)) == claim.count)
+        ]
+
+    @property
+    def free(self) -> int:
+        return self.gpu.usable - self.gpu.foreign - self._earmarked - self._held
+
+    def _cushions_of(self, claims: Iterable[Claim]) -> int:
+        whole = self.now < self.protection.unlent_until
+        return sum(c.cushion(c.held_after_parks, self.now, whole) for c in claims if c.guarantee)
+
+    @property
+    def unwanted(self) -> int:
+        """What will be free when all parks have ended and all who wait have been served."""
+        claims = self.claims.values()
+        free = self.free + self._held + self.gpu.draining - sum(c.held_after_parks for c in claims)
+        return free - (self._cushions_of(claims) if self._borrower_waits else 0)
+
+    @cached_property
+    def grace_runs(self) -> dict[grace.Who, grace.GraceRun]:
+        return grace.schedule(self.gpu, self.claims.values(), self.settings, self.now)
+
+    def grace_is_due(self, demand: Demand) -> bool:
+        who = (demand.claim, demand.pid)
+        run = self.grace_runs.get(who)
+        return bool(run and run.due <= self.now) and self.protection.grace_for in (None, who)
+
+    def note_grace(self, demand: Demand) -> None:
+        """Begin the grace run, if that is what this demand is being served with."""
+        if demand.right is Right.TURN:
+            who = (demand.claim, demand.pid)
+            self.protect(grace.begun(self.protection, who, self.grace_runs[who], self.now))
+
+    def protect(self, protection: Protection) -> None:
+        if protection != self.protection:
+            self.protection, self._cushions = protection, None
+            self.draft.actions.append(SetProtection(self.gpu.uuid, protection))
+
+    def free_for(self, demand: Demand) -> int:
+        """What is free, less the cushions of other active owners if this demand borrows."""
+        if demand.right not in _BORROWERS:
+            return self.free
+        if self._cushions is None:
+            self._cushions = self._cushions_of(self.claims.values())
+        asker = self.claims.get(demand.claim)
+        return self.free - self._cushions + (self._cushions_of([asker]) if asker else 0)
+
+    @property
+    def unshared(self) -> int:
+        """What is promised to nobody, now or by a booking."""
+        return 0 if self.gpu.booked_for else max(0, self.gpu.usable - self._promised)
+
+    @property
+    def has_a_job(self) -> bool:
+        return any(claim.job and claim.held_after_parks for claim in self.claims.values())
+
+    def _free_soon(self, claims: list[Claim], demand: Demand) -> int:
+        free = self.free + self._held + self.gpu.draining - sum(c.held_after_parks for c in claims)
+        if demand.right in _BORROWERS:
+            free -= self._cushions_of(c for c in claims if c.id != demand.claim)
+        return free
+
+    def _put(self, claim: Claim) -> None:
+        before = self.claims.get(claim.id)
+        self._cushions = self._kept = self._for_loans = None
+        self.claims[claim.id] = claim
+        self._promised += claim.promised - (before.promised if before else 0)
+        self._held += claim.held - (before.held if before else 0)
+        self.draft.spare_ram -= max(0, claim.owed_ram - (before.owed_ram if before else 0))
+
+    def act(self, claim: str, action: ClaimAction) -> None:
+        if not isinstance(action, Trim):
+            for room in self.rooms_of(self.claims[claim]):
+                room._put(apply(room.claims[claim], action))
+        elif action.pid in self.draft.trimmed:
+            return
+        else:
+            self.draft.trimmed.add(action.pid)
+        self.draft.actions.append(action)
+
+    def start(self, claim: Claim) -> None:
+        for room in self.rooms_of(claim):
+            room._put(replace(claim, gpu=room.gpu.uuid))
+        self.draft.actions.append(Start(claim))
+
+    def immovable(self, claim: Claim) -> int:
+        """What it borrows that cannot be taken back now, as from a process under a debugger."""
+        stuck = (p for p in claim.processes if p.stuck_until > self.now or not self.gpu.may_park)
+        return max(0, claim.pinned + sum(p.held for p in stuck if not p.pinned) - claim.guarantee)
+
+    def beyond_reach(self, claim: Claim, need: int) -> bool:
+        """Whether the line could not make this much room for it, even once all turns had ended."""
+        everyone = (p for c in self.claims.values() if c is not claim for p in c.processes)
+        others = (p for p in everyone if not p.expendable)
+        stuck = (p for p in others if p.pinned or p.stuck_until > self.now or not self.gpu.may_park)
+        return self.gpu.usable - self.gpu.foreign - sum(p.held for p in stuck) < claim.held + need
+
+    def is_stale(self, process: Process, since: float) -> bool:
+        fresh_from = max(since, self.now - FRESH_FOR)
+        may_have_slack = process.phase in (Phase.RUNNING, Phase.PARKING) and process.grant > 0
+        return may_have_slack and process.trimmed_at < fresh_from
+
+    def trim_stale(self, claim: Claim, processes: Iterable[Process], since: float) -> bool:
+        stale = [p for p in processes if self.is_stale(p, since)]
+        for process in stale:
+            self.act(claim.id, Trim(process.pid))
+        return bool(stale)
+
+    def _keeps(self, claim: Claim) -> int:
+        if claim.reservation:
+            idle = not claim.job and claim.may_lend(claim.activity, self.now)
+            return 0 if idle else claim.held_after_parks
+        staying = (p for p in claim.processes if p.staying)
+        in_use = sum(p.used for p in staying if not claim.may_lend(p.activity, self.now))
+        return in_use + claim.cushion(claim.used_on_card, self.now)
+
+    def most_to_lend(self) -> int:
+        """No loan above this could be made room for. It is cheap, where `clearance` is not."""
+        if self._kept is None:
+            self._kept = sum(
+                self._keeps(claim) for claim in self.claims.values() if not claim.stopping
+            )
+        return self.free + self._held + self.gpu.draining - self._kept
+
+    def most_for(self, demand: Demand) -> int:
+        """The same, with what a job that has aged may take from those that passed it."""
+        most = self.most_to_lend()
+        if demand.passed_since < math.inf:
+            most += sum(
+                c.held_after_parks for c in self.claims.values() if victims.has_passed(c, demand)
+            )
+        return most
+
+    def is_too_soon_for(self, demand: Demand, size: int) -> bool:
+        """Whether this is a slow loan of room whose owners have only just gone idle."""
+        if demand.right is not Right.LOAN or self.gpu.costs.park.of(size) <= SLOW_LOAN:
+            return False
+        recent = sum(
+            p.used // claim.count
+            for claim in self.claims.values()
+            for p in claim.processes
+            if claim.guarantee
+            and (p.phase is Phase.PARKED or claim.may_lend(p.activity, self.now))
+            and not p.activity.idle(claim.idle_after * self.settings.slow_loan_factor, self.now)
+        )
+        return size + recent > self.most_for(demand)
+
+    def _candidates(self, claims: list[Claim], demand: Demand) -> list[victims.Victim]:
+        if not (self.gpu.lends or demand.right in _OWNERS):
+            return []
+        patience = min(PARK_PATIENCE, self.settings.max_wait / 2)
+        impatient = demand.right is Right.GUARANTEE and self.now - demand.since >= patience
+        scene = victims.Scene(self.now, self.line, self.ahead, self.gpu.may_park, impatient)
+        return victims.candidates(claims, demand, scene)
+
+    def obtainable(self, demand: Demand) -> int:
+        """The most that this demand could be given, once all who must make way have done so."""
+        claims = [_trimmed(c, {p.pid for p in c.processes}) for c in self.claims.values()]
+        making_way = sum(victim.size for victim in self._candidates(claims, demand))
+        return self._free_soon(claims, demand) + making_way
+
+    def clearance(self, demand: Demand, need: int) -> Clearance:
+        claims = list(self.claims.values())
+        free = self._free_soon(claims, demand)
+        if need <= free:
+            return Clearance(demand, [], [])
+        stale = [
+            (claim.id, p.pid)
+            for claim in claims
+            for p in claim.processes
+            if p.grant and p.staying and p.pid != demand.pid and self.is_stale(p, demand.since)
+        ]
+        if stale:
+            pids = {pid for _, pid in stale}
+            claims = [_trimmed(claim, pids) for claim in claims]
+            free = self._free_soon(claims, demand)
+        is_new = demand.right is Right.LOAN and demand.claim not in self.claims
+        if is_new and not stale and demand.passed_since == math.inf:
+            if self._for_loans is None:
+                self._for_loans = self._candidates(claims, demand)
+            everyone = self._for_loans
+        else:
+            everyone = self._candidates(claims, demand)
+        allowed = [v for v in everyone if self._may_go(v, demand.right)]
+        chosen = victims.quickest(allowed, need - free, self.gpu.costs.park)
+        if chosen and not all(victim.ready for victim in chosen):
+            # Rather than wait for those, others may go, if that is no worse than a park.
+            ready = (v for v in allowed if v.ready and v.harm <= victims.Harm.BURSTER)
+            chosen = victims.choose(ready, need - free)
+        held_back = chosen is None and sum(v.size for v in everyone) >= need - free
+        awaits_a_move = held_back and not all(victim.ready for victim in everyone)
+        return Clearance(demand, stale, chosen, held_back, awaits_a_move)
+
+    def _just_came(self, victim: victims.Victim) -> bool:
+        return self.now - victim.moved_at < self.settings.min_stay
+
+    def _may_go(self, victim: victims.Victim, right: Right) -> bool:
+        """`min_stay` never delays a guarantee, and delays a turn only for another burster."""
+        if right is Right.GUARANTEE:
+            return victim.harm is not victims.Harm.GUARANTEED
+        exempt = right is Right.TURN and victim.harm is not victims.Harm.BURSTER
+        return exempt or not self._just_came(victim)
+
+    def clear(self, clearance: Clearance, need: int) -> None:
+        """Trim first; park only on fresh figures. Keep what comes free from later demands."""
+        demand = clearance.demand
+        self._earmarked += need
+        self._borrower_waits |= demand.right in _BORROWERS
+        for claim, pid in clearance.stale:
+            self.act(claim, Trim(pid))
+        for victim in () if clearance.stale else clearance.victims or ():
+            # Or a neighbour that frees and allocates in a loop would move it to and fro.
+            borrowed = victim.harm in (victims.Harm.JOB, victims.Harm.BURSTER)
+            rest = borrowed and self._just_came(victim)
+            if self.claims[victim.claim].gang and self.claims[victim.claim].paused:
+                continue  # it has just made way on another of its GPUs
+            if borrowed and demand.kind is Kind.GROW and demand.right is Right.GUARANTEE:
+                self._repay_owners(victim)
+            self.note_grace(demand)
+            for action in victim.actions:
+                if isinstance(action, Park):
+                    action = replace(action, rest=rest, urgent=demand.right is Right.GUARANTEE)
+                self.act(victim.claim, action)
+
+    def _repay_owners(self, victim: victims.Victim) -> None:
+        """A borrower whose stay was short beside its moves has cost a busy owner too much.
+
+        The next borrower would do the same. So busy owners lend nothing until that is made good.
+        """
+        cost = self.gpu.costs.round_trip(victim.size)
+        came_at = max(victim.moved_at, self.claims[victim.claim].running_since or victim.moved_at)
+        was_grace = self.protection.grace_for is not None
+        is_short = self.now - came_at < grace.OWNERS_SHARE * cost
+        if self.settings.min_stay and is_short and not was_grace:
+            until = max(self.now, self.protection.unlent_until) + (grace.OWNERS_SHARE + 1) * cost
+            self.protect(replace(self.protection, unlent_until=until))
+
+
+def _trimmed(claim: Claim, pids: set[int]) -> Claim:
+    if not any(p.pid in pids and p.grant > p.used for p in claim.processes):
+        return claim
+    processes = (replace(p, grant=p.used) if p.pid in pids else p for p in claim.processes)
+    return replace(claim, processes=tuple(processes))

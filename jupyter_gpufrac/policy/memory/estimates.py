@@ -1,0 +1,83 @@
+"""How much more a process could allocate now. CUDA reports that as its free memory."""
+
+from collections.abc import Container, Iterator
+
+from ..model.state import Claim, Phase, Process, State
+from .budget import Draft, Room, owed_ram
+from .requests import Demand, Kind, Right
+
+PAGE = 2 * 2**20
+
+
+def free_to_claim(state: State, claim: Claim, now: float) -> int:
+    """What a new allocation in this claim could get, within its limit and in whole pages."""
+    left = claim.limit - sum(process.used for process in claim.processes)
+    free = max(0, min(left, reach(state, claim, Process(pid=0), now)))
+    return free - free % PAGE
+
+
+def reach(state: State, claim: Claim, process: Process, now: float) -> int:
+    """The most that would be granted to it. The gate applies the claim's limit by itself."""
+    if claim.gang or claim.slot:
+        return claim.limit
+    gpu = next(gpu for gpu in state.gpus if gpu.uuid == claim.gpu)
+    draft = Draft(state.settings, now, state.host_ram - owed_ram(state))
+    room = Room(gpu, state.claims_on(gpu), draft)
+    to_resume = 0 if process.staying else process.used
+    on_card = claim.used_on_card + to_resume
+
+    def obtainable(right: Right) -> int:
+        return room.obtainable(Demand(Kind.GROW, right, now, claim.id, process.pid)) - to_resume
+
+    own = max(claim.guarantee, claim.reservation) - on_card
+    borrowed = obtainable(Right.BURST if claim.guarantee else Right.LOAN)
+    if claim.reserved:
+        borrowed += max(0, claim.reservation - claim.used_on_card)
+    if not (claim.reservation or room.line):
+        own = min(own, obtainable(Right.GUARANTEE))
+    # Whoever borrows must be able to be parked, in the host RAM that there is.
+    ram = min(process.host_ram - on_card, draft.spare_ram + claim.to_take_back - on_card)
+    if claim.borrows and not claim.restartable:
+        own = int(min(own, process.host_ram - on_card))
+    may_borrow = gpu.may_park and (claim.restartable or not process.pinned)
+    return int(max(0, own, min(borrowed, ram) if may_borrow else 0))
+
+
+# If the wait would be longer than this, it is begun as soon as the owner returns to the notebook.
+SLOW = 8.0
+
+
+def expected_wait(state: State, claim: Claim, process: Process, now: float) -> float:
+    """The seconds that the parks which it needs would take, and then its own resume."""
+    gpu = next(gpu for gpu in state.gpus if gpu.uuid == claim.gpu)
+    room = Room(
+        gpu, state.claims_on(gpu), Draft(state.settings, now, state.host_ram - owed_ram(state))
+    )
+    size = process.used // claim.count
+    demand = Demand(Kind.RESUME, Right.GUARANTEE, now, claim.id, process.pid)
+    victims = room.clearance(demand, max(size, claim.reservation)).victims or []
+    return sum(gpu.costs.park.of(victim.size) for victim in victims) + gpu.costs.resume.of(size)
+
+
+def is_slow_to_return(state: State, claim: Claim, process: Process, now: float) -> bool:
+    within_guarantee = claim.gang or claim.used_on_card + process.used <= claim.guarantee
+    if process.phase is not Phase.PARKED or not within_guarantee:
+        return False
+    return expected_wait(state, claim, process, now) > SLOW
+
+
+def parting_grants(state: State, linked: Container[int]) -> Iterator[tuple[int, int]]:
+    """Pids, and how much more each gets: its part of its guarantee, beside what is still parked."""
+    for gpu in state.gpus:
+        claims = state.claims_on(gpu)
+        waiting = sum(p.used for c in claims for p in c.processes if p.phase is Phase.PARKED)
+        free = gpu.usable - gpu.foreign - sum(claim.held for claim in claims) - waiting
+        for claim in claims:
+            pids = [p.pid for p in claim.processes if p.phase is Phase.RUNNING and p.pid in linked]
+            if claim.gang:  # whole GPUs are its own already
+                leads = claim.reserved and claim.gpu == claim.gang[0]
+                more = (claim.limit - claim.charge) * leads
+            else:
+                more = max(0, min(free, claim.guarantee - claim.charge)) if pids else 0
+                free -= more
+            yield from ((pid, more // len(pids)) for pid in pids)

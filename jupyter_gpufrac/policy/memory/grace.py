@@ -1,0 +1,124 @@
+"""When a parked burster gets a grace run: a short stay on the GPU, in which it can free memory.
+
+Anyone but a guaranteed job makes way for a grace run, so busy owners pay for it: the run itself,
+the burster's moves and their own. A GPU therefore has one at a time, and only after its owners have
+had nine times as long as it is expected to cost them. If it costs more, the next one comes later.
+"""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from ..model.state import Claim, Gpu, Phase, Protection, Settings
+from .requests import Demand, Kind, Right, demands_of
+
+# For each second that borrowers cost a busy owner, the owner has this many undisturbed.
+OWNERS_SHARE = 9
+
+Who = tuple[str, int | None]  # a claim, and a process unless the claim moves as one
+
+
+@dataclass(frozen=True)
+class GraceRun:
+    due: float  # infinite if something that cannot be moved is in its way
+    cost: float  # to busy owners, in seconds
+
+
+def _bursts(claim: Claim) -> bool:
+    return 0 < claim.guarantee < max(claim.charge, claim.reservation) and not claim.gang
+
+
+def _waiting(claims: Collection[Claim], settings: Settings, now: float) -> Iterator[Demand]:
+    for claim in filter(_bursts, claims):
+        for demand in demands_of(claim, settings, now):
+            if demand.kind is not Kind.GROW and demand.right in (Right.BURST, Right.TURN):
+                yield demand
+
+
+def _size(claim: Claim, demand: Demand) -> int:
+    if demand.pid is None:
+        return max(claim.reservation, claim.charge)
+    return claim.process(demand.pid).used
+
+
+def _unmovable(claim: Claim) -> int:
+    if claim.job and claim.guarantee and claim.used_on_card <= claim.guarantee:
+        return max(claim.used_on_card, claim.reservation * claim.reserved)
+    return claim.pinned
+
+
+def _busy_sizes(claim: Claim, now: float) -> list[int]:
+    """The sizes of an owner's processes that are at work, or that wait to be."""
+    busy = [
+        process.used // claim.count
+        for process in claim.processes
+        if process.used
+        and (
+            process.woken_at is not None
+            or (process.staying and not claim.may_lend(process.activity, now))
+        )
+    ]
+    return busy if claim.gang or sum(busy) <= claim.guarantee else []
+
+
+def _cost(gpu: Gpu, size: int, owners: list[int], settings: Settings) -> float:
+    if not owners:
+        return 0
+    cost = settings.turn + gpu.costs.round_trip(size)
+    short = size + sum(owners) + gpu.foreign - gpu.usable
+    for used in sorted(owners, reverse=True):
+        if short > 0:
+            cost += gpu.costs.round_trip(used)
+            short -= used
+    return cost
+
+
+def schedule(
+    gpu: Gpu, claims: Collection[Claim], settings: Settings, now: float
+) -> dict[Who, GraceRun]:
+    """The next grace run of each burster that waits, if everyone goes on as they are now."""
+    protection, runs = gpu.protection, {}
+    free_from = protection.counts_from
+    if protection.grace_for:
+        free_from = max(now, protection.began + protection.expected)
+    for demand in sorted(_waiting(claims, settings, now), key=lambda demand: demand.since):
+        who = (demand.claim, demand.pid)
+        if who == protection.grace_for and demand.since <= protection.began:
+            runs[who] = GraceRun(protection.began, protection.expected)
+            continue
+        others = [claim for claim in claims if claim.id != demand.claim]
+        size = _size(next(claim for claim in claims if claim.id == demand.claim), demand)
+        if size + gpu.foreign + sum(map(_unmovable, others)) > gpu.usable:
+            runs[who] = GraceRun(math.inf, 0)
+            continue
+        owners = [used for claim in others for used in _busy_sizes(claim, now)]
+        cost = _cost(gpu, size, owners, settings)
+        due = demand.since + settings.max_wait
+        if cost:
+            due = max(due, max(demand.since, free_from) + OWNERS_SHARE * cost)
+            free_from = max(due, now) + cost
+        runs[who] = GraceRun(due, cost)
+    return runs
+
+
+def begun(protection: Protection, who: Who, run: GraceRun, now: float) -> Protection:
+    if protection.grace_for or not run.cost:
+        return protection
+    return replace(protection, grace_for=who, began=now, expected=run.cost)
+
+
+def is_over(
+    protection: Protection, claims: Collection[Claim], runs: dict[Who, GraceRun], now: float
+) -> bool:
+    """Whether the burster has had its run. The owners may still be on their way back."""
+    assert protection.grace_for
+    run = runs.get(protection.grace_for)
+    if run and run.due == protection.began:
+        return False
+    own = (p for claim in claims if claim.id == protection.grace_for[0] for p in claim.processes)
+    return not any(p.phase is Phase.RESUMING or p.turn_until > now for p in own)
+
+
+def ended(protection: Protection, now: float) -> Protection:
+    overrun = max(0, now - protection.began - protection.expected)
+    return replace(protection, grace_for=None, counts_from=now + OWNERS_SHARE * overrun)

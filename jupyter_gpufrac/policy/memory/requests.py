@@ -1,0 +1,150 @@
+"""Who waits for room on a GPU, what right each has to it, and in which order they are served."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ..model.state import Claim, Phase, Process, Settings
+
+# A cell that has run this long may be blocked in a call that the gate cannot see.
+CELL_PATIENCE = 2.0
+
+
+class Kind(Enum):
+    GROW = auto()
+    RESUME = auto()
+    RESERVE = auto()
+
+
+class Right(Enum):
+    """From the strongest to the weakest."""
+
+    TURN = auto()  # a parked burster whose grace run is due: anyone makes way, briefly
+    GUARANTEE = auto()  # the idle and all borrowers make way; in a line, other owners too
+    BURST = auto()  # the idle and borrowing jobs make way
+    HINT = auto()  # a cell began, and may never use the GPU: nobody makes way
+    LOAN = auto()  # the idle make way
+
+
+@dataclass(frozen=True)
+class Demand:
+    kind: Kind
+    right: Right
+    since: float
+    claim: str
+    pid: int | None = None
+    passed_since: float = math.inf  # it has aged: jobs that came into line later make way for it
+
+
+def _right(claim: Claim, on_card_after: int, waited: float, settings: Settings) -> Right:
+    if not claim.guarantee:
+        return Right.LOAN
+    if on_card_after <= claim.guarantee or claim.gang:
+        return Right.GUARANTEE
+    return Right.TURN if waited >= settings.max_wait else Right.BURST
+
+
+def _needed_since(process: Process, now: float) -> float | None:
+    """Since when a parked process has needed its memory back, if it does."""
+    times = [] if process.woken_at is None else [process.woken_at]
+    if process.want:  # it was parked while it waited, and keeps its place
+        times.append(process.asked_at)
+    if process.activity.busy:
+        times.append(max(process.activity.cell_at, process.moved_at) + CELL_PATIENCE)
+    return min((time for time in times if time <= now), default=None)
+
+
+def _hinted(process: Process, now: float) -> bool:
+    activity = process.activity
+    recent = activity.busy or now - activity.cell_at < CELL_PATIENCE
+    return recent and activity.cell_at > process.parked_at
+
+
+def _reservation_needed_since(claim: Claim, now: float) -> float | None:
+    """Without the gate nobody can wait for room, so any sign of life is a need."""
+    if claim.job:
+        return max(claim.since, claim.moved_at)
+    parked = [p for p in claim.processes if p.phase is Phase.PARKED]
+    times = [since for p in parked if (since := _needed_since(p, now)) is not None]
+    if claim.gang:
+        times += [p.asked_at for p in claim.processes if p.want]
+    elif not claim.activity.idle(claim.idle_after, now):
+        if claim.activity.cell_at > claim.moved_at:
+            times.append(claim.activity.cell_at)
+        times += [p.activity.last_at for p in claim.processes if p.phase is Phase.RUNNING]
+    return min(times, default=None)
+
+
+def _leaving(claim: Claim, now: float) -> bool:
+    return any(p.phase is Phase.PARKING or p.stuck_until > now for p in claim.processes)
+
+
+def _of_paused(claim: Claim, settings: Settings, now: float) -> Iterator[Demand]:
+    since = _reservation_needed_since(claim, now)
+    if since is not None and not _leaving(claim, now):
+        right = _right(claim, max(claim.reservation, claim.charge), now - since, settings)
+        if not claim.borrows:
+            yield Demand(Kind.RESERVE, right, since, claim.id)
+            return
+        aged = now - claim.in_line_since - claim.ran >= settings.ageing
+        passed_since = claim.in_line_since if aged else math.inf
+        yield Demand(Kind.RESERVE, right, claim.since, claim.id, None, passed_since)
+
+
+def _of_process(claim: Claim, p: Process, settings: Settings, now: float) -> Iterator[Demand]:
+    if p.phase is Phase.RUNNING and p.want > p.grant:
+        # An allocation can be refused, so it never earns a turn.
+        right = _right(claim, claim.used_on_card - p.used + p.want, -1, settings)
+        yield Demand(Kind.GROW, right, p.asked_at, claim.id, p.pid)
+    elif p.phase is Phase.PARKED and p.stuck_until <= now:
+        since = p.moved_at if claim.reservation else _needed_since(p, now)
+        if since is not None:
+            right = _right(claim, claim.used_on_card + p.used, now - since, settings)
+            yield Demand(Kind.RESUME, right, since, claim.id, p.pid)
+        elif _hinted(p, now):
+            yield Demand(Kind.RESUME, Right.HINT, p.activity.cell_at, claim.id, p.pid)
+
+
+def demands_of(claim: Claim, settings: Settings, now: float) -> Iterator[Demand]:
+    if claim.paused:
+        yield from _of_paused(claim, settings, now)
+    else:
+        for process in claim.processes:
+            yield from _of_process(claim, process, settings, now)
+
+
+def recalls_of(claim: Claim, now: float) -> Iterator[Demand]:
+    """For all of it that is parked, wanted or not."""
+    right = Right.HINT if claim.guarantee else Right.LOAN
+    if not claim.paused:
+        parked = (p for p in claim.processes if p.phase is Phase.PARKED and p.stuck_until <= now)
+        yield from (Demand(Kind.RESUME, right, p.moved_at, claim.id, p.pid) for p in parked)
+    elif claim.processes and not _leaving(claim, now):
+        yield Demand(Kind.RESERVE, right, claim.moved_at, claim.id)
+
+
+def rank(demand: Demand, settings: Settings) -> tuple[float, ...]:
+    """Turns and guarantees share one line, by when each fell due, so neither starves the other."""
+    if demand.right is Right.TURN:
+        return Right.GUARANTEE.value, demand.since + settings.max_wait
+    if demand.right is Right.LOAN:
+        return demand.right.value, demand.passed_since, demand.since
+    return demand.right.value, demand.since
+
+
+def rests(claim: Claim, demand: Demand, now: float) -> bool:
+    """Whether a parked borrower is kept off the card for now, though there may be room."""
+    if demand.kind is Kind.GROW or demand.right in (Right.GUARANTEE, Right.TURN):
+        return False
+    return any(p.rest_until > now for p in claim.processes if demand.pid in (None, p.pid))
+
+
+def deadlines(claims: Iterable[Claim], settings: Settings) -> Iterator[float]:
+    """When time alone changes a demand."""
+    for p in (process for claim in claims for process in claim.processes):
+        yield from (p.turn_until, p.rest_until)
+        if p.phase is Phase.PARKED and p.activity.busy:
+            yield max(p.activity.cell_at, p.moved_at) + CELL_PATIENCE
+        if p.woken_at is not None:
+            yield p.woken_at + settings.max_wait

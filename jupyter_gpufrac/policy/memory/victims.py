@@ -1,0 +1,218 @@
+"""Who makes way for a demand: the least harmful first, and no more than is needed."""
+
+from bisect import bisect_left
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum, auto
+from itertools import groupby
+from operator import attrgetter
+
+from ..model.actions import ClaimAction, Park, Requeue, Stop, Unreserve
+from ..model.costs import Cost
+from ..model.state import NEVER, Claim, Phase, Process
+from .overcommit import QUIET_AFTER, Line
+from .requests import Demand, Right
+
+
+class Harm(IntEnum):
+    IDLE = auto()
+    JOB = auto()
+    BURSTER = auto()
+    SUSPENDED = auto()
+    RESTART = auto()
+    # Owners within their guarantees, who make way only where there is a line.
+    QUIET = auto()
+    SERVED = auto()  # its turn is over
+    WAITING = auto()  # for more, and further back
+    GUARANTEED = auto()
+
+
+_BORROWING = (Harm.JOB, Harm.BURSTER)
+WORST_HARM = {
+    Right.TURN: Harm.GUARANTEED,
+    Right.GUARANTEE: Harm.GUARANTEED,
+    Right.BURST: Harm.JOB,
+    Right.LOAN: Harm.IDLE,
+}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Victim:
+    claim: str
+    harm: Harm
+    size: int
+    moved_at: float
+    actions: tuple[ClaimAction, ...]
+    since: float = NEVER  # among owners in a line, the earliest goes first
+    last_at: float = NEVER  # among equals, the longest idle does
+    ready: bool = True  # or else it can go only once its resume or its grace run has ended
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What decides who may make way, beside the claims themselves."""
+
+    now: float
+    line: Line | None
+    ahead: Container[int]  # in the line
+    may_park: bool
+    impatient: bool  # an owner has waited long enough for parks that fail
+
+
+def _can_be_parked(process: Process, now: float) -> bool:
+    """Now, or soon."""
+    return (
+        process.staying and process.used > 0 and not process.pinned and process.stuck_until <= now
+    )
+
+
+def _is_ready(process: Process, demand: Demand, now: float) -> bool:
+    can_be_called_off = process.queued and demand.right is Right.GUARANTEE
+    return (process.phase is Phase.RUNNING or can_be_called_off) and process.turn_until <= now
+
+
+def parkable(process: Process, now: float) -> bool:
+    settled = process.phase is Phase.RUNNING and process.turn_until <= now
+    return settled and _can_be_parked(process, now)
+
+
+def _at_least(harm: Harm, processes: Iterable[Process]) -> Harm:
+    return max(harm, Harm.SUSPENDED) if any(p.suspended for p in processes) else harm
+
+
+def _whole(claim: Claim, demand: Demand, scene: Scene) -> Iterator[Victim]:
+    now = scene.now
+    on_card = [p for p in claim.processes if p.staying and p.used]
+    to_stop = [p for p in on_card if p.expendable]
+    to_park = [p for p in on_card if not p.expendable]
+    can_be_parked = scene.may_park and all(_can_be_parked(p, now) for p in to_park)
+    if not can_be_parked:
+        if claim.restartable and (scene.impatient or any(p.pinned for p in to_park)):
+            requeue = (Requeue(claim.id),)
+            yield Victim(claim.id, Harm.RESTART, claim.held_after_parks, NEVER, requeue)
+        return
+    if claim.borrows:
+        harm = Harm.JOB
+    elif claim.may_lend(claim.activity, now):
+        harm = Harm.IDLE
+    else:
+        harm = Harm.BURSTER if claim.used_on_card > claim.guarantee else Harm.GUARANTEED
+    if harm not in _BORROWING and not all(parkable(p, now) for p in to_park):
+        return
+    size = claim.held_after_parks - sum(p.held for p in claim.processes if p.staying and not p.used)
+    yield Victim(
+        claim.id,
+        max(_at_least(harm, to_park), Harm.RESTART if to_stop else harm),
+        claim.reservation if claim.gang else size,
+        claim.moved_at,
+        (Unreserve(claim.id), *(Park(p.pid) for p in to_park), *(Stop(p.pid) for p in to_stop)),
+        ready=all(_is_ready(p, demand, now) for p in to_park),
+    )
+
+
+def _one_by_one(claim: Claim, demand: Demand, scene: Scene) -> Iterator[tuple[Process, Victim]]:
+    now = scene.now
+
+    def idle(process: Process) -> bool:
+        waits = process.want or process.pinning or process.phase is Phase.RESUMING
+        return claim.may_lend(process.activity, now) and not waits
+
+    over = claim.used_on_card - claim.guarantee
+    others = [p for p in claim.processes if p.pid != demand.pid]
+    for p in others:
+        if p.expendable and p.staying and (over > 0 or scene.line):
+            over -= p.used
+            yield p, Victim(claim.id, Harm.RESTART, p.held, NEVER, (Stop(p.pid),))
+    processes = [p for p in others if scene.may_park and _can_be_parked(p, now)]
+    for p in sorted(processes, key=lambda p: (not idle(p), not parkable(p, now), p.used)):
+        harm = Harm.IDLE if idle(p) else Harm.BURSTER if over > 0 else Harm.GUARANTEED
+        if harm not in _BORROWING and not parkable(p, now):
+            continue
+        over -= p.used
+        victim = Victim(
+            claim.id,
+            _at_least(harm, [p]),
+            p.held,
+            p.moved_at,
+            (Park(p.pid, if_idle=idle(p)),),
+            last_at=p.activity.last_at,
+            ready=_is_ready(p, demand, now),
+        )
+        yield p, victim
+
+
+def _in_line(victim: Victim, process: Process, line: Line, now: float) -> Victim:
+    if process.want:
+        return replace(victim, harm=Harm.WAITING, since=-process.asked_at)
+    if process.activity.idle(QUIET_AFTER, now):
+        parks = (Park(process.pid, if_quiet=True),)
+        return replace(victim, harm=Harm.QUIET, since=process.activity.last_at, actions=parks)
+    if not line.has_turn(process, now):
+        return replace(victim, harm=Harm.SERVED, since=process.served_at)
+    return victim
+
+
+def has_passed(claim: Claim, demand: Demand) -> bool:
+    """One that has no process yet is let be: it may have been started in this very plan."""
+    return claim.borrows and bool(claim.processes) and demand.passed_since < claim.in_line_since
+
+
+def candidates(claims: Iterable[Claim], demand: Demand, scene: Scene) -> list[Victim]:
+    """For a guarantee, `Harm.GUARANTEED` marks those who will make way once their turns end."""
+    if demand.right is Right.HINT:
+        return []
+    found: list[Victim] = []
+    for claim in (claim for claim in claims if claim.held_after_parks):
+        own: list[tuple[Process | None, Victim]]
+        if claim.reservation:
+            own = [
+                (None, victim)
+                for victim in _whole(claim, demand, scene)
+                if claim.id != demand.claim
+            ]
+        else:
+            own = list(_one_by_one(claim, demand, scene))
+        for process, victim in own:
+            if claim.job and victim.harm is Harm.GUARANTEED:
+                continue  # a guaranteed job is never paused
+            if victim.harm > WORST_HARM[demand.right]:
+                found += [victim] * (victim.harm is Harm.JOB and has_passed(claim, demand))
+            elif victim.harm < Harm.GUARANTEED or demand.right is not Right.GUARANTEE:
+                found.append(victim)
+            elif scene.line and process and claim.id != demand.claim:
+                in_line = _in_line(victim, process, scene.line, scene.now)
+                found += [] if process.pid in scene.ahead else [in_line]
+    return found
+
+
+def choose(victims: Iterable[Victim], shortfall: int) -> list[Victim] | None:
+    """Enough to cover the shortfall, none of them spare; or None if all would not be enough."""
+    chosen: list[Victim] = []
+    ordered = sorted(victims, key=lambda v: (v.harm, v.since, v.size, v.last_at))
+    for _, group in groupby(ordered, key=lambda v: (v.harm, v.since)):
+        by_size = list(group)
+        while by_size and shortfall > 0:
+            enough = bisect_left(by_size, min(shortfall, by_size[-1].size), key=attrgetter("size"))
+            chosen.append(victim := by_size.pop(enough))
+            shortfall -= victim.size
+    if shortfall > 0:
+        return None
+    for victim in reversed(chosen.copy()):
+        if victim.size <= -shortfall:
+            chosen.remove(victim)
+            shortfall += victim.size
+    return chosen
+
+
+def quickest(victims: list[Victim], shortfall: int, park: Cost) -> list[Victim] | None:
+    """As `choose`, but several small parks replace a large one if they take less time."""
+
+    def seconds(some: list[Victim]) -> float:
+        return sum(park.of(victim.size) for victim in some)
+
+    chosen = choose(victims, shortfall)
+    if not chosen or (worst := max(victim.harm for victim in chosen)) > Harm.BURSTER:
+        return chosen
+    largest = max(victim.size for victim in chosen)
+    others = choose((v for v in victims if v.size < largest and v.harm <= worst), shortfall)
+    return others if others and seconds(others) < seconds(chosen) else chosen

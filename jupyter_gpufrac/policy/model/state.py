@@ -1,0 +1,337 @@
+"""What the policy knows. Sizes are bytes, and times are seconds on any steady clock."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import TypeVar
+
+from .costs import MoveCosts
+from .mig_layout import Layout, Place, Slot
+from .share import Compute, Share
+
+T = TypeVar("T")
+NEVER = -math.inf
+DEFAULT_POOL = "default"
+# An active owner's cushion is this part of its guarantee, up to this size. See `Claim.cushion`.
+CUSHION_PART, LARGEST_CUSHION = 1 / 8, 2**30
+
+
+def changed(value: T, **changes: object) -> T:
+    """As `dataclasses.replace`, which would take much of a plan's time."""
+    fresh, known = object.__new__(type(value)), vars(value)
+    vars(fresh).update(
+        {name: known[name] for name in vars(type(value))["__dataclass_fields__"]}, **changes
+    )
+    return fresh
+
+
+class Phase(Enum):
+    RUNNING = "running"
+    PARKING = "parking"
+    PARKED = "parked"
+    RESUMING = "resuming"
+    LOST = "lost"
+
+
+NEXT_PHASES = {
+    Phase.RUNNING: {Phase.PARKING},
+    Phase.PARKING: {Phase.PARKED, Phase.RUNNING, Phase.LOST},
+    Phase.PARKED: {Phase.RESUMING},
+    Phase.RESUMING: {Phase.RUNNING, Phase.PARKED, Phase.LOST},
+    Phase.LOST: set(),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    min_stay: float
+    max_wait: float
+    ageing: float = 3600.0
+    # For a slow loan, owners must have been idle this many times as long as for others. Someone
+    # who has been away for longer is likelier to stay away.
+    slow_loan_factor: float = 1.5
+
+    @property
+    def turn(self) -> float:
+        """How long a parked burster keeps the card once it has waited `max_wait` for it."""
+        return self.max_wait / 10
+
+
+@dataclass(frozen=True)
+class Protection:
+    """What keeps borrowers from taking too much of the time of a GPU's owners. See `grace`."""
+
+    grace_for: tuple[str, int | None] | None = None  # the claim and process whose grace run is on
+    began: float = NEVER
+    expected: float = 0  # the seconds that it should cost the owners
+    counts_from: float = NEVER  # owners' time from then on counts towards the next grace run
+    unlent_until: float = NEVER  # until then, no part of a busy owner's guarantee is lent
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    usable: int
+    context: int
+    foreign: int = 0  # held by no claim
+    draining: int = 0  # the part of that which processes that just ended are still giving back
+    drained: bool = False  # it takes no new claim or job
+    readable: bool = True  # or else it counts as drained, which may be for a moment only
+    handoff: bool = True  # processes may be moved on it
+    parks: bool = True  # or else they may only be resumed
+    lends: bool = True  # or else no job starts, and all that is parked comes back as it fits
+    name: str = ""
+    pool: str = DEFAULT_POOL
+    overcommit: float = 1.0
+    by_name: bool = False  # it takes only shares that name its pool, or whose group has booked it
+    booked_for: tuple[str, ...] = ()  # groups, from the one whose booking is on or comes next
+    booking_on: bool = False
+    mig: Layout | None = None
+    costs: MoveCosts = field(default_factory=MoveCosts)
+    protection: Protection = Protection()
+
+    @property
+    def may_park(self) -> bool:
+        return self.handoff and self.parks
+
+    @property
+    def promisable(self) -> int:
+        """What its guarantees may add up to. Owners can take turns only by being parked."""
+        return int(self.usable * self.overcommit) if self.may_park else self.usable
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Of a kernel with its children, of a process outside any kernel, or of a whole claim."""
+
+    last_at: float = NEVER  # the last cell or GPU work
+    cell_at: float = NEVER  # when the last cell began
+    busy: bool = False  # that cell still runs
+
+    def idle(self, idle_after: float, now: float) -> bool:
+        return not self.busy and now - self.last_at >= idle_after
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    phase: Phase = Phase.RUNNING
+    used: int = 0
+    grant: int = 0
+    want: int = 0  # what it would use if the allocation that waits were let through
+    pinning: bool = False  # a call waits that would make it impossible to park
+    asked_at: float = NEVER  # since when either has waited
+    pinned: bool = False
+    expendable: bool = False  # it cannot be parked, but it may be ended for a guarantee
+    stopping: bool = False  # it is being ended
+    queued: bool = False  # its park or resume has not touched it yet, and can be called off
+    suspended: bool = False  # as by Ctrl-Z: to be parked, it has to be let run for a moment
+    activity: Activity = Activity()
+    woken_at: float | None = None  # parked, and since then a call or its owner has waited for it
+    park_asked: bool = False
+    closing: bool = False  # it is being parked, and its gate has yet to close
+    capturing: bool = False  # the gate cannot close, because a graph capture is still open
+    parked_at: float = NEVER  # when its last park began
+    moved_at: float = NEVER  # when its last park or resume ended
+    trimmed_at: float = NEVER  # when its grant last was exactly what it used
+    stuck_until: float = NEVER  # a move failed, and is not tried again before this
+    turn_until: float = NEVER
+    host_ram: float = math.inf  # what it could take more, to be parked
+    served_at: float = NEVER  # when its turn in the line began, less what it has waited since
+    rest_until: float = NEVER  # it had to go as soon as it came, and stays off the card till then
+
+    @cached_property
+    def charge(self) -> int:
+        """Against the claim's limit, on the card or off it."""
+        return 0 if self.phase is Phase.LOST else max(self.used, self.grant)
+
+    @cached_property
+    def held(self) -> int:
+        """On the card."""
+        return 0 if self.phase is Phase.PARKED else self.charge
+
+    @cached_property
+    def staying(self) -> bool:
+        return self.phase in (Phase.RUNNING, Phase.RESUMING) and not self.stopping
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A claim with a `reservation` holds all of it or nothing, and its processes move together.
+
+    Borrowing jobs have one. So has every claim while the gate is off, since nothing could then make
+    an allocation wait; and a claim of several whole GPUs. That is one `Claim` on each of them, all
+    with the same id and processes; its `limit` is for all of them, and its other sizes for one.
+    """
+
+    id: str
+    gpu: str
+    guarantee: int
+    limit: int
+    idle_after: float = math.inf
+    job: bool = False
+    reservation: int = 0
+    reserved: bool = False
+    since: float = NEVER  # when it was asked for
+    moved_at: float = NEVER  # when its reservation last came back or went
+    activity: Activity = Activity()
+    processes: tuple[Process, ...] = ()
+    compute: Compute = Compute()
+    restartable: bool = False  # a borrowing job that may be stopped if it cannot be parked
+    stopping: bool = False
+    kept_until: float = NEVER  # its owner has asked that it not be lent
+    group: str = ""  # under whose booking it was admitted
+    deferred: int = 0  # the guarantee that it will have when that booking is next; it borrows now
+    gang: tuple[str, ...] = ()  # all its GPUs, if it has several
+    user: str = ""
+    model: str = ""
+    movable: bool = False  # a job that may be stopped, to start again on another GPU
+    time_limit: float = math.inf
+    ran: float = 0  # before `running_since`
+    running_since: float | None = None
+    in_line_since: float = math.inf  # since it started, or else was the first of its user's queue
+    slot: Slot | None = None  # on a card in MIG mode
+
+    def process(self, pid: int | None) -> Process:
+        return next(p for p in self.processes if p.pid == pid)
+
+    def ran_for(self, now: float) -> float:
+        return self.ran + (0 if self.running_since is None else now - self.running_since)
+
+    def _on_this_card(self, held: int) -> int:
+        reserved = self.reservation * self.reserved
+        return max(reserved, self.reservation if held and self.gang else held)
+
+    def may_lend(self, activity: Activity, now: float) -> bool:
+        return now >= self.kept_until and activity.idle(self.idle_after, now)
+
+    def cushion(self, held: int, now: float, whole: bool = False) -> int:
+        """How much of its unused guarantee is not lent, beyond the `held` bytes that it has.
+
+        The driver allocates by itself for modules, stacks and graphs, in calls that the gate does
+        not always see. An owner who is at work must find some room free for that.
+        """
+        on_card = (p for p in self.processes if p.staying and p.used)
+        if self.reservation or all(self.may_lend(p.activity, now) for p in on_card):
+            return 0
+        size = self.guarantee if whole else min(int(self.guarantee * CUSHION_PART), LARGEST_CUSHION)
+        return max(0, min(self.guarantee, self.used_on_card + size) - held)
+
+    @property
+    def count(self) -> int:
+        return len(self.gang) or 1
+
+    @property
+    def borrows(self) -> bool:
+        return self.job and not self.guarantee
+
+    @property
+    def paused(self) -> bool:
+        return bool(self.reservation) and not self.reserved
+
+    @cached_property
+    def charge(self) -> int:
+        return sum(p.charge for p in self.processes)
+
+    @cached_property
+    def held(self) -> int:
+        held = self._on_this_card(sum(p.held for p in self.processes))
+        # A graph capture has to end before the park, and may need the rest of the reservation.
+        return max(held, self.reservation) if any(p.closing for p in self.processes) else held
+
+    @cached_property
+    def held_after_parks(self) -> int:
+        if self.stopping:
+            return 0
+        return self._on_this_card(sum(p.held for p in self.processes if p.staying))
+
+    @cached_property
+    def used_on_card(self) -> int:
+        return sum(p.used for p in self.processes if p.staying) // self.count
+
+    @cached_property
+    def shown(self) -> int:
+        """What NVML shows of it."""
+        return sum(p.used for p in self.processes if p.phase is not Phase.PARKED) // self.count
+
+    @cached_property
+    def pinned(self) -> int:
+        """What can be neither parked nor stopped."""
+        fixed = (p for p in self.processes if p.pinned and not p.expendable)
+        size = 0 if self.restartable else sum(p.charge for p in fixed)
+        return self.reservation if size and self.gang else size
+
+    @cached_property
+    def promised(self) -> int:
+        """Memory that cannot be parked is as good as promised."""
+        return max(self.guarantee, self.pinned)
+
+    @cached_property
+    def fixed(self) -> int:
+        """What it may hold without ever taking turns."""
+        return self.promised if self.job or self.pinned or self.gang else 0
+
+    @cached_property
+    def to_take_back(self) -> int:
+        """The host RAM that it would take to end its borrowing. Processes are parked whole."""
+        borrows = self.held_after_parks > self.guarantee and not self.slot
+        return self.held_after_parks if borrows else 0
+
+    @cached_property
+    def owed_ram(self) -> int:
+        """That, and what its parks in flight will take."""
+        parking = sum(p.used for p in self.processes if p.phase is Phase.PARKING)
+        return self.to_take_back + parking // self.count
+
+    @property
+    def compute_guarantee(self) -> float:
+        return (self.compute.share or 0.0) if self.guarantee else 0.0
+
+
+@dataclass(frozen=True)
+class QueuedJob:
+    id: str
+    share: Share
+    guaranteed: bool
+    reserves: bool
+    since: float
+    restartable: bool = False
+    user: str = ""
+    time_limit: float = math.inf
+    first_since: float = math.inf  # since when it has been the first of its user's
+    host_ram: float = math.inf  # what the memory limit under which it will run has left
+
+
+@dataclass(frozen=True)
+class Hold:
+    """GPUs on which nothing may start that would delay this job. A node has one at most."""
+
+    job: str
+    gpus: tuple[str, ...]
+    since: float  # when other jobs were last seen there
+
+
+@dataclass(frozen=True)
+class State:
+    settings: Settings
+    gpus: tuple[Gpu, ...]
+    claims: tuple[Claim, ...] = ()
+    queue: tuple[QueuedJob, ...] = ()  # those that may be next; see `queue.Backlog`
+    host_ram: float = math.inf  # available on the machine
+    use: Mapping[str, float] = field(default_factory=dict)  # by user, in recent GPU-hours
+    hold: Hold | None = None
+    partial: bool = False  # it has only some of the node's GPUs
+    borrowed_elsewhere: int = 0  # by jobs on the others
+    places: Mapping[str, Place] = field(default_factory=dict)  # that jobs wait to start on
+
+    @cached_property
+    def _by_gpu(self) -> dict[str, list[Claim]]:
+        found: dict[str, list[Claim]] = {}
+        for claim in self.claims:
+            found.setdefault(claim.gpu, []).append(claim)
+        return found
+
+    def claims_on(self, gpu: Gpu) -> Sequence[Claim]:
+        return self._by_gpu.get(gpu.uuid, ())
