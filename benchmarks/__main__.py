@@ -14,7 +14,6 @@ NEEDS: dict[str, tuple[list[str], list[str]]] = {
     "replay": (["philly*"], []),
     "packing": (["openb_node_list*", "openb_pod_list_default*"], ["openb_pod_list_[!d]*"]),
     "mig": ([], ["azure*"]),
-    "forecasts": (["philly*"], []),
 }
 OPTIONS = {"gate": ("hami", "nvshare"), "engines": ("kubernetes",)}
 WITH_FRAMEWORKS = [str(Path(__file__).parents[1] / "tests/with-frameworks"), "python"]

@@ -1,4 +1,4 @@
-"""What the benchmarks share: a broker on a card of their own, and processes under its claims."""
+"""What the benchmarks share: a broker on a GPU of their own, and processes under its claims."""
 
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence

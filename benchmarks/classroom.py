@@ -40,7 +40,7 @@ async def bare_swap(on: Bench, size: int, gpu: str) -> float:
 
 
 def moves(on: Bench) -> int:
-    return len(on.broker.report("events", limit=10_000))
+    return len(on.broker.events(limit=10_000))
 
 
 def all_at_once(kernels: list[Kernel], code: str) -> float:
@@ -68,12 +68,12 @@ def main() -> None:
             time.sleep(1)
             before = moves(on)
             took = all_at_once(kernels, CELL.format(kernels=round(work / 0.05)))
-            # Of one card, since the two work side by side; and only the moves that must be made.
+            # Of one GPU, since the two work side by side; and only the moves that must be made.
             least = each * work + (each - FIT) * swap
             figures = (f"{least:.1f} s", f"{took:.1f} s", f"{took / least:.2f}")
             rows.append((f"{work:g} s", *figures, f"{moves(on) - before} ({4 * (each - FIT)})"))
     print(f"The driver takes {1000 * swap:.0f} ms to park one and resume another.")
-    show(["each cell", "a card's work and moves", "the last ends", "ratio", "moves (least)"], rows)
+    show(["each cell", "a GPU's work and moves", "the last ends", "ratio", "moves (least)"], rows)
 
 
 if __name__ == "__main__":

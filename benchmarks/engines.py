@@ -15,10 +15,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from io import StringIO
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import psutil
 
+from jupyter_gpufrac.clients.wire import Claim
 from jupyter_gpufrac.common.units import GiB, MiB, format_size
 from jupyter_gpufrac.kubernetes import objects
 from jupyter_gpufrac.kubernetes.api import Api, connect
@@ -76,7 +77,7 @@ def _through_kubernetes(programs: str | None) -> list[str]:
         return _delays(broker, lambda: cluster.offered("n1"))
 
 
-def _gpus(node: str, chance: random.Random) -> list[dict[str, Any]]:
+def _gpus(node: str, chance: random.Random) -> list[Any]:
     fixed = {"name": "Simulated A100", "usable": 39 * GiB, "drained": False, "lent": 0}
     return [
         {**fixed, "uuid": f"GPU-{node}-{n}", "index": n, "lendable": chance.randrange(39) * GiB}
@@ -93,7 +94,7 @@ async def _restless_node(publisher: Publisher, node: str) -> None:
         shown = {"id": "nb", "gpu": "GPU", "state": chance.choice(["active", "idle", "parked"])}
         shown_sizes = {"guarantee": GiB, "used": chance.randrange(GiB), "parked": 0}
         shares = ((NAMESPACE, f"{node}-{n}") for n in range(SHARES_A_NODE))
-        await publisher.publish_shares(dict.fromkeys(shares, shown | shown_sizes))
+        await publisher.publish_shares(dict.fromkeys(shares, cast(Claim, shown | shown_sizes)))
         await asyncio.sleep(LOOK_EVERY)
 
 

@@ -1,4 +1,4 @@
-"""What a broker costs while 50 claims sit idle, each with a process on the card."""
+"""What a broker costs while 50 claims sit idle, each with a process on the GPU."""
 
 import sys
 import time

@@ -100,7 +100,7 @@ def plan_times() -> None:
                 times.append(time.perf_counter() - began)
             cells.append(f"{1000 * median(times):.1f} ms, {len(actions)} actions")
         rows.append((f"{claims} claims, {jobs:,} jobs", *cells))
-    show(["one plan", "all active", "all idle, and every card to be cleared"], rows)
+    show(["one plan", "all active", "all idle, and every GPU to be cleared"], rows)
 
 
 PARTS: dict[str, Callable[[], None]] = {

@@ -8,7 +8,8 @@ from statistics import median, quantiles
 
 import psutil
 
-from jupyter_gpufrac.clients.http import Client, Json
+from jupyter_gpufrac.clients.http import Client
+from jupyter_gpufrac.clients.wire import Job
 from jupyter_gpufrac.common.units import format_size
 
 from .bench import Bench, bench, read_line, show
@@ -47,7 +48,7 @@ def measure(on: Bench, claims: int, jobs: int) -> dict[str, str]:
     broker, rng = on.broker, random.Random(0)
     setting = {"cwd": "/", "environment": dict(on.stack.environment), "umask": 0o022}
 
-    def submit() -> Json:  # too large to start beside the notebooks, in one of twenty sizes
+    def submit() -> Job:  # too large to start beside the notebooks, in one of twenty sizes
         return broker.submit(
             size=f"0.99{rng.randrange(80, 100)}", command=["true"], setting=setting
         )
@@ -72,7 +73,7 @@ def measure(on: Bench, claims: int, jobs: int) -> dict[str, str]:
         broker.move("park", made[index]["id"])
         print(file=idlers[index].stdin, flush=True)
         called = float(read_line(idlers[index]))
-        (event,) = broker.report("events", limit=1)
+        (event,) = broker.events(limit=1)
         decisions.append(event["time"] - event["seconds"] - called)
     figures["from a call to the start of its resume"] = spread(decisions)
     figures["resident"] = format_size(on.broker_process.memory_info().rss)

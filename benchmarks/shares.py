@@ -1,8 +1,8 @@
-"""How closely compute shares are kept, by the simulated card's own record of who ran.
+"""How closely compute shares are kept, by the simulated GPU's own record of who ran.
 
     python -m benchmarks.shares [--kernels MS...] [--loop NAME] [CASE...]
 
-Each case has a card and a broker of its own. Those with long kernels run side by side.
+Each case has a GPU and a broker of its own. Those with long kernels run side by side.
 """
 
 import ctypes
@@ -279,7 +279,7 @@ def main() -> None:
     if unknown := set(arguments.cases) - set(names):
         parser.error(f"there is no case {min(unknown)!r}; choose from {', '.join(names)}")
     if has_driver():
-        raise SystemExit("A real card keeps no exact record of who ran. Use a machine with none.")
+        raise SystemExit("A real GPU keeps no exact record of who ran. Use a machine with none.")
     chosen = arguments.cases or names
     print("On simulated GPUs:")
     if shares := [case for case in SHARES if case.__name__ in chosen]:

@@ -48,7 +48,7 @@ def main() -> None:
             return moment
 
         def last_event() -> float:
-            return float(on.broker.report("events", limit=1)[0]["time"])
+            return float(on.broker.events(limit=1)[0]["time"])
 
         for turn in range(ROUNDS):
             source = THREAD.format(IDLE_AFTER + 0.6 + turn / 150)

@@ -1,24 +1,27 @@
-"""Writes reference.md from the commands, the traits and the docstrings: python docs/generate.py"""
+"""Writes every file that is derived from the code: python docs/generate.py"""
 
 import argparse
 import inspect
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import schemas
+from schemas import table
 from traitlets import HasTraits, Undefined
 
 import hub_spawner
 import jupyter_gpufrac
-from hub_spawner._profiles import KEYS
 from jupyter_gpufrac.broker.config import Broker
 from jupyter_gpufrac.cli.commands import build_parser
 from jupyter_gpufrac.cli.replay_options import mig_parser, pack_parser
-from jupyter_gpufrac.kernel.magics import USAGE
+from jupyter_gpufrac.hub.profiles import KEYS
+from jupyter_gpufrac.kernel.magics import usage
 from jupyter_gpufrac.server.extension import GPUFrac
 
-PAGE = Path(__file__).with_name("reference.md")
+REPOSITORY = Path(__file__).parents[1]
 INTRODUCTION = """\
 <!-- Written by docs/generate.py. Change the help texts in the code, and run that. -->
 # Reference
@@ -46,15 +49,6 @@ Wrong usage exits 2 and any other failure 1, with one line on standard error.
 """  # noqa: E501
 
 
-def _one_line(text: object) -> str:
-    return " ".join(str(text).split()).replace("|", r"\|")
-
-
-def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    cells = [columns, ["---"] * len(columns), *rows]
-    return "".join(f"| {' | '.join(map(_one_line, row))} |\n" for row in cells)
-
-
 def _option(action: argparse.Action) -> tuple[str, str]:
     value = "|".join(action.choices) if action.choices else action.metavar or action.dest.upper()
     words = [", ".join(action.option_strings), "" if action.nargs == 0 else str(value)]
@@ -74,7 +68,8 @@ def _commands() -> Iterator[str]:
             continue
         shown[rows] = parser.prog
         yield f"### `{parser.prog}`\n\n{about} {parser.epilog or ''}".rstrip() + "\n"
-        yield from [_table(["takes", "meaning"], rows)] * bool(rows)
+        if rows:
+            yield table(["takes", "meaning"], rows)
 
 
 def _settings(kind: type[HasTraits], section: str = "") -> str:
@@ -82,11 +77,11 @@ def _settings(kind: type[HasTraits], section: str = "") -> str:
         assert trait.help, f"{name} has no help"
         value = trait.default_value
         is_plain = value not in (Undefined, None, "") and not isinstance(value, list)
-        return [f"`{name}`", f"`{value!r}`" * is_plain, trait.help.partition("\n\n")[0]]
+        return [f"`{name}`", f"`{value!r}`" if is_plain else "", trait.help.partition("\n\n")[0]]
 
     traits = sorted(kind.class_own_traits(config=True).items())
     own = (row(*each) for each in traits if each[0] in vars(kind))
-    return _table([f"`c.{section or kind.__name__}.`", "default", "meaning"], own)
+    return table([f"`c.{section or kind.__name__}.`", "default", "meaning"], own)
 
 
 def _names(package: Any) -> str:
@@ -98,25 +93,39 @@ def _names(package: Any) -> str:
             arguments = str(inspect.Signature(bare))
         return [f"`{name}{arguments}`", found.__doc__]
 
-    return _table([f"`{package.__name__}.`", "does"], map(row, package.__all__))
+    return table([f"`{package.__name__}.`", "does"], map(row, package.__all__))
 
 
-def page() -> str:
+def reference() -> str:
     parts = [
         INTRODUCTION,
         *_commands(),
-        f"## The magic\n\n```text\n{USAGE}\n```\n",
+        f"## The magic\n\n```text\n{usage()}\n```\n",
         "## Python\n\n[From Python](python.md) has an example.\n",
         *(_names(jupyter_gpufrac), _names(hub_spawner)),
         *("## Broker settings\n", _settings(Broker)),
         "## Hub settings\n",
         *(_settings(hub_spawner.GPUFracMixin), _settings(hub_spawner.GPUFracSlurmMixin)),
-        "## Profiles\n",
-        _table(["key", "meaning"], ([f"`{name}`", key.about] for name, key in KEYS.items())),
-        *("## Server settings\n", _settings(GPUFrac)),
+        "## Profiles\n\nA profile that has no `gpu_guarantee` or `mig_profile` has no GPU.\n",
+        table(["key", "meaning"], ([f"`{name}`", about] for name, about in KEYS.items())),
+        "## Server settings\n\nThese give the share of a server that no hub has started. "
+        "By default it is a quarter of a GPU, with the whole GPU as its limit.\n",
+        _settings(GPUFrac),
     ]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(parts))
 
 
+def files() -> dict[str, str]:
+    """Return the text of each file, by its path in the repository."""
+    return {
+        "docs/reference.md": reference(),
+        "docs/json.md": schemas.json_page(),
+        "docs/routes.md": schemas.routes_page(),
+        "docs/openapi.json": json.dumps(schemas.openapi(), indent=1) + "\n",
+        "labextension/src/wire.ts": schemas.typescript(),
+    }
+
+
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    for name, text in files().items():
+        (REPOSITORY / name).write_text(text)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from jupyter_gpufrac.clients.http import Json
+from jupyter_gpufrac.common.share_fields import ShareRequest
+from jupyter_gpufrac.hub.profiles import Profile
 
 from . import _form
-from ._profiles import Profile
 from ._spawner import GPUFracMixin
 
 
@@ -15,10 +15,12 @@ class ClusterMixin(GPUFracMixin):
     async def _form_for(self, profiles: list[Profile]) -> str:
         return _form.render(profiles, {}, [], live=False)
 
-    def _request_for(self, profile: Profile) -> Json:
+    def _request_for(self, profile: Profile) -> ShareRequest:
         """An engine rounds a share, so a limit that only equals it is left to follow it."""
         request = super()._request_for(profile)
-        return request | ({} if profile.bursts and request["burst"] else {"limit": None})
+        if not (profile.bursts and request["burst"]):
+            request.pop("limit", None)
+        return request
 
     async def _take_claim(self, profile: Profile) -> None:
         await self._take_share(profile)

@@ -4,11 +4,10 @@ from collections.abc import Container, Mapping
 
 from jinja2 import Environment, PackageLoader
 
-from jupyter_gpufrac.clients.http import Json
+from jupyter_gpufrac.clients.wire import Gpu, Slot
 from jupyter_gpufrac.common.units import format_size
+from jupyter_gpufrac.hub.profiles import Profile, default_of
 from jupyter_gpufrac.policy.model.share import Amount
-
-from ._profiles import Profile, default_of
 
 OPTION, BURST_OPTION = "gpu_profile", "gpu_burst"
 
@@ -34,10 +33,10 @@ _templates.filters |= {"size": format_size, "amount": _format_amount, "percent":
 def render(
     profiles: list[Profile],
     refusals: dict[str, str],
-    gpus: list[Json],
+    gpus: list[Gpu],
     problem: str = "",
     shared: Container[str] = (),
-    instances: Mapping[str, Json | None] | None = None,
+    instances: Mapping[str, Slot | None] | None = None,
     live: bool = True,
 ) -> str:
     available = [profile for profile in profiles if profile.slug not in refusals]

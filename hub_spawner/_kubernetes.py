@@ -6,10 +6,10 @@ from typing import Any
 
 from jupyter_gpufrac.clients.http import Json
 from jupyter_gpufrac.errors import BadInput, Unavailable
-from jupyter_gpufrac.kubernetes.objects import DRIVER, SPEC, TIMES, share_path
+from jupyter_gpufrac.hub.profiles import Profile
+from jupyter_gpufrac.kubernetes.objects import DRIVER, share_path, spec_for
 
 from ._cluster import ClusterMixin
-from ._profiles import Profile
 
 OPERATOR_PATIENCE = 30.0
 
@@ -34,14 +34,11 @@ class GPUFracKubeMixin(ClusterMixin):
             raise BadInput("On Kubernetes a profile has no MIG and no gpu_pool. Tell your admin.")
         if self._spawner.enable_user_namespaces:
             await self._spawner._ensure_namespace()
-        request = self._request_for(profile)
-        spec = {theirs: request.get(ours) for theirs, ours in (SPEC | TIMES).items()}
-        spec |= {"priority": profile.share.compute.priority}
         share = {
             "apiVersion": f"{DRIVER}/v1alpha1",
             "kind": "GPUShare",
             "metadata": {"name": self._spawner.pod_name},
-            "spec": {name: value for name, value in spec.items() if value is not None},
+            "spec": spec_for(self._request_for(profile)),
         }
         await self._ask_cluster("DELETE")  # which a hub that died may have left
         if not await self._ask_cluster("POST", share):

@@ -6,11 +6,11 @@ from typing import Any
 from traitlets import Unicode
 
 from jupyter_gpufrac.errors import BadInput
+from jupyter_gpufrac.hub.profiles import Profile
 from jupyter_gpufrac.policy.model.share import parse_amount
 from jupyter_gpufrac.slurm.shares import comment_for, gres_for
 
 from ._cluster import ClusterMixin
-from ._profiles import Profile
 
 
 class GPUFracSlurmMixin(ClusterMixin):

@@ -5,7 +5,7 @@ through a hub restart, and can be released after the hub has cleared the spawner
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
@@ -17,13 +17,24 @@ from traitlets import Set, Unicode, default
 from traitlets.config import LoggingConfigurable
 
 from jupyter_gpufrac.clients.http import Client, Json
+from jupyter_gpufrac.clients.wire import NewClaim, Offers
 from jupyter_gpufrac.common import environment
+from jupyter_gpufrac.common.share_fields import ShareRequest
 from jupyter_gpufrac.common.units import format_size
 from jupyter_gpufrac.errors import BrokerAway, GPUFracError, Unavailable
+from jupyter_gpufrac.hub.config import obstacle_in
+from jupyter_gpufrac.hub.profiles import (
+    DEFAULT_PROFILES,
+    KEYS,
+    Profile,
+    choose,
+    may_burst,
+    open_to,
+    parse_profiles,
+)
 
 from . import _form
 from ._form import BURST_OPTION, OPTION
-from ._profiles import DEFAULT_PROFILES, KEYS, Profile, choose, may_burst, open_to, parse_profiles
 
 BROKER_TIMEOUT = 3.0
 BROKER_AWAY = (
@@ -44,17 +55,6 @@ def _refusal(error: GPUFracError) -> Exception:
     return refusal  # type: ignore[no-any-return]
 
 
-def obstacle_in(setting: Callable[[str], object]) -> str:
-    """What in another spawner's settings would keep a server from its share."""
-    if setting("isolate_devices"):
-        return "isolate_devices hides the GPUs from servers. Set it to False."
-    if setting("will_resume") is True:
-        return (
-            "a stopped server is kept, and would start again with its old share. Set remove = True."
-        )
-    return ""
-
-
 class GPUFracMixin(LoggingConfigurable):
     """Adds GPU profiles. Put it before any spawner that starts servers on the broker's machine."""
 
@@ -62,7 +62,7 @@ class GPUFracMixin(LoggingConfigurable):
         DEFAULT_PROFILES,
         help="What users choose from: a list of dicts, one for each profile. By default a quarter, "
         "a half, a whole GPU and none.\n\n"
-        + "\n".join(f"{name}: {key.about}" for name, key in KEYS.items()),
+        + "\n".join(f"{name}: {about}" for name, about in KEYS.items()),
     ).tag(config=True)
     gpu_pilot_groups = Set(
         Unicode(),
@@ -106,12 +106,11 @@ class GPUFracMixin(LoggingConfigurable):
     def _open_profiles(self) -> list[Profile]:
         return open_to(parse_profiles(self.gpu_profiles), self._hub_groups)
 
-    def _request_for(self, profile: Profile) -> Json:
-        times = {"idle_after": profile.idle_after, "max_keep": profile.max_keep}
+    def _request_for(self, profile: Profile) -> ShareRequest:
         bursts = may_burst(self._spawner.user_options.get(BURST_OPTION))
-        return {**profile.request, **times, "burst": bursts}
+        return {**profile.request, "burst": bursts}
 
-    async def _offers(self, profiles: list[Profile]) -> Json:
+    async def _offers(self, profiles: list[Profile]) -> Offers:
         asker = {"user": self._spawner.user.name, "groups": self._hub_groups}
         requests = [profile.request for profile in profiles]
         return await asyncio.to_thread(self._broker.offers, self._gpu_key, requests, **asker)
@@ -200,19 +199,8 @@ class GPUFracMixin(LoggingConfigurable):
             start_timeout=self._spawner.start_timeout + self._spawner.http_timeout,
         )
         self._gpu_environment = claim["environment"]
-        card = f"GPU {claim['card']['index']}, {claim['card']['name']}"
-        card += f", and {len(claim['gpus']) - 1} more" * (len(claim["gpus"]) > 1)
-        self._gpu_news = f"{format_size(claim['guarantee'])} is yours on {card}."
-        if instance := claim["instance"]:
-            self._gpu_news += f" It is a MIG instance, {instance['profile']}"
-            self._gpu_news += (
-                "." if profile.share.size.profile else ", the smallest for your share."
-            )
-        elif claim["deferred"]:
-            self._gpu_news = f"You borrow on {card}, until your group's booking is the next."
-        elif claim["card"]["overcommit"] > 1:
-            self._gpu_news += " When more notebooks are active than fit, they take turns."
-        return str(claim["id"])
+        self._gpu_news = _news_of(claim, rounded=not profile.share.size.profile)
+        return claim["id"]
 
     async def run_post_stop_hook(self) -> Any:
         """Unlike `stop`, this is called after a crash and after a failed start too."""
@@ -223,6 +211,24 @@ class GPUFracMixin(LoggingConfigurable):
 
     async def _give_back(self) -> None:
         await asyncio.to_thread(self._broker.release_claim, self._gpu_key)
+
+
+def _news_of(claim: NewClaim, rounded: bool) -> str:
+    """Tell the user what they have been given, while their server starts."""
+    device = claim["card"]
+    assert device
+    where = f"GPU {device['index']}, {device['name']}"
+    if len(claim["gpus"]) > 1:
+        where += f", and {len(claim['gpus']) - 1} more"
+    news = f"{format_size(claim['guarantee'])} is yours on {where}."
+    if claim["instance"]:
+        ending = ", the smallest for your share." if rounded else "."
+        return f"{news} It is a MIG instance, {claim['instance']['profile']}{ending}"
+    if claim["deferred"]:
+        return f"You borrow on {where}, until your group's booking is the next."
+    if device["overcommit"] > 1:
+        return f"{news} When more notebooks are active than fit, they take turns."
+    return news
 
 
 async def _with_choice(parse: Any, data: dict[str, list[str]]) -> Json:

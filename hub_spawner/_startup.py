@@ -7,19 +7,14 @@ event loop comes after that, before it has started anything.
 
 import asyncio
 from contextlib import suppress
-from typing import Any
 
 from jupyterhub.app import JupyterHub
 
 from jupyter_gpufrac.errors import BadInput
+from jupyter_gpufrac.hub.config import configured_for_spawner
+from jupyter_gpufrac.hub.profiles import parse_profiles
 
-from ._profiles import parse_profiles
 from ._spawner import GPUFracMixin
-
-
-def configured_for_spawner(app: Any, name: str) -> Any:
-    sections = (app.config.get(each, {}) for each in reversed(app.spawner_class.section_names()))
-    return next((section[name] for section in sections if name in section), None)
 
 
 def _check_config() -> None:

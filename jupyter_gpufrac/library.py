@@ -6,32 +6,37 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from .clients.http import Client, Json
 from .clients.notebooks import notebook_job
-from .clients.options import as_text
+from .common.share_fields import read_share
 from .common.units import parse_duration
 from .errors import BadInput
 
+if TYPE_CHECKING:
+    from .clients.wire import FreshClaim, Job, OwnClaim
+    from .clients.wire_requests import JobSetting
 
-def share() -> Json:
+
+def share() -> FreshClaim:
     """The claim that this process is under: its bounds, its use and its state."""
     return Client().claim()
 
 
-def park() -> Json:
+def park() -> FreshClaim:
     """Move this kernel's GPU memory to host RAM, and wait for that. Returns the claim."""
     Client().move("park", kernel=True)
     return share()
 
 
-def resume() -> Json:
+def resume() -> FreshClaim:
     """Bring this kernel's GPU memory back, and wait for that. Returns the claim."""
     Client().move("resume", kernel=True)
     return share()
 
 
-def keep(duration: float | str) -> Json:
+def keep(duration: float | str) -> OwnClaim:
     """Do not lend the claim's memory for so many seconds, or "30m"; 0 ends that."""
     return Client().keep(parse_duration(duration) if isinstance(duration, str) else duration)
 
@@ -43,13 +48,9 @@ def resize(
     compute: float | str | None = None,
     compute_limit: float | str | None = None,
     priority: int | None = None,
-) -> Json:
+) -> OwnClaim:
     """Change the claim's share, within its profile. What is not given stays. Returns the claim."""
-    return Client().resize(
-        **as_text(
-            size=gpu, limit=limit, compute=compute, compute_limit=compute_limit, priority=priority
-        )
-    )
+    return Client().resize("own", **read_share(locals(), by="option"))
 
 
 def _words(command: Sequence[str | os.PathLike[str]]) -> list[str]:
@@ -74,7 +75,7 @@ def prepared(command: Sequence[str | os.PathLike[str]]) -> Iterator[tuple[list[s
         )
 
 
-def _setting() -> Json:
+def _setting() -> JobSetting:
     try:
         folder = os.getcwd()
     except FileNotFoundError:
@@ -101,26 +102,18 @@ def submit(
     time: float | str | None = None,
     isolated: bool = False,
     mig: str | None = None,
-) -> Json:
+) -> Job:
     """Queue a command, or a notebook and its options, in this folder and environment.
 
     The arguments are the options of `gpufrac submit`; `gpu` or `mig` is needed. Returns the job.
     """
-    asked = as_text(
-        size=gpu,
-        limit=limit,
-        compute=compute,
-        compute_limit=compute_limit,
-        priority=priority,
-        model=model,
-        mig=mig,
-    )
+    asked = read_share(locals(), by="option")
     seconds = parse_duration(time) if isinstance(time, str) else time
-    flags = {"isolated": isolated, "guaranteed": guaranteed, "restartable": restartable}
+    flags = {"guaranteed": guaranteed, "restartable": restartable}
     return queue(Client(), command, {**asked, **flags, "name": name, "time_limit": seconds})
 
 
-def queue(client: Client, command: Sequence[str | os.PathLike[str]], request: Json) -> Json:
+def queue(client: Client, command: Sequence[str | os.PathLike[str]], request: Json) -> Job:
     if client.is_remote:  # the command is looked for there, where it will run
         return client.submit(**{**request, "command": _words(command)})
     setting = _setting()
@@ -129,7 +122,7 @@ def queue(client: Client, command: Sequence[str | os.PathLike[str]], request: Js
         return client.submit(**{**request, **own})
 
 
-def jobs() -> list[Json]:
+def jobs() -> list[Job]:
     """Your jobs, the oldest first."""
     return Client().own_jobs()
 
@@ -142,13 +135,13 @@ def logs(job: str | int) -> str:
     return output.decode(errors="replace")
 
 
-def wait(job: str | int) -> Json:
+def wait(job: str | int) -> Job:
     """Wait for a job to end, and return it."""
     client = Client()
     return client.await_job(client.job(str(job)), "ended")
 
 
-def cancel(job: str | int) -> Json:
+def cancel(job: str | int) -> Job:
     """Stop a job or take it off the queue, wait for that, and return it."""
     client = Client()
     return client.await_job(client.cancel(str(job)), "ended")

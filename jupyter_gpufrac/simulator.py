@@ -73,7 +73,7 @@ def parse_gpus(text: str, most: int = MAX_GPUS) -> list[Model]:
 
 
 def _describe(index: int, model: Model) -> str:
-    # The same in every run, as a real card's is, so that a ledger can be opened again.
+    # The same in every run, as a real GPU's is, so that a ledger can be opened again.
     identity = uuid.uuid5(uuid.NAMESPACE_OID, f"gpufrac {index} {model.name}")
     numbers = (model.total, model.reserved, model.context, *model.capability, model.multiprocessors)
     mig = model.has_mig + model.mig_on

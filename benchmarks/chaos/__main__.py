@@ -25,7 +25,8 @@ from statistics import median, quantiles
 
 import psutil
 
-from jupyter_gpufrac.clients.http import Client, Json
+from jupyter_gpufrac.clients.http import Client
+from jupyter_gpufrac.clients.wire import Status
 from jupyter_gpufrac.common import environment
 from jupyter_gpufrac.common.children import adopt_orphans, end_descendants
 from jupyter_gpufrac.errors import BrokerAway, GPUFracError
@@ -109,7 +110,7 @@ class Chaos:
         self.client.move("park", claim["id"])
         self.sleeper.send_signal(signal.SIGSTOP)
 
-    def look(self, submit: bool = True) -> Json:
+    def look(self, submit: bool = True) -> Status:
         """Check the promises, and play the admin and the users who submit."""
         status = self.client.status()
         for notebook in (notebook for notebook in self.notebooks if notebook.failure):
@@ -142,40 +143,40 @@ class Chaos:
 
     # The faults
 
-    def kill_the_broker(self, status: Json) -> None:
+    def kill_the_broker(self, status: Status) -> None:
         with self.outages.during():
             self.broker.send_signal(self.rng.choice([signal.SIGKILL] * 3 + [signal.SIGTERM]))
             self.until("the broker to stop", lambda: self.broker.poll() is not None)
             self.start_broker()
 
-    def kill_a_helper(self, status: Json) -> None:
+    def kill_a_helper(self, status: Status) -> None:
         children = psutil.Process(self.broker.pid).children()
         with suppress(psutil.Error, IndexError):
             self.rng.choice([c for c in children if "helper.py" in "".join(c.cmdline())]).kill()
 
-    def kill_a_kernel(self, status: Json) -> None:
+    def kill_a_kernel(self, status: Status) -> None:
         self.rng.choice([notebook for notebook in self.notebooks if notebook.pid]).kill()
 
-    def kill_a_job(self, status: Json) -> None:
+    def kill_a_job(self, status: Status) -> None:
         running = [c for c in status["claims"] if c["kind"] == "job" and c["processes"]]
         with suppress(ProcessLookupError, IndexError):
             self.borrowers.doomed.add((claim := self.rng.choice(running))["id"])
             os.kill(claim["processes"][0]["pid"], signal.SIGKILL)
 
-    def stop_a_kernel(self, status: Json) -> None:
+    def stop_a_kernel(self, status: Status) -> None:
         pid = self.rng.choice([pid for notebook in self.notebooks if (pid := notebook.pid)])
         with self.outages.during(), suppress(ProcessLookupError):
             os.kill(pid, signal.SIGSTOP)
             time.sleep(self.rng.uniform(0, 0.7))
             os.kill(pid, signal.SIGCONT)
 
-    def lose_a_launcher(self, status: Json) -> None:
+    def lose_a_launcher(self, status: Status) -> None:
         self.borrowers.run_and_lose_the_launcher()
 
-    def start_short_programs(self, status: Json) -> None:
+    def start_short_programs(self, status: Status) -> None:
         self.borrowers.start_short_programs()
 
-    def step_in_as_the_admin(self, status: Json) -> None:
+    def step_in_as_the_admin(self, status: Status) -> None:
         """In the middle of a move, if one comes soon."""
         for _ in range(20):
             if any(c["state"] in ("parking", "resuming") for c in self.client.status()["claims"]):
@@ -203,7 +204,7 @@ class Chaos:
                 self.client.resize(claim, size="0.225")
                 self.client.resize(claim, size="0.23")
 
-    def inject_into_a_call(self, status: Json) -> None:
+    def inject_into_a_call(self, status: Status) -> None:
         point, order = self.rng.choice(INJECTIONS)
         order += f" {self.rng.randrange(600)}" * (order == "delay")
         (fresh := self.folder / "faults/new").write_text(f"{order} once")

@@ -6,7 +6,9 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from jupyter_gpufrac.clients.http import ENDED, Client, Json
+from jupyter_gpufrac.clients.http import Client
+from jupyter_gpufrac.clients.states import ENDED
+from jupyter_gpufrac.clients.wire import Job, NewClaim, Status
 from jupyter_gpufrac.common import environment
 
 from .checked import HABITS, REFUSED
@@ -57,7 +59,7 @@ class Borrowers:
         )
         self.jobs[job["id"]] = habit
 
-    def _burst(self, claim: Json) -> None:
+    def _burst(self, claim: NewClaim) -> None:
         habit = self._rng.choice(["", *(h for h in HABITS if h != "uses_managed_memory")])
         variables = environment.extend(self._variables, claim["environment"])
         command = self._program(self._rng.randrange(60, 150) * MiB, habit)
@@ -72,7 +74,7 @@ class Borrowers:
             )
         self._bursters[claim["id"]] = process, habit
 
-    def top_up(self, status: Json) -> None:
+    def top_up(self, status: Status) -> None:
         while len(self.jobs) < 2 * self._gpus:
             self._submit()
         empty = {claim["id"] for claim in status["claims"] if not claim["processes"]}
@@ -100,7 +102,7 @@ class Borrowers:
         loop = 'for n in $(seq 20); do "$0" -I -S -c "$1"; done 2>/dev/null &'
         subprocess.run(["sh", "-c", loop, sys.executable, ONLY_CUINIT], env=variables, check=True)
 
-    def _check_job(self, job: Json) -> None:
+    def _check_job(self, job: Job) -> None:
         habit, output = self.jobs.pop(job["id"]), self._client.logs(job["id"]).decode()
         excused = job["id"] in self.doomed or job["restarts"] == 3
         excused |= habit == "forks_and_is_killed" and job["exit_code"] in KILLED
@@ -109,7 +111,7 @@ class Borrowers:
             raise Broken(f"{job}\n{output}")
         self._tally["jobs that ended"] += 1
 
-    def check(self, status: Json) -> None:
+    def check(self, status: Status) -> None:
         if vanished := self.jobs.keys() - {job["id"] for job in status["jobs"]}:
             raise Broken(f"jobs {vanished} have vanished")
         for job in status["jobs"]:

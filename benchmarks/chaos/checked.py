@@ -2,7 +2,7 @@
 
     python checked.py SEED BYTES ROUNDS PAUSE [HABIT]
 
-Each round it checks all that it last wrote to the card, writes afresh, and allocates a little.
+Each round it checks all that it last wrote to the GPU, writes afresh, and allocates a little.
 A habit is one of the careless things that borrowers do; see `HABITS`.
 """
 

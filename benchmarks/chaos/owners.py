@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from jupyter_gpufrac.broker.claims import leftovers
 from jupyter_gpufrac.broker.parking import quieting
 from jupyter_gpufrac.local.jupyter_api import call
-from jupyter_gpufrac.policy.model.retry import LOAN_PARK_AFTER
+from jupyter_gpufrac.policy.model.transitions import LOAN_PARK_RETRY
 
 from ..notebook import Server
 
@@ -24,7 +24,7 @@ ALLOWED = {
     "an idle capture": quieting.IDLE_CAPTURE + 2 * quieting.ONE_TRY,
     "a dead script's children": leftovers.GRACE + 1,
     "a grace run": MAX_WAIT / 10,
-    "a Lock that fails": LOAN_PARK_AFTER,
+    "a Lock that fails": LOAN_PARK_RETRY,
     "moves, some of them delayed": 3.0,
 }
 BOUND = sum(ALLOWED.values())

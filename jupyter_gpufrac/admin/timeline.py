@@ -1,10 +1,10 @@
-"""Lays recent events out as a lane for each claim, in bands of being on the card or off it."""
+"""Lays recent events out as a lane for each claim, in bands of being on the GPU or off it."""
 
 import math
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ..clients.http import Json
+from ..clients.wire import Event
 
 MINUTES, MOST_LANES = 60, 12
 _AFTER = {"parked": "off", "resumed": "on", "started": "on"}
@@ -15,10 +15,10 @@ _BEFORE = {"parked": "on", "resumed": "off", "started": None}
 class Timeline:
     minutes: int
     # By claim: its first event, and (state, left, width) with the last two as percentages.
-    lanes: list[tuple[Json, list[tuple[str, float, float]]]]
+    lanes: list[tuple[Event, list[tuple[str, float, float]]]]
 
 
-def timeline(events: list[Json], live: set[str], now: float) -> Timeline:
+def timeline(events: list[Event], live: set[str], now: float) -> Timeline:
     """`events` has the newest first. A claim that is not `live` ends with its last event."""
     recent = [event for event in events if event["gpu"] and event["time"] > now - 60 * MINUTES]
     minutes = min(MINUTES, math.ceil((now - recent[-1]["time"] + 5) / 60)) if recent else MINUTES

@@ -3,7 +3,6 @@
 import asyncio
 import fcntl
 import gc
-import logging
 import os
 import re
 import resource
@@ -18,26 +17,28 @@ from tornado.netutil import bind_unix_socket
 
 from ..clients.http import MAX_REQUEST
 from ..errors import GPUFracError, Unavailable
-from . import api, maintenance
-from .api.server import Server
+from . import maintenance
+from .api.server import Server, application, tcp_application
 from .claims import bookings
 from .config import Broker
-from .devices.gpus import watch_cards
+from .devices.discovery import watch_gpus
 from .gate import files
-from .jobs.manager import Jobs
 from .maintenance import bring_all_back, report
 from .node import Node
-from .parking.mover import Mover
 from .reconcile import Reconciler
 from .settings import Options
 from .store.ledger import Ledger
 from .store.records import JobRecord, ProcessRecord
+from .store.store import Store
 from .system import clock, peers, procfs
+from .system.log import log
+from .system.tasks import finish_tasks
 
 STOP_PATIENCE = 120.0
 
 
 def main(arguments: list[str], rescue: bool = False) -> None:
+    """Run a broker until it is told to stop, or until its rescue has ended."""
     broker = Broker()
     options = broker.read(arguments)
     # One descriptor for each gate; the usual soft limit is 1024.
@@ -45,7 +46,8 @@ def main(arguments: list[str], rescue: bool = False) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # The broker makes few cycles, and a search for them through a long queue holds up every call.
     gc.set_threshold(20_000, 20, 100)
-    asyncio.run(_serve(replace(options, rescue=rescue), broker.log))
+    broker.log.debug("The broker is starting")  # traitlets sets the log up when it is first used
+    asyncio.run(_serve(replace(options, rescue=rescue)))
 
 
 def _take_state_dir(folder: Path, stack: ExitStack) -> None:
@@ -65,6 +67,7 @@ def _take_state_dir(folder: Path, stack: ExitStack) -> None:
 
 
 def check_socket_is_free(path: str) -> None:
+    """Refuse if a broker already listens at this path."""
     with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
         probe.connect(path)
         raise Unavailable(
@@ -73,7 +76,7 @@ def check_socket_is_free(path: str) -> None:
         )
 
 
-def _may_serve_everyone(options: Options, log: logging.Logger) -> bool:
+def _may_serve_everyone(options: Options) -> bool:
     """Only a root broker may, and only if it can tell users apart. Others serve their own user."""
     trust = peers.try_a_caller()
     if not (trust.pid or options.observes):
@@ -108,12 +111,12 @@ def _tell_systemd() -> None:
             manager.sendto(b"READY=1", re.sub("^@", "\0", address))
 
 
-def _serve_tcp(node: Node, jobs: Jobs) -> None:
+def _serve_tcp(node: Node) -> None:
     if not (port := node.options.metrics_port):
         return
     try:
         limits = {"max_body_size": 2**16, "body_timeout": 30, "idle_connection_timeout": 30}
-        HTTPServer(api.tcp_application(node, jobs), **limits).listen(port, node.options.metrics_ip)
+        HTTPServer(tcp_application(node), **limits).listen(port, node.options.metrics_ip)
     except OSError as error:
         raise GPUFracError(
             f"Cannot serve metrics at {node.options.metrics_ip} port {port} ({error.strerror}). "
@@ -130,71 +133,71 @@ def _require_nothing_managed(ledger: Ledger) -> None:
         )
 
 
-async def _serve(options: Options, log: logging.Logger) -> None:
+async def _serve(options: Options) -> None:
     check_socket_is_free(options.socket)
-    for_everyone = _may_serve_everyone(options, log)
+    for_everyone = _may_serve_everyone(options)
     with ExitStack() as stack:
         _take_state_dir(options.state_dir, stack)
         clock.share_with_other_brokers(options.state_dir)
-        ledger = Ledger(options.state_dir / "ledger.sqlite", log)
+        ledger = Ledger(options.state_dir / "ledger.sqlite")
         stack.callback(ledger.close)
         if options.observes:
             _require_nothing_managed(ledger)
         else:
-            options = replace(options, gate=files.install(options.state_dir, options.socket, log))
-        cards, gate_works = await watch_cards(options, ledger, log)
+            options = replace(options, gate=files.install(options.state_dir, options.socket))
+        store = Store(ledger)
+        gpus, gate_works = await watch_gpus(options, store)
         if options.use_gate and not gate_works:
             options = replace(options, use_gate=False, park_ungated=False)
-        node = Node(options, ledger, cards, log)
-        mover = Mover(node)
+        node = Node.of(options, store, gpus)
         try:
-            await mover.start()
-            await _run(node, mover, for_everyone)
+            await node.mover.start()
+            await _run(node, for_everyone)
         finally:
-            await node.finish_tasks(STOP_PATIENCE)
-            await mover.stop()
+            await finish_tasks(STOP_PATIENCE)
+            await node.mover.stop()
 
 
-async def _run(node: Node, mover: Mover, for_everyone: bool) -> None:
-    jobs = Jobs(node)
-    reconciler = Reconciler(node, mover, jobs)
+async def _run(node: Node, for_everyone: bool) -> None:
+    reconciler = Reconciler(node)
     bookings.review(node)
     maintenance.apply(node)
     await reconciler.observe()
     stopping, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stopping.set)
-    loop.add_signal_handler(signal.SIGCHLD, node.wake)
+    loop.add_signal_handler(signal.SIGCHLD, node.signals.wake)
     server = Server(
-        api.application(node, jobs),
+        application(node),
         max_body_size=MAX_REQUEST,
         body_timeout=30,
         idle_connection_timeout=30,
     )
-    _serve_tcp(node, jobs)
+    _serve_tcp(node)
     server.add_socket(_listen(node.options.socket, for_everyone))
     maintenance.mark(node, node.passive)
-    node.log.info("Listening at %s", node.options.socket)
+    log.info("Listening at %s", node.options.socket)
     _tell_systemd()
     if node.passive:
-        node.log.warning("This broker only looks on: it hands out no shares, and starts no jobs.")
+        log.warning("This broker only looks on: it hands out no shares, and starts no jobs.")
     loops = [reconciler.run, reconciler.watch_compute]
-    loops += [reconciler.watch_driver] * (not node.options.observes)
+    if not node.options.observes:
+        loops.append(reconciler.watch_driver)
     tasks = [asyncio.create_task(run()) for run in loops]
     if node.options.rescue:
         tasks.append(asyncio.create_task(bring_all_back(node)))
         tasks[-1].add_done_callback(lambda _: stopping.set())
     await stopping.wait()
-    node.stopping = True
+    node.signals.stopping = True
     for task in tasks:
         task.cancel()
     server.stop()
     with suppress(OSError):
         os.unlink(node.options.socket)
-    await node.finish_tasks(STOP_PATIENCE)
+    await finish_tasks(STOP_PATIENCE)
     node.history.store()
     await server.close_all_connections()
-    parked = sum(process.phase.value == "parked" for process in node.processes.values())
+    parked = sum(process.phase.value == "parked" for process in node.store.processes.values())
     if node.options.rescue:
         return report(node)
-    node.log.info("Stopped. %d parked processes wait for the next broker.", parked)
+    log.info("Stopped. %d parked processes wait for the next broker.", parked)

@@ -30,11 +30,11 @@ from traitlets.config.loader import KVArgParseConfigLoader, PyFileConfigLoader
 
 from ..clients.http import own_socket
 from ..clients.remote import read_token
+from ..common.share_fields import SETTINGS, check_keys, read_share
 from ..errors import BadInput
 from ..policy.admission.pools import parse_pools
 from ..policy.admission.quotas import parse_accounts, parse_quotas
-from ..policy.model.keys import SHARE_KEYS, check_keys
-from ..policy.model.share import parse_amount, parse_share
+from ..policy.model.share import parse_amount, share_in_profile
 from ..policy.model.state import Settings
 from .settings import EVERY_GPU, LoginProfile, Options
 
@@ -59,12 +59,12 @@ class Broker(Application):
     ).tag(config=True)
     overcommit = Float(
         1,
-        help="How many times over a card may be guaranteed. Above 1, notebooks park each other, "
+        help="How many times over a GPU may be guaranteed. Above 1, notebooks park each other, "
         "and take turns when more are active than fit.",
     ).tag(config=True)
     pools = Dict(
-        help="Named sets of cards, for profiles and bookings: dicts of `gpus` and perhaps their "
-        "own `overcommit`. The other cards are the pool 'default'."
+        help="Named sets of GPUs, for profiles and bookings: dicts of `gpus` and perhaps their "
+        "own `overcommit`. The other GPUs are the pool 'default'."
     ).tag(config=True)
     time_zone = Unicode(
         help="The time zone of bookings, such as 'Europe/Paris'. By default, the machine's."
@@ -75,7 +75,7 @@ class Broker(Application):
     ).tag(config=True)
     login_profile = Dict(
         help="The share of a user's processes under the login hook, with a profile's keys from "
-        "`gpu_guarantee` to `idle_after`. Without it, logins only borrow."
+        "`gpu_guarantee` to `max_keep`. Without it, logins only borrow."
     ).tag(config=True)
     job_cgroups = List(
         Unicode(),
@@ -90,7 +90,7 @@ class Broker(Application):
     job_cpu_limit = Float(0, min=0, max=1e6, help="The cores that a job may use.").tag(config=True)
     gpus = List(
         CUnicode(),
-        help="The cards to manage, by NVML index or UUID. By default, all.",
+        help="The GPUs to manage, by NVML index or UUID. By default, all.",
     ).tag(config=True)
     outside_memory = Union(
         [Dict(), CUnicode()],
@@ -105,7 +105,7 @@ class Broker(Application):
     ).tag(config=True)
     min_stay = Float(
         10,
-        help="Seconds that a resumed process stays on the card, unless a guarantee needs its room. "
+        help="Seconds that a resumed process stays on the GPU, unless a guarantee needs its room. "
         "A borrower that has to go sooner then stays off for as long.",
     ).tag(config=True)
     max_wait = Float(
@@ -158,8 +158,8 @@ class Broker(Application):
     ).tag(config=True)
     stop_strays = Bool(
         False,
-        help="Stop every CUDA process on a managed card that has no claim or has escaped the gate: "
-        "SIGTERM, then SIGKILL after ten seconds. Those from before the card was managed are "
+        help="Stop every CUDA process on a managed GPU that has no claim or has escaped the gate: "
+        "SIGTERM, then SIGKILL after ten seconds. Those from before the GPU was managed are "
         "spared. By default all are only counted and reported.",
     ).tag(config=True)
     quotas = Dict(
@@ -337,17 +337,15 @@ def parse_outside_memory(given: object) -> dict[str, int]:
 
 
 def parse_login_profile(given: dict[str, Any]) -> LoginProfile | None:
-    check_keys(given, (*SHARE_KEYS, "gpu_pool", "idle_after"), "a key of Broker.login_profile")
+    """Check `Broker.login_profile`, which has the same keys for a share as a hub's profile."""
+    check_keys(given, SETTINGS, "a key of Broker.login_profile")
     if not given:
         return None
     try:
-        if given.get("gpu_guarantee") is None and given.get("mig_profile") is None:
+        request = read_share(given, by="setting")
+        share = share_in_profile(request)
+        if share is None:
             raise BadInput("It has no gpu_guarantee. Add one.")
-        share, idle_after = parse_share(*map(given.get, SHARE_KEYS)), given.get("idle_after")
-        if not (
-            idle_after is None or (type(idle_after) in (int, float) and 0 <= idle_after < 2**53)
-        ):
-            raise BadInput(f"idle_after is {idle_after!r}. Give seconds, 0 or more.")
     except BadInput as error:
         raise BadInput(f"Broker.login_profile: {error}") from None
-    return LoginProfile(share, str(given.get("gpu_pool") or ""), idle_after)
+    return LoginProfile(share, request)

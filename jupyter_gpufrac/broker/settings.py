@@ -6,6 +6,7 @@ from datetime import tzinfo
 from pathlib import Path
 
 from ..common.environment import GATE
+from ..common.share_fields import ShareRequest
 from ..policy.admission.pools import Pool
 from ..policy.admission.quotas import Quota
 from ..policy.model.share import Share
@@ -16,9 +17,14 @@ EVERY_GPU = "*"
 
 @dataclass(frozen=True)
 class LoginProfile:
+    """The share that each user's logins get."""
+
     share: Share
-    pool: str
-    idle_after: float | None
+    request: ShareRequest
+
+    @property
+    def pool(self) -> str:
+        return str(self.request.get("pool", ""))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 import json
 from argparse import Namespace
 
-from ..clients.http import Client, Json
+from ..clients.http import Client
+from ..clients.wire import Booking
 from ..common.units import format_duration, parse_duration
 from ..errors import BadInput
 from .tables import show_table
@@ -11,14 +12,14 @@ from .tables import show_table
 EXAMPLE = "gpufrac reserve class --group students --from 'monday 14:00' --for 2h --weekly"
 
 
-def _row(booking: Json) -> list[str]:
+def _row(booking: Booking) -> list[str]:
     repeats = f"weekly until {booking['until']}" if booking["until"] else "weekly"
     length = format_duration(booking["end"] - booking["start"])
-    named = [booking[key] for key in ("id", "pool", "group", "when")]
+    named = [booking["id"], booking["pool"], booking["group"], booking["when"]]
     return [*named, length, repeats if booking["weekly"] else "once"]
 
 
-def _book(client: Client, arguments: Namespace) -> Json:
+def _book(client: Client, arguments: Namespace) -> Booking:
     needed = {"POOL": "pool", "--group": "group", "--from": "start", "--for": "length"}
     if missing := [shown for shown, name in needed.items() if getattr(arguments, name) is None]:
         raise BadInput(f"A booking needs {' and '.join(missing)} too, as in: {EXAMPLE}")

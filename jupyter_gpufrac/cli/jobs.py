@@ -9,8 +9,10 @@ from contextlib import suppress
 from functools import partial
 
 from .. import library
-from ..clients.http import ENDED, Client, Json
-from ..clients.options import job_in, job_share_in
+from ..clients.http import Client
+from ..clients.options import job_in, share_in
+from ..clients.states import ENDED
+from ..clients.wire import Job
 from ..clients.wording import describe_rounding
 from ..common import environment
 from ..common.children import (
@@ -23,18 +25,18 @@ from ..common.children import (
 from ..common.text import printable
 from ..common.units import parse_duration
 from ..errors import BadInput, GPUFracError
-from ..policy.model.share import parse_share
+from ..policy.model.share import share_from
 
 FOLLOW_EVERY = 0.2
 
 
-def _tell_rounding(job: Json) -> None:
+def _tell_rounding(job: Job) -> None:
     if rounding := describe_rounding(job):
         print(f"gpufrac: {rounding}", file=sys.stderr)
 
 
 def submit(arguments: Namespace) -> None:
-    parse_share(**job_share_in(arguments))
+    share_from(share_in(arguments))
     job = library.submit(arguments.command, **job_in(arguments))
     print(job["id"])
     _tell_rounding(job)
@@ -42,14 +44,14 @@ def submit(arguments: Namespace) -> None:
         print(f"gpufrac: {printable(job['name'])}", file=sys.stderr)
 
 
-def _must_stop(client: Client, job: Json) -> bool:
+def _must_stop(client: Client, job: Job) -> bool:
     """Whether a SIGTERM came from the broker. Anyone else's is only passed on to the command."""
     with suppress(GPUFracError):
         return bool(client.job(job["id"]).get("stopping"))
     return False
 
 
-def _run_once(client: Client, job: Json, command: list[str], grace: float) -> tuple[int, Json]:
+def _run_once(client: Client, job: Job, command: list[str], grace: float) -> tuple[int, Job]:
     """Returns the exit code, and the job as it then stands."""
     try:
         job = client.await_job({**job, "state": "queued"}, "started")
@@ -69,7 +71,8 @@ def _run_once(client: Client, job: Json, command: list[str], grace: float) -> tu
 def run(arguments: Namespace) -> int:
     if (client := Client()).is_remote:
         raise BadInput("The GPUs are on the hub. Use `gpufrac submit`, then `gpufrac logs -f ID`.")
-    parse_share(**(share := job_share_in(arguments)))
+    share = share_in(arguments)
+    share_from(share)
     with library.prepared(arguments.command) as (command, name):
         flags = {"guaranteed": arguments.guaranteed, "restartable": arguments.restartable}
         flags["time_limit"] = arguments.time and parse_duration(arguments.time)

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from ..clients.http import Client
-from ..clients.options import change_in
+from ..clients.options import share_in
 from ..clients.wording import describe, describe_keep, describe_move
 from ..common.units import parse_duration
 from ..errors import BadInput, NotFound
@@ -34,7 +34,8 @@ resume = park
 
 def resize(arguments: Namespace) -> None:
     client = Client()
-    print(describe(client.resize(_meant(client, arguments), **change_in(arguments))))
+    claim, share = _meant(client, arguments), share_in(arguments)
+    print(describe(client.resize(claim, burst=not arguments.no_burst, **share)))
 
 
 def keep(arguments: Namespace) -> None:

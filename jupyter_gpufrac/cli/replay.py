@@ -14,7 +14,7 @@ from rich.progress import Progress
 from ..clients.http import Json
 from ..common.units import format_duration
 from ..errors import BadInput, GPUFracError
-from ..gpu.nvml import Card
+from ..gpu.nvml import Device
 from ..policy.admission.guarantees import check_share
 from ..policy.model.costs import Cost
 from ..policy.model.share import parse_share, parse_time
@@ -44,7 +44,7 @@ def _gpus(text: str) -> tuple[Gpu, ...]:
     return tuple(
         Gpu(
             str(n),
-            Card(n, "", "", model.total, model.reserved).usable,
+            Device(n, "", "", model.total, model.reserved).usable,
             model.context,
             name=model.name,
         )

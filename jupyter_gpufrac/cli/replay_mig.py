@@ -27,11 +27,11 @@ NAMES = {
 COLUMNS = "METHOD,MAKESPAN,OFF STATIC,MEAN WAIT,UNDER FIRST FIT,MOVES,CHANGES"
 
 
-def cards(text: str) -> list[Gpu]:
+def mig_gpus(text: str) -> list[Gpu]:
     models = parse_gpus(text)
     if len({model.name for model in models}) > 1 or not models[0].has_mig:
         raise BadInput(f"{text!r} is not GPUs of one model with MIG: {', '.join(MODELS)}.")
-    return [mig.card_of(str(number), model) for number, model in enumerate(models)]
+    return [mig.mig_gpu_of(str(number), model) for number, model in enumerate(models)]
 
 
 def workloads(
@@ -71,7 +71,7 @@ def rows(results: dict[str, mig.Outcome | None]) -> list[list[str]]:
 
 
 def replay_mig(arguments: Namespace) -> None:
-    gpus = option(arguments, "gpus", cards)
+    gpus = option(arguments, "gpus", mig_gpus)
     first, count = (option(arguments, name, parse_count) for name in ("seed", "seeds"))
     if not 0 < count <= MOST_SEEDS:
         raise BadInput(f"--seeds: give from 1 to {MOST_SEEDS:,}.")

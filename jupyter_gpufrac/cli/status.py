@@ -4,7 +4,9 @@ import json
 import time
 from argparse import Namespace
 
-from ..clients.http import ENDED, Client, Json
+from ..clients.http import Client
+from ..clients.states import ENDED
+from ..clients.wire import Gpu, Job, Status
 from ..clients.wording import MODES, describe_compute, describe_instances, describe_pool, job_share
 from ..common.units import format_duration, format_size
 from .tables import show_table
@@ -12,7 +14,7 @@ from .tables import show_table
 RECENT = 5  # ended jobs that `status` shows
 
 
-def _job_table(listed: list[Json]) -> None:
+def _job_table(listed: list[Job]) -> None:
     waits = any(job["reason"] for job in listed)
     rows = (
         (
@@ -37,10 +39,12 @@ def jobs(arguments: Namespace) -> None:
         _job_table(listed)
 
 
-def _observed(node: Json) -> None:
+def _observed(node: Status) -> None:
     index = {gpu["uuid"]: gpu["index"] for gpu in node["gpus"]}
-    sizes = ("memory_total", "memory_used")
-    gpus = ((g["index"], g["name"], *(format_size(g[k]) for k in sizes)) for g in node["gpus"])
+    gpus = (
+        (g["index"], g["name"], format_size(g["memory_total"]), format_size(g["memory_used"]))
+        for g in node["gpus"]
+    )
     show_table("GPU,NAME,MEMORY,USED", gpus, "No GPUs.")
     print()
     rows = (
@@ -55,6 +59,56 @@ def _last_work(moment: float) -> str:
     return "now" if (ago := time.time() - moment) < 3 else f"{format_duration(ago)} ago"
 
 
+def _gpu_table(gpus: list[Gpu]) -> None:
+    columns = "GPU,NAME,MEMORY,USED,FREE TO GUARANTEE"
+    rows = [
+        [
+            gpu["index"],
+            f"{gpu['name']} (drained)" if gpu["drained"] else gpu["name"],
+            *map(format_size, (gpu["memory_total"], gpu["memory_used"], gpu["memory_unpromised"])),
+        ]
+        for gpu in gpus
+    ]
+    if any(map(describe_pool, gpus)):
+        columns += ",POOL"
+        rows = [[*row, describe_pool(gpu)] for row, gpu in zip(rows, gpus, strict=True)]
+    show_table(columns, rows, "No GPUs.")
+    for gpu in gpus:
+        if gpu["mig"]:
+            print(f"GPU {gpu['index']}, {describe_instances(gpu['mig'])}")
+        if gpu.get("memory_set_aside"):
+            size = format_size(gpu["memory_set_aside"])
+            print(f"On GPU {gpu['index']}, {size} is set aside for a desktop or other programs.")
+        if gpu["problem"]:
+            print(f"Handoff is off on GPU {gpu['index']}: {gpu['problem']}")
+
+
+def _claim_table(node: Status) -> None:
+    index = {gpu["uuid"]: gpu["index"] for gpu in node["gpus"]}
+    claims = (
+        (
+            c["id"] if c["kind"] == "notebook" else f"job {c['id']}",
+            c["user"],
+            ",".join(str(index.get(uuid, "gone")) for uuid in c["gpus"]),
+            *map(format_size, (c["guarantee"], c["limit"], c["used"], c["parked"])),
+            c["state"],
+            describe_compute(c),
+        )
+        for c in node["claims"]
+    )
+    show_table("CLAIM,USER,GPU,GUARANTEE,LIMIT,USED,PARKED,STATE,COMPUTE", claims, "No claims.")
+    shown = set()
+    for claim in node["claims"]:
+        for process in claim["processes"]:
+            if process["note"]:
+                print(f"{claim['id']}, process {process['pid']}: {process['note']}")
+                shown.add(process["pid"])
+    for stray in node["strays"]:
+        if stray["pid"] not in shown:
+            where = f"{format_size(stray['used'])} on GPU {index[stray['gpu']]}"
+            print(f"Process {stray['pid']}, with {where}: {stray['note']}")
+
+
 def status(arguments: Namespace) -> None:
     node = Client().status()
     if arguments.json:
@@ -64,48 +118,9 @@ def status(arguments: Namespace) -> None:
         print(f"{MODES[node['mode']]}\n")
     if node["mode"] == "observe":
         return _observed(node)
-    sizes = ("memory_total", "memory_used", "memory_unpromised")
-    gpus = [
-        (g["index"], g["name"] + " (drained)" * g["drained"], *(format_size(g[k]) for k in sizes))
-        for g in node["gpus"]
-    ]
-    columns, pools = (
-        "GPU,NAME,MEMORY,USED,FREE TO GUARANTEE",
-        list(map(describe_pool, node["gpus"])),
-    )
-    if any(pools):
-        columns += ",POOL"
-        gpus = [(*row, pool) for row, pool in zip(gpus, pools, strict=True)]
-    show_table(columns, gpus, "No GPUs.")
-    for gpu in (gpu for gpu in node["gpus"] if gpu["mig"]):
-        print(f"GPU {gpu['index']}, {describe_instances(gpu)}")
-    for gpu in (gpu for gpu in node["gpus"] if gpu.get("memory_set_aside")):
-        size = format_size(gpu["memory_set_aside"])
-        print(f"On GPU {gpu['index']}, {size} is set aside for a desktop or other programs.")
-    for gpu in (gpu for gpu in node["gpus"] if gpu["problem"]):
-        print(f"Handoff is off on GPU {gpu['index']}: {gpu['problem']}")
+    _gpu_table(node["gpus"])
     print()
-    index = {gpu["uuid"]: gpu["index"] for gpu in node["gpus"]}
-    amounts = ("guarantee", "limit", "used", "parked")
-    claims = (
-        (
-            c["id"] if c["kind"] == "notebook" else f"job {c['id']}",
-            c["user"],
-            ",".join(str(index.get(uuid, "gone")) for uuid in c["gpus"]),
-            *(format_size(c[key]) for key in amounts),
-            c["state"],
-            describe_compute(c),
-        )
-        for c in node["claims"]
-    )
-    show_table("CLAIM,USER,GPU,GUARANTEE,LIMIT,USED,PARKED,STATE,COMPUTE", claims, "No claims.")
-    for claim in node["claims"]:
-        for process in (p for p in claim["processes"] if p["note"]):
-            print(f"{claim['id']}, process {process['pid']}: {process['note']}")
-    shown = {p["pid"] for claim in node["claims"] for p in claim["processes"] if p["note"]}
-    for stray in (stray for stray in node["strays"] if stray["pid"] not in shown):
-        where = f"{format_size(stray['used'])} on GPU {index[stray['gpu']]}"
-        print(f"Process {stray['pid']}, with {where}: {stray['note']}")
+    _claim_table(node)
     print()
     older = [job for job in node["jobs"] if job["state"] in ENDED][:-RECENT]
     _job_table([job for job in node["jobs"] if job not in older])

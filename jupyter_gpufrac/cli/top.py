@@ -13,13 +13,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
+from typing import cast
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from ..clients.http import Client, Json
-from ..clients.overview import PARTS, Overview, holder_of, read_overview, state_of
+from ..clients.http import Client
+from ..clients.overview import PARTS, Overview, ShownGpu, holder_of, read_overview, state_of
 from ..clients.wording import describe_compute, describe_instances
 from ..common.text import printable
 from ..common.units import format_size
@@ -61,13 +62,16 @@ def _targets(client: Client, node: Overview) -> Iterator[Target]:
         yield Target(job["id"], "c", question, partial(client.cancel, job["id"]))
 
 
-def _gpu(gpu: Json, width: int, chosen: bool) -> Iterator[Text]:
-    split = gpu["memory_split"]
+def _gpu(gpu: ShownGpu, width: int, chosen: bool) -> Iterator[Text]:
+    split = cast(dict[str, int], gpu["memory_split"])
     title = f"GPU {gpu['index']}  {gpu['name']}  {format_size(gpu['memory_usable'])} usable"
-    title += f"  pool {printable(gpu['about'])}" * bool(gpu["about"])
-    yield Text(title + "  (drained)" * gpu["drained"], "bold reverse" if chosen else "bold")
+    if gpu["about"]:
+        title += f"  pool {printable(gpu['about'])}"
+    if gpu["drained"]:
+        title += "  (drained)"
+    yield Text(title, "bold reverse" if chosen else "bold")
     if gpu["mig"]:
-        yield Text(describe_instances(gpu), no_wrap=True, overflow="ellipsis")
+        yield Text(describe_instances(gpu["mig"]), no_wrap=True, overflow="ellipsis")
     if gpu["problem"]:
         yield Text(f"Handoff is off: {gpu['problem']}", "red")
     edges = accumulate((split[part] for part in PARTS), initial=0)
@@ -115,11 +119,10 @@ def _screen(node: Overview, width: int, height: int, chosen: str = "") -> Iterat
     for_claims = max(lines // 3, lines - len(node.jobs) - 3)
     for_jobs = max(1, lines - min(for_claims, len(node.claims)) - 1)
     for_events = lines - min(for_claims, len(node.claims)) - min(for_jobs, len(node.jobs))
-    sizes = ("guarantee", "limit", "used", "parked")
     claims = {
         c["id"]: [
             *(short(c["user"], 6), node.index_of(c["gpu"])),
-            *(format_size(c[key]) for key in sizes),
+            *map(format_size, (c["guarantee"], c["limit"], c["used"], c["parked"])),
             *(state_of(c), short(describe_compute(c), 7)),
         ]
         for c in node.claims

@@ -6,8 +6,10 @@ import re
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
+from typing import Any
 
 from ..clients.http import Client
 from ..common.text import spreadsheet_cell
@@ -39,7 +41,8 @@ def usage(arguments: Namespace) -> None:
     until = _moment(arguments.until, end=True) if arguments.until else None
     if since is not None and until is not None and since >= until:
         raise BadInput("--since is not before --until. Swap them.")
-    rows = Client().report("usage", since=since, until=until, by=arguments.by, user=arguments.user)
+    found = Client().usage(since=since, until=until, by=arguments.by, user=arguments.user)
+    rows: list[Mapping[str, Any]] = [*found]  # its columns are looked up by name
     if arguments.json:
         print(json.dumps(rows, indent=2))
     elif arguments.csv:
@@ -57,7 +60,7 @@ def usage(arguments: Namespace) -> None:
             "No use in that time.",
         )
         if rows:
-            print("\nIn GPU-hours: one is all of a card's memory for an hour.")
+            print("\nIn GPU-hours: one is all of a GPU's memory for an hour.")
         if totals["used"]:
             idle, used = totals["idle"], totals["used"]
             print(

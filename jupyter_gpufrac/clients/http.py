@@ -11,13 +11,18 @@ import socket
 import struct
 import time
 from http.client import HTTPConnection, HTTPException
-from typing import Any, Dict  # noqa: UP035
+from typing import TYPE_CHECKING, Any, Dict, cast  # noqa: UP035
 from urllib.parse import quote, urlencode
 
 from ..errors import BadInput, BrokerAway, Forbidden, GPUFracError, NotFound, TooMuch, Unavailable
 from . import remote
+from .states import ENDED
 
-Json = Dict[str, Any]  # noqa: UP006
+if TYPE_CHECKING:
+    from ..common.share_fields import ShareRequest
+    from . import wire, wire_requests
+
+Json = Dict[str, Any]  # noqa: UP006 (for other programs' JSON; `wire` has the types of ours)
 
 NODE_SOCKET = "/run/gpufrac/broker.sock"
 # How long the broker keeps a request that waits for something, before it answers anyway.
@@ -25,7 +30,6 @@ LONG_POLL = 20.0
 MAX_REQUEST = 4 * 2**20  # twice the command and environment that Linux usually allows
 RESTART_PATIENCE = 60.0
 INSTANCE_PATIENCE = 45.0  # for a job to be stopped, and a MIG instance to be made in its place
-ENDED = ("done", "failed", "cancelled")
 _ERRORS = {kind.http_status: kind for kind in (BadInput, Forbidden, NotFound, Unavailable, TooMuch)}
 
 
@@ -60,7 +64,7 @@ def peer_of(connection: socket.socket) -> tuple[int, int, int]:
 
 
 class Client:
-    """Each call makes its own connection, so threads can share one client."""
+    """Calls the broker's routes. Threads can share one, as each call makes its own connection."""
 
     def __init__(self, path: str = "", secret: str | None = None, timeout: float = 10) -> None:
         self.path = path or find_socket()
@@ -114,105 +118,124 @@ class Client:
             message = f"The broker answered with status {status}. See its log."
         raise _ERRORS.get(status, GPUFracError)(message)
 
-    def _json(self, method: str, route: str, body: Json | None = None, wait: float = 0) -> Json:
-        answer: Json = json.loads(self.send(method, route, body, wait))
-        return answer
+    def _json(self, method: str, route: str, body: Json | None = None, wait: float = 0) -> Any:
+        return json.loads(self.send(method, route, body, wait))
 
-    def status(self) -> Json:
-        return self._json("GET", "/status")
+    def status(self) -> wire.Status:
+        return cast("wire.Status", self._json("GET", "/status"))
 
-    def offers(self, key: str, shares: list[Json], **asker: object) -> Json:
+    def offers(self, key: str, shares: list[ShareRequest], **asker: object) -> wire.Offers:
         """Whether each share could be admitted now, and the environment for having no GPU."""
-        return self._json("POST", "/offers", {"key": key, "shares": shares, **asker})
+        return cast(
+            "wire.Offers", self._json("POST", "/offers", {"key": key, "shares": shares, **asker})
+        )
 
-    def create_claim(self, **request: object) -> Json:
+    def create_claim(self, **request: object) -> wire.NewClaim:
         """A broker that hangs is given up on sooner than one that makes a MIG instance."""
         self.bookings()
-        return self._json("POST", "/claims", request, INSTANCE_PATIENCE)
+        return cast("wire.NewClaim", self._json("POST", "/claims", request, INSTANCE_PATIENCE))
 
     def release_claim(self, key: str) -> None:
         self._json("POST", "/release", {"key": key})
 
-    def place(self, **request: object) -> Json:
-        """Make a claim that an engine has placed, unless it is there already."""
-        return self._json("POST", "/placed", request)
+    def admit_external(self, **request: object) -> wire.ExternalClaim:
+        """Make a claim for Slurm or Kubernetes, unless it is there already."""
+        return cast("wire.ExternalClaim", self._json("POST", "/placed", request))
 
-    def placed(self, key: str = "") -> Json:
-        """That one with its environment; or all of them by key, and what each GPU could lend."""
-        return self._json("GET", f"/placed/{_segment(key)}" if key else "/placed")
+    def external_claim(self, key: str) -> wire.ExternalClaim:
+        return cast("wire.ExternalClaim", self._json("GET", f"/placed/{_segment(key)}"))
 
-    def claim(self, claim: str = "own") -> Json:
-        return self._json("GET", f"/claims/{_segment(claim)}")
+    def external_claims(self) -> wire.ExternalClaims:
+        """Return all claims of Slurm or Kubernetes, and what each GPU could lend."""
+        return cast("wire.ExternalClaims", self._json("GET", "/placed"))
+
+    def claim(self, claim: str = "own") -> wire.FreshClaim:
+        return cast("wire.FreshClaim", self._json("GET", f"/claims/{_segment(claim)}"))
 
     def confirm_claim(self, claim: str, pid: int | None) -> None:
         self._json("POST", f"/claims/{_segment(claim)}/confirm", {"pid": pid})
 
-    def report_kernels(self, kernels: list[Json]) -> Json:
-        return self._json("POST", "/claims/own/kernels", {"kernels": kernels})
+    def report_kernels(self, kernels: list[wire_requests.KernelReport]) -> wire.Worked:
+        return cast("wire.Worked", self._json("POST", "/claims/own/kernels", {"kernels": kernels}))
 
     def move(
         self, direction: str, claim: str = "own", kernel: int | None = None, wait: bool = True
-    ) -> Json:
+    ) -> wire.MovedClaim:
         """Park or resume a claim, or one kernel of it: that pid, or with True the caller's."""
         route, body = f"/claims/{_segment(claim)}/{direction}", {"kernel": kernel, "wait": wait}
         while not (answer := self._json("POST", route, body, LONG_POLL))["settled"] and wait:
             pass
-        return answer
+        return cast("wire.MovedClaim", answer)
 
-    def resume_if_slow(self, kernel: int | None) -> Json:
+    def resume_if_slow(self, kernel: int | None) -> wire.MovedClaim:
         """Begin to resume a kernel whose owner has returned, if that will take long."""
         body = {"kernel": kernel, "wait": False, "if_slow": True}
-        return self._json("POST", "/claims/own/resume", body)
+        return cast("wire.MovedClaim", self._json("POST", "/claims/own/resume", body))
 
-    def keep(self, seconds: float, claim: str = "own") -> Json:
-        return self._json("POST", f"/claims/{_segment(claim)}/keep", {"seconds": seconds})
+    def keep(self, seconds: float, claim: str = "own") -> wire.OwnClaim:
+        return cast(
+            "wire.OwnClaim",
+            self._json("POST", f"/claims/{_segment(claim)}/keep", {"seconds": seconds}),
+        )
 
-    def watch(self, version: str = "") -> Json:
+    def watch(self, version: str = "") -> wire.Watched:
         """The caller's claim and jobs, once they have left that version, or after a while."""
-        return self._json("GET", f"/watch?version={_segment(version)}", wait=LONG_POLL)
+        return cast(
+            "wire.Watched", self._json("GET", f"/watch?version={_segment(version)}", wait=LONG_POLL)
+        )
 
-    def drain(self, gpu: str, drained: bool = True) -> Json:
-        return self._json("POST", f"/gpus/{_segment(gpu)}/drain", {"drained": drained})
+    def drain(self, gpu: str, drained: bool = True) -> wire.Gpu:
+        return cast(
+            "wire.Gpu", self._json("POST", f"/gpus/{_segment(gpu)}/drain", {"drained": drained})
+        )
 
-    def clear(self, gpu: str) -> Json:
-        return self._json("POST", f"/gpus/{_segment(gpu)}/clear", {})
+    def clear(self, gpu: str) -> wire.Gpu:
+        return cast("wire.Gpu", self._json("POST", f"/gpus/{_segment(gpu)}/clear", {}))
 
-    def disable(self, disabled: bool = True) -> Json:
+    def disable(self, disabled: bool = True) -> wire.Disabled:
         body = {"disabled": disabled}
         while not (answer := self._json("POST", "/disable", body, LONG_POLL))["settled"]:
             pass
-        return answer
+        return cast("wire.Disabled", answer)
 
-    def bookings(self) -> list[Json]:
-        bookings: list[Json] = self._json("GET", "/bookings")["bookings"]
+    def bookings(self) -> list[wire.Booking]:
+        bookings: list[wire.Booking] = self._json("GET", "/bookings")["bookings"]
         return bookings
 
-    def book(self, **request: object) -> Json:
-        return self._json("POST", "/bookings", request)
+    def book(self, **request: object) -> wire.Booking:
+        return cast("wire.Booking", self._json("POST", "/bookings", request))
 
-    def cancel_booking(self, booking: str) -> Json:
-        return self._json("POST", f"/bookings/{_segment(booking)}/cancel", {})
+    def cancel_booking(self, booking: str) -> wire.Nothing:
+        return cast("wire.Nothing", self._json("POST", f"/bookings/{_segment(booking)}/cancel", {}))
 
     def login_environment(self) -> dict[str, str]:
         return dict(self._json("GET", "/login")["environment"])
 
-    def report(self, kind: str, **query: object) -> list[Json]:
-        """`kind` is "events" or "usage"."""
+    def _report(self, kind: str, query: dict[str, object]) -> Any:
         given = {name: value for name, value in query.items() if value is not None}
-        rows: list[Json] = self._json("GET", f"/{kind}?{urlencode(given, errors='replace')}")[kind]
-        return rows
+        return self._json("GET", f"/{kind}?{urlencode(given, errors='replace')}")[kind]
 
-    def resize(self, claim: str = "own", **change: object) -> Json:
-        return self._json("POST", f"/claims/{_segment(claim)}/resize", change)
+    def events(self, **query: object) -> list[wire.Event]:
+        return cast("list[wire.Event]", self._report("events", query))
 
-    def submit(self, **request: object) -> Json:
-        return self._json("POST", "/jobs", request)
+    def usage(self, **query: object) -> list[wire.UsageRow]:
+        return cast("list[wire.UsageRow]", self._report("usage", query))
 
-    def job(self, job: str, until: str = "") -> Json:
+    def resize(self, claim: str = "own", **change: object) -> wire.OwnClaim:
+        return cast(
+            "wire.OwnClaim", self._json("POST", f"/claims/{_segment(claim)}/resize", change)
+        )
+
+    def submit(self, **request: object) -> wire.Job:
+        return cast("wire.Job", self._json("POST", "/jobs", request))
+
+    def job(self, job: str, until: str = "") -> wire.Job:
         """`until` is "started" or "ended"; the answer may still come before that."""
-        return self._json("GET", f"/jobs/{_segment(job)}?until={until}", wait=LONG_POLL)
+        return cast(
+            "wire.Job", self._json("GET", f"/jobs/{_segment(job)}?until={until}", wait=LONG_POLL)
+        )
 
-    def await_job(self, job: Json, until: str) -> Json:
+    def await_job(self, job: wire.Job, until: str) -> wire.Job:
         """For as long as it takes, and through a restart of the broker."""
         give_up_at = None
         while job["state"] == "queued" if until == "started" else job["state"] not in ENDED:
@@ -227,19 +250,22 @@ class Client:
                 time.sleep(0.2)
         return job
 
-    def own_jobs(self) -> list[Json]:
-        jobs: list[Json] = self._json("GET", "/jobs")["jobs"]
+    def own_jobs(self) -> list[wire.Job]:
+        jobs: list[wire.Job] = self._json("GET", "/jobs")["jobs"]
         return jobs
 
     def logs(self, job: str, offset: int = 0) -> bytes:
         """The next piece of a job's output, or nothing at its present end. -N is N from the end."""
         return self.send("GET", f"/jobs/{_segment(job)}/logs?offset={offset}")
 
-    def cancel(self, job: str) -> Json:
-        return self._json("POST", f"/jobs/{_segment(job)}/cancel", {})
+    def cancel(self, job: str) -> wire.Job:
+        return cast("wire.Job", self._json("POST", f"/jobs/{_segment(job)}/cancel", {}))
 
-    def finish(self, job: str, exit_code: int) -> Json:
-        return self._json("POST", f"/jobs/{_segment(job)}/finish", {"exit_code": exit_code})
+    def finish(self, job: str, exit_code: int) -> wire.Job:
+        return cast(
+            "wire.Job",
+            self._json("POST", f"/jobs/{_segment(job)}/finish", {"exit_code": exit_code}),
+        )
 
 
 def _segment(text: str) -> str:

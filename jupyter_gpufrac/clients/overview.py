@@ -3,11 +3,13 @@
 import time
 from dataclasses import dataclass
 
-from .http import ENDED, Client, Json
+from .http import Client
+from .states import ENDED, wait_label
+from .wire import Claim, Event, Gpu, Job, Stray
 from .wording import MODES, describe_pool
 
 EVENTS = 200
-# The parts of a card's bar, in order, by their keys in `memory_split`.
+# The parts of a GPU's bar, in order, by their keys in `memory_split`.
 PARTS = {
     "used": "used",
     "lent": "lent",
@@ -17,25 +19,27 @@ PARTS = {
     "free": "free",
 }
 SPANS = {"24 hours": 1, "7 days": 7, "30 days": 30}
-_WAITS = {
-    "resume": "resuming",
-    "room": "waiting for room",
-    "line": "in line",
-    "loan": "paused",
-    "turn": "waiting for a turn",
-    "time": "waiting for GPU time",
-}
+
+
+class ShownGpu(Gpu):
+    about: str  # its pool, in words
+
+
+class ShownJob(Job):
+    claim: Claim | None
 
 
 @dataclass(frozen=True)
 class Overview:
+    """A node at one moment, arranged for people."""
+
     name: str
     mode: str  # in words, unless it is the usual one
-    gpus: list[Json]
-    claims: list[Json]  # of notebook servers
-    jobs: list[Json]  # that have not ended, each with its `claim` or None
-    strays: list[Json]
-    events: list[Json]  # the newest first
+    gpus: list[ShownGpu]
+    claims: list[Claim]  # of notebook servers
+    jobs: list[ShownJob]  # that have not ended
+    strays: list[Stray]
+    events: list[Event]  # the newest first
     lent_hours: dict[str, float]  # by span
 
     def index_of(self, uuid: str | None) -> str:
@@ -47,9 +51,9 @@ def holder_of(claim: str) -> str:
     return f"job {claim}" if claim.isdigit() else claim if claim.startswith("job") else "server"
 
 
-def state_of(claim: Json) -> str:
-    waits = (_WAITS.get(p["wait"]["for"], "waiting") for p in claim["processes"] if p["wait"])
-    return next(waits, claim["state"] + ", kept" * bool(claim["kept_until"]))
+def state_of(claim: Claim) -> str:
+    waits = (wait_label(p["wait"]["for"]) for p in claim["processes"] if p["wait"])
+    return next(waits, f"{claim['state']}, kept" if claim["kept_until"] else claim["state"])
 
 
 def read_overview(client: Client) -> Overview:
@@ -64,9 +68,9 @@ def read_overview(client: Client) -> Overview:
         claims=[claim for claim in claims.values() if claim["kind"] == "notebook"],
         jobs=[{**job, "claim": claims.get(job["id"])} for job in jobs],
         strays=status["strays"],
-        events=client.report("events", limit=EVENTS),
+        events=client.events(limit=EVENTS),
         lent_hours={
-            span: sum(row["lent"] for row in client.report("usage", since=now - days * 86400))
+            span: sum(row["lent"] for row in client.usage(since=now - days * 86400))
             for span, days in SPANS.items()
         },
     )

@@ -3,78 +3,94 @@
 from __future__ import annotations
 
 import time
+from typing import TYPE_CHECKING
 
 from ..common.units import format_duration, format_size
-from .http import Json
+
+if TYPE_CHECKING:
+    from .wire import Claim, Gpu, Job, Mig, MovedClaim, OwnClaim
 
 MODES = {
     "observe": "gpufrac only observes this node: it records use, and touches no process.",
     "disabled": "gpufrac is disabled on this node: nothing is lent, and no limit is enforced.",
 }
+_ISOLATED = "a MIG instance, whose processes cannot be parked"
 
 
-def describe_pool(gpu: Json) -> str:
-    """Empty for an ordinary card."""
-    parts = [
-        gpu["overcommit"] > 1 and f"overcommit {gpu['overcommit']:g}",
-        gpu["booked_for"] and f"booked for {gpu['booked_for']}",
-    ]
-    return ", ".join(filter(None, [gpu["pool"], *parts])) * (gpu["pool"] != "default" or any(parts))
+def describe_pool(gpu: Gpu) -> str:
+    """Name a GPU's pool and what is special about it. This is empty for an ordinary GPU."""
+    parts = []
+    if gpu["overcommit"] > 1:
+        parts.append(f"overcommit {gpu['overcommit']:g}")
+    if gpu["booked_for"]:
+        parts.append(f"booked for {gpu['booked_for']}")
+    return ", ".join([gpu["pool"], *parts]) if parts or gpu["pool"] != "default" else ""
 
 
-def describe_compute(claim: Json) -> str:
-    """Empty if the claim names nothing of it."""
-    if claim["instance"]:
-        return f"MIG {claim['instance']['profile']}{', lent' * claim['instance']['lent']}"
-    share, limit = claim["compute"], claim["compute_limit"]
-    parts = [
-        share and f"{100 * share:.3g}% {'guaranteed' if claim['guarantee'] else 'as a weight'}",
-        limit < 1 and f"at most {100 * limit:.3g}%",
-        claim["priority"] and f"priority {claim['priority']}",
-    ]
-    return ", ".join(filter(None, parts))
+def describe_compute(claim: Claim) -> str:
+    """Describe a claim's compute time. This is empty if the claim says nothing about it."""
+    instance = claim["instance"]
+    if instance:
+        return f"MIG {instance['profile']}{', lent' if instance['lent'] else ''}"
+    parts = []
+    if claim["compute"]:
+        meaning = "guaranteed" if claim["guarantee"] else "as a weight"
+        parts.append(f"{100 * claim['compute']:.3g}% {meaning}")
+    if claim["compute_limit"] < 1:
+        parts.append(f"at most {100 * claim['compute_limit']:.3g}%")
+    if claim["priority"]:
+        parts.append(f"priority {claim['priority']}")
+    return ", ".join(parts)
 
 
-def describe_rounding(job: Json) -> str:
-    """Empty unless its amount was rounded up."""
-    rounded = job["mig_profile"] not in (None, job["share"])
-    return f"{job['share']} is rounded up to a MIG instance, {job['mig_profile']}." * rounded
+def _is_rounded(job: Job) -> bool:
+    return job["mig_profile"] not in (None, job["share"])
 
 
-def job_share(job: Json) -> str:
-    return str(job["share"]) + f" ({job['mig_profile']})" * bool(describe_rounding(job))
+def describe_rounding(job: Job) -> str:
+    """Say that a job's amount was rounded up. This is empty if it was not."""
+    if not _is_rounded(job):
+        return ""
+    return f"{job['share']} is rounded up to a MIG instance, {job['mig_profile']}."
 
 
-def describe_instances(gpu: Json) -> str:
+def job_share(job: Job) -> str:
+    return f"{job['share']} ({job['mig_profile']})" if _is_rounded(job) else job["share"]
+
+
+def describe_instances(mig: Mig) -> str:
     listed = (
-        f"{each['profile']} ({each['state']}{', by the admin' * each['by_admin']})"
-        for each in gpu["mig"]["instances"]
+        f"{each['profile']} ({each['state']}{', by the admin' if each['by_admin'] else ''})"
+        for each in mig["instances"]
     )
     return f"MIG: {', '.join(listed) or 'no instances yet'}"
 
 
-def _kept_for(claim: Json) -> str:
+def _kept_for(claim: OwnClaim) -> str:
     return format_duration(claim["kept_until"] - time.time()) if claim["kept_until"] else ""
 
 
-def facts(claim: Json) -> list[tuple[str, str]]:
+def facts(claim: OwnClaim) -> list[tuple[str, str]]:
+    """Return the rows of a table about a claim, as names and values."""
+
     def amount(size: int) -> str:
-        part = f" ({size / card['memory_usable']:.0%})" if card else ""
+        part = f" ({size / device['memory_usable']:.0%})" if device else ""
         return format_size(size) + part
 
-    count, card, none = len(claim["gpus"]), claim["card"], "none: it borrows"
+    device = claim["card"]
+    model = device["name"] if device else claim["gpu"]
+    if len(claim["gpus"]) > 1:
+        model = f"{len(claim['gpus'])} of {model}"
+    guarantee = amount(claim["guarantee"]) if claim["guarantee"] else "none: it borrows"
     if claim["deferred"]:
-        none = (
-            f"{amount(claim['deferred'])} once your group's booking is next; until then it borrows"
-        )
-    shared = (
-        card and card["overcommit"] > 1 and "notebooks take turns when more are active than fit"
-    )
+        deferred = amount(claim["deferred"])
+        guarantee = f"{deferred} once your group's booking is next; until then it borrows"
+    shared = device and device["overcommit"] > 1
     rows = [
-        ("GPU", (f"{count} of " * (count > 1) + card["name"]) if card else claim["gpu"]),
-        ("guarantee", amount(claim["guarantee"]) if claim["guarantee"] else none),
-        ("sharing", shared),
-        ("isolation", claim["instance"] and "a MIG instance, whose processes cannot be parked"),
+        ("GPU", model),
+        ("guarantee", guarantee),
+        ("sharing", "notebooks take turns when more are active than fit" if shared else ""),
+        ("isolation", _ISOLATED if claim["instance"] else ""),
         ("limit", amount(claim["limit"])),
         ("compute", describe_compute(claim)),
         ("on the GPU", amount(claim["used"])),
@@ -86,11 +102,11 @@ def facts(claim: Json) -> list[tuple[str, str]]:
     return [(name, value) for name, value in rows if value]
 
 
-def describe(claim: Json) -> str:
+def describe(claim: OwnClaim) -> str:
     return "\n".join(f"{name:<11} {value}" for name, value in facts(claim))
 
 
-def describe_move(direction: str, answer: Json) -> str:
+def describe_move(direction: str, answer: MovedClaim) -> str:
     size = format_size(answer["size"])
     if not answer["size"]:
         return f"There is nothing to {direction}: no GPU memory is held."
@@ -99,20 +115,20 @@ def describe_move(direction: str, answer: Json) -> str:
     return f"{size} is on the GPU."
 
 
-def describe_keep(seconds: float, claim: Json) -> str:
+def describe_keep(seconds: float, claim: OwnClaim) -> str:
     if not claim["kept_until"]:
         return "Your GPU memory may be lent again while it is idle."
     capped = ", the most that your profile allows" if seconds > claim["max_keep"] else ""
     return f"Your GPU memory will not be lent for {_kept_for(claim)}{capped}."
 
 
-def job_state(job: Json) -> str:
+def job_state(job: Job) -> str:
     if job["interrupted"] or job["timed_out"]:
         return "interrupted" if job["interrupted"] else "timed out"
     failed = job["state"] == "failed" and job["exit_code"] is not None
     return f"failed (exit {job['exit_code']})" if failed else str(job["state"])
 
 
-def job_standing(job: Json) -> str:
+def job_standing(job: Job) -> str:
     """Its state, and why it waits."""
     return ": ".join(filter(None, [job_state(job), job["reason"]]))

@@ -1,4 +1,4 @@
-"""How much more host RAM a process may take. A park charges it all that it has on the card."""
+"""How much more host RAM a process may take. A park charges it all that it has on the GPU."""
 
 import math
 from collections.abc import Container, Iterator

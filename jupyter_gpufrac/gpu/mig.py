@@ -1,4 +1,4 @@
-"""A card's MIG instances, through NVML. This never switches MIG mode, which may reset the card.
+"""A GPU's MIG instances, through NVML. This never switches MIG mode, which may reset the GPU.
 
 No handle is kept between calls: NVML may give an old one to another instance.
 """
@@ -71,9 +71,9 @@ def _compute_instances(instance: Any) -> list[tuple[int, Any]]:
 class Partitions:
     """Its methods raise NVML's errors."""
 
-    def __init__(self, card: Any) -> None:
-        self._card, self._lock = card, threading.Lock()
-        found = _profiles(lambda number: pynvml.nvmlDeviceGetGpuInstanceProfileInfo(card, number))
+    def __init__(self, device: Any) -> None:
+        self._device, self._lock = device, threading.Lock()
+        found = _profiles(lambda number: pynvml.nvmlDeviceGetGpuInstanceProfileInfo(device, number))
         self._profiles = {_name(profile): profile for profile in found}
         # One such as 1g.5gb+me takes engines from the others, so only an admin makes those.
         plain = (profile for name, profile in self._profiles.items() if name.endswith("gb"))
@@ -82,9 +82,9 @@ class Partitions:
 
     def _slots_of(self, profile: Any) -> list[Slot]:
         ask, length = pynvml.nvmlDeviceGetGpuInstancePossiblePlacements, c_uint()
-        ask(self._card, profile.id, None, byref(length))
+        ask(self._device, profile.id, None, byref(length))
         placements = (pynvml.c_nvmlGpuInstancePlacement_t * length.value)()
-        ask(self._card, profile.id, placements, byref(length))
+        ask(self._device, profile.id, placements, byref(length))
         return [_slot(profile, placement) for placement in placements]
 
     def _instances(self) -> dict[Slot, Any]:
@@ -92,14 +92,14 @@ class Partitions:
         return {
             _slot(profile, pynvml.nvmlGpuInstanceGetInfo(instance).placement): instance
             for profile in self._profiles.values()
-            for instance in _listed(call, self._card, profile, kind)
+            for instance in _listed(call, self._device, profile, kind)
         }
 
     def _devices(self) -> Iterator[tuple[int, str, bool]]:
         """For each compute instance: its GPU instance's id, its UUID, and whether it is in use."""
-        for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(self._card)):
+        for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(self._device)):
             with suppress(pynvml.NVMLError_NotFound):
-                device = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(self._card, index)
+                device = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(self._device, index)
                 used = pynvml.nvmlDeviceGetMemoryInfo(device, version=pynvml.nvmlMemory_v2).used
                 busy = bool(pynvml.nvmlDeviceGetComputeRunningProcesses(device)) or used > EMPTY
                 uuid = pynvml.nvmlDeviceGetUUID(device)
@@ -122,7 +122,7 @@ class Partitions:
             if (instance := self._instances().get(slot)) is None:
                 placement = pynvml.c_nvmlGpuInstancePlacement_t(slot.start, slot.width)
                 instance = pynvml.nvmlDeviceCreateGpuInstanceWithPlacement(
-                    self._card, self._profiles[slot.profile].id, byref(placement)
+                    self._device, self._profiles[slot.profile].id, byref(placement)
                 )
             whole = [p for p in _compute_profiles(instance) if p.sliceCount == slot.slices]
             if not whole:

@@ -1,4 +1,4 @@
-"""What is on each card, from NVML. These calls can block, so the broker makes them in a thread."""
+"""What is on each GPU, from NVML. These calls can block, so the broker makes them in a thread."""
 
 import os
 from contextlib import suppress
@@ -35,7 +35,7 @@ class ComputeMode(IntEnum):
 
 
 @dataclass(frozen=True)
-class Card:
+class Device:
     index: int
     uuid: str
     name: str
@@ -76,7 +76,7 @@ class Sample:
 
 def has_driver() -> bool:
     try:
-        return bool((nvml := Nvml()).cards or nvml.without_mig)
+        return bool((nvml := Nvml()).devices or nvml.without_mig)
     except Unavailable:
         return False
 
@@ -99,14 +99,14 @@ class Nvml:
             ) from None
         found, self.left_out = [], {}
         self._partitions: dict[str, Partitions] = {}
-        self.without_mig = ""  # why a card in MIG mode was left out, if one was
+        self.without_mig = ""  # why a GPU in MIG mode was left out, if one was
         for index in range(count):
             try:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
                 partitions = Partitions(handle) if _mig(handle) else None
-                card = _card(index, handle, partitions.slots if partitions else ())
-                self._partitions |= {card.uuid: partitions} if partitions else {}
-                found.append((card, handle))
+                device = _device(index, handle, partitions.slots if partitions else ())
+                self._partitions |= {device.uuid: partitions} if partitions else {}
+                found.append((device, handle))
             except pynvml.NVMLError as error:
                 self.left_out[index] = f"NVML cannot read it ({error})"
                 with suppress(pynvml.NVMLError):
@@ -114,19 +114,19 @@ class Nvml:
                     if denied and _mig(pynvml.nvmlDeviceGetHandleByIndex(index)):
                         self.left_out[index] = NO_PRIVILEGE
                         self.without_mig = f"GPU {index} is in MIG mode, but {NO_PRIVILEGE}."
-        self.cards = [card for card, _ in found]
-        self._handles = {card.uuid: handle for card, handle in found}
+        self.devices = [device for device, _ in found]
+        self._handles = {device.uuid: handle for device, handle in found}
         self._seen_until = dict.fromkeys(self._handles, 0)
         self.has_own_pids: bool | None = None  # whether NVML's pids are ours, once that is known
 
     @property
-    def ordinary(self) -> list[Card]:
-        return [card for card in self.cards if not card.slots]
+    def ordinary(self) -> list[Device]:
+        return [device for device in self.devices if not device.slots]
 
     @property
     def helpers_mask(self) -> dict[str, str]:
         """Or CUDA would show a helper some MIG instance alone, and keep that in use."""
-        mask = {"CUDA_VISIBLE_DEVICES": ",".join(card.uuid for card in self.ordinary)}
+        mask = {"CUDA_VISIBLE_DEVICES": ",".join(device.uuid for device in self.ordinary)}
         return mask if self._partitions or self.without_mig else {}
 
     def change_instance(self, uuid: str, slot: Slot, creates: bool) -> None:
@@ -183,7 +183,7 @@ class Nvml:
     def computing(self, uuid: str) -> dict[int, float] | None:
         """The pids that have computed since the last call, and the time of day when they did.
 
-        None on a card that keeps no such record, or keeps it under other pids.
+        None on a GPU that keeps no such record, or keeps it under other pids.
         """
         if self.has_own_pids is False:
             return None
@@ -225,10 +225,10 @@ def _mig(handle: Any) -> bool:
         return False
 
 
-def _card(index: int, handle: Any, slots: tuple[Slot, ...]) -> Card:
+def _device(index: int, handle: Any, slots: tuple[Slot, ...]) -> Device:
     memory = _memory(handle)
     uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
     minor = None
     with suppress(pynvml.NVMLError_NotSupported):
         minor = pynvml.nvmlDeviceGetMinorNumber(handle)
-    return Card(index, uuid, name, memory.total, memory.reserved, slots, minor)
+    return Device(index, uuid, name, memory.total, memory.reserved, slots, minor)

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..common import environment
 from ..errors import Unavailable
 from .checkpoint import START_TIMEOUT, DriverError, Helper
-from .nvml import Card, Nvml
+from .nvml import Device, Nvml
 
 OLDEST_DRIVER = 580
 NO_DEVICE = 100
@@ -46,15 +46,17 @@ async def _is_in_the_way(gate: Path, gpu: str) -> bool:
     return False
 
 
-async def _try_subject(nvml: Nvml, card: Card, gate: Path | None, handoff: bool) -> Trial:
-    """Raises if the subject cannot even use the card."""
-    subject = Helper(_under(gate, "", card.uuid) if gate else {"CUDA_VISIBLE_DEVICES": card.uuid})
+async def _try_subject(nvml: Nvml, device: Device, gate: Path | None, handoff: bool) -> Trial:
+    """Raises if the subject cannot even use the GPU."""
+    subject = Helper(
+        _under(gate, "", device.uuid) if gate else {"CUDA_VISIBLE_DEVICES": device.uuid}
+    )
     mover, trial = Helper(nvml.helpers_mask), Trial()
     try:
         pid = await subject.start()
-        before = await asyncio.to_thread(nvml.sample, card.uuid)
+        before = await asyncio.to_thread(nvml.sample, device.uuid)
         await subject.call("Context", patience=START_TIMEOUT)
-        after = await asyncio.to_thread(nvml.sample, card.uuid)
+        after = await asyncio.to_thread(nvml.sample, device.uuid)
         trial.own_pids = pid in after.processes and pid not in before.processes
         trial.context = after.processes[pid] if trial.own_pids else max(0, after.used - before.used)
         await subject.call("Fill", patience=START_TIMEOUT)
@@ -69,16 +71,16 @@ async def _try_subject(nvml: Nvml, card: Card, gate: Path | None, handoff: bool)
         await asyncio.gather(subject.stop(), mover.stop())
 
 
-async def try_card(nvml: Nvml, card: Card, gate: Path, handoff: bool) -> Trial:
-    in_the_way = asyncio.create_task(_is_in_the_way(gate, card.uuid))
+async def try_device(nvml: Nvml, device: Device, gate: Path, handoff: bool) -> Trial:
+    in_the_way = asyncio.create_task(_is_in_the_way(gate, device.uuid))
     gate_problem = ""
     try:
-        trial = await _try_subject(nvml, card, gate, handoff)
+        trial = await _try_subject(nvml, device, gate, handoff)
     except (DriverError, Unavailable) as gated_error:
         try:
-            trial = await _try_subject(nvml, card, None, handoff)
+            trial = await _try_subject(nvml, device, None, handoff)
             gate_problem = f"through it, {gated_error}. {SEE_DOCTOR}"
-        except (DriverError, Unavailable):  # the card is full, say; that is no verdict on either
+        except (DriverError, Unavailable):  # the GPU is full, say; that is no verdict on either
             await in_the_way
             return Trial()
     if not (await in_the_way or gate_problem):

@@ -23,8 +23,8 @@ def _bursting() -> bool:
     except GPUFracError:
         return False
     own = (p for p in claim["processes"] if p["pid"] == os.getpid() and p["used"])
-    on_card = any(process["state"] in ("active", "idle") for process in own)
-    return on_card and claim["used"] + claim["parked"] > claim["guarantee"]
+    on_gpu = any(process["state"] in ("active", "idle") for process in own)
+    return on_gpu and claim["used"] + claim["parked"] > claim["guarantee"]
 
 
 def empty_if_bursting() -> None:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from typing import TYPE_CHECKING
 
 from ..clients.http import Json
 from ..clients.wording import describe, facts, job_share, job_standing, job_state
 from ..common.text import printable
+
+if TYPE_CHECKING:
+    from ..clients.wire import Job, OwnClaim
 
 WAITS_SHOWN = 5
 _CELL = 'style="text-align: left; padding: 2px 12px 2px 0"'
@@ -26,7 +30,7 @@ def _table(rows: Iterable[Sequence[str]], head: Sequence[str] = ()) -> str:
     return f'<table class="tex2jax_ignore mathjax_ignore" style="margin: 4px 0">{body}</table>'
 
 
-def _meter(claim: Json) -> str:
+def _meter(claim: OwnClaim) -> str:
     whole = max(claim["limit"], claim["used"] + claim["parked"])
     own = min(claim["used"], claim["guarantee"])
     parts = ((own, _OWN), (claim["used"] - own, _BURST), (claim["parked"], _PARKED))
@@ -44,11 +48,11 @@ def _meter(claim: Json) -> str:
     )
 
 
-def of_claim(claim: Json) -> Json:
+def of_claim(claim: OwnClaim) -> Json:
     return {"text/plain": describe(claim), "text/html": _meter(claim) + _table(facts(claim))}
 
 
-def of_jobs(jobs: list[Json]) -> Json:
+def of_jobs(jobs: list[Job]) -> Json:
     if not jobs:
         return {"text/plain": "No jobs. Begin a cell with `%%gpufrac submit --gpu 0.5` to run one."}
     head = ("job", "share", "state", "what")

@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import sys
+import textwrap
 from argparse import REMAINDER, Namespace
 from contextlib import suppress
 from typing import Any
 
 from .. import library
-from ..clients.http import ENDED, Client, Json
-from ..clients.options import Parser, add_job_options, add_resize_options, change_in, job_in
+from ..clients.http import Client, Json
+from ..clients.options import Parser, add_job_options, add_resize_options, job_in, share_in
+from ..clients.states import ENDED
 from ..clients.wording import describe_keep, describe_move, describe_rounding, job_standing
 from ..common.text import without_escapes
 from ..common.units import parse_duration
 from ..errors import BadInput, GPUFracError
 from . import display
 
-USAGE = """\
+_USAGE = """\
 %gpufrac                  show your GPU share, its use and its state
 %gpufrac park             move this kernel's GPU memory to host RAM now
 %gpufrac resume           bring it back now; using the GPU does that too
 %gpufrac keep 30m         do not lend it for that long; `keep off` ends that
 %gpufrac resize [AMOUNT]  change your share, within its profile:
-    [--limit AMOUNT] [--no-burst] [--compute F] [--compute-limit F] [--priority N]
+{resize}
 %gpufrac jobs             list your jobs
 %gpufrac logs [ID]        show the end of a job's output; by default the last job's
 %gpufrac cancel ID        stop a job
-%gpufrac submit --gpu AMOUNT [OPTIONS] COMMAND...    queue a command or a notebook as a job
-%%gpufrac submit --gpu AMOUNT [OPTIONS]              queue this cell as a job, in a fresh Python:
-    [--limit AMOUNT] [--compute F] [--compute-limit F] [--priority N] [--restartable]
-    [--isolated] [--mig PROFILE, in place of --gpu]"""
+%gpufrac submit OPTIONS COMMAND...    queue a command or a notebook as a job
+%%gpufrac submit OPTIONS              queue this cell as a job, in a fresh Python:
+{submit}"""
 
 LOG_TAIL = 20_000
 LONGEST_CELL = 100_000  # it travels as one argument, and Linux allows 128 KiB
@@ -47,7 +49,7 @@ class _Parser(Parser):
 
 def _parsers() -> dict[str, Parser]:
     names = ("park", "resume", "keep", "resize", "jobs", "logs", "cancel", "submit", "help")
-    parsers: dict[str, Parser] = {n: _Parser(add_help=False, allow_abbrev=False) for n in names}
+    parsers: dict[str, Parser] = {n: _Parser(n, add_help=False, allow_abbrev=False) for n in names}
     parsers["keep"].add_argument("duration", nargs="+")
     parsers["resize"].add_argument("amount", nargs="?")
     add_resize_options(parsers["resize"])
@@ -56,6 +58,20 @@ def _parsers() -> dict[str, Parser]:
     add_job_options(parsers["submit"])
     parsers["submit"].add_argument("command", nargs=REMAINDER)
     return parsers
+
+
+def _options_of(parser: Parser) -> str:
+    """List a parser's options as argparse does, in indented lines."""
+    listed = " ".join(parser.format_usage().split()).partition(parser.prog)[2]
+    options = re.findall(r"\[--[^]]*\]|\(--[^)]*\)", listed)
+    unbreakable = " ".join(option.replace(" ", "\0") for option in options)
+    lines = textwrap.wrap(unbreakable, 84, break_on_hyphens=False)
+    return "\n".join("    " + line.replace("\0", " ") for line in lines)
+
+
+def usage() -> str:
+    """Return the text of `%gpufrac help`."""
+    return _USAGE.format(**{verb: _options_of(parser) for verb, parser in _parsers().items()})
 
 
 def _cell_command(shell: Any, cell: str) -> list[str]:
@@ -98,7 +114,7 @@ def _logs(job: str | None) -> str:
 def _answer(shell: Any, words: list[str], cell: str | None) -> str | Json:
     verb, parsers = words[0] if words else "", _parsers()
     if verb in ("help", "-h", "--help") or words[1:2] in (["-h"], ["--help"]):
-        return USAGE
+        return usage()
     if cell is not None and verb != "submit":
         raise _Mistyped("Only `submit` takes a cell; the rest begin with a single %.")
     if not verb:
@@ -113,7 +129,9 @@ def _answer(shell: Any, words: list[str], cell: str | None) -> str | Json:
         return describe_keep(seconds, library.keep(seconds))
     if verb == "resize":
         arguments.gpu = arguments.gpu or arguments.amount
-        return display.of_claim(Client().resize(**change_in(arguments)))
+        return display.of_claim(
+            Client().resize("own", burst=not arguments.no_burst, **share_in(arguments))
+        )
     if verb == "jobs":
         return display.of_jobs(library.jobs())
     if verb == "logs":
@@ -131,7 +149,7 @@ def run(shell: Any, line: str, cell: str | None) -> None:
             raise _Mistyped(f"{error}.") from None
         answer = _answer(shell, words, cell)
     except GPUFracError as error:
-        print(f"{error}\n\n{USAGE}" if isinstance(error, _Mistyped) else error, file=sys.stderr)
+        print(f"{error}\n\n{usage()}" if isinstance(error, _Mistyped) else error, file=sys.stderr)
         return
     if isinstance(answer, str):
         print(answer)
@@ -151,5 +169,6 @@ def completions(line: str, begun: str) -> list[str]:
             jobs = Client(timeout=1).watch()["jobs"]
             choices = [j["id"] for j in jobs if words[0] == "logs" or j["state"] not in ENDED]
     else:
-        choices = list(parsers[words[0]]._option_string_actions) if words[0] in parsers else []
+        options = _options_of(parsers[words[0]]) if words[0] in parsers else ""
+        choices = re.findall(r"--[\w-]+", options)
     return [choice for choice in choices if choice.startswith(begun)]

@@ -5,9 +5,13 @@ from __future__ import annotations
 import re
 import sys
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from ..clients.http import Client, Json
+from ..clients.http import Client
 from ..common.units import MiB, format_size
+
+if TYPE_CHECKING:
+    from ..clients.wire import FreshClaim
 
 BROKER_PATIENCE = 1.0
 PAGE = 2 * MiB
@@ -39,7 +43,7 @@ def _jax_ceiling() -> int:
     return int(sys.modules["jax"].local_devices()[0].memory_stats()["bytes_limit"])
 
 
-def _at_the_limit(claim: Json, held: int, requested: int) -> str:
+def _at_the_limit(claim: FreshClaim, held: int, requested: int) -> str:
     line = (
         f"Your GPU memory limit is {format_size(claim['limit'])}, and you hold {format_size(held)}"
     )
@@ -50,7 +54,7 @@ def _at_the_limit(claim: Json, held: int, requested: int) -> str:
     return f"{line} {_OTHER_WAYS}"
 
 
-def _taken_by_others(claim: Json, held: int, free: int, requested: int) -> str:
+def _taken_by_others(claim: FreshClaim, held: int, free: int, requested: int) -> str:
     guarantee = format_size(claim["guarantee"])
     if held + free + PAGE <= claim["guarantee"]:
         return (
@@ -68,7 +72,7 @@ def _taken_by_others(claim: Json, held: int, free: int, requested: int) -> str:
     return f"{line} You can try again when others are idle. {_OTHER_WAYS}"
 
 
-def _advice(claim: Json, requested: int, ceiling: int) -> str:
+def _advice(claim: FreshClaim, requested: int, ceiling: int) -> str:
     """`ceiling` is the framework's own, or 0."""
     held = claim["used"] + claim["parked"]
     left = claim["limit"] - held

@@ -11,8 +11,9 @@ from typing import Any
 import aiohttp
 from kubernetes_asyncio import client, config
 
-from ..clients.http import Json
 from ..errors import GPUFracError, Unavailable
+
+Json = dict[str, Any]  # one of Kubernetes's objects
 
 PATIENCE, WATCH_FOR, RETRY_AFTER = 10, 300, 1.0
 

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from ..clients.http import Json
+from ..clients.wire import ExternalClaim
 from ..common import environment
 from .objects import DRIVER
 
@@ -15,7 +15,7 @@ def _path(folder: Path, uid: str) -> Path:
     return folder / f"{DRIVER}-{os.path.basename(uid)}.json"
 
 
-def write(folder: Path, uid: str, claim: Json, own: dict[str, str]) -> str:
+def write(folder: Path, uid: str, claim: ExternalClaim, own: dict[str, str]) -> str:
     """Gives the device's name. `own` is what the pod sets, which CDI would override."""
     added = claim["environment"]
     whole = environment.extend(own, added)

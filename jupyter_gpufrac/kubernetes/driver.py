@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..clients.http import Client, Json
-from ..clients.options import as_text
+from ..clients.wire import ExternalGpu
+from ..common.share_fields import read_share
 from ..errors import BadInput, BrokerAway, GPUFracError, Unavailable
 from . import cdi, kubelet, objects
 from .api import Api, connect
@@ -35,16 +36,15 @@ def _named(key: str) -> Json:
     return dict(zip(("namespace", "name", "uid"), key.split()[1:], strict=True))
 
 
-def _request(results: list[Json], parameters: Json, pod: Json, gpus: list[Json]) -> Json:
+def _request(results: list[Json], parameters: Json, pod: Json, gpus: list[ExternalGpu]) -> Json:
     """A claim of no memory at all is a borrower's, which gets whichever GPU has the room."""
     if any("consumedCapacity" not in each for each in results):
         raise Unavailable(objects.NO_GATE)
     sizes = [objects.quantity(each["consumedCapacity"]["memory"]) for each in results]
     uuids = {objects.device_name(gpu["uuid"]): gpu["uuid"] for gpu in gpus}
-    chosen = [uuids.get(each["device"], each["device"]) for each in results]
-    rest = as_text(**{ours: parameters.get(theirs) for theirs, ours in objects.SPEC.items()})
-    rest = {name: text for name, text in rest.items() if name not in ("size", "model")}
-    request: Json = rest | {ours: parameters.get(theirs) for theirs, ours in objects.TIMES.items()}
+    chosen: list[str] = [uuids.get(each["device"]) or each["device"] for each in results]
+    asked = read_share(parameters, by="in_kubernetes")
+    request: Json = {name: asked[name] for name in asked if name not in ("size", "model")}
     if not any(sizes):
         if not (loan := objects.loan_of(pod)):
             raise BadInput(f"A pod that borrows must say how much: add the limit {LOAN}: 8Gi.")
@@ -75,10 +75,10 @@ class Driver:
         namespace, holder = named["namespace"], claim["status"]["reservedFor"][0]["name"]
         pod = await self._api.call("GET", f"/api/v1/namespaces/{namespace}/pods/{holder}")
         results, parameters = objects.allocated_in(claim)
-        node = await asyncio.to_thread(self._broker.placed)
+        node = await asyncio.to_thread(self._broker.external_claims)
         user = pod["metadata"].get("annotations", {}).get("hub.jupyter.org/username", holder)
         placed = await asyncio.to_thread(
-            self._broker.place,
+            self._broker.admit_external,
             **_request(results, parameters, pod, node["gpus"]),
             key=_key(named),
             name=f"the pod {namespace}/{holder}",
@@ -108,7 +108,7 @@ class Driver:
 
     async def once(self) -> None:
         try:
-            node = await asyncio.to_thread(self._broker.placed)
+            node = await asyncio.to_thread(self._broker.external_claims)
         except BrokerAway:
             await self.publisher.publish_loans([])
             raise

@@ -8,11 +8,13 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from ..clients.http import Json
-from ..clients.options import as_text
+from ..clients.wire import ExternalGpu
+from ..common.share_fields import FIELDS, ShareRequest, read_share
+from ..common.share_fields import Kind as FieldKind
 from ..common.units import MiB
 from ..errors import BadInput, Unavailable
 from ..policy.admission.guarantees import check_share, suits
-from ..policy.model.share import Share, parse_share
+from ..policy.model.share import Share, share_from
 from ..policy.model.state import Gpu
 
 DRIVER = "gpufrac.io"  # and the device class, and the API group
@@ -23,16 +25,6 @@ NO_GATE = (
     "turn it on for the API server and the scheduler, or upgrade to Kubernetes 1.36."
 )
 NO_DRA = "This cluster has no resource.k8s.io/v1. An admin must upgrade it to Kubernetes 1.34."
-# A GPUShare's spec, and the broker's names for the same.
-SPEC = {
-    "request": "size",
-    "limit": "limit",
-    "compute": "compute",
-    "computeLimit": "compute_limit",
-    "priority": "priority",
-    "model": "model",
-}
-TIMES = {"idleAfter": "idle_after", "maxKeep": "max_keep"}
 _SUFFIXES = {"": Fraction(1), "m": Fraction(1, 1000)} | {
     letter + binary: Fraction(1024 if binary else 1000) ** power
     for power, letters in enumerate(("kK", "M", "G", "T", "P"), 1)
@@ -65,7 +57,7 @@ def device_name(uuid: str) -> str:
     return uuid.lower()
 
 
-def slice_for(node: Json, gpu: Json) -> Json:
+def slice_for(node: Json, gpu: ExternalGpu) -> Json:
     """A pool for each GPU, since a scheduler can mistake what is used in a pool of several."""
     host, usable = node["metadata"]["name"], gpu["usable"] // MiB
     name = f"{host[:200]}-gpufrac-{gpu['index']}"
@@ -111,8 +103,13 @@ def kinds_in(published: Json | None) -> list[Kind]:
     ]
 
 
-def share_in(spec: Json) -> Share:
-    return parse_share(**as_text(**{ours: spec.get(theirs) for theirs, ours in SPEC.items()}))
+def spec_for(request: ShareRequest) -> Json:
+    """Return the spec of the GPUShare that asks for this share."""
+    given = (field for field in FIELDS if field.in_kubernetes and field.name in request)
+    return {
+        f.in_kubernetes: int(request[f.name]) if f.kind is FieldKind.WHOLE else request[f.name]
+        for f in given
+    }
 
 
 def _requests(share: Share, kinds: Iterable[Kind]) -> Json:
@@ -145,7 +142,10 @@ def _size(kind: Kind) -> tuple[int, str]:
 
 def claim_for(share: Json, kinds: Iterable[Kind]) -> Json:
     """The rest of the spec travels to the node as the driver's parameters."""
-    request = {"name": "gpu", **_requests(share_in(share["spec"]), kinds)}
+    request = {
+        "name": "gpu",
+        **_requests(share_from(read_share(share["spec"], by="in_kubernetes")), kinds),
+    }
     opaque = {"driver": DRIVER, "parameters": share["spec"]}
     return {
         "apiVersion": "resource.k8s.io/v1",

@@ -3,6 +3,7 @@
 import math
 
 from ..clients.http import Json
+from ..clients.wire import Claim, ExternalGpu
 from ..common.rate_limit import Bucket
 from ..common.units import MiB
 from ..errors import GPUFracError
@@ -24,7 +25,7 @@ def _summary(published: Json) -> object:
     return [device["name"] for device in published["spec"]["devices"]], objects.kinds_in(published)
 
 
-def _status(claim: Json) -> Json:
+def _status(claim: Claim) -> Json:
     sizes = {name: f"{claim[name] // MiB}Mi" for name in ("guarantee", "used", "parked")}
     return {"gpu": claim["gpu"], "state": claim["state"], **sizes}
 
@@ -48,7 +49,7 @@ class Publisher:
             raise Unfit(objects.NO_GATE)
         await self._api.call("POST", SLICES, wanted)
 
-    async def publish_gpus(self, gpus: list[Json]) -> None:
+    async def publish_gpus(self, gpus: list[ExternalGpu]) -> None:
         gpus = [gpu for gpu in gpus if not gpu["drained"]]
         if (uuids := [gpu["uuid"] for gpu in gpus]) == self._gpus:
             return
@@ -67,7 +68,7 @@ class Publisher:
         offered = node["status"].get("allocatable", {}).get(LOAN)
         self._gpus, self._offered = uuids, offered and objects.quantity(offered)
 
-    async def publish_loans(self, gpus: list[Json]) -> None:
+    async def publish_loans(self, gpus: list[ExternalGpu]) -> None:
         """In steps of a hundredth of a GPU. Less is told late, since a borrower can wait."""
         lendable = [
             gpu["lendable"] - gpu["lendable"] % math.ceil(gpu["usable"] / 100) for gpu in gpus
@@ -80,7 +81,7 @@ class Publisher:
             await self._api.call("PATCH", f"{self._path}/status", {"status": status})
             self._offered = offer
 
-    async def publish_shares(self, claims: dict[tuple[str, str], Json]) -> None:
+    async def publish_shares(self, claims: dict[tuple[str, str], Claim]) -> None:
         """By namespace and name. Changes of state go first."""
         fresh = {key: {"claim": claim["id"], **_status(claim)} for key, claim in claims.items()}
         known: dict[tuple[str, str], Json] = {k: {} for k in fresh if k not in self._statuses}

@@ -47,40 +47,40 @@ def of_the_driver(nvml: Nvml) -> Iterator[Finding]:
     shut = [str(d) for d in devices if d.is_char_device() and not os.access(d, os.R_OK | os.W_OK)]
     detail = f"cannot open {', '.join(shut)}" if shut else "no device file is closed to you"
     yield verdict("permissions", not shut, detail, "Join their group, or run this as root.")
-    off = [str(card.index) for card in nvml.cards if nvml.is_persistent(card.uuid) is False]
+    off = [str(device.index) for device in nvml.devices if nvml.is_persistent(device.uuid) is False]
     detail = f"off on GPU {', '.join(off)}" if off else "on"
     remedy = "Handoff works without it, but programs start more slowly: nvidia-smi -pm 1"
     yield verdict("persistence mode", not off, detail, remedy, "warn")
     if left_out := "; ".join(f"GPU {index}: {why}" for index, why in nvml.left_out.items()):
-        remedy = "Such cards are left alone until that is mended."
-        yield Finding("cards", "warn" if nvml.cards else "fail", left_out, remedy)
-    on_mig = ", ".join(str(card.index) for card in nvml.cards if card.slots)
+        remedy = "Such GPUs are left alone until that is mended."
+        yield Finding("cards", "warn" if nvml.devices else "fail", left_out, remedy)
+    on_mig = ", ".join(str(device.index) for device in nvml.devices if device.slots)
     yield Finding("MIG", "ok", f"on for GPU {on_mig}, where nothing is tried" if on_mig else "off")
     remedy = "Its clients cannot be parked. Stop it: echo quit | nvidia-cuda-mps-control"
     yield verdict("MPS", not (mps := _mps_runs()), "running" if mps else "not running", remedy)
-    ram, cards = ram_available_to(os.getpid()), sum(card.usable for card in nvml.ordinary)
-    detail = f"{format_size(ram)} available, for {format_size(cards)} on the cards"
+    ram, usable = ram_available_to(os.getpid()), sum(device.usable for device in nvml.ordinary)
+    detail = f"{format_size(ram)} available, for {format_size(usable)} on the GPUs"
     remedy = "Less will be lent, since a park takes as much RAM as it frees. Add RAM, or free some."
-    yield verdict("host RAM", ram >= cards, detail, remedy, "warn")
+    yield verdict("host RAM", ram >= usable, detail, remedy, "warn")
 
 
 def of_the_gpus(nvml: Nvml) -> Iterator[Finding]:
     modes, desktops = [], []
-    for card in nvml.ordinary:
+    for device in nvml.ordinary:
         try:
-            sample = nvml.sample(card.uuid)
+            sample = nvml.sample(device.uuid)
         except Unavailable as error:
             cause, _, remedy = str(error).rpartition(". ")
             yield Finding("cards", "fail", cause, remedy)
             continue
         if sample.mode:
-            detail = f"GPU {card.index} cannot be shared: {sample.mode.problem}"
-            modes.append(Finding("compute mode", "fail", detail, card.mode_remedy))
+            detail = f"GPU {device.index} cannot be shared: {sample.mode.problem}"
+            modes.append(Finding("compute mode", "fail", detail, device.mode_remedy))
         # Where NVML lists no processes, a desktop shows only in the used memory.
         held = max(sample.graphics, 0 if sample.processes else sample.used)
-        if held > card.headroom // 2:
+        if held > device.headroom // 2:
             holder = "a desktop or display server" if sample.graphics else "unlisted programs"
-            detail = f"{format_size(held)} of GPU {card.index} is held by {holder}"
+            detail = f"{format_size(held)} of GPU {device.index} is held by {holder}"
             desktops.append(Finding("desktop", "warn", detail, DESKTOP_REMEDY))
     yield from modes or [Finding("compute mode", "ok", "default")]
     yield from desktops or [Finding("desktop", "ok", "none holds GPU memory")]

@@ -43,7 +43,7 @@ class Story:
         kernel = self._stack.start_kernel("--GPUFrac.gpu_guarantee=0.5")
 
         size = gpu["memory_total"] * 35 // 100
-        self.tell(f"A cell puts {format_size(size)}, 35% of the card, on the GPU.")
+        self.tell(f"A cell puts {format_size(size)}, 35% of the GPU, on the GPU.")
         kernel.run(
             f"import os, tour_gpu\ndata = tour_gpu.Array(tour_gpu.Gpu(), {size})\ndata.step(7)"
         )
@@ -88,13 +88,13 @@ class Story:
 
 
 def _free_gpu() -> int:
-    """The demo fills a card, so it must be one that nobody is using."""
+    """The demo fills a GPU, so it must be one that nobody is using."""
     if not has_driver():
         return 0
     nvml = Nvml()
-    for card in nvml.ordinary:
-        if not nvml.sample(card.uuid).processes:
-            return card.index
+    for device in nvml.ordinary:
+        if not nvml.sample(device.uuid).processes:
+            return device.index
     raise Unavailable(
         "Every GPU is in use or in MIG mode. Try a simulated one: gpufrac sim -- gpufrac demo"
     )

@@ -20,15 +20,16 @@ from typing import Any
 
 from .. import tour
 from ..clients.http import Client, Json
+from ..clients.wire import NewClaim
 from ..common import environment
 from ..common.units import GiB, format_size
 from ..errors import BadInput, GPUFracError
-from ..gpu.nvml import OTHER_PIDS, OTHER_PIDS_REMEDY, Card, Nvml
+from ..gpu.nvml import OTHER_PIDS, OTHER_PIDS_REMEDY, Device, Nvml
 from . import checks, hub_checks
 from .checks import Finding, verdict
 from .stack import Stack
 
-PATIENCE = 180.0  # a framework's first use of a card can compile for minutes
+PATIENCE = 180.0  # a framework's first use of a GPU can compile for minutes
 PROBE = Path(__file__).with_name("probe.py")
 REPORT = "Attach the output of `gpufrac doctor --json` to a bug report."
 # Each copies the bytes `host` to the GPU as `data`, and says how to copy them back.
@@ -68,13 +69,13 @@ Ask = Callable[[str], str]
 
 
 class Trials:
-    def __init__(self, stack: Stack, broker: Client, nvml: Nvml, card: Card) -> None:
-        self.stack, self.broker, self.nvml, self.card = stack, broker, nvml, card
+    def __init__(self, stack: Stack, broker: Client, nvml: Nvml, device: Device) -> None:
+        self.stack, self.broker, self.nvml, self.device = stack, broker, nvml, device
         self.size = min(broker.status()["gpus"][0]["memory_usable"] // 2, 4 * GiB)
         ptx = Path(tour.__file__).with_name("kernels.ptx").read_text()
         self.probe = ["-I", "-S", "-c", PROBE.read_text(), ptx]
 
-    def claim(self, **more: object) -> Json:
+    def claim(self, **more: object) -> NewClaim:
         return self.broker.create_claim(size=f"{self.size // 1024}K", key="doctor", **more)
 
     @contextmanager
@@ -103,10 +104,10 @@ class Trials:
                     child.kill()
 
     def pids(self) -> Finding:
-        before = self.nvml.sample(self.card.uuid).processes
+        before = self.nvml.sample(self.device.uuid).processes
         with self.process([sys.executable, *self.probe], self.claim()["environment"]) as ask:
             pid = int(ask("pid"))
-            listed = pid in self.nvml.sample(self.card.uuid).processes and pid not in before
+            listed = pid in self.nvml.sample(self.device.uuid).processes and pid not in before
         detail = "NVML lists processes by the pids that they have here" if listed else OTHER_PIDS
         return verdict("pids", listed, detail, OTHER_PIDS_REMEDY, "warn")
 
@@ -156,7 +157,7 @@ class Trials:
         if not find_spec(module):
             return Finding(name, "skip", "it is not installed")
         command = [sys.executable, "-c", FRAMEWORK_PROBE.format(FRAMEWORKS[module])]
-        alone = {"CUDA_VISIBLE_DEVICES": self.card.uuid, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        alone = {"CUDA_VISIBLE_DEVICES": self.device.uuid, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         try:
             with self.process(command, alone) as ask:
                 ask("compare")
@@ -181,14 +182,14 @@ class Trials:
                 yield Finding(name, "fail", str(error), remedy)
 
 
-def _choose(nvml: Nvml, name: str | None) -> Card:
-    cards = [card for card in nvml.ordinary if name in (None, str(card.index), card.uuid)]
-    if not cards:
+def _choose(nvml: Nvml, name: str | None) -> Device:
+    devices = [device for device in nvml.ordinary if name in (None, str(device.index), device.uuid)]
+    if not devices:
         raise BadInput(
             f"There is no GPU {name!r} outside MIG mode to try. `nvidia-smi -L` lists them."
         )
-    samples = {card: nvml.sample(card.uuid) for card in cards}
-    return max(cards, key=lambda card: (not samples[card].mode, samples[card].free))
+    samples = {device: nvml.sample(device.uuid) for device in devices}
+    return max(devices, key=lambda device: (not samples[device].mode, samples[device].free))
 
 
 def _examine(gpu: str | None, hub_config: Path | None, report: Json) -> Iterator[Finding]:
@@ -198,24 +199,24 @@ def _examine(gpu: str | None, hub_config: Path | None, report: Json) -> Iterator
         cause, _, remedy = str(error).partition(". ")
         yield from (Finding("driver", "fail", cause, remedy), *checks.of_the_install())
         return
-    card = _choose(nvml, gpu) if nvml.ordinary else None
-    report |= {"driver": nvml.driver, "gpus": [asdict(card) for card in nvml.cards]}
+    device = _choose(nvml, gpu) if nvml.ordinary else None
+    report |= {"driver": nvml.driver, "gpus": [asdict(device) for device in nvml.devices]}
     callers = checks.of_the_socket()
     yield from (*checks.of_the_driver(nvml), *checks.of_the_gpus(nvml), callers)
     yield from checks.of_the_install()
-    if card is None:
+    if device is None:
         return
     yield from hub_checks.of_the_hub(hub_config, max(each.usable for each in nvml.ordinary))
-    if callers.result == "fail" or nvml.sample(card.uuid).mode:
+    if callers.result == "fail" or nvml.sample(device.uuid).mode:
         yield Finding("GPU", "skip", "nothing can be tried until the failure above is fixed")
         return
-    yield Finding("GPU", "ok", f"trying GPU {card.index}, {card.name}")
+    yield Finding("GPU", "ok", f"trying GPU {device.index}, {device.name}")
     with ExitStack() as exits:
         folder = Path(exits.enter_context(TemporaryDirectory(prefix="gpufrac-")))
         folder.chmod(0o755)
         stack = Stack(folder, environment.without_claim(os.environ), exits)
-        broker = stack.start_broker(str(folder / "broker.sock"), f"--Broker.gpus={card.uuid}")
-        yield from Trials(stack, broker, nvml, card).run()
+        broker = stack.start_broker(str(folder / "broker.sock"), f"--Broker.gpus={device.uuid}")
+        yield from Trials(stack, broker, nvml, device).run()
         report["broker_log"] = (folder / "broker.log").read_text(errors="replace").splitlines()
 
 

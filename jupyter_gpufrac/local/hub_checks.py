@@ -14,6 +14,8 @@ from traitlets.config.loader import PyFileConfigLoader
 from ..common.units import GiB, format_duration, format_size
 from ..errors import BadInput
 from ..gpu.host import SPARE_RAM
+from ..hub.config import configured_for_spawner, obstacle_in
+from ..hub.profiles import DEFAULT_PROFILES, parse_profiles
 from .checks import Finding, verdict
 
 USUAL_CONFIG = Path("/etc/jupyterhub/jupyterhub_config.py")
@@ -34,9 +36,6 @@ def find_config(named: str | None) -> Path | None:
 
 def _mem_limits(app: Any, usable: int) -> Iterator[Finding]:
     from jupyterhub.traitlets import ByteSpecification
-
-    from hub_spawner._profiles import DEFAULT_PROFILES, parse_profiles
-    from hub_spawner._startup import configured_for_spawner
 
     usual = configured_for_spawner(app, "mem_limit")
     overrides = configured_for_spawner(app, "group_overrides")
@@ -90,15 +89,13 @@ def _proxy(app: Any) -> Iterator[Finding]:
 
 
 def of_the_hub(path: Path | None, usable: int) -> Iterator[Finding]:
-    """`usable` is of the largest card."""
+    """`usable` is of the largest GPU."""
     if path is None or not find_spec("jupyterhub"):
         yield Finding("hub", "skip", "run this in the hub's environment, with --hub-config FILE")
         return
     from jupyterhub.app import JupyterHub
 
     from hub_spawner import GPUFracMixin
-    from hub_spawner._spawner import obstacle_in
-    from hub_spawner._startup import configured_for_spawner
 
     try:
         with redirect_stdout(io.StringIO()):

@@ -1,7 +1,31 @@
 """`plan` turns the state of a node into the actions to take now.
 
-It is level-triggered: it keeps nothing between calls, and asking again is always safe. Room counts
-as free only once a park has ended, so a demand may take several plans: trim, park, then serve.
+It keeps nothing between calls, so asking again is always safe. Memory counts as free only once a
+park has ended, so one request may take several plans: one trims grants, the next orders parks, and
+a later one hands the memory over.
+
+A plan is drawn up on scratch paper, with one `Budget` for each GPU. Each action is entered there
+as it is chosen, so every later step sees its effect. The steps are:
+
+1. Do what needs no memory: parks that owners asked for, pins, and trims. These come first because
+   they can only free memory, or decide what can never be freed.
+2. Answer allocations inside open graph captures. A park waits for its capture to end, so leaving
+   these for later would make each wait for the other.
+3. Serve the processes that wait for memory, from the strongest right to the weakest: guarantees
+   and grace runs, then bursts, then cells that may never use the GPU, then loans. Memory that an
+   earlier request waits for is set aside, so a small late request cannot starve it.
+4. Start queued jobs. They come after paused jobs, which already use host RAM and have work to lose.
+   The exception is a job that has aged: it goes before the paused jobs that once passed it.
+5. Call off queued parks whose memory nobody wants any more, and end grace runs. This is last,
+   because only now is it known what everyone needs.
+6. Plan the GPUs in MIG mode. They share nothing with the others, since nothing is parked there.
+
+When someone has to make way, the least harmful go first: idle kernels, which lose nothing; then
+jobs, which agreed to be paused; then claims above their guarantee; and last whatever has to be
+stopped. `memory/victims.py` has the whole order.
+
+The actions must be carried out in the order in which they are returned. For example, a claim is
+reserved before its processes are resumed.
 """
 
 import math
@@ -12,10 +36,11 @@ from .jobs.placement import Cause
 from .jobs.schedule import Obstacle, start_jobs
 from .memory import grace
 from .memory.allocate import let_captures_finish, serve_all, tidy, waiting_in
-from .memory.budget import Draft, Room, owed_ram
+from .memory.budget import Budget, Draft, owed_ram
 from .memory.finish import call_off_needless_parks, close_grace_run
 from .memory.overcommit import line_on
-from .memory.requests import Demand, deadlines
+from .memory.requests import Request, deadlines
+from .mig.board import Board
 from .mig.plan import plan_instances
 from .model.actions import Action
 from .model.costs import SLOW_LOAN
@@ -25,26 +50,26 @@ from .model.state import State
 def _draft(
     state: State, now: float, only: Container[str] | None
 ) -> tuple[Draft, Callable[[float], None]]:
-    """With the demands served, but for those of paused jobs that passed one that has aged."""
+    """With the requests served, but for those of paused jobs that passed one that has aged."""
     draft = Draft(state.settings, now, state.host_ram - owed_ram(state))
     for gpu in state.gpus:
         if only is None or gpu.uuid in only:
-            Room(gpu, state.claims_on(gpu), draft)
-    for room in draft.rooms.values():
-        tidy(room)
-        let_captures_finish(room)
+            Budget(gpu, state.claims_on(gpu), draft)
+    for budget in draft.budgets.values():
+        tidy(budget)
+        let_captures_finish(budget)
     oldest = min([job.first_since for job in state.queue], default=math.inf)
     passed_since = oldest if now - oldest >= state.settings.ageing else math.inf
-    first: list[tuple[Demand, Room]] = []
-    later: list[tuple[Demand, Room]] = []
-    for demand, room in waiting_in(draft):
-        claim = room.claims[demand.claim]
+    first: list[tuple[Request, Budget]] = []
+    later: list[tuple[Request, Budget]] = []
+    for request, budget in waiting_in(draft):
+        claim = budget.claims[request.claim]
         has_passed = claim.borrows and claim.paused and claim.in_line_since > passed_since
-        (later if has_passed else first).append((demand, room))
+        (later if has_passed else first).append((request, budget))
     serve_all(first)
 
     def serve_those_before(since: float) -> None:
-        due = [(d, room) for d, room in later if room.claims[d.claim].in_line_since <= since]
+        due = [(d, budget) for d, budget in later if budget.claims[d.claim].in_line_since <= since]
         later[:] = [pair for pair in later if pair not in due]
         serve_all(due)
 
@@ -52,7 +77,7 @@ def _draft(
 
 
 def _by_kind(state: State) -> tuple[State, State | None]:
-    """Without the cards in MIG mode, and with only their queue."""
+    """Without the GPUs in MIG mode, and with only their queue."""
     isolated = tuple(job for job in state.queue if job.share.isolated)
     if not (isolated or any(gpu.mig for gpu in state.gpus)):
         return state, None
@@ -73,10 +98,10 @@ def plan(state: State, now: float, only: Container[str] | None = None) -> list[A
     if only is None:
         start_jobs(draft, state, serve_those_before)
         serve_those_before(math.inf)
-        for room in draft.rooms.values():
-            call_off_needless_parks(room)
-            close_grace_run(room)
-        draft.actions += plan_instances(on_mig, now)[0] if on_mig else []
+        for budget in draft.budgets.values():
+            call_off_needless_parks(budget)
+            close_grace_run(budget)
+        draft.actions += plan_instances(on_mig, Board(on_mig, now), now)[0] if on_mig else []
     return draft.actions
 
 
@@ -84,7 +109,7 @@ def waits(state: State, now: float) -> dict[str, Obstacle]:
     """Why each job of `state.queue` does not start."""
     state, on_mig = _by_kind(state)
     draft, serve_those_before = _draft(state, now, None)
-    causes = plan_instances(on_mig, now)[1] if on_mig else {}
+    causes = plan_instances(on_mig, Board(on_mig, now), now)[1] if on_mig else {}
     found = {name: Obstacle(cause) for name, cause in causes.items() if cause is not Cause.STARTED}
     return found | start_jobs(draft, state, serve_those_before, explain=True)
 
@@ -95,9 +120,11 @@ def lendable(state: State, now: float) -> dict[str, int]:
     serve_those_before(math.inf)
     ram = draft.spare_ram  # for the borrower, and for the idle who make way
     return {
-        uuid: int(max(0, min(room.most_to_lend(), ram, (ram + room.free) / 2)))
-        for uuid, room in draft.rooms.items()
-        if room.gpu.may_park and room.gpu.lends and not (room.gpu.drained or room.gpu.booking_on)
+        uuid: int(max(0, min(budget.most_to_lend(), ram, (ram + budget.free) / 2)))
+        for uuid, budget in draft.budgets.items()
+        if budget.gpu.may_park
+        and budget.gpu.lends
+        and not (budget.gpu.drained or budget.gpu.booking_on)
     }
 
 

@@ -1,8 +1,9 @@
-"""`gpufrac replay`: the broker's own `plan`, under a virtual clock.
+"""`gpufrac replay`: the broker's own plan, under a virtual clock.
 
-workload   what is replayed; `traces`, `ledgers` and `synthetic` make it, and `tables` reads CSV
-engine     a node with no driver, under our policy or one of the `baselines`
-tally      what is measured, and `report` how it is shown
-mig        GPUs in MIG mode, and `mig_jobs` two workloads for them
-pack       the packing experiment, which has no clock
+A `workload` comes from `traces`, which are read as `tables`, from `ledgers`, or is `synthetic`.
+The `engine` plays its jobs and `notebooks` on a `node` of virtual `gpus`, under our policy or one
+of the `baselines`. The `tally` measures the result, and `report` shows it.
+
+`mig` does the same for GPUs in MIG mode, with `mig_jobs` and `mig_methods`. `pack` is the packing
+experiment, which has no clock.
 """

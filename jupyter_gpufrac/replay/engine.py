@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..policy.model.share import Compute, Share, parse_amount
 from ..policy.model.state import Activity, Claim, Process, QueuedJob
 from .baselines import Regime
-from .cards import Holder
+from .gpus import Holder
 from .node import WHOLE_PLAN_EVERY, Node
 from .notebooks import Notebook, admit_waiting
 from .tally import Run, Tally
@@ -37,21 +37,21 @@ class Jobs:
 
     def _start(self, claim: Claim) -> None:
         node, job = self._node, self._jobs[claim.id]
-        cards = [node.cards[uuid] for uuid in claim.gang or [claim.gpu]]
-        used = len(cards) * job.size.of(cards[0].gpu.usable)
+        devices = [node.devices[uuid] for uuid in claim.gang or [claim.gpu]]
+        used = len(devices) * job.size.of(devices[0].gpu.usable)
         process = Process(-int(claim.id[4:]), used=used, activity=Activity(busy=True))
         movable = job.restartable and claim.id not in self._started
         holder = Holder(
-            replace(claim, processes=(process,), movable=movable), cards, self._end, left=job.work
+            replace(claim, processes=(process,), movable=movable), devices, self._end, left=job.work
         )
         self._started.setdefault(claim.id, node.clock.now)
         node.add(holder)
         node.note("started", holder)
-        node.clock.at(node.clock.now, node.plan, cards)  # the queue has a new head
+        node.clock.at(node.clock.now, node.plan, devices)  # the queue has a new head
 
     def _record(self, holder: Holder, ended: bool) -> None:
         job, began = self._jobs[holder.claim.id], self._started[holder.claim.id]
-        size = holder.process.used / holder.cards[0].gpu.usable
+        size = holder.process.used / holder.devices[0].gpu.usable
         times = began - job.submitted, self._node.clock.now - began, job.work - (holder.left or 0)
         self._node.tally.runs.append(Run(size, *times, ended))
 
@@ -60,7 +60,7 @@ class Jobs:
         node.note(kind, holder)
         node.remove(holder)
         admit_waiting(node, self._line)
-        node.plan(holder.cards)
+        node.plan(holder.devices)
         several = any(job.share.size.count > 1 for job in node.backlog.window)
         node.plan_all_in(0 if several else WHOLE_PLAN_EVERY)
 
@@ -72,7 +72,7 @@ class Jobs:
         if self._node.holders.get(holder.claim.id) is holder:
             self._leave(holder, "requeued")
             lost = self._jobs[holder.claim.id].work - (holder.left or 0)
-            self._node.tally.useful -= lost * len(holder.cards)
+            self._node.tally.useful -= lost * len(holder.devices)
             self._queue(holder.claim.id)
 
     def close(self) -> None:
@@ -95,8 +95,8 @@ def replay(
     for step in range(1, STEPS + 1):
         node.clock.run_until(setup.seconds * step / STEPS)
         progress()
-    for card in node.cards.values():
-        card.advance()
+    for device in node.devices.values():
+        device.advance()
     jobs.close()
     for notebook in notebooks:
         notebook.close()

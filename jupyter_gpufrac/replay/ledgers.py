@@ -33,7 +33,7 @@ def _load(path: Path) -> tuple[list[_Stint], tuple[Gpu, ...]]:
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as ledger:
             stints = ledger.execute("SELECT * FROM stints ORDER BY holder, since").fetchall()
-            cards = [json.loads(text) for (text,) in ledger.execute("SELECT record FROM gpus")]
+            devices = [json.loads(text) for (text,) in ledger.execute("SELECT record FROM gpus")]
     except (sqlite3.Error, ValueError) as error:
         raise BadInput(
             f"Cannot read the ledger {path} ({error}). Run this as its broker's account."
@@ -41,7 +41,7 @@ def _load(path: Path) -> tuple[list[_Stint], tuple[Gpu, ...]]:
     if not stints:
         raise BadInput(f"{path} has no use on record yet. Let the broker observe for longer.")
     gpus = (
-        Gpu(c["id"], c["usable"], c["context"], name=c["name"]) for c in cards if c.get("usable")
+        Gpu(c["id"], c["usable"], c["context"], name=c["name"]) for c in devices if c.get("usable")
     )
     return [_Stint(*row) for row in stints], tuple(gpus)
 

@@ -1,26 +1,25 @@
-"""Jobs on cards in MIG mode, under the broker's own plan or a simpler method, in virtual time."""
+"""Jobs on GPUs in MIG mode, under the broker's own plan or a simpler method, in virtual time."""
 
 import heapq
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from itertools import cycle
 from statistics import fmean
 
 from ..common.units import GiB, MiB
+from ..policy.jobs.life_cycle import requeued
 from ..policy.jobs.queue import Backlog
-from ..policy.mig.board import Method, fragmentation
 from ..policy.mig.fitting import smallest
-from ..policy.mig.plan import plan_instances
-from ..policy.model.actions import Action, Create, Destroy, Requeue, SetPlaces, Start
-from ..policy.model.mig_layout import Instance, Layout, Place, Slot
+from ..policy.model.actions import Action, AwaitSlots, Create, Destroy, Requeue, Start
+from ..policy.model.mig_layout import Instance, Layout, Slot
 from ..policy.model.share import Compute, Share
 from ..policy.model.state import Claim, Gpu, QueuedJob, State
 from ..simulator import Model
+from .mig_methods import METHODS, Planner, planner_for
 from .workload import USUAL, Job
 
-RESTARTS = 3
 # Compute slices, memory slices, and where each may start; then MiB that the driver keeps, by width.
 _PROFILES = (
     (1, 1, range(7)),
@@ -31,23 +30,12 @@ _PROFILES = (
     (7, 8, (0,)),
 )
 _KEPT_BACK = {1: 256, 2: 384, 4: 512, 8: 768}
-STATIC = ((4, 3), (4, 2, 1), (2, 2, 3), (2, 1, 1, 3))  # compute slices, for each card in turn
-
-_FIRST_FIT = Method(cost=lambda layout, tenants: 0, reuses=False, worth=0)
-METHODS = {
-    "static": _FIRST_FIT,
-    "first_fit": _FIRST_FIT,
-    "least_fragmentation": Method(cost=fragmentation, worth=0),
-    "load_balancing": Method(worth=0),
-    "gpufrac": Method(),
-}
-
-Planner = Callable[[State, float], list[Action]]
+STATIC = ((4, 3), (4, 2, 1), (2, 2, 3), (2, 1, 1, 3))  # compute slices, for each GPU in turn
 
 
 @dataclass(frozen=True)
 class Costs:
-    contention: float = 0.15  # how much each neighbour on its card slows a job
+    contention: float = 0.15  # how much each neighbour on its GPU slows a job
     change: float = 1.0  # seconds to make an instance, or to destroy one
     saves: bool = False  # a job that is moved goes on where it was, and else starts afresh
 
@@ -60,7 +48,7 @@ class Outcome:
     changes: float = 0
 
 
-def card_of(name: str, model: Model) -> Gpu:
+def mig_gpu_of(name: str, model: Model) -> Gpu:
     eighth, gigabytes = model.total // MiB / 8, (model.total // GiB + 4) // 8
     slots = tuple(
         Slot(f"{slices}g.{gigabytes * width}gb", start, width, slices, size * MiB)
@@ -91,31 +79,32 @@ def share_of(job: Job) -> Share:
     return Share(job.size, job.size, Compute(priority=job.priority), isolated=True)
 
 
-def planner_for(method: Method) -> Planner:
-    return lambda state, now: plan_instances(state, now, method)[0]
-
-
 class _Node:
     def __init__(self, gpus: Sequence[Gpu], jobs: Sequence[Job], costs: Costs) -> None:
         self.gpus, self.costs, self.now = {gpu.uuid: gpu for gpu in gpus}, costs, 0.0
         self.jobs = {f"{number:08}": job for number, job in enumerate(jobs)}
-        self.backlog, self.restarts = Backlog(), Counter[str]()
+        self.backlog = Backlog()
         self.claims: dict[str, Claim] = {}
         self.left: dict[str, float] = {name: job.work for name, job in self.jobs.items()}
-        self.places: dict[str, Place] = {}
+        self.queued: dict[str, QueuedJob] = {}  # each job, as it was last in the queue
         self.changing: dict[str, tuple[float, Create | Destroy]] = {}
         self.queued_at: dict[str, float] = {}
         self.waited = self.changes = 0.0
 
-    def queue(self, name: str) -> None:
-        job, self.queued_at[name] = self.jobs[name], self.now
-        restartable = job.restartable and self.restarts[name] < RESTARTS
-        queued = QueuedJob(name, share_of(job), False, True, job.submitted, restartable, job.user)
-        self.backlog.add(queued, self.now)
+    def submit(self, name: str) -> None:
+        job = self.jobs[name]
+        share = share_of(job)
+        self.queue(QueuedJob(name, share, False, True, job.submitted, job.restartable, job.user))
+
+    def queue(self, job: QueuedJob) -> None:
+        self.queued[job.id] = job
+        self.queued_at[job.id] = self.now
+        self.backlog.add(job, self.now)
 
     def state(self) -> State:
         gpus, claims = tuple(self.gpus.values()), tuple(self.claims.values())
-        return State(USUAL, gpus, claims, self.backlog.window, places=self.places)
+        slots = self.backlog.awaited_slots
+        return State(USUAL, gpus, claims, self.backlog.window, awaited_slots=slots)
 
     def _set_layout(self, uuid: str, instances: Sequence[Instance], changing: bool) -> None:
         layout = self.gpus[uuid].mig
@@ -129,8 +118,8 @@ class _Node:
 
     def carry_out(self, action: Action) -> None:
         match action:
-            case SetPlaces(places=places):
-                self.places = dict(places)
+            case AwaitSlots():
+                self.backlog.carry_out(action)
             case Start(claim=claim):
                 self.backlog.remove(claim.id, self.now)
                 self.claims[claim.id] = claim
@@ -139,8 +128,7 @@ class _Node:
                 ran = self.claims.pop(name).ran_for(self.now)
                 if not self.costs.saves:
                     self.left[name], self.waited = self.jobs[name].work, self.waited + ran
-                self.restarts[name] += 1
-                self.queue(name)
+                self.queue(requeued(self.queued[name]))
             case Create() | Destroy():
                 self._set_layout(action.gpu, self._others(action), changing=True)
                 self.changing[action.gpu] = self.now + self.costs.change, action
@@ -171,17 +159,18 @@ def replay(gpus: Sequence[Gpu], jobs: Sequence[Job], costs: Costs, plan: Planner
     coming = list(node.jobs)[::-1]
     while node.advance(node.jobs[coming[-1]].submitted if coming else math.inf):
         while coming and node.jobs[coming[-1]].submitted <= node.now:
-            node.queue(coming.pop())
+            node.submit(coming.pop())
         while (node.backlog or node.claims) and (actions := plan(node.state(), node.now)):
             for action in actions:
                 node.carry_out(action)
     if node.left:
         return None
-    return Outcome(node.now, node.waited / len(jobs), node.restarts.total(), node.changes)
+    moves = sum(job.restarts for job in node.queued.values())
+    return Outcome(node.now, node.waited / len(jobs), moves, node.changes)
 
 
 def lower_bound(gpus: Sequence[Gpu], jobs: Sequence[Job]) -> Outcome:
-    """For one strict queue on cards that are alike: as if their slices were one pool, jobs never
+    """For one strict queue on GPUs that are alike: as if their slices were one pool, jobs never
     slowed each other, and changes were free."""
     layout = gpus[0].mig
     assert layout
@@ -218,10 +207,10 @@ def compare(
 ) -> dict[str, Outcome | None]:
     """The means, by method."""
     results = {}
-    for name, method in METHODS.items():
-        cards = with_static_layouts(gpus) if name == "static" else gpus
-        plan = planner_for(replace(method, strict=strict))
-        results[name] = mean_of([replay(cards, jobs, costs, plan) for jobs in workloads])
+    for name, board in METHODS.items():
+        devices = with_static_layouts(gpus) if name == "static" else gpus
+        plan = planner_for(board, strict)
+        results[name] = mean_of([replay(devices, jobs, costs, plan) for jobs in workloads])
     if strict and len({(job.user, job.priority) for jobs in workloads for job in jobs}) == 1:
         results["lower_bound"] = mean_of([lower_bound(gpus, jobs) for jobs in workloads])
     return results

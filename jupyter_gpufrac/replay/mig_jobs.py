@@ -9,7 +9,7 @@ from ..policy.model.share import Amount, parse_size
 from ..policy.model.state import Gpu
 from .workload import Job
 
-JOBS, APART, MEDIAN_WORK, SIGMA = 200, 25.0, 200.0, 0.7  # on four cards
+JOBS, APART, MEDIAN_WORK, SIGMA = 200, 25.0, 200.0, 0.7  # on four GPUs
 LOAD = 2.5 * MEDIAN_WORK * math.exp(SIGMA**2 / 2) / APART / 28  # of the compute slices: 91%
 
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from ..policy.jobs.queue import Backlog, faded
 from ..policy.memory.budget import owed_ram
-from ..policy.model import actions, retry
+from ..policy.model import actions, transitions
 from ..policy.model.costs import MoveCosts
-from ..policy.model.state import Claim, Hold, Phase, State
+from ..policy.model.state import Claim, Phase, ReservedGpus, State
 from ..policy.plan import next_deadline, plan
-from .cards import Card, Clock, Holder
+from .gpus import Clock, Holder, VirtualGpu
 from .tally import Event, Tally
 from .workload import Setup
 
-# What happens on a card is planned for at once, on that card. The whole node is planned this often
+# What happens on a GPU is planned for at once, on that GPU. The whole node is planned this often
 # too, and whenever a job arrives that could start.
 WHOLE_PLAN_EVERY = 300.0
 
@@ -25,13 +25,13 @@ class Node:
         self.setup, self.clock = setup, Clock()
         self.tally = Tally(setup.seconds, len(setup.gpus))
         gpus = [replace(gpu, costs=MoveCosts(setup.park, setup.resume)) for gpu in setup.gpus]
-        self.cards = {gpu.uuid: Card(gpu, self.clock, self.tally) for gpu in gpus}
+        self.devices = {gpu.uuid: VirtualGpu(gpu, self.clock, self.tally) for gpu in gpus}
         self.holders: dict[int | str, Holder] = {}  # by pid, and by claim
         self.backlog, self.takes_jobs = Backlog(), True
         self.use: dict[str, float] = defaultdict(float)
         self.on_start: Callable[[Claim], None] = lambda claim: None
         self.on_requeue: Callable[[Holder], None] = lambda holder: None
-        self._hold: Hold | None = None
+        self._reserved_gpus: ReservedGpus | None = None
         self._ram, self._owed_ram, self._borrowed = setup.host_ram, 0, 0
         self._whole_plan_at, self._faded_at = math.inf, 0.0
 
@@ -40,66 +40,66 @@ class Node:
 
     def add(self, holder: Holder) -> None:
         self.holders[holder.process.pid] = self.holders[holder.claim.id] = holder
-        self._borrowed += holder.borrowed * len(holder.cards)
-        for card in holder.cards:
-            card.advance()
-            card.holders[holder.process.pid] = holder
+        self._borrowed += holder.borrowed * len(holder.devices)
+        for device in holder.devices:
+            device.advance()
+            device.holders[holder.process.pid] = holder
 
     def remove(self, holder: Holder) -> None:
         del self.holders[holder.process.pid], self.holders[holder.claim.id]
-        self._borrowed -= holder.borrowed * len(holder.cards)
+        self._borrowed -= holder.borrowed * len(holder.devices)
         if holder.process.phase in (Phase.PARKED, Phase.RESUMING):
             self._ram += holder.process.used
-        for card in holder.cards:
-            card.advance()
-            del card.holders[holder.process.pid]
-        card = holder.cards[0]
-        for line in (line for line in (card.parks, card.resumes) if holder in line):
+        for device in holder.devices:
+            device.advance()
+            del device.holders[holder.process.pid]
+        device = holder.devices[0]
+        for line in (line for line in (device.parks, device.resumes) if holder in line):
             line.remove(holder)
-        if card.moving is holder:
-            card.moving = None
+        if device.moving is holder:
+            device.moving = None
 
-    def state(self, cards: Iterable[Card] | None = None) -> State:
-        shown = list(self.cards.values() if cards is None else cards)
-        elsewhere = self._owed_ram - sum(card.owed_ram for card in shown)
-        borrowed = sum(h.borrowed for card in shown for h in card.holders.values())
+    def state(self, devices: Iterable[VirtualGpu] | None = None) -> State:
+        shown = list(self.devices.values() if devices is None else devices)
+        elsewhere = self._owed_ram - sum(device.owed_ram for device in shown)
+        borrowed = sum(h.borrowed for device in shown for h in device.holders.values())
         return State(
             settings=self.setup.settings,
-            gpus=tuple(card.gpu for card in shown),
-            claims=tuple(h.claim_on(card) for card in shown for h in card.holders.values()),
+            gpus=tuple(device.gpu for device in shown),
+            claims=tuple(h.claim_on(device) for device in shown for h in device.holders.values()),
             queue=self.backlog.window if self.takes_jobs else (),
             host_ram=self._ram - elsewhere,
             use=self.use,
-            hold=self._hold,
-            partial=len(shown) < len(self.cards),
+            reserved_gpus=self._reserved_gpus,
+            partial=len(shown) < len(self.devices),
             borrowed_elsewhere=self._borrowed - borrowed,
         )
 
-    def plan(self, cards: Iterable[Card]) -> None:
-        """Call it after any change. Cards that share a claim are planned together."""
-        shown = list(cards)
-        for card in shown:  # which grows meanwhile
-            for holder in (holder for holder in card.holders.values() if holder.claim.gang):
-                shown += [other for other in holder.cards if other not in shown]
-        for card in shown:
-            card.advance()
+    def plan(self, devices: Iterable[VirtualGpu]) -> None:
+        """Call it after any change. GPUs that share a claim are planned together."""
+        shown = list(devices)
+        for device in shown:  # which grows meanwhile
+            for holder in (holder for holder in device.holders.values() if holder.claim.gang):
+                shown += [other for other in holder.devices if other not in shown]
+        for device in shown:
+            device.advance()
         for action in (planned := plan(state := self.state(shown), self.clock.now)):
             self._carry_out(action)
-        for card in shown:
-            self._move_next(card)
-        for card in shown:
-            card.share_out()
-            own = state if len(shown) == 1 and not planned else self.state([card])
+        for device in shown:
+            self._move_next(device)
+        for device in shown:
+            device.share_out()
+            own = state if len(shown) == 1 and not planned else self.state([device])
             owed = owed_ram(own)
-            self._owed_ram, card.owed_ram = self._owed_ram + owed - card.owed_ram, owed
+            self._owed_ram, device.owed_ram = self._owed_ram + owed - device.owed_ram, owed
             due = next_deadline(own, self.clock.now)
-            if due is not None and not self.clock.now < card.next_plan <= due:
-                card.next_plan = due
-                self.clock.at(due, self._plan_if_due, card, due)
+            if due is not None and not self.clock.now < device.next_plan <= due:
+                device.next_plan = due
+                self.clock.at(due, self._plan_if_due, device, due)
 
-    def _plan_if_due(self, card: Card, due: float) -> None:
-        if card.next_plan == due:
-            self.plan([card])
+    def _plan_if_due(self, device: VirtualGpu, due: float) -> None:
+        if device.next_plan == due:
+            self.plan([device])
 
     def plan_all_in(self, seconds: float) -> None:
         if (due := self.clock.now + seconds) < self._whole_plan_at:
@@ -112,11 +112,11 @@ class Node:
         seconds, self._faded_at, self._whole_plan_at = due - self._faded_at, due, math.inf
         for user, hours in self.use.items():
             self.use[user] = faded(hours, seconds)
-        for card in self.cards.values():
-            for claim in (h.claim for h in card.holders.values() if h.claim.job):
+        for device in self.devices.values():
+            for claim in (h.claim for h in device.holders.values() if h.claim.job):
                 hours = min(seconds, claim.ran_for(due)) / 3600
-                self.use[claim.user] += hours * claim.held / card.gpu.usable
-        self.plan(self.cards.values())
+                self.use[claim.user] += hours * claim.held / device.gpu.usable
+        self.plan(self.devices.values())
         if self.backlog:
             self.plan_all_in(WHOLE_PLAN_EVERY)
 
@@ -126,10 +126,10 @@ class Node:
             case actions.Start(claim=claim):
                 self.backlog.remove(claim.id, now)
                 self.on_start(claim)
-            case actions.SetHold(hold=hold):
-                self._hold = hold
+            case actions.ReserveGpus(reserved_gpus=reserved_gpus):
+                self._reserved_gpus = reserved_gpus
             case actions.SetProtection(gpu=uuid, protection=protection):
-                self.cards[uuid].gpu = replace(self.cards[uuid].gpu, protection=protection)
+                self.devices[uuid].gpu = replace(self.devices[uuid].gpu, protection=protection)
             case actions.Requeue(claim=name):
                 self.holders[name].change(stopping=True)
                 self.clock.at(now, self.on_requeue, self.holders[name])
@@ -138,7 +138,7 @@ class Node:
                 ran, since = holder.claim.ran_for(now), now if on else None
                 holder.change(reserved=on, moved_at=now, ran=ran, running_since=since)
                 if holder.process.want or not holder.process.used:
-                    self.clock.at(now, self.plan, holder.cards)
+                    self.clock.at(now, self.plan, holder.devices)
             case actions.Grant(pid=pid, served_at=served_at):
                 holder = self.holders[pid]
                 served_at = holder.process.served_at if served_at is None else served_at
@@ -156,57 +156,57 @@ class Node:
                 holder = self.holders[pid]
                 holder.change_process(phase=Phase.RESUMING, queued=True)
                 holder.park_if_idle = False
-                holder.cards[0].resumes.append(holder)
+                holder.devices[0].resumes.append(holder)
 
     def _park(self, holder: Holder, order: actions.Park) -> None:
         now = self.clock.now
         holder.change_process(rest_until=now + self.setup.settings.min_stay * order.rest)
         if holder.process.phase is Phase.RESUMING:
             self.call_off(holder)
-            return self.clock.at(now, self.plan, holder.cards)
+            return self.clock.at(now, self.plan, holder.devices)
         holder.change_process(phase=Phase.PARKING, parked_at=now, queued=True)
         holder.park_if_idle = order.if_idle
-        parks = holder.cards[0].parks
+        parks = holder.devices[0].parks
         parks.appendleft(holder) if order.urgent else parks.append(holder)
 
     def call_off(self, holder: Holder) -> None:
         """Drop a move that is still queued."""
         if holder.process.phase is Phase.PARKING:
-            holder.cards[0].parks.remove(holder)
+            holder.devices[0].parks.remove(holder)
             holder.change_process(phase=Phase.RUNNING, queued=False, woken_at=None)
         else:
-            holder.cards[0].resumes.remove(holder)
+            holder.devices[0].resumes.remove(holder)
             holder.change_process(phase=Phase.PARKED, queued=False)
 
     def _arrived(self, holder: Holder) -> None:
         if holder.on_arrival:
             holder.on_arrival(holder)
 
-    def _move_next(self, card: Card) -> None:
+    def _move_next(self, device: VirtualGpu) -> None:
         now = self.clock.now
-        while not card.moving and (card.resumes or card.parks):
-            holder = (card.resumes or card.parks).popleft()
+        while not device.moving and (device.resumes or device.parks):
+            holder = (device.resumes or device.parks).popleft()
             holder.change_process(queued=False)
             size, parks = holder.process.used, holder.process.phase is Phase.PARKING
             if parks and size > self._ram:
-                again = now + retry.park_after()
+                again = now + transitions.park_retry(False)
                 holder.change_process(phase=Phase.RUNNING, stuck_until=again, woken_at=None)
                 self._arrived(holder)
-                self.clock.at(again, self.plan, [card])
+                self.clock.at(again, self.plan, [device])
                 continue
-            on_card = (h for h in card.holders.values() if h.process.phase is not Phase.PARKED)
+            on_gpu = (h for h in device.holders.values() if h.process.phase is not Phase.PARKED)
             self.tally.broken += (
-                sum(h.process.used // len(h.cards) for h in on_card) > card.gpu.usable
+                sum(h.process.used // len(h.devices) for h in on_gpu) > device.gpu.usable
             )
-            card.moving, cost = holder, self.setup.park if parks else self.setup.resume
-            self.clock.at(now + cost.of(size), self._end_move, card, holder)
+            device.moving, cost = holder, self.setup.park if parks else self.setup.resume
+            self.clock.at(now + cost.of(size), self._end_move, device, holder)
 
-    def _end_move(self, card: Card, holder: Holder) -> None:
-        if card.moving is not holder:  # it ended meanwhile
+    def _end_move(self, device: VirtualGpu, holder: Holder) -> None:
+        if device.moving is not holder:  # it ended meanwhile
             return
-        for each in holder.cards:
+        for each in holder.devices:
             each.advance()
-        card.moving, now, size = None, self.clock.now, holder.process.used
+        device.moving, now, size = None, self.clock.now, holder.process.used
         if holder.process.phase is Phase.PARKING:
             self._ram -= size
             woken_at = holder.process.woken_at or (now if holder.left is not None else None)
@@ -217,4 +217,4 @@ class Node:
             holder.change_process(phase=Phase.RUNNING, moved_at=now, woken_at=None, served_at=now)
             self.note("resumed", holder)
             self._arrived(holder)
-        self.plan(holder.cards)
+        self.plan(holder.devices)

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from ..errors import Unavailable
 from ..policy.admission.guarantees import sizes_on
-from ..policy.admission.pools import place
+from ..policy.admission.pools import admit_to_pool
 from ..policy.memory.estimates import is_slow_to_return
 from ..policy.model.share import parse_share
 from ..policy.model.state import Activity, Claim, Phase, Process
 from .baselines import Regime
-from .cards import Holder
+from .gpus import Holder
 from .node import Node
 from .workload import Session
 
@@ -47,7 +47,9 @@ class Notebook:
         share, now = self._session.share, self._clock.now
         whole = replace(parse_share(share.size.count), compute=share.compute)
         try:
-            gpus, _ = place(self._node.state(), whole if self._regime.whole else share, "", ())
+            gpus, _ = admit_to_pool(
+                self._node.state(), whole if self._regime.whole else share, "", ()
+            )
         except Unavailable:
             return False
         size, limit = sizes_on(gpus[0], share)
@@ -65,12 +67,12 @@ class Notebook:
             gang=gang,
             reservation=size * bool(gang),
         )
-        cards = [self._node.cards[gpu.uuid] for gpu in gpus]
-        self.holder, self._admitted_at = Holder(claim, cards, self._end_cell, self._arrive), now
+        devices = [self._node.devices[gpu.uuid] for gpu in gpus]
+        self.holder, self._admitted_at = Holder(claim, devices, self._end_cell, self._arrive), now
         self._node.add(self.holder)
         if self._asked_at is not None:
             self._stir(Activity(now, now, busy=True))
-        self._node.plan(cards)
+        self._node.plan(devices)
         return True
 
     def _schedule_next(self) -> None:
@@ -120,7 +122,7 @@ class Notebook:
             self._node.tally.killed += 1
             self._leave()
         else:
-            self._node.plan(self.holder.cards)
+            self._node.plan(self.holder.devices)
 
     def _type(self) -> None:
         if not (holder := self.holder):
@@ -128,23 +130,23 @@ class Notebook:
         now, typing = self._clock.now, self._node.setup.typing
         wakes = typing == "always"
         if typing == "slow" and holder.process.phase is Phase.PARKED:
-            state = self._node.state(holder.cards)
+            state = self._node.state(holder.devices)
             wakes = is_slow_to_return(state, holder.claim, holder.process, now)
         if self._stir(Activity(now, now), wakes):
-            self._node.plan(holder.cards)
+            self._node.plan(holder.devices)
 
     def _begin_cell(self, due: float, work: float) -> None:
         self._asked_at, self._work, now = due, work, self._clock.now
         if not self.holder:
             return None if self in self._line else self._join()
         if self._stir(Activity(now, now, busy=True), wakes=True):
-            return self._node.plan(self.holder.cards)
+            return self._node.plan(self.holder.devices)
         self._arrive(self.holder)
-        for card in self.holder.cards:
-            card.share_out()
+        for device in self.holder.devices:
+            device.share_out()
 
     def _arrive(self, holder: Holder) -> None:
-        """It is on its card, with all that it holds."""
+        """It is on its GPU, with all that it holds."""
         if self._asked_at is None:
             if not holder.process.activity.busy:
                 self._stir(replace(holder.process.activity, last_at=self._clock.now))
@@ -156,14 +158,14 @@ class Notebook:
         tally.broken += (
             with_a_share > self._node.setup.settings.max_wait and not self._session.serves
         )
-        for card in holder.cards:
-            card.advance()
+        for device in holder.devices:
+            device.advance()
         holder.left, self._asked_at = self._work, None
 
     def _end_cell(self, holder: Holder) -> None:
         self._stir(Activity(self._clock.now, holder.process.activity.cell_at))
-        for card in holder.cards:
-            card.share_out()
+        for device in holder.devices:
+            device.share_out()
         self._schedule_next()
 
     def _leave(self) -> None:
@@ -173,7 +175,7 @@ class Notebook:
             self._node.remove(holder)
             self.holder, self._timer = None, math.inf
             admit_waiting(self._node, self._line)
-            self._node.plan(holder.cards)
+            self._node.plan(holder.devices)
 
     def close(self) -> None:
         """A cell that still waits has waited that long at least."""

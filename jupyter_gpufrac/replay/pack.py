@@ -71,8 +71,14 @@ def _by_growth(waste: Callable[[int, tuple[int, ...]], float]) -> Score:
 def ours(pods: Sequence[Pod], machines: Sequence[Machine], offers: int = OFFERS) -> Score:
     with_gpu = [pod for pod in pods if pod.gpus]
     feed = sum(pod.cpu for pod in with_gpu) / sum(pod.gpus * pod.milli for pod in with_gpu)
-    mix = mix_of((pod.milli for pod in with_gpu), WHOLE, feed, offers)
-    return _by_growth(lambda cpu, gpus: mix.waste(gpus, cpu))
+    mix = mix_of((pod.milli for pod in with_gpu), WHOLE, offers)
+
+    def waste(cpu: int, gpus: tuple[int, ...]) -> float:
+        """What a machine's CPUs could not feed is wasted too."""
+        in_gaps = sum(mix[free] for free in gpus)
+        return in_gaps + max(0, sum(gpus) - in_gaps - cpu / feed) if feed else in_gaps
+
+    return _by_growth(waste)
 
 
 def fgd(pods: Sequence[Pod], machines: Sequence[Machine]) -> Score:

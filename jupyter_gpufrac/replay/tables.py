@@ -25,19 +25,6 @@ _TIME = re.compile(
 )
 
 
-_THOUSANDS = re.compile(
-    r"[1-9]\d{0,2}(?P<mark>[,.'\s])\d{3}(?:(?P=mark)\d{3})*(?:(?!(?P=mark))[.,]\d+)?"
-)
-_DAY_FIRST = re.compile(r"(\d\d?)\.(\d\d?)\.(\d{4})")
-_DAY_COUNT = re.compile(r"[45]\d{4}[.,]\d{5,}")  # as a spreadsheet keeps a date
-
-
-def _ungrouped(text: str) -> str:
-    """Without the marks between thousands, where they can be nothing else."""
-    match = None if _GROUPED.fullmatch(text) else _THOUSANDS.fullmatch(text)
-    return text.replace(match["mark"], "") if match else text
-
-
 def _key(name: str) -> str:
     return re.sub("[^a-z0-9]", "", name.lower())
 
@@ -68,7 +55,8 @@ class Row:
 
     def number(self, name: str) -> float:
         """0 or more. A decimal comma is taken as that, unless it could be grouping thousands."""
-        if not _NUMBER.fullmatch(text := _ungrouped(self.text(name))):
+        text = self.text(name)
+        if not _NUMBER.fullmatch(text):
             shown = f"{text[:40]!r} is not a number" if text else "it is empty"
             self.fail(name, f"{shown}. Write digits alone, as in 1500 or 0.25.")
         grouped = _GROUPED.fullmatch(text)
@@ -86,12 +74,11 @@ class Row:
 
     def moment(self, name: str) -> tuple[bool, float]:
         """Whether it is a date, and its seconds. With no zone, a date is taken as UTC."""
-        if _DAY_COUNT.fullmatch(text := self.text(name)):
-            self.fail(name, f"{text} may be a spreadsheet's date. Write it as one, or round it.")
-        if _NUMBER.fullmatch(_ungrouped(text)):
+        text = self.text(name)
+        if _NUMBER.fullmatch(text):
             return False, self.number(name)
         with suppress(ValueError, OverflowError):
-            if match := _TIME.fullmatch(_DAY_FIRST.sub(r"\3-\2-\1", text, 1)):
+            if match := _TIME.fullmatch(text):
                 year, month, day, hour, minute = map(int, match.groups()[:5])
                 zone = (
                     datetime.strptime(match[7].replace("UTC", "Z"), "%z").tzinfo
@@ -135,7 +122,7 @@ def _find_header(
         (number, line) for number, line in enumerate(lines[:1000], 1) if line.strip(",; \t\r\n")
     ]
     for number, line in filled[:HEADER_WITHIN]:
-        for delimiter in ",;\t|":
+        for delimiter in ",;\t":
             names = next(
                 csv.reader(
                     [line[:10_000].replace("\0", "")], delimiter=delimiter, skipinitialspace=True
@@ -180,8 +167,6 @@ def read_table(path: Path, kinds: Mapping[str, Sequence[str]]) -> tuple[str, Ite
                         f"{path}, line {line}, column {width + 1}: more cells than names. "
                         f"Put quotes round any value that holds {table.delimiter!r}."
                     )
-                if cells and _key(cells[0]) in ("total", "sum") and _key(table.names[0]) != "user":
-                    raise BadInput(f"{path}, line {line}, column 1: this is a total. Remove it.")
                 if any(cell.strip() for cell in cells):
                     found = True
                     yield Row(table, line, cells)

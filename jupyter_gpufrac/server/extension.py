@@ -3,20 +3,24 @@
 import asyncio
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from jupyter_server.extension.application import ExtensionApp
 from jupyter_server.serverapp import ServerApp
 from tornado.ioloop import IOLoop, PeriodicCallback
-from traitlets import Any, Bool, Float, Unicode
+from traitlets import Any as AnyTrait
+from traitlets import Bool, Float, TraitType, Unicode
 
 from ..clients import remote
-from ..clients.http import Client, Json
-from ..clients.options import as_text
+from ..clients.http import Client
+from ..clients.wire_requests import KernelReport
 from ..common import environment
+from ..common.share_fields import FIELDS, SETTINGS, Field, Kind, read_share
 from ..common.timeouts import wait_for
 from ..errors import BrokerAway, GPUFracError
 from ..kernelspecs import keep_gate_in_kernels
@@ -27,45 +31,28 @@ from .progress import Progress
 
 KERNEL_EVENTS = "https://events.jupyter.org/jupyter_server/kernel_actions/v1"
 STARTUP_FILE = str(Path(__file__).with_name("kernel_startup.py"))
-DEFAULT_SHARE = ("0.25", "1")
+DEFAULT_SIZE, DEFAULT_LIMIT = "0.25", "1"
+_ASK_FOR_A_SHARE = ("gpu_guarantee", "mig_profile", "isolated")
 # A new broker knows nothing of kernels, so the report is repeated: often while it matters.
 REPEAT_WHILE_BUSY, REPEAT_WHILE_IDLE = 2.0, 60.0
 
 
+def _trait_for(field: Field) -> "TraitType[object, object]":
+    kinds: dict[Kind, Callable[..., TraitType[Any, Any]]] = {
+        Kind.FLAG: Bool,
+        Kind.TEXT: partial(Unicode, None, allow_none=True),
+        Kind.SECONDS: partial(Float, None, min=0, allow_none=True),
+    }
+    return kinds.get(field.kind, AnyTrait)(help=field.help).tag(config=True)
+
+
 class GPUFrac(ExtensionApp):
+    """The server extension. Its settings give the share of a server that no hub has started."""
+
     name = "gpufrac"
     load_other_extensions = True
 
-    gpu_guarantee = Any(
-        help="Without a hub, the GPU memory to guarantee this server: 0.25, '25%' or '10GiB'. "
-        "If neither this nor the limit is set, a quarter of a GPU, and the whole as the limit."
-    ).tag(config=True)
-    gpu_limit = Any(
-        help="Without a hub, what this server may grow to while there is room. By default, "
-        "its guarantee."
-    ).tag(config=True)
-    compute_guarantee = Any(
-        help="Without a hub, the part of the GPU's time that this server always gets: 0.5 or '50%'."
-    ).tag(config=True)
-    compute_limit = Any(
-        help="Without a hub, the most of the GPU's time that it may take. By default, all."
-    ).tag(config=True)
-    priority = Any(help="Without a hub, its priority for GPU time; 0 by default.").tag(config=True)
-    gpu_model = Unicode(None, allow_none=True, help="Without a hub, words of the GPU's name.").tag(
-        config=True
-    )
-    isolated = Bool(False, help="Without a hub, take a MIG instance that holds the guarantee.").tag(
-        config=True
-    )
-    mig_profile = Unicode(
-        None, allow_none=True, help="Without a hub, a MIG profile, in place of the guarantee."
-    ).tag(config=True)
-    gpu_pool = Unicode(None, allow_none=True, help="Without a hub, the pool of GPUs to use.").tag(
-        config=True
-    )
-    idle_after = Float(
-        None, min=0, allow_none=True, help="Without a hub, overrides `Broker.idle_after`."
-    ).tag(config=True)
+    vars().update({field.setting: _trait_for(field) for field in FIELDS})
 
     _reporter: "asyncio.Task[None] | None" = None
     _relayed: Sequence[tuple[str, type]] = ()
@@ -96,7 +83,7 @@ class GPUFrac(ExtensionApp):
             os.environ["GPUFRAC_USER_PYTHONSTARTUP"] = os.environ.get("PYTHONSTARTUP", "")
             os.environ["PYTHONSTARTUP"] = STARTUP_FILE
         # Under a hub the spawner decides; but one that knows nothing of us, as on Binder, cannot.
-        asked = self.gpu_guarantee is not None or self.mig_profile is not None or self.isolated
+        asked = any(getattr(self, name) for name in _ASK_FOR_A_SHARE)
         wanted = asked or "JUPYTERHUB_SERVICE_PREFIX" not in os.environ
         # Under the login hook it is like any other program, unless it is told to take a share.
         login = os.environ.get("GPUFRAC_CLAIM") == environment.LOGIN
@@ -113,24 +100,13 @@ class GPUFrac(ExtensionApp):
         self.handlers.extend(self._relayed or ROUTES)
 
     def _take_claim(self) -> None:
-        size, limit = self.gpu_guarantee, self.gpu_limit
-        if size is None and self.mig_profile is None:
-            size, limit = DEFAULT_SHARE[0], limit or (None if self.isolated else DEFAULT_SHARE[1])
         try:
-            claim = Client(timeout=3).create_claim(
-                **as_text(
-                    size=size,
-                    limit=limit,
-                    compute=self.compute_guarantee,
-                    compute_limit=self.compute_limit,
-                    priority=self.priority,
-                    pool=self.gpu_pool,
-                    model=self.gpu_model,
-                    mig=self.mig_profile,
-                ),
-                isolated=self.isolated,
-                idle_after=self.idle_after,
-            )
+            share = read_share({name: getattr(self, name) for name in SETTINGS}, by="setting")
+            if "size" not in share and "mig" not in share:
+                share["size"] = DEFAULT_SIZE
+                if not share["isolated"]:
+                    share.setdefault("limit", DEFAULT_LIMIT)
+            claim = Client(timeout=3).create_claim(**share)
         except GPUFracError as error:
             self.log.warning("This server's GPU use is not managed. %s", error)
             return
@@ -138,7 +114,7 @@ class GPUFrac(ExtensionApp):
         if instance := claim["instance"]:
             self.log.info("This server has a MIG instance of its own, %s.", instance["profile"])
         else:
-            sizes = size, limit or size
+            sizes = share["size"], share.get("limit", share["size"])
             self.log.info("This server has %s of a GPU guaranteed, and a limit of %s.", *sizes)
 
     def _follow_kernels(self) -> None:
@@ -167,7 +143,7 @@ class GPUFrac(ExtensionApp):
         try:
             while True:
                 changed.clear()
-                report: list[Json] = kernels.report
+                report: list[KernelReport] = kernels.report
                 failing = await self._send(client, report, failing)
                 urgent = failing or any(kernel["busy"] for kernel in report)
                 with suppress(asyncio.TimeoutError):
@@ -178,7 +154,7 @@ class GPUFrac(ExtensionApp):
             poller.stop()
             kernels.close()
 
-    async def _send(self, client: Client, report: list[Json], failed_before: bool) -> bool:
+    async def _send(self, client: Client, report: list[KernelReport], failed_before: bool) -> bool:
         try:
             answer = await asyncio.to_thread(client.report_kernels, report)
         except GPUFracError as error:
@@ -189,7 +165,7 @@ class GPUFrac(ExtensionApp):
             if isinstance(error, BrokerAway) and claim and claim["processes"] and not client.is_off:
                 self._note_activity(time.time())
             return True
-        if answer.get("worked_at"):
+        if answer["worked_at"]:
             self._note_activity(answer["worked_at"])
         return False
 

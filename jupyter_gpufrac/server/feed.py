@@ -6,22 +6,28 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Literal
 
-from ..clients.http import Client, Json
+from ..clients.http import Client
+from ..clients.wire import KernelProcess, Process, Watched, WidgetState
 from ..errors import GPUFracError
 from .kernels import Kernels
 
 RETRY_EVERY = 1.0
-GONE: Json = {"claim": None, "jobs": [], "mode": "disabled"}  # and the broker has been stopped
+# What is shown once gpufrac has been disabled, and the broker has been stopped.
+GONE: Watched = {"claim": None, "jobs": [], "mode": "disabled", "version": ""}
 HISTORY_SECONDS, HISTORY_STEP = 600, 2
 
 
 class Feed:
+    """Keeps the broker's last answer, and calls its listeners when that changes."""
+
     def __init__(self, kernels: Kernels) -> None:
         self.kernels = kernels
         self.listeners: set[Callable[[], None]] = set()
-        self._view: Json = {"claim": None, "jobs": []}
-        self._link = ""
+        self._view: Watched = {**GONE, "mode": "manage"}
+        self.known = False  # the broker has answered, or has been found to be away
+        self._link: Literal["up", "no broker"] = "up"
         self._history: deque[tuple[float, int, int]] = deque()
         self._thread: threading.Thread | None = None
 
@@ -43,15 +49,18 @@ class Feed:
                     version = ""
                     time.sleep(RETRY_EVERY)
                     continue
-                if version != (version := view["version"]):
+                if version != view["version"]:
+                    version = view["version"]
                     loop.call_soon_threadsafe(self._take, view)
 
-    def _take(self, view: Json | None) -> None:
+    def _take(self, view: Watched | None) -> None:
         if (view is None and self._link == "no broker") or view is self._view:
             return
         if view and self._link == "no broker":
             self.kernels.changed()  # a new broker knows nothing of them
-        self._view, self._link = view or self._view, "up" if view else "no broker"
+        self._view = view or self._view
+        self._link = "up" if view else "no broker"
+        self.known = True
         if claim := self._view["claim"]:
             self._sample(time.time(), claim["used"], claim["parked"])
         self.announce()
@@ -71,26 +80,26 @@ class Feed:
             listener()
 
     @property
-    def known(self) -> bool:
-        return bool(self._link)
+    def processes(self) -> list[KernelProcess]:
+        claim = self._view["claim"]
+        return [self._with_kernel(process) for process in claim["processes"]] if claim else []
 
     @property
-    def state(self) -> Json:
-        """As labextension/src/model.ts reads it."""
-        if claim := self._view["claim"]:
-            claim = {**claim, "processes": [self._process(p) for p in claim["processes"]]}
+    def state(self) -> WidgetState:
+        claim = self._view["claim"]
         return {
             "link": self._link,
-            "mode": self._view.get("mode", "manage"),
+            "mode": self._view["mode"],
             "now": time.time(),
-            "claim": claim,
+            "claim": {**claim, "processes": [*self.processes]} if claim else None,
             "jobs": [
-                {k: v for k, v in job.items() if k != "command"} for job in self._view["jobs"]
-            ],
+                {**job, "command": []} for job in self._view["jobs"]
+            ],  # it can be a whole cell
             "history": list(self._history),
         }
 
-    def _process(self, process: Json) -> Json:
-        watches = self.kernels.watches.items()
-        key, watch = next(((k, w) for k, w in watches if w.pid == process["kernel"]), (None, None))
-        return {**process, "kernel_id": key, "interrupted": bool(watch and watch.interrupted)}
+    def _with_kernel(self, process: Process) -> KernelProcess:
+        for kernel_id, watch in self.kernels.watches.items():
+            if watch.pid == process["kernel"]:
+                return {**process, "kernel_id": kernel_id, "interrupted": watch.interrupted}
+        return {**process, "kernel_id": None, "interrupted": False}

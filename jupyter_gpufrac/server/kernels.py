@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any
 
 from ..clients.http import Json
+from ..clients.wire_requests import KernelReport
 
 # A message older than this has more likely come from a kernel that writes its dates wrongly.
 MAX_DELAY = 2.0
@@ -73,7 +74,7 @@ class KernelWatch:
         return next(iter(self._cells.values()), None)
 
     @property
-    def report(self) -> Json:
+    def report(self) -> KernelReport:
         busy = bool(self._cells)
         return {"pid": self.pid, "busy": busy, "cell_at": self._cell_at, "last_at": self._last_at}
 
@@ -103,5 +104,5 @@ class Kernels:
             self.watches.popitem()[1].close()
 
     @property
-    def report(self) -> list[Json]:
+    def report(self) -> list[KernelReport]:
         return [watch.report for watch in self.watches.values()]

@@ -14,11 +14,12 @@ from jupyter_server.services.kernels.connection.channels import ZMQChannelsWebso
 from tornado.ioloop import PeriodicCallback
 
 from ..clients.http import Json
+from ..clients.states import awaited
+from ..clients.wire import KernelProcess
 from ..common.units import format_size
 from .feed import Feed
 
 SHOW_AFTER, REDRAW_MS = 1.0, 250
-WAITS = {"room": "room to be made", "loan": "room", "turn": "its turn", "time": "GPU time"}
 
 
 @dataclass
@@ -30,15 +31,16 @@ class _Shown:
     content: Json | None = None
 
 
-def _words(process: Json, waited: float) -> tuple[str, float | None]:
+def _words(process: KernelProcess, waited: float) -> tuple[str, float | None]:
     wait, fraction = process["wait"], None
+    assert wait
     if wait["for"] == "resume":
-        fraction = min(0.95, (time.time() - wait["since"]) / max(wait["expected"], 0.001))
+        fraction = min(0.95, (time.time() - wait["since"]) / (wait["expected"] or 0.001))
         text = f"Bringing {format_size(process['used'])} back to the GPU: about {fraction:.0%}."
     elif wait["for"] == "line":
         text = f"Notebooks take turns on this GPU. You are number {wait['place']} in line."
     else:
-        text = f"This cell has waited {waited:.0f} s for {WAITS.get(wait['for'], 'the GPU')}."
+        text = f"This cell has waited {waited:.0f} s for {awaited(wait['for'])}."
     if process["interrupted"]:
         text += " Your interrupt takes effect after that."
     return text, fraction
@@ -52,8 +54,7 @@ class Progress:
         feed.listeners.add(self._update)
 
     def _update(self) -> None:
-        state, now, watches = self._feed.state, time.time(), self._feed.kernels.watches
-        processes = state["claim"]["processes"] if state["claim"] else ()
+        now, watches, processes = time.time(), self._feed.kernels.watches, self._feed.processes
         waiting = {p["kernel_id"]: p for p in processes if p["wait"] and p["kernel_id"]}
         for kernel, shown in list(self._shown.items()):
             if kernel not in waiting or watches[kernel].cell != shown.cell:

@@ -7,7 +7,8 @@ import time
 from collections import Counter
 from typing import NoReturn
 
-from ..clients.http import Client, Json
+from ..clients.http import Client
+from ..clients.wire import ExternalGpu
 from ..errors import BrokerAway, GPUFracError
 from ..policy.admission.external import to_offer
 from .shares import ask_slurm, key_of
@@ -28,7 +29,7 @@ def _configured(node: str) -> Counter[str]:
     return found
 
 
-def _offer(gpus: list[Json]) -> int:
+def _offer(gpus: list[ExternalGpu]) -> int:
     lent = sum(math.ceil(100 * gpu["lent"] / gpu["usable"] - 1e-6) for gpu in gpus)
     return to_offer(lent, [100 * gpu["lendable"] / gpu["usable"] for gpu in gpus])
 
@@ -59,7 +60,7 @@ class Agent:
 
     def _once(self) -> None:
         try:
-            node = self._broker.placed()
+            node = self._broker.external_claims()
         except BrokerAway:
             if self._offered != 0:
                 self._publish(0)

@@ -8,7 +8,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from ..clients.http import NODE_SOCKET, Client, Json
+from ..clients.http import NODE_SOCKET, Client
+from ..clients.wire import ExternalClaim
+from ..clients.wire_requests import AdmitExternal
 from ..common import environment
 from ..common.text import printable
 from ..errors import BadInput, BrokerAway, GPUFracError, Unavailable
@@ -44,9 +46,15 @@ def _prolog(client: Client, job: str, variables: Mapping[str, str]) -> None:
     request = request_for(tres, variables.get("SLURM_JOB_COMMENT", ""), gpus)
     # Slurm gives a borrower the first GPU with a shard, which need not be one with room.
     anywhere = request["borrows"] and not _patiently(_confines_devices, Unavailable)
-    request |= {"gpus": [] if anywhere else gpus, "key": key_of(job), "name": f"Slurm job {job}"}
-    request |= {"user": variables["SLURM_JOB_USER"], "uid": int(variables["SLURM_JOB_UID"])}
-    _patiently(lambda: client.place(**request), BrokerAway)
+    asked: AdmitExternal = {
+        "gpus": [] if anywhere else [*gpus],
+        "key": key_of(job),
+        "name": f"Slurm job {job}",
+        "user": variables["SLURM_JOB_USER"],
+        "uid": int(variables["SLURM_JOB_UID"]),
+        "borrows": bool(request["borrows"]),
+    }
+    _patiently(lambda: client.admit_external(**{**request, **asked}), BrokerAway)
 
 
 def _is_accessible(minor: int) -> bool:
@@ -57,17 +65,18 @@ def _is_accessible(minor: int) -> bool:
     return True
 
 
-def _bound_gpus(variables: Mapping[str, str], claim: Json) -> list[int]:
+def _bound_gpus(variables: Mapping[str, str], claim: ExternalClaim) -> list[int]:
     """The claim's GPUs, by their numbers from 0, to which Slurm has bound this task."""
     numbers = [int(n) for n in re.findall(r"\d+", variables.get("CUDA_VISIBLE_DEVICES", ""))]
     minors = claim["minors"]
     if _confines_devices():  # Slurm then counts only the devices that the task may open
-        reachable = [minor for minor in sorted(minors) if _is_accessible(minor)]
+        known = sorted(minor for minor in minors if minor is not None)
+        reachable = [minor for minor in known if _is_accessible(minor)]
         numbers = [reachable[number] for number in numbers if number < len(reachable)]
     return [minors.index(number) for number in numbers if number in minors]
 
 
-def _environment_of_task(variables: Mapping[str, str], claim: Json) -> dict[str, str]:
+def _environment_of_task(variables: Mapping[str, str], claim: ExternalClaim) -> dict[str, str]:
     added: dict[str, str] = claim["environment"]
     bound = _bound_gpus(variables, claim) if len(claim["minors"]) > 1 else []
     if not bound or len(bound) == len(claim["minors"]):
@@ -82,7 +91,7 @@ def _task_prolog(client: Client, job: str, variables: Mapping[str, str]) -> None
     try:
         if refusal.exists():
             raise GPUFracError(refusal.read_text())
-        claim = _patiently(lambda: client.placed(key_of(job)), BrokerAway)
+        claim = _patiently(lambda: client.external_claim(key_of(job)), BrokerAway)
         added = _patiently(lambda: _environment_of_task(variables, claim), Unavailable)
     except GPUFracError as error:
         if "SLURM_SHARDS_ON_NODE" not in variables:

@@ -6,14 +6,14 @@ import subprocess
 from contextlib import suppress
 from urllib.parse import parse_qsl, urlencode
 
-from ..clients.http import Json
+from ..common.share_fields import FIELDS, Kind, ShareRequest
 from ..errors import BadInput, Unavailable
 from ..policy.model.share import Share
 
 STEP = 5  # so that guarantees never take the last 4 of a GPU's 104 shards, which borrowers need
 PATIENCE = 10.0
 _MARK = "gpufrac:"
-_TEXTS, _TIMES = ("limit", "compute", "compute_limit", "priority"), ("idle_after", "max_keep")
+_IN_THE_COMMENT = {field.name: field.kind for field in FIELDS if field.in_slurm}
 
 
 def key_of(job: str) -> str:
@@ -43,7 +43,7 @@ def gres_for(share: Share, gpu_memory: int) -> str:
     kind = f":{share.model}" * bool(share.model)
     if share.size.count > 1:
         return f"gpu{kind}:{share.size.count}"
-    # Up to 3% of a card is not usable.
+    # Up to 3% of a GPU is not usable.
     percent = 100 * (
         share.size.size / (0.97 * gpu_memory) if share.size.size else share.size.fraction
     )
@@ -54,9 +54,9 @@ def gres_for(share: Share, gpu_memory: int) -> str:
     return f"shard{kind}:{STEP * math.ceil(percent / STEP)}"
 
 
-def comment_for(request: Json) -> str:
-    given = {name: request[name] for name in (*_TEXTS, *_TIMES) if request.get(name) is not None}
-    return _MARK + urlencode(given)
+def comment_for(request: ShareRequest) -> str:
+    """Return a job's comment, which carries the parts of a share that Slurm has no word for."""
+    return _MARK + urlencode({name: request[name] for name in _IN_THE_COMMENT if name in request})
 
 
 def counts_in(tres: str) -> dict[str, int]:
@@ -65,15 +65,18 @@ def counts_in(tres: str) -> dict[str, int]:
     return {name: int(count or 1) for name, count in found}
 
 
-def request_for(tres: str, comment: str, gpus: list[int]) -> Json:
+def request_for(tres: str, comment: str, gpus: list[int]) -> ShareRequest:
     """For the broker. A job with neither shards nor a loan has its GPUs whole."""
     counts = counts_in(tres)
     percent = counts.get("gpuloan") or counts.get("shard")
     if percent and percent > 100:
         raise BadInput(f"{percent} is more than one GPU, which is 100. Ask for less.")
-    request: Json = {"size": f"{percent}%" if percent else str(len(gpus))}
+    request: ShareRequest = {"size": f"{percent}%" if percent else str(len(gpus))}
     for name, value in parse_qsl(comment.partition(_MARK)[2]):
-        with suppress(ValueError):
-            if name in (*_TEXTS, *_TIMES) and (percent or name in _TIMES):
-                request[name] = float(value) if name in _TIMES else value
+        kind = _IN_THE_COMMENT.get(name)
+        if kind is Kind.SECONDS:
+            with suppress(ValueError):
+                request[name] = max(0, float(value))
+        elif kind and percent:
+            request[name] = value
     return request | {"borrows": "gpuloan" in counts}

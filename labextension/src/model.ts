@@ -3,64 +3,14 @@ import { URLExt } from '@jupyterlab/coreutils';
 import { ServerConnection, Session } from '@jupyterlab/services';
 import { Signal } from '@lumino/signaling';
 
-export interface IWait {
-  for: 'resume' | 'room' | 'line' | 'turn' | 'loan' | 'time';
-  since: number;
-  place: number | null;
-}
+import { IJob, IKernelProcess, IOwnClaim, IWidgetState } from './wire';
 
-export interface IProcess {
-  pid: number;
-  kernel_id: string | null;
-  state: string;
-  used: number;
-  parked: number;
-  wait: IWait | null;
-  note: string;
-  interrupted: boolean;
-}
-
-export interface IClaim {
-  card: { name: string } | null;
-  instance: { profile: string; lent: boolean } | null;
-  state: string;
-  guarantee: number;
-  limit: number;
-  used: number;
-  parked: number;
-  compute: number | null;
-  compute_limit: number;
-  priority: number;
-  kept_until: number | null;
-  max_guarantee: number;
-  max_limit: number;
-  max_keep: number;
-  processes: IProcess[];
-}
-
-export interface IJob {
-  id: string;
-  name: string;
-  share: string;
-  state: string;
-  exit_code: number | null;
-  interrupted: boolean;
-  reason: string | null;
-}
-
+export type { IJob };
+export type IProcess = IKernelProcess;
+export type IClaim = Omit<IOwnClaim, 'processes'> & { processes: IProcess[] };
+export type IState = Omit<IWidgetState, 'claim'> & { claim: IClaim | null };
 /** When, then bytes on the GPU and bytes parked. */
-export type Sample = [number, number, number];
-
-export interface IState {
-  link: 'up' | 'no broker' | 'no server';
-  mode?: 'manage' | 'observe' | 'disabled';
-  /** Why a server on a hub does not answer. */
-  problem?: string;
-  now: number;
-  claim: IClaim | null;
-  jobs: IJob[];
-  history: Sample[];
-}
+export type Sample = IWidgetState['history'][number];
 
 export interface ISettings {
   typing: 'off' | 'free' | 'slow' | 'always';

@@ -1,26 +1,9 @@
 /** How sizes and states are put to people. */
-import { IClaim, IProcess, IState, IWait } from './model';
+import { IClaim, IProcess, IState } from './model';
+import { STATES, WAITS } from './wire';
 
 const MiB = 2 ** 20;
 const GiB = 2 ** 30;
-
-const STATES: Record<string, string> = { parking: 'lending', parked: 'lent' };
-const WAITS: Record<IWait['for'], string> = {
-  resume: 'resuming',
-  room: 'waiting for room',
-  line: 'in line',
-  loan: 'waiting for room',
-  turn: 'waiting for a turn',
-  time: 'waiting for GPU time'
-};
-const MEANINGS: Record<string, string> = {
-  active: 'Your GPU memory is in use, and stays where it is.',
-  idle: 'Nothing has run for a while, so your GPU memory may be lent. Nothing is lost if it is.',
-  lending: 'Your GPU memory is being moved to host RAM.',
-  lent: 'Your GPU memory is safe in host RAM. It comes back when a cell uses the GPU.',
-  resuming: 'Your GPU memory is on its way back.',
-  lost: 'The driver could not bring your GPU memory back. Save your work, and restart the kernel.'
-};
 
 const ON_MIG = {
   own: 'You have a MIG instance of your own. Its processes cannot be parked, so their memory is never lent.',
@@ -43,7 +26,7 @@ export function stateOf(process: IProcess): string {
   if (process.wait?.place) {
     return `number ${process.wait.place} ${WAITS.line}`;
   }
-  return process.wait ? WAITS[process.wait.for] : (STATES[process.state] ?? process.state);
+  return process.wait ? WAITS[process.wait.for] : STATES[process.state].label;
 }
 
 /** The process that has waited longest: a wait matters more than whatever else goes on. */
@@ -66,14 +49,20 @@ export function summary({ link, mode, claim, problem }: IState): { word: string;
     return { word: 'no share', meaning: 'This server has no GPU share. Jobs can still borrow one.' };
   }
   const waiting = waiter(claim);
-  const word = waiting ? stateOf(waiting) : (STATES[claim.state] ?? claim.state);
+  const word = waiting ? stateOf(waiting) : STATES[claim.state].label;
   if (claim.instance && !waiting) {
     return claim.instance.lent ? { word: 'lent', meaning: ON_MIG.lent } : { word, meaning: ON_MIG.own };
   }
   if (word === 'idle' && claim.kept_until) {
     return { word: 'idle, kept', meaning: 'Nothing has run for a while, but you have kept your memory.' };
   }
-  return { word, meaning: waiting?.note ? sentence(waiting.note) : (MEANINGS[word] ?? '') };
+  if (waiting?.note) {
+    return { word, meaning: sentence(waiting.note) };
+  }
+  if (waiting) {
+    return { word, meaning: waiting.state === 'resuming' ? STATES.resuming.meaning : '' };
+  }
+  return { word, meaning: STATES[claim.state].meaning };
 }
 
 export function use(claim: IClaim): string {

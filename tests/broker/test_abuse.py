@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jupyter_gpufrac.broker.api import _PRIVATE_ROUTES, ROUTES
+from jupyter_gpufrac.broker.api.routes import PRIVATE, PUBLIC
 from jupyter_gpufrac.broker.gate.link import Report
 from jupyter_gpufrac.clients.http import Client
 from jupyter_gpufrac.errors import BadInput, GPUFracError
@@ -48,7 +48,7 @@ BODIES = VALUES | st.dictionaries(st.sampled_from(KEYS.split()), ODD | VALUES, m
 )
 PATHS = [
     path
-    for path in ROUTES | _PRIVATE_ROUTES
+    for path in dict.fromkeys(route.pattern for route in (*PUBLIC, *PRIVATE))
     if path not in ("/gate/1", "/release") and "gpus" not in path
 ]
 

@@ -51,7 +51,7 @@ def test_owners_who_never_rest_all_get_their_turns_and_their_memory(machine):
         program(WORK)
 
     def resumed():
-        return {e["claim"] for e in broker.client.report("events") if e["kind"] == "resumed"}
+        return {e["claim"] for e in broker.client.events() if e["kind"] == "resumed"}
 
     until(lambda: len(resumed()) == 5)
     assert [program.stderr for program in programs] == [""] * 5

@@ -166,7 +166,7 @@ def test_a_crash_before_any_call_leaks_nothing(machine, admin, call, wanted):
     fault.struck()
     if not wanted:
         broker.client.cancel(job.id)
-        broker.client.report("events")  # which is read after all that was to be written
+        broker.client.events()  # which is read after all that was to be written
     broker.kill()
     fault.lift()
     broker.start()

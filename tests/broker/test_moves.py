@@ -38,7 +38,7 @@ def test_a_resume_waits_while_an_outsider_has_its_room(machine):
 def test_neighbours_are_held_while_a_restore_takes_the_last_of_the_room(machine):
     """Or the driver could allocate for one of them, behind its gate, in that very room."""
     broker = machine.broker(idle_after=600)
-    claim, neighbour = broker.claim(0.5), broker.claim(0.5).program()
+    claim, neighbour = broker.claim(0.475), broker.claim(0.475).program()
     checksum = (program := claim.program()).fill(0.45 * broker.usable)
     neighbour.fill(0.45 * broker.usable), claim.park()
     restore = machine.fault("cuCheckpointProcessRestore", "hang")

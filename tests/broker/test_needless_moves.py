@@ -10,7 +10,7 @@ from tests.support.waiting import becomes, until
 
 
 def moves(broker, kind):
-    return [event for event in broker.client.report("events") if event["kind"] == kind]
+    return [event for event in broker.client.events() if event["kind"] == kind]
 
 
 def test_when_a_job_is_cancelled_during_the_first_of_five_parks_the_rest_are_dropped(machine):

@@ -92,7 +92,7 @@ def test_a_name_that_is_not_utf_8_loses_nobodys_usage(machine):
     broker = machine.broker()
     for user in ("ren\udce9", "plain"):
         broker.claim(0.25, user=user)
-    names = until(lambda: len(rows := broker.client.report("usage")) == 2 and rows)
+    names = until(lambda: len(rows := broker.client.usage()) == 2 and rows)
     assert [row["user"] for row in names] == ["plain", "ren\\udce9"]
 
 

@@ -30,7 +30,7 @@ def allocates(program, mib):
 
 
 def hours(broker, measure):
-    return sum(row[measure] for row in broker.client.report("usage"))
+    return sum(row[measure] for row in broker.client.usage())
 
 
 @pytest.mark.thorough

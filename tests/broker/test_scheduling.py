@@ -143,5 +143,5 @@ def test_a_whole_gpu_job_is_next_once_it_has_aged_and_everyone_is_told_why_they_
     )
     (machine.folder / "go").touch()
     assert small.wait() == 0
-    started = [e["claim"] for e in broker.client.report("events") if e["kind"] == "started"]
+    started = [e["claim"] for e in broker.client.events() if e["kind"] == "started"]
     assert started[:2] == [small.id, whole.id]

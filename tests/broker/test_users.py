@@ -143,10 +143,10 @@ def test_a_user_can_neither_resize_anothers_claim_nor_see_their_strays(module_ma
 def test_history_and_metrics_are_each_users_own_and_draining_is_for_admins(broker):
     outcome(broker, submit(broker, FIRST, "true"))
     outcome(broker, submit(broker, SECOND, "true"))
-    seen = as_user(FIRST, lambda: broker.client.report("events") + broker.client.report("usage"))
+    seen = as_user(FIRST, lambda: broker.client.events() + broker.client.usage())
     assert {row["user"] for row in seen} == {"nobody"}
     for act in (
-        lambda: broker.client.report("usage", user="root"),
+        lambda: broker.client.usage(user="root"),
         lambda: broker.client.drain("0"),
         broker.client.disable,
         lambda: broker.client.book(pool="default", group="mine", start="now", seconds=60),
@@ -192,6 +192,13 @@ def test_a_quota_bounds_guarantees_priority_and_jobs(machine):
     )
     with pytest.raises(errors.Forbidden, match="ask your admin for a quota"):
         submit(broker, SECOND, "true", guaranteed=True)
+
+
+def test_a_user_with_a_quota_may_shorten_their_own_times_but_not_lengthen_them(machine):
+    broker = machine.broker(quotas={"*": {"guarantee": 0.5}}, idle_after=600, max_keep=100)
+    asked = {"size": "0.1", "idle_after": 0, "max_keep": 9999}
+    claim = as_user(FIRST, lambda: broker.client.create_claim(**asked))
+    assert claim["max_keep"] == 100
 
 
 def test_a_job_has_its_owners_limits_and_none_of_the_brokers_descriptors(broker):

@@ -228,7 +228,7 @@ def test_a_hook_that_runs_twice_changes_nothing_and_a_comment_gains_nothing(slur
 
 def test_slurms_gpus_are_the_brokers_by_their_device_files(slurm):
     broker, job = slurm.brokers["n1"], slurm.sbatch("shard:25", python(HOLDS), "-w", "n1")
-    (first,) = [gpu["uuid"] for gpu in broker.client.placed()["gpus"] if gpu["minor"] == 0]
+    (first,) = [gpu["uuid"] for gpu in broker.client.external_claims()["gpus"] if gpu["minor"] == 0]
     says(slurm, job, f"holding {first}")
     slurm.empty()
     says(slurm, slurm.sbatch("gpu:2", python(HOLDS), "-w", "n1"), "holding")

@@ -3,9 +3,6 @@
 import re
 import runpy
 
-import pytest
-
-from jupyter_gpufrac.broker.api import ROUTES
 from tests.support.docs import PAGES, REPOSITORY
 
 
@@ -13,9 +10,11 @@ def named_in(page):
     return set(re.findall(r"`(\w+)`", PAGES[page].read_text()))
 
 
-def test_the_reference_is_what_the_code_says():
-    written = runpy.run_path(str(REPOSITORY / "docs/generate.py"))["page"]()
-    assert PAGES["reference.md"].read_text() == written, "run: python docs/generate.py"
+def test_the_generated_files_are_what_the_code_says(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "docs")
+    files = runpy.run_path(str(REPOSITORY / "docs/generate.py"))["files"]()
+    stale = [name for name, text in files.items() if (REPOSITORY / name).read_text() != text]
+    assert stale == [], "run: python docs/generate.py"
 
 
 def test_every_link_leads_somewhere_and_every_page_is_in_the_readme():
@@ -41,22 +40,8 @@ def test_every_page_that_the_code_points_to_is_there():
     assert {name for text in texts for name in re.findall(r"docs/([\w-]+\.md)", text)} <= {*PAGES}
 
 
-def test_the_public_routes_are_those_in_the_manual():
-    listed = re.findall(r"^\| `(?:GET|POST) (/[^?`]*)", PAGES["routes.md"].read_text(), re.M)
-    assert {route.replace("([^/]+)", "ID") for route in ROUTES} == set(listed)
-
-
-@pytest.mark.gpus("1x512MiB,1xa100-40gb:mig")
-def test_every_json_key_and_metric_is_in_the_manual(machine):
-    def keys(value):
-        if isinstance(value, dict):
-            return {*value, *keys([v for k, v in value.items() if k != "memory_split"])}
-        return {key for each in value for key in keys(each)} if isinstance(value, list) else set()
-
+def test_every_metric_is_in_the_manual(machine):
     broker = machine.broker()
-    (claim := broker.claim(0.5)).program().fill(2**20)
-    broker.claim(0.1, isolated=True), broker.let_it_plan()
-    found = keys([broker.client.status(), broker.client.claim(claim.id)])
-    assert found - named_in("json.md") == set()
+    broker.claim(0.5).program().fill(2**20)
     metrics = re.findall(r"# TYPE gpufrac_(\w+)", broker.client.send("GET", "/metrics").decode())
     assert {name for name in metrics if not name.endswith("_created")} <= named_in("monitoring.md")

@@ -22,10 +22,10 @@ def describe_machine() -> dict[str, Any]:
     # The first of each name on the path is the one that is imported.
     found = {normalised(each.name or ""): each.version for each in reversed([*distributions()])}
     return {
-        "gpus": [card.name for card in nvml.cards],
+        "gpus": [card.name for card in nvml.devices],
         "simulated": "GPUFRAC_SIM" in os.environ,
         "driver": nvml.driver,
-        "gpu_bytes": [card.total for card in nvml.cards],
+        "gpu_bytes": [card.total for card in nvml.devices],
         "ram_bytes": psutil.virtual_memory().total,
         "cores": os.cpu_count(),
         "platform": platform.platform(),

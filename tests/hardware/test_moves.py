@@ -71,7 +71,7 @@ def test_a_restore_needs_no_more_than_the_footprint_and_the_margin(machine, driv
     digest = program("digest()")
     hog("gpu = Gpu()")
     margin = machine.observer(
-        "from jupyter_gpufrac.gpu.nvml import Nvml; Nvml().cards[0].headroom // 2"
+        "from jupyter_gpufrac.gpu.nvml import Nvml; Nvml().devices[0].headroom // 2"
     )
     figures = measure("restore_beyond_footprint", kind)
     figures |= {"margin_bytes": margin, "enough_bytes": None, "too_few_bytes": None}

@@ -1,7 +1,7 @@
 import pytest
 
-from hub_spawner._profiles import open_to, parse_profiles
 from jupyter_gpufrac.errors import BadInput, Forbidden
+from jupyter_gpufrac.hub.profiles import open_to, parse_profiles
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,9 @@ import sqlite3
 import threading
 from contextlib import closing, suppress
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 
-from jupyter_gpufrac.broker.api import ROUTES
 from jupyter_gpufrac.errors import Unavailable
 from tests.support.machine import GPUFRAC
 from tests.support.waiting import becomes, until
@@ -49,7 +47,7 @@ def test_what_is_lent_is_put_down_to_the_owner_and_kept_through_a_restart(machin
     assert owner["lent"] / borrower["borrowed"] == pytest.approx(0.3 / 0.8, rel=0.05)
     assert (borrower["lent"], owner["borrowed"]) == (0, 0)
     assert 0 < owner["used"] < owner["guaranteed"]
-    kinds = [event["kind"] for event in broker.client.report("events")]
+    kinds = [event["kind"] for event in broker.client.events()]
     assert kinds == ["done", "started", "cancelled", "started", "parked"]
 
 
@@ -124,15 +122,3 @@ def test_top_in_a_terminal_drains_parks_and_cancels(machine, broker):
     os.write(ours, b"cyq")
     job.becomes("cancelled")
     assert process.wait() == 0
-
-
-def test_the_manual_lists_exactly_the_public_routes():
-    manual = (Path(__file__).parents[2] / "docs/routes.md").read_text()
-    listed = set(re.findall(r"^\| `(GET|POST) (/[^`?]*)", manual, re.M))
-    served = {
-        (method.upper(), path.replace("([^/]+)", "ID"))
-        for path, handler in ROUTES.items()
-        for method in ("get", "post")
-        if method in vars(handler)
-    }
-    assert listed == served

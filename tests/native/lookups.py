@@ -9,12 +9,12 @@ import json
 import sys
 
 
-class Place(ctypes.Structure):
+class GpuSlot(ctypes.Structure):
     _fields_ = [("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3)]
 
 
 def file_of(address):
-    place = Place()
+    place = GpuSlot()
     ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), ctypes.byref(place))
     return place.file.decode()
 

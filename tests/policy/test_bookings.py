@@ -8,7 +8,7 @@ import pytest
 from jupyter_gpufrac.common.units import GiB
 from jupyter_gpufrac.errors import BadInput, Unavailable
 from jupyter_gpufrac.policy.admission.bookings import Booking, check_time, parse_start, show, spans
-from jupyter_gpufrac.policy.admission.pools import check_backing, place
+from jupyter_gpufrac.policy.admission.pools import admit_to_pool, check_backing
 from jupyter_gpufrac.policy.admission.quotas import parse_accounts, user_of
 from jupyter_gpufrac.policy.model.share import parse_share
 from jupyter_gpufrac.policy.model.state import Claim, Gpu, State
@@ -102,7 +102,7 @@ def node(*claims, **traits):
 
 
 def goes_to(state, pool="", groups=()):
-    (gpu,), group = place(state, parse_share("60%"), pool, groups)
+    (gpu,), group = admit_to_pool(state, parse_share("60%"), pool, groups)
     return gpu.uuid, group
 
 

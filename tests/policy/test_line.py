@@ -6,7 +6,7 @@ import pytest
 
 from jupyter_gpufrac.errors import Unavailable
 from jupyter_gpufrac.policy.admission.guarantees import admit
-from jupyter_gpufrac.policy.memory.overcommit import line_on, places
+from jupyter_gpufrac.policy.memory.overcommit import line_on, positions
 from jupyter_gpufrac.policy.model.actions import Park, Pin, Refuse
 from jupyter_gpufrac.policy.model.share import parse_share
 from jupyter_gpufrac.policy.model.state import Phase
@@ -82,7 +82,7 @@ def test_the_line_is_in_order_of_arrival_and_moves_when_a_turn_ends():
     large, small = busy(world), busy(world, 3)  # which would fit, but may not pass
     line = line_on(world.gpus[0], world.claims.values(), SETTINGS)
     assert line.turn == 15
-    assert places(line, world.claims.values(), SETTINGS, world.now) == {large: 1, small: 2}
+    assert positions(line, world.claims.values(), SETTINGS, world.now) == {large: 1, small: 2}
     world.settle(14)
     assert waits(world, large)
     world.settle(1)

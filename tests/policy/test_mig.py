@@ -11,15 +11,15 @@ from jupyter_gpufrac.errors import Unavailable
 from jupyter_gpufrac.policy.jobs.queue import Backlog
 from jupyter_gpufrac.policy.mig.admission import admit_to_instance
 from jupyter_gpufrac.policy.mig.fitting import smallest
-from jupyter_gpufrac.policy.model.actions import Create, Destroy, Requeue, SetPlaces, Start
+from jupyter_gpufrac.policy.model.actions import AwaitSlots, Create, Destroy, Requeue, Start
 from jupyter_gpufrac.policy.model.mig_layout import Instance
 from jupyter_gpufrac.policy.model.share import parse_share
 from jupyter_gpufrac.policy.model.state import Claim, Process, QueuedJob, Settings, State
 from jupyter_gpufrac.policy.plan import plan
-from jupyter_gpufrac.replay.mig import card_of
+from jupyter_gpufrac.replay.mig import mig_gpu_of
 from jupyter_gpufrac.simulator import MODELS
 
-CARD = card_of("0", MODELS["a100-40gb"])
+CARD = mig_gpu_of("0", MODELS["a100-40gb"])
 SLOTS = CARD.mig.slots
 NAMES = list(dict.fromkeys(slot.profile for slot in SLOTS))
 AGEING = 100
@@ -35,7 +35,7 @@ class Node:
     def __init__(self, gpus=1, admins=None):
         self.instances = {str(n): [] for n in range(gpus)}
         self.instances["0"] += [Instance(admins, ours=False)] if admins else []
-        self.claims, self.jobs, self.ends, self.places = {}, {}, {}, {}
+        self.claims, self.jobs, self.ends, self.awaited_slots = {}, {}, {}, {}
         self.backlog, self.now, self.started, self.stops = Backlog(), 0, {}, {}
 
     @property
@@ -45,7 +45,7 @@ class Node:
             for uuid, there in self.instances.items()
         )
         claims, queue = tuple(self.claims.values()), self.backlog.window
-        return State(Settings(0, 60, AGEING), gpus, claims, queue, places=self.places)
+        return State(Settings(0, 60, AGEING), gpus, claims, queue, awaited_slots=self.awaited_slots)
 
     def submit(self, profile, work=math.inf, restartable=False, user="one", firm=False):
         name = f"{len(self.jobs):04}"
@@ -67,15 +67,18 @@ class Node:
 
     def carry_out(self, action):
         match action:
-            case SetPlaces(places):
-                self.places = places
+            case AwaitSlots(awaited_slots):
+                self.awaited_slots = awaited_slots
             case Create(gpu, at):
                 assert at in SLOTS
                 assert not any(each.slot.mask & at.mask for each in self.instances[gpu])
                 self.instances[gpu].append(Instance(at))
             case Destroy(gpu, at):
                 assert not any(claim.slot == at for claim in self.on(gpu, at))
-                wanted = [*self.places.values(), *((c.gpu, c.slot) for c in self.claims.values())]
+                wanted = [
+                    *self.awaited_slots.values(),
+                    *((c.gpu, c.slot) for c in self.claims.values()),
+                ]
                 assert any(where == gpu and other.mask & at.mask for where, other in wanted)
                 self.instances[gpu].remove(Instance(at))  # which the admin's is not
             case Requeue(name):
@@ -205,14 +208,14 @@ def test_small_instances_leave_the_only_place_for_a_4g_free():
 
 
 def test_load_is_spread_unless_that_would_fragment_a_card():
-    def cards_of(*profiles):
+    def gpus_of_pool(*profiles):
         node = Node(2)
         names = [node.submit(profile) for profile in profiles]
         node.run()
         return [node.at(name)[0] for name in names]
 
-    assert cards_of("4g.20gb", "3g.20gb") == ["0", "1"]
-    assert cards_of("1g.5gb", "1g.5gb") == ["0", "0"]
+    assert gpus_of_pool("4g.20gb", "3g.20gb") == ["0", "1"]
+    assert gpus_of_pool("1g.5gb", "1g.5gb") == ["0", "0"]
     node = Node(2)
     assert [node.at(node.spawn(name))[0] for name in ("4g.20gb", "3g.20gb")] == ["0", "0"]
 

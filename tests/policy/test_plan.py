@@ -110,7 +110,7 @@ def test_a_parked_burster_gets_a_short_turn_after_max_wait():
     assert world.phases(burster, owner) == ["parked", "running"]
     world.settle(1)
     world.call(owner)
-    world.settle(SETTINGS.turn - 0.5)
+    world.settle(SETTINGS.grace_run - 0.5)
     assert world.phases(burster, owner) == ["running", "parked"]
     world.settle(0.5)
     assert world.phases(burster, owner) == ["parked", "running"]

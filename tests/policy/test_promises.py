@@ -228,7 +228,9 @@ class Node(RuleBasedStateMachine):
         world.settle()
         world.settle(seconds)
         for gpu in world.gpus:
-            turn = any(p.turn_until > world.now for c in world.claims.values() for p in c.processes)
+            turn = any(
+                p.grace_until > world.now for c in world.claims.values() for p in c.processes
+            )
             for claim, process, size in world.needs(gpu.uuid):
                 is_owed = process and world.on_card(claim) + size <= claim.guarantee
                 rests = claim and any(p.rest_until > world.now for p in claim.processes)
@@ -266,7 +268,7 @@ class Node(RuleBasedStateMachine):
         if any(p.pinned or p.pinning for p in neighbours):
             return
         # Each process may finish a move and make one more, and one grace run may be on.
-        deadline = world.now + 2 * len(neighbours) + SETTINGS.turn + 3
+        deadline = world.now + 2 * len(neighbours) + SETTINGS.grace_run + 3
         world.real_costs, callers = ONE_SECOND, [self.pid(each) for each in busy]
         world.change(pid, park_asked=False)
         while world.real[pid] < wanted:

@@ -126,7 +126,7 @@ def test_on_a_held_gpu_only_a_job_that_will_have_ended_in_time_starts():
     open_ended, long, short = (world.add(0.2, "small", time_limit=limit) for limit in limits)
     world.settle()
     assert world.running(open_ended, long, short) == [False, False, True]
-    assert (world.why(whole).held, world.why(long).cause) == (("GPU-0",), Cause.HELD)
+    assert (world.why(whole).held, world.why(long).cause) == (("GPU-0",), Cause.RESERVED)
 
 
 def test_a_hold_is_given_up_once_only_a_busy_owner_has_been_in_the_way_for_long():
@@ -191,7 +191,7 @@ def test_a_job_that_could_never_start_keeps_nothing_from_others(flaw):
     world.settle(HOUR + 1)
     small = world.add(0.3, "small")
     world.settle()
-    assert (world.running(whole, small), world.hold) == ([False, True], None)
+    assert (world.running(whole, small), world.reserved_gpus) == ([False, True], None)
 
 
 def two_half_full_cards(ran, **traits):

@@ -13,7 +13,7 @@ from jupyter_gpufrac.policy.compute.time_slices import (
     PATIENCE,
     Begin,
     Contender,
-    Turns,
+    Slicing,
     Yield,
     rates_with_margin,
     step,
@@ -39,7 +39,7 @@ class Card:
     def __init__(self, claims, workers, change=0.0):
         """`change` is for how long the card is idle at the start of each turn."""
         self.claims, self.workers, self.change = claims, workers, change
-        self.now, self.turns, self.busy, self.waits = 0.0, Turns(), Counter(), []
+        self.now, self.turns, self.busy, self.waits = 0.0, Slicing(), Counter(), []
 
     def _contenders(self):
         def pids(claim, test):
@@ -184,7 +184,7 @@ def test_a_holder_that_does_not_yield_is_passed_and_still_charged():
     def contenders(second):
         return [Contender("a", Terms(0.5), holding=(1,)), Contender("b", Terms(0.5), **second)]
 
-    turns, orders, _ = step(Turns(), [Contender("a", Terms(0.5), (1,))], {}, 0)
+    turns, orders, _ = step(Slicing(), [Contender("a", Terms(0.5), (1,))], {}, 0)
     turns, _, rest = step(turns, contenders({"waiting": (2,)}), {}, 0)
     turns, orders, wait = step(turns, contenders({"waiting": (2,)}), {}, rest + 1e-6)
     assert (orders, wait) == ([Yield(1)], pytest.approx(PATIENCE))

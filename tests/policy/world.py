@@ -13,7 +13,6 @@ from jupyter_gpufrac.policy.model import actions
 from jupyter_gpufrac.policy.model.costs import Cost, MoveCosts
 from jupyter_gpufrac.policy.model.share import Compute, parse_amount, parse_share
 from jupyter_gpufrac.policy.model.state import (
-    NEXT_PHASES,
     Activity,
     Claim,
     Gpu,
@@ -23,6 +22,7 @@ from jupyter_gpufrac.policy.model.state import (
     Settings,
     State,
 )
+from jupyter_gpufrac.policy.model.transitions import NEXT_PHASES
 from jupyter_gpufrac.policy.plan import plan
 
 SETTINGS = Settings(min_stay=5, max_wait=30)
@@ -35,7 +35,7 @@ class World:
         self.gpus = tuple(Gpu(f"GPU-{n}", 100, 1, costs=costs, **traits) for n in range(gpus))
         self.now, self._ids = 0.0, count(1)
         self.claims, self.queue, self.real = {}, [], {}
-        self.host_ram, self.hold, self.use = float("inf"), None, {}
+        self.host_ram, self.reserved_gpus, self.use = float("inf"), None, {}
         self.real_costs, self._moves, self._move_ends = costs, [], {}
         self.trimming, self.turns, self.interrupted = set(), set(), set()
 
@@ -48,7 +48,7 @@ class World:
             tuple(self.queue),
             self.host_ram,
             self.use,
-            self.hold,
+            self.reserved_gpus,
         )
 
     def find(self, pid):
@@ -161,8 +161,10 @@ class World:
             if self.find(pid)[0].borrows or self.process(pid).want or self.process(pid).pinning:
                 self.call(pid)
         elif phase is Phase.RESUMING:
-            turn = self.now + SETTINGS.turn if pid in self.turns else -1
-            self.change(pid, phase=Phase.RUNNING, moved_at=self.now, woken_at=None, turn_until=turn)
+            turn = self.now + SETTINGS.grace_run if pid in self.turns else -1
+            self.change(
+                pid, phase=Phase.RUNNING, moved_at=self.now, woken_at=None, grace_until=turn
+            )
             if pid not in self.interrupted:
                 self.change(pid, served_at=self.now)
             self._stir(pid)
@@ -203,8 +205,8 @@ class World:
         if isinstance(action, actions.Start):
             self.queue = [job for job in self.queue if job.id != action.claim.id]
             self.claims[action.claim.id] = action.claim
-        elif isinstance(action, actions.SetHold):
-            self.hold = action.hold
+        elif isinstance(action, actions.ReserveGpus):
+            self.reserved_gpus = action.reserved_gpus
         elif isinstance(action, actions.SetProtection):
             self.gpus = tuple(
                 replace(gpu, protection=action.protection) if gpu.uuid == action.gpu else gpu
@@ -232,7 +234,7 @@ class World:
             rest_until = self.now + SETTINGS.min_stay * action.rest
             self.change(action.pid, phase=Phase.PARKING, parked_at=self.now, rest_until=rest_until)
         else:
-            (self.turns.add if action.turn else self.turns.discard)(action.pid)
+            (self.turns.add if action.grace_run else self.turns.discard)(action.pid)
             (self.interrupted.add if action.interrupted else self.interrupted.discard)(action.pid)
             self.change(action.pid, phase=Phase.RESUMING)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import hub_spawner
 import jupyter_gpufrac
-from hub_spawner._profiles import KEYS
-from jupyter_gpufrac.broker.api import ROUTES
+from jupyter_gpufrac.broker.api.routes import PUBLIC
 from jupyter_gpufrac.broker.config import Broker
 from jupyter_gpufrac.cli.commands import build_parser
 from jupyter_gpufrac.cli.replay_options import mig_parser, pack_parser
+from jupyter_gpufrac.hub.profiles import KEYS
 from jupyter_gpufrac.kernel.magics import completions
 from jupyter_gpufrac.server.extension import GPUFrac
 
@@ -53,9 +53,7 @@ def functions():
 
 
 def routes():
-    for path, handler in ROUTES.items():
-        for method in {"get", "post"} & vars(handler).keys():
-            yield f"{method.upper()} {path.replace('([^/]+)', 'ID')}"
+    return (f"{route.method} {route.path.replace('{id}', 'ID')}" for route in PUBLIC)
 
 
 def _keys(value, path):
@@ -84,8 +82,8 @@ def answers(machine):
         "resize": claim.resize(size=0.4),
         "job": client.job("1"),
         "jobs": client.own_jobs(),
-        "events": client.report("events"),
-        "usage": client.report("usage"),
+        "events": client.events(),
+        "usage": client.usage(),
         "drain": client.drain("0", False),
         "bookings": client.bookings(),
     }

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import os
 import shutil
 import sqlite3
@@ -52,7 +51,7 @@ def test_every_record_and_column_of_format_1_is_read_and_stored_again_unchanged(
     with closing(sqlite3.connect(tmp_path / "old")) as ledger:
         ledger.executescript((Path(__file__).with_name("state_1") / "every_table.sql").read_text())
     before, columns = rows(tmp_path / "old")
-    asyncio.run(copy(*(Ledger(tmp_path / name, logging.getLogger()) for name in ("old", "new"))))
+    asyncio.run(copy(*(Ledger(tmp_path / name) for name in ("old", "new"))))
     after, fresh_columns = rows(tmp_path / "new")
     assert [
         {key: new[key] for key in old} for old, new in zip(before, after, strict=True)

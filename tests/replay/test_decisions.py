@@ -15,7 +15,7 @@ import pytest
 
 from jupyter_gpufrac.cli.commands import build_parser
 from jupyter_gpufrac.cli.replay import prepare
-from jupyter_gpufrac.cli.replay_mig import cards
+from jupyter_gpufrac.cli.replay_mig import mig_gpus
 from jupyter_gpufrac.replay import engine, mig, mig_jobs
 from jupyter_gpufrac.replay.baselines import REGIMES
 
@@ -39,7 +39,7 @@ def trace():
 
 def decisions(name):
     if name == "MIG":
-        gpus = cards("2xa100-40gb")
+        gpus = mig_gpus("2xa100-40gb")
         outcomes = mig.compare(gpus, [mig_jobs.reference(gpus, 1)], mig.Costs(), strict=False)
         return {key: round(value, 3) for key, value in asdict(outcomes["gpufrac"]).items()}
     with TemporaryDirectory() as folder:

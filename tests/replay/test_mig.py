@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from jupyter_gpufrac.cli.replay_mig import cards
+from jupyter_gpufrac.cli.replay_mig import mig_gpus
 from jupyter_gpufrac.policy.mig.board import Method
 from jupyter_gpufrac.policy.model.share import parse_size
 from jupyter_gpufrac.replay import mig
@@ -11,7 +11,9 @@ from jupyter_gpufrac.replay.workload import Job
 
 def run(jobs, gpus="a100-40gb", **costs):
     jobs = [Job(at, work, parse_size(size), restartable=True) for at, work, size in jobs]
-    return mig.replay(cards(gpus), jobs, mig.Costs(**costs), mig.planner_for(Method(strict=True)))
+    return mig.replay(
+        mig_gpus(gpus), jobs, mig.Costs(**costs), mig.planner_for(Method(strict=True))
+    )
 
 
 def test_changes_and_contention_are_charged():
@@ -30,10 +32,10 @@ def test_a_move_is_charged_for_the_work_that_it_loses():
 @pytest.mark.gpus("a100-40gb:mig,a100-80gb:mig,h100-80gb:mig")
 def test_the_replays_cards_are_the_simulators(machine):
     found = machine.observer(
-        "from jupyter_gpufrac.gpu.nvml import Nvml; [repr(card.slots) for card in Nvml().cards]"
+        "from jupyter_gpufrac.gpu.nvml import Nvml; [repr(card.slots) for card in Nvml().devices]"
     )
     assert found == [
-        repr(cards(name)[0].mig.slots) for name in ("a100-40gb", "a100-80gb", "h100-80gb")
+        repr(mig_gpus(name)[0].mig.slots) for name in ("a100-40gb", "a100-80gb", "h100-80gb")
     ]
 
 

@@ -157,7 +157,7 @@ def test_a_scenario_goes_the_same_way_live_in_replay_and_from_its_own_ledger(mac
     assert job.finishes_right()
     assert late.wait() == 0
     names = {claims[0].id: "notebook 1", job.id: "job 1", late.id: "job 2"}
-    live = [(e["kind"], names[e["claim"]]) for e in reversed(broker.client.report("events"))]
+    live = [(e["kind"], names[e["claim"]]) for e in reversed(broker.client.events())]
 
     sessions = [
         Session("u", parse_share(0.5), 0.92, lambda: [(0, 0.1), (6, 0.1)]),
@@ -171,7 +171,7 @@ def test_a_scenario_goes_the_same_way_live_in_replay_and_from_its_own_ledger(mac
     replayed = replay(Workload(sessions, jobs), setup, REGIMES["gpufrac"]).events
     assert [(event.kind, event.holder) for event in replayed] == live
 
-    until(lambda: broker.client.report("usage"))
+    until(lambda: broker.client.usage())
     ran = machine.gpufrac("replay", broker.state_dir, "--idle-after=1", "--for=5m", "--json")
     outcome = json.loads(ran.stdout)
     assert (outcome["gpus"], outcome["notes"][0][:11]) == (1, "2 notebooks")

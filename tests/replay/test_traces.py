@@ -19,9 +19,8 @@ AS_SAVED = {
     "another case": CLEAN.replace(HEADER, '"Submit", DURATION ,Gpu,User').encode(),
     "empty rows": CLEAN.replace("\n", "\n,,,\n\n").encode(),
     "a title": f"Jobs, week 3\n\n{CLEAN}".encode(),
-    "thousands": CLEAN.replace(",", ";").replace("2h", "7.200,0").replace(".25", ",25").encode(),
     "unsorted": "\n".join([HEADER, *reversed(ROWS)]).encode(),
-    "dates": CLEAN.replace("100,", "31.01.2027 23:59:30,")
+    "dates": CLEAN.replace("100,", "2027-01-31 23:59:30,")
     .replace("130,", "2027-02-01T00:00,")
     .replace("160,", "2027/2/1 1:00:30+01:00,")
     .encode(),
@@ -62,8 +61,8 @@ def test_a_trace_is_the_same_however_it_was_saved(tmp_path, how):
         ("02/03/2027 10:00,5,0.5,a", "line 4, column 1.*not a time"),
         ("2027-03-02 10:00,5,0.5,a", "line 4, column 1.*some times are dates"),
         ('1,5,0.5,"a', "line 4.*quotes"),
-        ("Total,5,1,", "line 4, column 1.*a total"),
-        ("46418.583333,5,1,a", "line 4, column 1.*spreadsheet"),
+        ("Total,5,1,", "line 4, column 1.*not a time"),
+        ("1,1 500,1,a", "line 4, column 2.*not a number"),
         (HEADER, "line 4, column"),
     ],
 )

@@ -7,7 +7,7 @@ import sys
 import psutil
 
 from jupyter_gpufrac.clients.http import Client
-from jupyter_gpufrac.clients.options import as_text
+from jupyter_gpufrac.common.share_fields import read_share
 from jupyter_gpufrac.errors import BrokerAway
 
 from .waiting import becomes, until
@@ -93,10 +93,8 @@ class Broker:
 
     def claim(self, size, limit=None, **more):
         """A notebook claim, which lasts as long as the test's own process."""
-        share = {name: more.pop(name, None) for name in ("compute", "compute_limit", "priority")}
-        return Claim(
-            self, self.client.create_claim(**as_text(size=size, limit=limit, **share), **more)
-        )
+        share = read_share({"size": size, "limit": limit, **more})
+        return Claim(self, self.client.create_claim(**more | share))
 
     def submit(self, size, *command, options=()):
         submitted = self.machine.gpufrac("submit", "--gpu", str(size), *options, "--", *command)
@@ -129,7 +127,7 @@ class Claim:
         return self._broker.client.move("park", self.id)
 
     def resize(self, **change):
-        return self._broker.client.resize(self.id, **as_text(**change))
+        return self._broker.client.resize(self.id, **change | read_share(change))
 
     def notes(self):
         return " ".join(process["note"] for process in self["processes"])

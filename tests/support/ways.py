@@ -9,12 +9,12 @@ from jupyter_gpufrac.tour.tour_gpu import Gpu, check
 
 gpu = Gpu()
 stream = check(cuda.cuStreamCreate(1))
-Place, Kind, PoolAttribute = (
+GpuSlot, Kind, PoolAttribute = (
     cuda.CUmemLocationType,
     cuda.CUmemAllocationType,
     cuda.CUmemPool_attribute,
 )
-ON_CARD, ON_HOST = Place.CU_MEM_LOCATION_TYPE_DEVICE, Place.CU_MEM_LOCATION_TYPE_HOST_NUMA
+ON_CARD, ON_HOST = GpuSlot.CU_MEM_LOCATION_TYPE_DEVICE, GpuSlot.CU_MEM_LOCATION_TYPE_HOST_NUMA
 
 
 def plain(size):

@@ -2,39 +2,49 @@
 
 import json
 import secrets
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 from tornado.httputil import HTTPServerRequest
 from tornado.web import RequestHandler
 
-from ...clients.http import Json
 from ...common.rate_limit import Bucket
+from ...common.share_fields import FIELDS, Field, ShareRequest, read_share
 from ...errors import BadInput, Forbidden, GPUFracError, TooMuch, Unavailable
-from ...policy.model.share import Share, parse_share
 from ..claims.callers import Caller, identify
-from ..jobs.manager import Jobs
-from ..node import REQUESTS_A_SECOND, Node
+from ..node import Node
+from .checking import checked
 
-NoneType = type(None)
+T = TypeVar("T")
+REQUESTS_A_SECOND = 200  # from one uid that is no admin's, after a burst of ten seconds' worth
 ASK_THE_HUB = "Start your server from the hub, or borrow a GPU with `gpufrac run`."
+Rates = dict[tuple[str, int], Bucket]  # by the kind of request, and the uid
 
 
-def field(body: object, name: str, *kinds: type) -> Any:
-    value = body.get(name) if isinstance(body, dict) else ...
-    if type(value) not in kinds or (isinstance(value, int | float) and not abs(value) < 2**53):
-        raise BadInput(f"The request's {name!r} must be {' or '.join(k.__name__ for k in kinds)}.")
-    return value
+def new_rates() -> Rates:
+    return defaultdict(lambda: Bucket(REQUESTS_A_SECOND, 10 * REQUESTS_A_SECOND))
 
 
 def brings(request: HTTPServerRequest, token: str) -> bool:
+    """Say whether a request has this bearer token."""
     given = request.headers.get("Authorization", "")
     return bool(token) and secrets.compare_digest(given.encode(), f"Bearer {token}".encode())
 
 
 class Handler(RequestHandler):
-    def initialize(self, node: Node, jobs: Jobs, over_tcp: bool = False) -> None:
-        self.node, self.jobs, self._over_tcp = node, jobs, over_tcp
+    """Turns a request into one call of the broker's own, and its result into JSON."""
+
+    gone = False  # the caller has closed the connection
+
+    def initialize(self, node: Node, rates: Rates, over_tcp: bool = False) -> None:
+        self.node = node
+        self._rates = rates
+        self._over_tcp = over_tcp
+
+    def on_connection_close(self) -> None:
+        self.gone = True
 
     async def _identify(self) -> Caller:
         if self._over_tcp:
@@ -49,25 +59,32 @@ class Handler(RequestHandler):
         secret = self.request.headers.get("Authorization", "").removeprefix("Bearer ")
         return await identify(self.node, stream.socket, secret)
 
-    def _rate_limit(self) -> Bucket:
-        return self.node.request_rates[self.caller.uid]
+    def kind_of_request(self) -> str:
+        """Each kind has a rate limit of its own."""
+        return "ordinary"
 
     async def prepare(self) -> None:
         self.caller = await self._identify()
-        if not self.caller.admin and self._rate_limit().take():
+        if not self.caller.admin and self._rates[self.kind_of_request(), self.caller.uid].take():
             raise TooMuch(f"You have made over {REQUESTS_A_SECOND} requests a second. Slow down.")
         if self.node.options.rescue and self.request.method == "POST":
             raise Unavailable("`gpufrac rescue` is running, not a broker. Try again later.")
         try:
-            self.body: Json = json.loads(self.request.body or "{}")
+            self._body = json.loads(self.request.body or "{}")
         except (ValueError, RecursionError):
             raise BadInput("The request is not JSON.") from None
 
     def compute_etag(self) -> None:
         """Nobody caches these answers, and hashing a long one is slow."""
 
-    def field(self, name: str, *kinds: type) -> Any:
-        return field(self.body, name, *kinds)
+    def body(self, kind: type[T]) -> T:
+        return checked(kind, self._body)
+
+    def share_request(self, fields: Iterable[Field] = FIELDS) -> ShareRequest:
+        return read_share(checked(dict[str, object], self._body), fields=fields)
+
+    def answer(self, answer: Mapping[str, Any]) -> None:
+        self.write(dict(answer))
 
     def log_exception(
         self,
@@ -83,9 +100,3 @@ class Handler(RequestHandler):
         if isinstance(error, GPUFracError):
             self.set_status(error.http_status)
             self.write({"message": str(error)})
-
-
-def share_in(body: object) -> Share:
-    names = ("size", "limit", "compute", "compute_limit", "priority", "model", "mig")
-    texts = {name: field(body, name, str, NoneType) for name in names}
-    return parse_share(**texts, isolated=field(body, "isolated", bool, NoneType))

@@ -5,11 +5,12 @@ from collections import Counter
 
 from tornado.web import HTTPError, RequestHandler
 
+from ...clients import wire
 from ...errors import BadInput, Forbidden
+from ...policy.jobs.life_cycle import Stage
+from ..history.metrics import Reading
 from ..history.usage import EVENTS_KEPT, PERIODS
 from ..node import Node
-from ..store.records import Stage
-from ..store.snapshot import snapshot
 from .base import Handler, brings
 from .views.claims import claim_view
 from .views.gpus import gpu_views
@@ -38,7 +39,7 @@ class _Report(Handler):
 class Events(_Report):
     async def get(self) -> None:
         limit = int(min(self.number("limit", 100), EVENTS_KEPT))
-        self.write({"events": await self.node.history.events(self.whose(), limit)})
+        self.answer(wire.Events(events=await self.node.history.events(self.whose(), limit)))
 
 
 class Usage(_Report):
@@ -46,22 +47,23 @@ class Usage(_Report):
         if (by := self.get_query_argument("by", "all")) not in PERIODS:
             raise BadInput(f"Usage cannot be grouped by {by[:40]!r}. Choose {', '.join(PERIODS)}.")
         since, until = self.number("since", 0), self.number("until", 2**40)
-        self.write({"usage": await self.node.history.usage(self.whose(), since, until, by)})
+        self.answer(wire.Usage(usage=await self.node.history.usage(self.whose(), since, until, by)))
 
 
 def _write_metrics(handler: RequestHandler, node: Node) -> None:
     handler.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-    running = (job for job in node.watched.values() if job.stage is Stage.RUNNING)
-    jobs = Counter(job_view(node, job)["state"] for job in running)
-    jobs.update(view["state"] for view in loan_views(node, None))
-    jobs["queued"] = len(node.backlog)
-    status = {
-        "gpus": gpu_views(node, snapshot(node)),
-        "claims": [claim_view(node, claim) for claim in node.claims.values()],
-        "strays": [] if node.passive else stray_views(node, None),
-        "mismatch": any(watch.mismatch for watch in node.cards.values()),
-    }
-    handler.write(node.metrics.render({**status, "jobs": jobs}))
+    queue = node.jobs.queue
+    running = [job_view(node, job) for job in queue.watched.values() if job.stage is Stage.RUNNING]
+    jobs = Counter(view["state"] for view in [*running, *loan_views(node, None)])
+    jobs["queued"] = len(queue.backlog)
+    reading = Reading(
+        gpus=gpu_views(node, node.snapshot()),
+        claims=[claim_view(node, claim) for claim in node.store.claims.values()],
+        strays=[] if node.passive else stray_views(node, None),
+        jobs=jobs,
+        mismatch=any(watch.mismatch for watch in node.gpus.values()),
+    )
+    handler.write(node.history.metrics.render(reading))
 
 
 class Metrics(Handler):

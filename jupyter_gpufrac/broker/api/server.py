@@ -1,4 +1,4 @@
-"""The HTTP server, with a bound on the connections that one uid may hold open."""
+"""The HTTP server, and the routes that it serves on the socket and over TCP."""
 
 import os
 from collections import defaultdict
@@ -7,14 +7,21 @@ from weakref import WeakSet
 
 from tornado.httpserver import HTTPServer
 from tornado.iostream import IOStream
+from tornado.web import Application
 
 from ...clients.http import peer_of
+from ..node import Node
+from .base import new_rates
+from .reports import Scrape
+from .routes import PRIVATE, PUBLIC
 
 MOST_CONNECTIONS = 1000  # each CUDA process has one, and each server one or two
 _TOO_MANY = b'{"message": "You have too many connections to the broker. End some processes."}'
 
 
 class Server(HTTPServer):
+    """Limits the connections that one uid may have open."""
+
     def initialize(self, *arguments: Any, **options: Any) -> None:
         super().initialize(*arguments, **options)
         self._streams: dict[int, WeakSet[IOStream]] = defaultdict(WeakSet)
@@ -31,3 +38,22 @@ class Server(HTTPServer):
         held.add(stream)
         stream.max_buffer_size = 2**23
         super().handle_stream(stream, address)
+
+
+def application(node: Node) -> Application:
+    """Return the routes for the unix socket."""
+    shared = {"node": node, "rates": new_rates()}
+    handlers = {route.pattern: route.handler for route in (*PUBLIC, *PRIVATE)}
+    return Application(
+        [(pattern, handler, shared) for pattern, handler in handlers.items()],
+        log_function=lambda handler: None,
+    )
+
+
+def tcp_application(node: Node) -> Application:
+    """Return the routes for Prometheus, and for an admin's page on another machine."""
+    shared = {"node": node, "rates": new_rates(), "over_tcp": True}
+    routes = [(route.pattern, route.handler, shared) for route in PUBLIC if route.over_tcp]
+    return Application(
+        [("/metrics", Scrape, {"node": node}), *routes], log_function=lambda handler: None
+    )

@@ -7,15 +7,14 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from ...clients.http import LONG_POLL, Json
+from ...clients import wire
+from ...clients.http import LONG_POLL
 from ...common import environment
 from ...common.timeouts import wait_for
-from ..store.records import Stage
-from ..store.snapshot import claim_state
+from ...policy.jobs.life_cycle import Stage
 from .base import Handler
 from .views.claims import own_claim_view
 from .views.jobs import explain_queue, job_view
-from .views.node import mode_of
 
 JOBS_SHOWN, ENDED_SHOWN = 50, 10
 CALM = 0.03  # between two looks, however much goes on
@@ -23,29 +22,29 @@ WHILE_WAITING = 1.0
 
 
 class Watch(Handler):
-    _gone = False
-
-    def on_connection_close(self) -> None:
-        self._gone = True
-
-    def _view(self) -> Json:
+    def _view(self) -> wire.Watched:
         node, claim = self.node, self.caller.claim
-        jobs = [j for j in node.jobs_of[self.caller.user].values() if self.caller.may_touch(j)]
+        jobs = [
+            j for j in node.store.jobs_of[self.caller.user].values() if self.caller.may_touch(j)
+        ]
         if any(job.stage is Stage.QUEUED for job in jobs):
             explain_queue(node)
         shown = [job for job in jobs if job.ended][-ENDED_SHOWN:]
         shown += [job for job in jobs if not job.ended][:JOBS_SHOWN]
         return {
-            "mode": mode_of(node),
-            "claim": own_claim_view(node, claim) if claim and claim.id in node.claims else None,
+            "mode": node.mode,
+            "claim": own_claim_view(node, claim)
+            if claim and claim.id in node.store.claims
+            else None,
             "jobs": [job_view(node, job) for job in sorted(shown, key=lambda job: int(job.id))],
+            "version": "",
         }
 
-    def _next_change(self, view: Json) -> float:
+    def _next_change(self, view: wire.Watched) -> float:
         """How soon time alone may change the view."""
         if not (view["claim"] and self.caller.claim):
             return LONG_POLL
-        claim, now = claim_state(self.caller.claim, self.node.options), time.monotonic()
+        claim, now = self.node.state_of(self.caller.claim), time.monotonic()
         activities = [claim.activity, *(process.activity for process in claim.processes)]
         due = [claim.kept_until, *(activity.last_at + claim.idle_after for activity in activities)]
         if any(process["wait"] for process in view["claim"]["processes"]):
@@ -54,14 +53,16 @@ class Watch(Handler):
 
     async def get(self) -> None:
         known, deadline = self.get_query_argument("version", ""), time.monotonic() + LONG_POLL
-        while not self._gone:
+        while not self.gone:
             if self.caller.login:  # its claim comes and goes
-                claim = self.node.claim_by_secret(environment.LOGIN, self.caller.uid)
+                claim = self.node.store.claim_by_secret(environment.LOGIN, self.caller.uid)
                 self.caller = replace(self.caller, claim=claim)
-            changed, view = self.node.changes[self.caller.user], self._view()
+            changed, view = self.node.signals.next_change_of(self.caller.user), self._view()
             version = hashlib.blake2s(json.dumps(view).encode(), digest_size=8).hexdigest()
-            if version != known or (left := deadline - time.monotonic()) <= 0:
-                return self.write({**view, "version": version})
+            left = deadline - time.monotonic()
+            if version != known or left <= 0:
+                view["version"] = version
+                return self.answer(view)
             calm_until = time.monotonic() + CALM
             with suppress(asyncio.TimeoutError):
                 await wait_for(changed.wait(), min(left, self._next_change(view)))

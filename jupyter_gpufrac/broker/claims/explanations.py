@@ -3,21 +3,22 @@
 import math
 from dataclasses import dataclass
 
+from ...clients.wire import WaitCause
 from ...common.units import format_size
 from ...policy.memory import grace
-from ...policy.memory.requests import Demand, Kind, Right, demands_of
+from ...policy.memory.requests import Kind, Request, Right, requests_of
 from ...policy.model.state import Claim, Phase, Process, Settings
 from ..devices.strays import EXPLANATIONS
 from ..node import Node
 from ..store.records import ProcessRecord
-from ..store.snapshot import claim_state
 from ..system import procfs
 
 # Shorter waits for room and for GPU time are the ordinary run of things.
-NOTICEABLE, LONG_FOR_A_TURN = 0.1, 2.0
+NOTICEABLE, LONG_FOR_A_SLICE = 0.1, 2.0
 
 _MAKING_ROOM = "it waits while room is made for it"
 _LENT = "it waits for its MIG instance; a job that had borrowed it is being stopped"
+_CAUSES: dict[Right, WaitCause] = {Right.GUARANTEE: "room", Right.LOAN: "loan"}
 # By the gate's `enum pin`.
 _PINS = {
     1: "it has used managed memory",
@@ -26,18 +27,22 @@ _PINS = {
 }
 
 
-def waiting_demand(claim: Claim, process: Process, settings: Settings, now: float) -> Demand | None:
+def waiting_request(
+    claim: Claim, process: Process, settings: Settings, now: float
+) -> Request | None:
     """The demand for which a parked process waits, if someone waits for it."""
     if process.phase is not Phase.PARKED:
         return None
-    demands = (d for d in demands_of(claim, settings, now) if d.pid in (None, process.pid))
-    return next((d for d in demands if d.kind is not Kind.GROW and d.right is not Right.HINT), None)
+    requests = (d for d in requests_of(claim, settings, now) if d.pid in (None, process.pid))
+    return next(
+        (d for d in requests if d.kind is not Kind.GROW and d.right is not Right.HINT), None
+    )
 
 
 def _why_it_stays(record: ProcessRecord) -> str:
     """Why a process is not making way, if that is known."""
     if record.phase is Phase.PARKING:
-        return record.holdup
+        return record.delay_cause
     if record.phase is not Phase.RUNNING or record.left_by:
         return ""
     if procfs.stopped(record.pid) and not procfs.suspended(record.pid):
@@ -49,14 +54,14 @@ def _why_it_stays(record: ProcessRecord) -> str:
 
 def obstacles(node: Node, waiter: ProcessRecord) -> str:
     """A sentence that names what keeps an owner from its guarantee, or nothing."""
-    gpus, found = node.claims[waiter.claim].gpus, {}
-    for claim in (claim for gpu in gpus for claim in node.claims_on(gpu)):
-        on_card = [p for p in claim.processes if p.phase is not Phase.PARKED and p is not waiter]
-        borrows = sum(p.used for p in on_card) > claim.guarantee * len(claim.gpus)
-        for p in on_card:
+    gpus, found = node.store.claims[waiter.claim].gpus, {}
+    for claim in (claim for gpu in gpus for claim in node.store.claims_on(gpu)):
+        on_gpu = [p for p in claim.processes if p.phase is not Phase.PARKED and p is not waiter]
+        borrows = sum(p.used for p in on_gpu) > claim.guarantee * len(claim.gpus)
+        for p in on_gpu:
             if (borrows or p.phase is Phase.PARKING) and (why := _why_it_stays(p)):
                 found[p.pid] = why
-    for stray in node.strays.values():
+    for stray in node.watchdog.strays.values():
         if stray.gpu in gpus and stray.reason == "unclaimed":
             found[stray.pid] = "it was started outside gpufrac"
     named = "; ".join(f"process {pid} ({why})" for pid, why in list(found.items())[:2])
@@ -67,34 +72,36 @@ def _making_room(node: Node, record: ProcessRecord) -> str:
     return ". ".join(filter(None, [_MAKING_ROOM, obstacles(node, record)]))
 
 
-def _next_grace_run(node: Node, claim: Claim, demand: Demand, now: float) -> str:
-    settings, watch = node.options.policy, node.cards.get(claim.gpu)
-    claims = [claim_state(each, node.options) for each in node.claims_on(claim.gpu)]
+def _next_grace_run(node: Node, claim: Claim, request: Request, now: float) -> str:
+    settings, watch = node.options.policy, node.gpus.get(claim.gpu)
+    claims = [node.state_of(each) for each in node.store.claims_on(claim.gpu)]
     runs = grace.schedule(watch.gpu, claims, settings, now) if watch else {}
-    run = runs.get((demand.claim, demand.pid))
+    run = runs.get((request.claim, request.pid))
     if not run or run.due == math.inf:
         return ". It cannot have a turn before then, as what is in its way cannot be paused"
     when = f"in {run.due - now:.0f} s" if run.due - now >= 0.5 else "next"
-    return f", or else gets a turn of {settings.turn:.3g} s {when}; free memory then to stay"
+    return f", or else gets a turn of {settings.grace_run:.3g} s {when}; free memory then to stay"
 
 
 def _why_it_waits(
-    node: Node, record: ProcessRecord, claim: Claim, demand: Demand, now: float
+    node: Node, record: ProcessRecord, claim: Claim, request: Request, now: float
 ) -> str:
-    if demand.right is Right.LOAN:
+    if request.right is Right.LOAN:
         return "it borrows, and its room is needed by others. It goes on when there is room again"
-    if demand.right is Right.GUARANTEE:
+    if request.right is Right.GUARANTEE:
         return _making_room(node, record)
     return (
         f"it is parked because you hold {format_size(sum(p.used for p in claim.processes))}, above "
         f"your guarantee of {format_size(claim.guarantee)}, and others need their room. It goes on "
-        f"when there is room{_next_grace_run(node, claim, demand, now)}"
+        f"when there is room{_next_grace_run(node, claim, request, now)}"
     )
 
 
 @dataclass(frozen=True)
 class Wait:
-    cause: str  # docs/json.md lists them
+    """Why a process waits, and since when."""
+
+    cause: WaitCause
     since: float
     words: str = ""
 
@@ -102,28 +109,30 @@ class Wait:
 def wait_of(
     node: Node, record: ProcessRecord, claim: Claim, process: Process, now: float
 ) -> Wait | None:
+    """Return what a process is waiting for, if that is worth telling."""
     link, settings = record.link, node.options.policy
     if claim.slot and link and not link.has_view:
         return Wait("room", record.moving_since, _LENT)
     if process.phase is Phase.RESUMING:
         return Wait("resume", record.moving_since)
-    demand = waiting_demand(claim, process, settings, now)
-    if record.place and (demand or (process.want and now - process.asked_at > NOTICEABLE)):
-        words = f"notebooks take turns on this GPU, and it is number {record.place} in line"
-        return Wait("line", demand.since if demand else process.asked_at, words)
-    if demand:
-        cause = {Right.GUARANTEE: "room", Right.LOAN: "loan"}.get(demand.right, "turn")
-        return Wait(cause, demand.since, _why_it_waits(node, record, claim, demand, now))
+    request = waiting_request(claim, process, settings, now)
+    if record.position and (request or (process.want and now - process.asked_at > NOTICEABLE)):
+        words = f"notebooks take turns on this GPU, and it is number {record.position} in line"
+        return Wait("line", request.since if request else process.asked_at, words)
+    if request:
+        words = _why_it_waits(node, record, claim, request, now)
+        return Wait(_CAUSES.get(request.right, "turn"), request.since, words)
     if process.want and now - process.asked_at > NOTICEABLE:
         return Wait("room", process.asked_at, _making_room(node, record))
-    if link and link.wants_turn and now - link.turn_wanted_at > LONG_FOR_A_TURN:
+    if link and link.wants_slice and now - link.slice_wanted_at > LONG_FOR_A_SLICE:
         limit = claim.compute.limit
         cause = f"its compute limit is {limit:.3g}" if limit < 1 else "others have a prior claim"
-        return Wait("time", link.turn_wanted_at, f"it waits for GPU time: {cause}")
+        return Wait("time", link.slice_wanted_at, f"it waits for GPU time: {cause}")
     return None
 
 
-def note_on(record: ProcessRecord, wait: Wait | None, card_problem: str, on_mig: bool) -> str:
+def note_on(record: ProcessRecord, wait: Wait | None, gpu_problem: str, on_mig: bool) -> str:
+    """Return the one thing that its owner most needs to know about a process, or nothing."""
     if record.phase is Phase.LOST:
         cause = record.problem and f" ({record.problem})"
         return f"the driver lost its GPU state{cause}. Save your work, and restart it"
@@ -132,7 +141,7 @@ def note_on(record: ProcessRecord, wait: Wait | None, card_problem: str, on_mig:
             f"it was forked from process {procfs.pid_of(record.left_by)}, which has ended, and it "
             f"keeps that process's GPU memory. End it with `kill {record.pid}`"
         )
-    if record.phase is Phase.PARKED and card_problem:
+    if record.phase is Phase.PARKED and gpu_problem:
         return "it is safe in host RAM, but handoff is off on its GPU. Tell your admin"
     if record.escaped:
         return f"it {EXPLANATIONS['escaped']}"

@@ -12,15 +12,19 @@ import time
 from ...common.children import RESTART_GRACE
 from ...common.units import format_size
 from ...policy.model.state import NEVER
-from ..node import Departed, Node
+from ..node import Node
 from ..store.records import ClaimRecord, ProcessRecord
+from ..store.store import Departed
 from ..system import procfs
+from ..system.log import log
+from ..system.tasks import spawn
 
 LOOK_AFTER = 0.3  # the driver usually has the memory back by then
 GRACE = 2.0
 
 
 def mark_of(identity: str) -> str:
+    """Return the name of the mapping that this process's children inherit."""
     return f"gpufrac-{identity}"
 
 
@@ -36,9 +40,10 @@ def _children_of(identity: str, uid: int | None) -> list[str]:
 
 def _claim_for(node: Node, gone: ClaimRecord) -> ClaimRecord:
     """If the claim went with its last process, what is left gets one that only borrows."""
-    if node.claims.get(gone.id) is gone:
+    if node.store.claims.get(gone.id) is gone:
         return gone
-    claim = node.new_claim(
+    claim = node.store.add_claim(
+        gated=node.options.use_gate,
         id=f"left-{secrets.token_hex(4)}",
         kind=gone.kind,
         user=gone.user,
@@ -52,28 +57,26 @@ def _claim_for(node: Node, gone: ClaimRecord) -> ClaimRecord:
         created=time.time(),
         ended=True,
         slot=gone.slot,
-        device=gone.device,
+        instance_uuid=gone.instance_uuid,
     )
-    node.ledger.save(claim)
     return claim
 
 
 async def _look_for_children(node: Node, departed: Departed) -> None:
-    watches = node.cards_of(departed.claim)
+    watches = node.gpus.of(departed.claim)
     if not any(watch.gpu.draining or departed.unseen or watch.instances for watch in watches):
         return
     children = await asyncio.to_thread(_children_of, departed.identity, departed.claim.uid)
-    untracked = [child for child in children if procfs.pid_of(child) not in node.processes]
+    untracked = [child for child in children if procfs.pid_of(child) not in node.store.processes]
     unknown = sum(watch.unknown for watch in watches)
     size = min(unknown, departed.claim.limit if departed.unseen else departed.size)
     if not (untracked and size):
         return
-    process = node.add_process(untracked[0], _claim_for(node, departed.claim))
-    process.left_by, process.counted = departed.identity, size
-    node.ledger.save(process)
+    claim = _claim_for(node, departed.claim)
+    process = node.store.add_process(untracked[0], claim, left_by=departed.identity, counted=size)
     for watch in watches:
-        watch.account(node.claims_on(watch.card.uuid))
-    node.log.warning(
+        watch.account(node.store.claims_on(watch.device.uuid))
+    log.warning(
         "Process %d of claim %s keeps %s of GPU memory from process %d, which has ended",
         *(process.pid, process.claim, format_size(size), procfs.pid_of(departed.identity)),
     )
@@ -81,8 +84,10 @@ async def _look_for_children(node: Node, departed: Departed) -> None:
 
 def _has_let_go(node: Node, process: ProcessRecord) -> bool:
     """It has run another program, or closed the driver's files."""
-    samples = [watch.sample for watch in node.cards_of(node.claims[process.claim])]
-    listed = sum(n for s in samples for pid, n in s.processes.items() if pid in node.processes)
+    samples = [watch.sample for watch in node.gpus.of(node.store.claims[process.claim])]
+    listed = sum(
+        n for s in samples for pid, n in s.processes.items() if pid in node.store.processes
+    )
     unlisted = sum(sample.used for sample in samples) - listed
     return unlisted < process.used / 2 or not _has_mark(process.pid, process.left_by)
 
@@ -90,21 +95,21 @@ def _has_let_go(node: Node, process: ProcessRecord) -> bool:
 async def review(node: Node) -> None:
     """Call this with fresh samples of the GPUs."""
     now = time.monotonic()
-    for process in list(node.processes.values()):
+    for process in list(node.store.processes.values()):
         if process.left_by and _has_let_go(node, process):
-            node.drop_process(process)
+            node.store.drop_process(process)
         elif NEVER < process.kill_at < now:
-            node.spawn(_signal(node, process, signal.SIGKILL))
-    while node.departed and now - node.departed[0].at >= LOOK_AFTER:
+            spawn(_signal(node, process, signal.SIGKILL))
+    while node.store.departed and now - node.store.departed[0].at >= LOOK_AFTER:
         try:
-            await _look_for_children(node, node.departed[0])
+            await _look_for_children(node, node.store.departed[0])
         finally:
-            node.departed.popleft()
+            node.store.departed.popleft()
 
 
 async def _signal(node: Node, process: ProcessRecord, number: int) -> None:
     targets = [process.id]
-    if process.left_by and (claim := node.claims.get(process.claim)):
+    if process.left_by and (claim := node.store.claims.get(process.claim)):
         targets = await asyncio.to_thread(_children_of, process.left_by, claim.uid)
     for target in targets:
         procfs.send(target, number)
@@ -112,12 +117,12 @@ async def _signal(node: Node, process: ProcessRecord, number: int) -> None:
 
 def stop(node: Node, process: ProcessRecord) -> None:
     """End what a dead program has left on borrowed memory, because its owner needs that."""
-    process.kill_at = time.monotonic() + (GRACE if process.left_by else RESTART_GRACE)
-    claim = node.claims[process.claim]
-    node.log.warning(
+    grace = GRACE if process.left_by else RESTART_GRACE
+    node.store.update(process, kill_at=time.monotonic() + grace)
+    claim = node.store.claims[process.claim]
+    log.warning(
         "Process %d of claim %s is ended: it cannot be parked, the program that started it has "
         "gone, and an owner needs its memory",
         *(process.pid, claim.id),
     )
-    node.spawn(_signal(node, process, signal.SIGTERM))
-    node.wake(claim.user)
+    spawn(_signal(node, process, signal.SIGTERM))

@@ -1,4 +1,4 @@
-"""What the broker has seen of the instances on one card in MIG mode, and which are its own."""
+"""What the broker has seen of the instances on one GPU in MIG mode, and which are its own."""
 
 import time
 from collections.abc import Container

@@ -5,37 +5,60 @@ Under `Broker.mode = "observe"` that is every process.
 
 import asyncio
 import time
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from ...policy.admission.quotas import user_of
-from ..claims.callers import account_name
-from ..node import Node
-from ..store.records import Outsider, monotonic_at
-from ..system import procfs
+from ..settings import Options
+from ..system import clock, procfs
+from ..system.accounts import account_name
+from .gpus import GpuWatch
 
 UNKNOWN = "(unknown)"  # it is in another pid namespace, or /proc hides it
 
 
-async def review(node: Node) -> None:
-    found = {}
-    for key, stray in [item for item in node.strays.items() if item[1].claim is None]:
-        outsider = node.outsiders.get(key)
-        if outsider is None:
-            # If NVML's pids are not ours, this one may belong to a process that uses no GPU.
-            unrelated = procfs.has_loaded(stray.pid, "libcuda.so") is False
-            uid = None if unrelated else procfs.uid_of(stray.pid)
-            account = UNKNOWN if uid is None else await account_name(uid)
-            outsider = Outsider(user_of(account, node.options.accounts), 0, 0, time.time())
-        if outsider.used != stray.used:  # an allocation is work too
-            outsider.used, outsider.worked_at = stray.used, time.monotonic()
-        found[key] = outsider
-    node.outsiders = found
+@dataclass
+class Outsider:
+    """A process with no claim, as its use is metered. It is not stored."""
+
+    user: str
+    used: int
+    worked_at: float
+    seen_at: float  # first, as a time of day
 
 
-async def note_work(node: Node, uuid: str, worked: dict[int, float] | None) -> None:
-    """Where NVML does not say who computes, nobody is called idle while the card is busy."""
-    here = {pid: outsider for (gpu, pid), outsider in node.outsiders.items() if gpu == uuid}
-    if worked is None:
-        busy = bool(here) and await asyncio.to_thread(node.cards[uuid].nvml.is_busy, uuid)
-        worked = dict.fromkeys(here, time.time()) if busy else {}
-    for pid in here.keys() & worked.keys():
-        here[pid].worked_at = max(here[pid].worked_at, monotonic_at(worked[pid]))
+class Outsiders:
+    """Keeps the outsiders, by GPU and pid."""
+
+    def __init__(self, options: Options) -> None:
+        self._accounts = options.accounts
+        self.found: dict[tuple[str, int], Outsider] = {}
+
+    async def _owner_of(self, pid: int) -> str:
+        # If NVML's pids are not ours, this one may belong to a process that uses no GPU.
+        unrelated = procfs.has_loaded(pid, "libcuda.so") is False
+        uid = None if unrelated else procfs.uid_of(pid)
+        return user_of(UNKNOWN if uid is None else await account_name(uid), self._accounts)
+
+    async def review(self, sizes: Mapping[tuple[str, int], int]) -> None:
+        """Take in the memory that each process with no claim has now."""
+        found = {}
+        for (gpu, pid), used in sizes.items():
+            outsider = self.found.get((gpu, pid))
+            if outsider is None:
+                outsider = Outsider(await self._owner_of(pid), 0, 0, time.time())
+            if outsider.used != used:  # an allocation is work too
+                outsider.used = used
+                outsider.worked_at = time.monotonic()
+            found[gpu, pid] = outsider
+        self.found = found
+
+    async def note_work(self, watch: GpuWatch, worked: dict[int, float] | None) -> None:
+        """Where NVML does not say who computes, nobody is called idle while the GPU is busy."""
+        uuid = watch.device.uuid
+        here = {pid: outsider for (gpu, pid), outsider in self.found.items() if gpu == uuid}
+        if worked is None:
+            busy = bool(here) and await asyncio.to_thread(watch.nvml.is_busy, uuid)
+            worked = dict.fromkeys(here, time.time()) if busy else {}
+        for pid in here.keys() & worked.keys():
+            here[pid].worked_at = max(here[pid].worked_at, clock.monotonic_at(worked[pid]))

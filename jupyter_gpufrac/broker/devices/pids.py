@@ -7,28 +7,27 @@ The trial at start-up gives the answer. A broker that can run no trial, because 
 claims, looks for its own processes in the list instead.
 """
 
-import logging
 import time
 from collections.abc import Set
 from dataclasses import replace
 
 from ...gpu.nvml import OTHER_PIDS, OTHER_PIDS_REMEDY, Nvml, Sample
+from ..system.log import log
 
 # A gate counts a context before the driver has made it, which can take seconds.
 LISTED_WITHIN = 10.0
 
 
 class PidCheck:
-    def __init__(self, nvml: Nvml, log: logging.Logger) -> None:
+    def __init__(self, nvml: Nvml) -> None:
         self._nvml = nvml
-        self._log = log
         self._is_final = False
         self._expected: dict[str, Set[int]] = {}
         self._missing_since: dict[str, float] = {}
 
     def conclude(self, own_pids: bool, final: bool = True) -> None:
         if not own_pids and self._nvml.has_own_pids is not False:
-            self._log.warning("%s. %s", OTHER_PIDS, OTHER_PIDS_REMEDY)
+            log.warning("%s. %s", OTHER_PIDS, OTHER_PIDS_REMEDY)
         self._nvml.has_own_pids = own_pids
         self._is_final = final
 

@@ -10,7 +10,7 @@ import math
 import time
 
 from ...common.units import MiB
-from ...gpu.nvml import Card
+from ...gpu.nvml import Device
 
 GONE_AFTER = 2.0  # a shorter dip may only be a gate's count running ahead of the driver
 ROOM_TO_GROW = 1.25
@@ -42,8 +42,8 @@ class Lasting:
 
 
 class SetAside:
-    def __init__(self, card: Card, setting: int | None, max_wait: float) -> None:
-        self._card = card
+    def __init__(self, device: Device, setting: int | None, max_wait: float) -> None:
+        self._device = device
         self._is_fixed = setting is not None
         self._others = Lasting(rise_after=max_wait)
         self.size = setting or 0
@@ -52,11 +52,11 @@ class SetAside:
         """`foreign` is the memory that no claim holds, beyond what the headroom absorbs."""
         if self._is_fixed:
             return
-        card, absorbed = self._card, self._card.headroom // 2
+        device, absorbed = self._device, self._device.headroom // 2
         desktop = max(0, graphics - absorbed)
         others = self._others.follow(max(0, foreign - desktop), time.monotonic())
-        held = desktop + (others if others <= card.usable // 4 else 0)
+        held = desktop + (others if others <= device.usable // 4 else 0)
         wanted = math.ceil((held + absorbed) * ROOM_TO_GROW / MiB) * MiB - absorbed if held else 0
         # The size stays put while it fits, so that equal fractions give equal shares.
         if held > self.size or wanted < self.size * 3 // 4:
-            self.size = min(wanted, card.usable // 2)
+            self.size = min(wanted, device.usable // 2)

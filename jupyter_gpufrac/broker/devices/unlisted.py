@@ -11,9 +11,10 @@ import time
 from collections.abc import Collection
 
 from ...common.units import GiB
-from ...gpu.nvml import Card, Sample
+from ...gpu.nvml import Device, Sample
 from ...policy.model.state import NEVER, Phase
 from ..store.records import ClaimRecord, ProcessRecord
+from ..store.store import Store
 
 # A gate reports five times a second, so figures that stay the same for this long agree.
 STEADY_FOR = 0.5
@@ -41,8 +42,9 @@ def most_held_by(process: ProcessRecord, sample: Sample, claims: Collection[Clai
 
 
 class Unlisted:
-    def __init__(self, card: Card) -> None:
-        self._most_for_one = min(card.total // 10, 2 * GiB)
+    def __init__(self, device: Device, store: Store) -> None:
+        self._store = store
+        self._most_for_one = min(device.total // 10, 2 * GiB)
         self._outside: int | None = None  # the unexplained memory that is taken for outsiders'
         self._figures = (0, 0)
         self._steady_since = NEVER
@@ -71,11 +73,11 @@ class Unlisted:
         workers = [p for p in processes if p.worked_at > self._divided_at - STEADY_FOR]
         if 0 < growth <= sum(max(0, self._most_for_one - p.excess) for p in workers):
             for process in workers:
-                process.excess += growth // len(workers)
+                self._store.update(process, excess=process.excess + growth // len(workers))
         # A fall comes off the estimates first, so that an error does not stay with a user.
         for process in sorted(processes, key=lambda p: p.worked_at, reverse=True):
             returned = min(process.excess, max(0, -growth))
-            process.excess -= returned
+            self._store.update(process, excess=process.excess - returned)
             growth += returned
         self._outside = _unexplained(sample, processes)
         self._divided_at = time.monotonic()

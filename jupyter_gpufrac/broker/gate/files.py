@@ -5,13 +5,16 @@ loads it from there.
 """
 
 import hashlib
-import logging
 import os
 import shutil
 from pathlib import Path
 from tempfile import mkdtemp
 
+from ...common import environment
 from ...common.environment import GATE, NVML_VIEW, closed_to_others
+from ..settings import Options
+from ..store.records import ClaimRecord
+from ..system.log import log
 
 _FILES = (GATE, GATE.with_suffix(""), NVML_VIEW)
 
@@ -47,7 +50,7 @@ def _serves_others(socket: str) -> bool:
     return os.geteuid() == 0 and all(f.stat().st_mode & 0o001 for f in (folder, *folder.parents))
 
 
-def install(state_dir: Path, socket: str, log: logging.Logger) -> Path:
+def install(state_dir: Path, socket: str) -> Path:
     """The gate for new claims: a copy, or the package's own where a copy could not be loaded."""
     try:
         gate = _copy(state_dir / "gate")
@@ -65,3 +68,11 @@ def install(state_dir: Path, socket: str, log: logging.Logger) -> Path:
         *(state_dir, problem),
     )
     return GATE
+
+
+def environment_of(claim: ClaimRecord | None, options: Options) -> dict[str, str]:
+    """Return the variables that put a process under a claim, or that leave it with no GPU."""
+    secret, gpu = (claim.secret, claim.visible) if claim else (environment.NO_GPU, "")
+    gated = claim.gated if claim else options.use_gate
+    gate = options.gate if gated else None
+    return environment.for_claim(os.environ, options.socket, secret, gpu, gate)

@@ -61,9 +61,9 @@ class Report(NamedTuple):
     closed: int = 0
     waiting: int = 0  # closed, with a call at the gate or already inside the driver
     worked: int = 0  # since the report before
-    wants_turn: int = 0
-    turns_ended: int = 0
-    turn_worked_ns: int = 0  # in the last of those
+    wants_slice: int = 0
+    slices_ended: int = 0
+    slice_worked_ns: int = 0  # in the last of those
 
 
 class Link:
@@ -84,11 +84,11 @@ class Link:
         self._bucket = Bucket(REPORTS_A_SECOND, REPORTS_A_SECOND)
         self.most = 2**63  # the largest grant that it can honestly report
         self._unbound, self._bound_by = False, 0  # the order that ended that
-        self._turns = 0
+        self._slices = 0
         self._trim: int | None = None
         self._trimmed_at, self.trims_done = NEVER, 0
         self.report, self.polling = Report(), False
-        self.asked_at = self.heard_at = self.turn_wanted_at = NEVER
+        self.asked_at = self.heard_at = self.slice_wanted_at = NEVER
         # To tell the driver's own allocations from ours: see `footprints.compare`.
         self.peak = 0
         self.comparison: tuple[int, int] | None = None
@@ -115,8 +115,8 @@ class Link:
         self._owed_since = self.heard_at = now
         if self.report.ask != before.ask:
             self.asked_at = now
-        if not before.wants_turn or self.report.turns_ended != before.turns_ended:
-            self.turn_wanted_at = now
+        if not before.wants_slice or self.report.slices_ended != before.slices_ended:
+            self.slice_wanted_at = now
         if self._trim is not None and self.has_done(self._trim):
             self._trim, self._trimmed_at = None, now
             self.trims_done += 1
@@ -131,7 +131,7 @@ class Link:
         return (
             report.used <= report.grant <= (2**45 if self.unbound else self.most)
             and report.orders_done <= self._orders
-            and report.turns_ended <= self._turns
+            and report.slices_ended <= self._slices
             and bool(may_be_pinned or not report.pinned)
         )
 
@@ -254,12 +254,12 @@ class Link:
     # Turns
 
     @property
-    def has_turn(self) -> bool:
-        return self._turns > self.report.turns_ended
+    def has_slice(self) -> bool:
+        return self._slices > self.report.slices_ended
 
     @property
-    def wants_turn(self) -> bool:
-        return bool(self._paced) and bool(self.report.wants_turn) and not self.has_turn
+    def wants_slice(self) -> bool:
+        return bool(self._paced) and bool(self.report.wants_slice) and not self.has_slice
 
     def pace(self, on: bool, own_limit: float) -> None:
         if (ppm := round(own_limit * 10**6)) != self._own_limit:
@@ -269,11 +269,11 @@ class Link:
             self._paced = on
             self.order(f"pace {on:d}")
 
-    def begin_turn(self, depth: float) -> None:
-        self._turns, self._recalled = self._turns + 1, False
+    def begin_slice(self, depth: float) -> None:
+        self._slices, self._recalled = self._slices + 1, False
         self.order(f"turn {depth * 1e6:.0f}")
 
-    def recall_turn(self) -> None:
+    def recall_slice(self) -> None:
         if not self._recalled:
             self._recalled = True
             self.order("yield")

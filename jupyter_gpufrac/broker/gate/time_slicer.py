@@ -1,6 +1,6 @@
-"""Hands out one card's turns, as `policy.turns` says.
+"""Hands out one GPU's slices, as `policy.slices` says.
 
-A change of turn idles the card until the next gate has heard of it. So this runs straight from
+A change of slice idles the GPU until the next gate has heard of it. So this runs straight from
 the gates' reports and its own timer, and never waits for the planning loop or for NVML.
 """
 
@@ -19,16 +19,16 @@ ASK_AFTER, UNHEARD_AFTER = 0.25, 0.55
 WATCH_EVERY = 0.1
 
 
-class Timekeeper:
+class TimeSlicer:
     def __init__(self) -> None:
-        self._turns = time_slices.Turns(at=time.monotonic())
+        self._slices = time_slices.Slicing(at=time.monotonic())
         self._paced: list[tuple[ClaimRecord, rates.Terms]] = []
         self._timer: asyncio.TimerHandle | None = None
 
     def review(
         self, gpu: Gpu, records: Sequence[ClaimRecord], claims: Sequence[Claim], passive: bool
     ) -> None:
-        """Work out who takes turns, and on what terms."""
+        """Work out who uses time slices, and on what terms."""
         paced = set() if passive else rates.paced(claims, time.monotonic())
         self._paced = [
             (record, rates.terms_of(claim, gpu))
@@ -50,27 +50,31 @@ class Timekeeper:
         for record, terms in self._paced:
             own = _links(record)
             heard = {pid: link for pid, link in own.items() if now - link.heard_at < UNHEARD_AFTER}
-            waiting = tuple(pid for pid, link in heard.items() if link.wants_turn)
-            holding = tuple(pid for pid, link in heard.items() if link.has_turn)
+            waiting = tuple(pid for pid, link in heard.items() if link.wants_slice)
+            holding = tuple(pid for pid, link in heard.items() if link.has_slice)
             contenders.append(time_slices.Contender(record.id, terms, waiting, holding))
             links |= own
-        holders = {turn.pid: links[turn.pid] for turn in self._turns.running if turn.pid in links}
+        holders = {
+            time_slice.pid: links[time_slice.pid]
+            for time_slice in self._slices.running
+            if time_slice.pid in links
+        }
         worked = {
-            pid: 0 if link.has_turn else link.report.turn_worked_ns / 1e9
+            pid: 0 if link.has_slice else link.report.slice_worked_ns / 1e9
             for pid, link in holders.items()
         }
-        self._turns, orders, rest = time_slices.step(self._turns, contenders, worked, now)
+        self._slices, orders, rest = time_slices.step(self._slices, contenders, worked, now)
         for order in orders:
             if isinstance(order, time_slices.Begin):
-                links[order.pid].begin_turn(order.depth)
+                links[order.pid].begin_slice(order.depth)
             else:
-                links[order.pid].recall_turn()
-        for link in (link for link in holders.values() if link.has_turn):
+                links[order.pid].recall_slice()
+        for link in (link for link in holders.values() if link.has_slice):
             if now - link.heard_at >= UNHEARD_AFTER:
-                link.recall_turn()  # for when it runs again
+                link.recall_slice()  # for when it runs again
             elif now - link.heard_at >= ASK_AFTER:
                 link.ask_for_report()
-        if self._turns.running or any(contender.waiting for contender in contenders):
+        if self._slices.running or any(contender.waiting for contender in contenders):
             self._timer = asyncio.get_running_loop().call_later(min(rest, WATCH_EVERY), self.step)
 
 

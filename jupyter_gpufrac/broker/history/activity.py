@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from ...policy.model.state import Phase
+from ..devices.outsiders import Outsider
 from ..store.ledger import Ledger
-from ..store.records import ClaimRecord, Outsider
+from ..store.records import ClaimRecord
 
 WORKING_FOR = 2.0  # after its last GPU work, since NVML is asked only each second
 ROWS_KEPT = 1_000_000

@@ -2,24 +2,37 @@
 
 from collections import Counter as Tally
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from ...clients.http import Json
+from ...clients import wire
+from ...clients.states import ENDED, STATES
 from ...common.text import printable
 
 _MOVE_BUCKETS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120)
 _QUEUE_BUCKETS = (1, 10, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 _MOVES = {"parked": "park", "resumed": "resume"}
 _OUTCOMES = ("done", "failed", "cancelled", "requeued")
-_CLAIM_STATES = ("active", "idle", "parking", "parked", "resuming", "lost")
+
+
+class Reading(NamedTuple):
+    """The node at the moment of a scrape."""
+
+    gpus: list[wire.Gpu]
+    claims: list[wire.Claim]
+    strays: list[wire.Stray]
+    jobs: "Tally[wire.JobState]"
+    mismatch: bool
 
 
 class Metrics:
+    """Counts events as they happen, and adds the gauges at each scrape."""
+
     def __init__(self, indices: Mapping[str, int]) -> None:
         self._gpus = {uuid: str(index) for uuid, index in indices.items()}
-        self._status: Json = {}
+        self._reading = Reading([], [], [], Tally(), False)
         self._registry = CollectorRegistry()
 
         def counter(name: str, about: str, *labels: str) -> Counter:
@@ -64,20 +77,20 @@ class Metrics:
     def lend(self, gpu: str, gpu_seconds: float) -> None:
         self._lent.labels(self._gpus[gpu]).inc(gpu_seconds)
 
-    def render(self, status: Json) -> bytes:
-        self._status = status
+    def render(self, reading: Reading) -> bytes:
+        self._reading = reading
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        gpus, claims, jobs = (self._status[key] for key in ("gpus", "claims", "jobs"))
+        gpus, claims, found_strays, jobs, has_mismatch = self._reading
         claims = [claim for claim in claims if claim["gpu"] in self._gpus]
         info = {(str(g["index"]), g["uuid"], g["name"]): 1 for g in gpus}
-        yield _gauge("gpu_info", "The managed cards.", "gpu uuid name", info)
+        yield _gauge("gpu_info", "The managed GPUs.", "gpu uuid name", info)
         drained = {(str(g["index"]),): g["drained"] for g in gpus}
-        yield _gauge("gpu_drained", "1 if a card takes no new work.", "gpu", drained)
+        yield _gauge("gpu_drained", "1 if a GPU takes no new work.", "gpu", drained)
         parks = {(str(g["index"]),): not g["problem"] for g in gpus}
-        yield _gauge("gpu_handoff", "0 if nothing can be parked on a card.", "gpu", parks)
-        mismatch = {(): self._status["mismatch"]}
+        yield _gauge("gpu_handoff", "0 if nothing can be parked on a GPU.", "gpu", parks)
+        mismatch = {(): has_mismatch}
         yield _gauge("driver_mismatch", "1 if the driver was upgraded under us.", "", mismatch)
         parts = {(str(g["index"]), p): n for g in gpus for p, n in g["memory_split"].items()}
         yield _gauge("gpu_memory_bytes", "Usable memory, in parts.", "gpu part", parts)
@@ -89,7 +102,7 @@ class Metrics:
         yield _gauge("mig_instances", "MIG instances.", "gpu profile state", instances)
 
         by_user: Tally[tuple[str, ...]] = Tally()
-        states = Tally({(kind, s): 0 for kind in ("notebook", "job") for s in _CLAIM_STATES})
+        states = Tally({(kind, s): 0 for kind in ("notebook", "job") for s in STATES})
         for claim in claims:
             states[claim["kind"], claim["state"]] += 1
             for measure in ("guarantee", "limit", "used", "parked"):
@@ -105,10 +118,10 @@ class Metrics:
         waiting = sum(any(p["wait"] for p in c["processes"]) for c in claims if c["guarantee"])
         yield _gauge("waiting_claims", "Owners that wait for the GPU now.", "", {(): waiting})
 
-        unended = {(state,): jobs[state] for state in ("queued", "running", "paused")}
+        unended = {(state,): jobs[state] for state in get_args(wire.JobState) if state not in ENDED}
         yield _gauge("jobs", "Jobs that have not ended.", "state", unended)
-        reasons = Tally(stray["reason"] for stray in self._status["strays"])
-        strays = {(reason,): reasons[reason] for reason in ("unclaimed", "escaped", "over_limit")}
+        reasons = Tally(stray["reason"] for stray in found_strays)
+        strays = {(reason,): reasons[reason] for reason in get_args(wire.StrayReason)}
         yield _gauge("strays", "Processes that the watchdog has found.", "reason", strays)
 
 

@@ -3,14 +3,15 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from ...clients.http import Json
+from ...clients import wire
 from ...policy.jobs.queue import faded
 from ...policy.memory.accounting import holdings
 from ...policy.model.state import Claim, Phase, State
+from ..devices.outsiders import Outsider
 from ..store.ledger import Ledger
-from ..store.records import ClaimRecord, Outsider
+from ..store.records import ClaimRecord
 from .activity import Stints
 from .metrics import Metrics
 
@@ -34,10 +35,14 @@ class Event(NamedTuple):
 
 
 class History:
-    def __init__(self, ledger: Ledger, metrics: Metrics, idle_after: float) -> None:
-        self._ledger, self._metrics, self._idle_after = ledger, metrics, idle_after
+    """Records events and use, in the ledger and in the metrics."""
+
+    def __init__(self, ledger: Ledger, indices: dict[str, int], idle_after: float) -> None:
+        self._ledger = ledger
+        self._idle_after = idle_after
+        self.metrics = Metrics(indices)
         self._at = self._metered_at = self._stored_at = time.monotonic()
-        self._rates: list[tuple[str, str, list[float]]] = []  # GPUs, by card and user
+        self._rates: list[tuple[str, str, list[float]]] = []  # GPUs, by GPU and user
         self._unstored: dict[tuple[int, str], list[float]] = defaultdict(
             lambda: [0.0] * len(MEASURES)
         )
@@ -53,7 +58,7 @@ class History:
     ) -> None:
         event = Event(time.time(), kind, gpu, user, claim, size, seconds)
         self._ledger.write("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", event)
-        self._metrics.count(kind, gpu, seconds)
+        self.metrics.count(kind, gpu, seconds)
 
     def meter(
         self,
@@ -84,7 +89,7 @@ class History:
             self.store()
 
     def _by_work(self, record: ClaimRecord, claim: Claim) -> tuple[int, int]:
-        """What it has on the card that is idle, and that is computing."""
+        """What it has on the GPU that is idle, and that is computing."""
         idle = computing = 0
         idle_after = self._idle_after if record.idle_after is None else record.idle_after
         for kept, process in zip(record.processes, claim.processes, strict=False):
@@ -105,7 +110,7 @@ class History:
             self.recent_use[user] += rates[MEASURES.index("borrowed")] * seconds / HOUR
             lent[gpu] += rates[MEASURES.index("lent")] * seconds
         for gpu, gpu_seconds in lent.items():
-            self._metrics.lend(gpu, gpu_seconds)
+            self.metrics.lend(gpu, gpu_seconds)
 
     def store(self) -> None:
         self._accrue()
@@ -129,15 +134,17 @@ class History:
             "DELETE FROM events WHERE rowid <= (SELECT max(rowid) FROM events) - ?", [EVENTS_KEPT]
         )
 
-    async def events(self, user: str | None, limit: int) -> list[Json]:
+    async def events(self, user: str | None, limit: int) -> list[wire.Event]:
         """The newest first."""
         rows = await self._ledger.read(
             "SELECT * FROM events WHERE ?1 IS NULL OR user = ?1 ORDER BY rowid DESC LIMIT ?2",
             [user, limit],
         )
-        return [Event(*row)._asdict() for row in rows]
+        return [cast(wire.Event, Event(*row)._asdict()) for row in rows]
 
-    async def usage(self, user: str | None, since: float, until: float, by: str) -> list[Json]:
+    async def usage(
+        self, user: str | None, since: float, until: float, by: str
+    ) -> list[wire.UsageRow]:
         """By period in this machine's time zone, then by user."""
         self.store()
         sums = ", ".join(f"sum({name})" for name in MEASURES)
@@ -146,9 +153,12 @@ class History:
             "WHERE hour >= ?2 AND hour < ?3 AND (?1 IS NULL OR user = ?1) GROUP BY day, user",
             [user, since // HOUR, until / HOUR],
         )
-        totals: dict[tuple[str, str], Json] = defaultdict(lambda: dict.fromkeys(MEASURES, 0.0))
+        totals: dict[tuple[str, str], dict[str, float]] = defaultdict(
+            lambda: dict.fromkeys(MEASURES, 0.0)
+        )
         for day, name, *hours in rows:
             period = time.strftime(PERIODS[by], time.strptime(day, PERIODS["day"]))
             for measure, value in zip(MEASURES, hours, strict=True):
                 totals[period, name][measure] += value
-        return [{"period": p, "user": name, **totals[p, name]} for p, name in sorted(totals)]
+        found = [{"period": p, "user": name, **totals[p, name]} for p, name in sorted(totals)]
+        return cast(list[wire.UsageRow], found)

@@ -1,6 +1,6 @@
 """A cgroup for each job, below those that the machine has delegated to us; v1 or v2.
 
-A park charges a job for all that it had on the card. So its memory limit is raised by what is
+A park charges a job for all that it had on the GPU. So its memory limit is raised by what is
 parked, or a job that had used its RAM could keep a guarantee from its owner.
 """
 
@@ -68,7 +68,7 @@ class JobGroups:
         return [parent / f"job-{job}" for parent in self.parents]
 
     def create(self, job: str) -> list[tuple[str, str]]:
-        """For each hierarchy, the cgroup for the job and the one for its shepherd."""
+        """For each hierarchy, the cgroup for the job and the one for its runner."""
         quota = max(1000, round(self._cpus * PERIOD_US))
         cpu = {"cpu.max": f"{quota} {PERIOD_US}", "cpu.cfs_period_us": PERIOD_US}
         for group in self._of(job):

@@ -1,4 +1,4 @@
-"""A job's log and exit file, and the shepherd that writes them. These calls block."""
+"""A job's log and exit file, and the runner that writes them. These calls block."""
 
 import os
 import subprocess
@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...common import environment
+from ...policy.jobs.life_cycle import Stage
 from ..settings import Options
-from ..store.records import JobRecord, Stage
+from ..store.records import JobRecord
 from .runner import NOT_BEGUN, TAIL
 
 LOG_PIECE = 2**20
@@ -70,7 +71,7 @@ class JobFiles:
             self._open.pop(log, None)
             self._closed[log] = log.stat().st_size
 
-    def start_shepherd(self, job: JobRecord) -> "subprocess.Popen[bytes]":
+    def start_runner(self, job: JobRecord) -> "subprocess.Popen[bytes]":
         self._path(job, "exit").write_bytes(NOT_BEGUN)  # which takes its room on the disk, too
         with self._path(job, "log").open("ab") as log:  # the broker adds lines of its own
             if not job.restarts:

@@ -1,4 +1,4 @@
-"""The job queue's life cycle. The policy says when and where a job starts."""
+"""Starts, stops and collects jobs. The policy says when and where each one starts."""
 
 import asyncio
 import json
@@ -12,16 +12,26 @@ from ...common import environment
 from ...common.children import GRACE, RESTART_GRACE
 from ...common.units import format_duration, format_size
 from ...errors import GPUFracError, Unavailable
+from ...policy.jobs.life_cycle import RESTARTS, Stage, last_stage, may_restart
 from ...policy.model.state import Claim
-from ..node import Node
+from ..devices.gpus import Gpus
+from ..gate.files import environment_of
+from ..history.usage import History
+from ..settings import Options
 from ..store.ledger import UNWRITABLE
-from ..store.records import NEXT_STAGES, RESTARTS, ClaimRecord, JobRecord, Stage
+from ..store.records import ClaimRecord, ClaimState, JobRecord
+from ..store.store import Store
 from ..system import clock, procfs
+from ..system.log import log
+from ..system.tasks import spawn
+from .cgroups import JobGroups
 from .files import JobFiles
+from .queue import JobQueue
 from .runner import NOT_BEGUN, STOPPED
 
 HISTORY = 1000  # ended jobs that are kept, with their logs
 INTERRUPTED = "interrupted by a shutdown"
+TERMINATED = 128 + signal.SIGTERM
 
 
 def _grace(job: JobRecord) -> float:
@@ -34,58 +44,75 @@ def _tell_to_stop(job: JobRecord) -> None:
         procfs.send(job.runner, signal.SIGCONT)
 
 
+def _send(runner: "subprocess.Popen[bytes]", text: str) -> None:
+    assert runner.stdin
+    with runner.stdin:
+        runner.stdin.write(text.encode())
+
+
 class Jobs:
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self._files = JobFiles(node.options, node.jobs.values())
-        self._shepherds: dict[str, subprocess.Popen[bytes]] = {}
-        self._ended = deque(job for job in node.jobs.values() if job.ended)
-        self._inherited = {job.id for job in node.watched.values() if not job.foreground}
+    """Takes each job through its life cycle, which `policy/jobs/life_cycle.py` describes."""
+
+    def __init__(self, options: Options, store: Store, gpus: Gpus, history: History) -> None:
+        self._options = options
+        self._store = store
+        self._gpus = gpus
+        self._history = history
+        self.cgroups = JobGroups(options)
+        self.queue = JobQueue(options, store, gpus)
+        self._files = JobFiles(options, store.jobs.values())
+        self._runners: dict[str, subprocess.Popen[bytes]] = {}
+        self._ended = deque(job for job in store.jobs.values() if job.ended)
+        self._inherited = {job.id for job in self.queue.watched.values() if not job.foreground}
         self._in_hand: set[str] = set()  # being started or ended
-        for claim in [
-            c for c in node.claims.values() if c.kind == "job" and not (c.ended or c.placed)
-        ]:
-            if claim.id not in node.jobs or node.jobs[claim.id].stage is not Stage.RUNNING:
-                node.end_claim(claim)  # the last broker died between two writes
-            elif claim.stop_by:
-                _tell_to_stop(node.jobs[claim.id])
+        for claim in list(store.claims.values()):
+            if claim.kind == "job" and not (claim.ended or claim.external):
+                self._take_over(claim)
+
+    def _take_over(self, claim: ClaimRecord) -> None:
+        job = self._store.jobs.get(claim.id)
+        if job is None or job.stage is not Stage.RUNNING:
+            self._store.end_claim(claim)  # the last broker died between two writes
+        elif claim.state is ClaimState.STOPPING:
+            _tell_to_stop(job)
 
     async def submit(self, host_ram: float, **fields: Any) -> JobRecord:
-        node = self._node
-        number = int(next(reversed(node.jobs), 0)) + 1
-        job = JobRecord(id=str(number), created=time.time(), **fields)
-        job.host_ram = host_ram
-        counts = node.file_job(job)
-        if not await node.ledger.save(job):
+        """Queue a job that has been admitted. It is in the ledger by the time this returns."""
+        job = self._store.add_job(**fields)
+        self._store.update(job, host_ram=host_ram)
+        may_change_the_plan = self.queue.file(job)
+        if not await self._store.save(job):
             self.cancel(job)
             raise GPUFracError(UNWRITABLE)
-        # Further back it changes no plan, and a sweep of thousands must not cause a round each.
-        if counts:
-            node.wake()
-        node.tell(job.user)
+        if may_change_the_plan:  # a sweep of thousands must not cause a round of planning each
+            self._store.signals.wake()
         return job
 
-    def _enter(self, job: JobRecord, stage: Stage) -> None:
-        assert stage in NEXT_STAGES[job.stage], (job.stage, stage)
-        job.stage = stage
-        self._node.file_job(job)
-        self._node.log.info("Job %s of %r is %s", job.id, job.user, stage.value)
-        self._node.wake(job.user)
+    def _enter(self, job: JobRecord, stage: Stage, **changes: Any) -> None:
+        self._store.update(job, stage=stage, **changes)
+        self.queue.file(job)
+        log.info("Job %s of %r is %s", job.id, job.user, stage.value)
 
     def _note(self, kind: str, job: JobRecord, seconds: float = 0) -> None:
-        claim = self._node.claims.get(job.id)
+        claim = self._store.claims.get(job.id)
         gpu, size = (claim.gpu, claim.guarantee or claim.reservation) if claim else (None, 0)
-        self._node.history.note(kind, gpu, job.user, job.id, size, seconds)
+        self._history.note(kind, gpu, job.user, job.id, size, seconds)
+
+    def _note_in_log(self, job: JobRecord, line: str) -> None:
+        spawn(asyncio.to_thread(self._files.append, job, line))
 
     def start(self, planned: Claim) -> None:
-        job, instances = self._node.jobs[planned.id], self._node.cards[planned.gpu].instances
+        """Make the claim that a plan has chosen for a job, and run the job under it."""
+        job, instances = self._store.jobs[planned.id], self._gpus[planned.gpu].instances
         instance = instances.at(planned.slot) if instances and planned.slot else None
-        self._enter(job, Stage.RUNNING)
-        claim = self._node.new_claim(
+        # The ledger must not say that a job runs before it can say which process runs it.
+        claim = self._store.add_claim(
+            save=job.foreground,
             id=job.id,
             kind="job",
             user=job.user,
             uid=job.uid,
+            gated=self._options.use_gate,
             gpu=planned.gpu,
             guarantee=planned.guarantee,
             limit=planned.limit,
@@ -97,184 +124,177 @@ class Jobs:
             restartable=planned.restartable,
             gang=list(planned.gang),
             model=job.model,
-            movable=job.restartable and job.restarts < RESTARTS,
+            movable=planned.movable,
             time_limit=job.time_limit,
             running_since=clock.now(),
             in_line_since=clock.from_monotonic(planned.in_line_since),
             slot=planned.slot,
-            device=instance.uuid if instance else "",
+            instance_uuid=instance.uuid if instance else "",
         )
+        self._enter(job, Stage.RUNNING, save=job.foreground)
         self._note("started", job, time.monotonic() - job.since)
-        if job.foreground:
-            self._node.ledger.save(claim)
-            self._node.ledger.save(job)
-        else:
+        if not job.foreground:
             self._in_hand.add(job.id)
-            self._node.spawn(self._launch(job, claim))
+            spawn(self._launch(job, claim))
 
     async def _launch(self, job: JobRecord, claim: ClaimRecord) -> None:
-        node, setting = self._node, job.setting or {}
+        store, setting = self._store, job.setting or {}
         self._inherited.discard(job.id)
         try:
-            cgroups = await asyncio.to_thread(node.job_groups.create, job.id)
+            cgroups = await asyncio.to_thread(self.cgroups.create, job.id)
             max_log = await asyncio.to_thread(self._files.make_room_for_log, job)
-            shepherd = await asyncio.to_thread(self._files.start_shepherd, job)
-            self._shepherds[job.id] = shepherd
-            job.runner = claim.owner = procfs.identity(shepherd.pid)
-            stored = all(await asyncio.gather(node.ledger.save(claim), node.ledger.save(job)))
-            variables = environment.extend(setting["environment"], node.environment_of(claim))
-            order = {**setting, "environment": variables, "command": job.command}
-            text = json.dumps(
-                {
-                    **order,
-                    "uid": job.uid,
-                    "gid": job.gid,
-                    "grace": _grace(job),
-                    "max_log": max_log,
-                    "cgroups": cgroups,
-                }
-            )
-            await asyncio.to_thread(_send, shepherd, text if stored and not job.cancelling else "")
+            runner = await asyncio.to_thread(self._files.start_runner, job)
+            self._runners[job.id] = runner
+            identity = procfs.identity(runner.pid)
+            saves = store.update(claim, owner=identity), store.update(job, runner=identity)
+            stored = all(await asyncio.gather(*saves))
+            added = environment_of(claim, self._options)
+            order = {
+                **setting,
+                "environment": environment.extend(setting["environment"], added),
+                "command": job.command,
+                "uid": job.uid,
+                "gid": job.gid,
+                "grace": _grace(job),
+                "max_log": max_log,
+                "cgroups": cgroups,
+            }
+            text = json.dumps(order) if stored and not job.cancelling else ""
+            await asyncio.to_thread(_send, runner, text)
         except OSError as error:
-            node.log.error("Job %s could not be started: %s. Is the disk full?", job.id, error)
+            log.error("Job %s could not be started: %s. Is the disk full?", job.id, error)
         finally:
-            if job.setting and not job.restartable:
-                job.setting = None  # not before, in case we die and the job has to start again
-                node.ledger.save(job)
+            if not job.restartable:  # not before, in case we die and the job has to start again
+                store.update(job, setting=None)
             self._in_hand.discard(job.id)
-            node.wake()
+            store.signals.wake()
         if job.cancelling:
             self.cancel(job)
 
     def cancel(self, job: JobRecord) -> None:
+        """Take a job off the queue, or tell it to end."""
         if job.ended:
             raise Unavailable(f"Job {job.id} has already ended: it is {job.stage.value}.")
-        job.cancelling = True
+        self._store.update(job, cancelling=True)
         if job.stage is Stage.QUEUED:
             self.finish(job, None)
             return
-        self._node.ledger.save(job)
-        claim = self._node.claims.get(job.id)
-        if job.foreground and claim and not claim.stop_by:
-            claim.stop_by = clock.now() + _grace(job)
-            self._node.ledger.save(claim)
-            self._node.wake(job.user)
+        claim = self._store.claims.get(job.id)
+        if job.foreground and claim and claim.state is ClaimState.ACTIVE:
+            self._store.update(claim, stop_by=clock.now() + _grace(job))
         if job.id not in self._in_hand:
             _tell_to_stop(job)
 
     def make_way(self, job: JobRecord, move: bool) -> None:
         """Stop a restartable job. It is queued again once it has ended."""
-        node, claim = self._node, self._node.claims[job.id]
-        claim.stop_by = clock.now() + RESTART_GRACE
         why = "to start again elsewhere" if move else "to make room, as it cannot be parked"
-        node.log.info("Job %s is stopped %s", job.id, why)
-        node.wake(job.user)
+        log.info("Job %s is stopped %s", job.id, why)
+        saved = self._store.update(self._store.claims[job.id], stop_by=clock.now() + RESTART_GRACE)
 
         async def stop() -> None:
-            await node.ledger.save(claim)  # first, or the next broker would take it for a failure
+            await saved  # first, or the next broker would take the job's end for a failure
             _tell_to_stop(job)
 
-        node.spawn(stop())
-
-    def _note_in_log(self, job: JobRecord, line: str) -> None:
-        self._node.spawn(asyncio.to_thread(self._files.append, job, line))
+        spawn(stop())
 
     def _requeue(self, job: JobRecord, why: str) -> None:
-        job.restarts += 1
+        self._enter(job, Stage.QUEUED, restarts=job.restarts + 1)
         self._note_in_log(job, f"{why}; restart {job.restarts} of {RESTARTS} follows")
-        self._enter(job, Stage.QUEUED)
         self._note("requeued", job)
-        self._node.ledger.save(job)
-        if claim := self._node.claims.get(job.id):
-            self._node.end_claim(claim)
+        self._end_claim_of(job)
+
+    def _end_claim_of(self, job: JobRecord) -> None:
+        if job.id in self._store.claims:
+            self._store.end_claim(self._store.claims[job.id])
+
+    def _has_made_way(self, job: JobRecord) -> bool:
+        claim = self._store.claims.get(job.id)
+        was_told_to = bool(claim and claim.stop_by) and job.stage is Stage.RUNNING
+        return was_told_to and not (job.cancelling or job.timed_out)
 
     def finish(self, job: JobRecord, exit_code: int | None) -> None:
+        """Record that a job's command has ended. A job that made way is queued again."""
         if job.ended:
             return
-        node, claim = self._node, self._node.claims.get(job.id)
-        if (
-            claim
-            and claim.stop_by
-            and job.stage is Stage.RUNNING
-            and not (job.cancelling or job.timed_out)
-        ):
-            if job.restarts < RESTARTS:
-                return self._requeue(job, "stopped to make room")
-            self._note_in_log(
-                job, f"stopped to make room after {RESTARTS} restarts, so it has failed"
-            )
-            exit_code = exit_code or 128 + signal.SIGTERM  # it may have left in good order
-        if job.timed_out:
-            exit_code = exit_code or 128 + signal.SIGTERM
-        job.exit_code, job.setting = exit_code, None
-        outcome = Stage.DONE if exit_code == 0 and job.stage is Stage.RUNNING else Stage.FAILED
-        self._enter(job, Stage.CANCELLED if job.cancelling else outcome)
-        self._note(job.stage.value, job)
-        node.ledger.save(job)
-        if claim:
-            node.end_claim(claim)
-        # The newest is always kept, so no id is ever given twice.
+        made_way = self._has_made_way(job)
+        if made_way and may_restart(job.restartable, job.restarts):
+            self._requeue(job, "stopped to make room")
+            return
+        if made_way:
+            line = f"stopped to make room after {RESTARTS} restarts, so it has failed"
+            self._note_in_log(job, line)
+        if made_way or job.timed_out:  # it may have left in good order, but it is not done
+            exit_code = exit_code or TERMINATED
+        stage = last_stage(job.stage, exit_code, job.cancelling)
+        self._enter(job, stage, exit_code=exit_code, setting=None)
+        self._note(stage.value, job)
+        self._end_claim_of(job)
         self._ended.append(job)
+        self._forget_old_jobs()
+
+    def _forget_old_jobs(self) -> None:
         while len(self._ended) > HISTORY:
             old = self._ended.popleft()
-            if old.id in node.claims or old.id == next(reversed(node.jobs)):
+            # The newest is always kept, so that no id is ever given twice.
+            if old.id in self._store.claims or old.id == next(reversed(self._store.jobs)):
                 self._ended.append(old)
                 break
-            del node.jobs[old.id], node.jobs_of[old.user][old.id]
-            node.ledger.delete(old)
-            node.spawn(asyncio.to_thread(self._files.remove, old))
+            self._store.drop_job(old)
+            spawn(asyncio.to_thread(self._files.remove, old))
 
     def reap(self) -> None:
-        for job_id in [i for i, child in self._shepherds.items() if child.poll() is not None]:
-            del self._shepherds[job_id]
-        for claim in self._node.claims.values():
+        """Collect the jobs whose runners have ended, and enforce deadlines."""
+        for job_id, runner in list(self._runners.items()):
+            if runner.poll() is not None:
+                del self._runners[job_id]
+        for claim in self._store.claims.values():
             if claim.stop_by and claim.stop_by < clock.now():  # its runner may have been killed
                 for process in claim.processes:
                     procfs.send(process.id, signal.SIGKILL)
-        for job in self._node.watched.values():
+        for job in self.queue.watched.values():
             self._keep_time_limit(job)
             if job.id not in self._in_hand and not procfs.alive(job.runner):
                 self._in_hand.add(job.id)
-                self._node.spawn(self._collect(job))
+                spawn(self._collect(job))
 
     def _keep_time_limit(self, job: JobRecord) -> None:
-        claim = self._node.claims.get(job.id)
+        claim = self._store.claims.get(job.id)
         if not (claim and job.time_limit and job.stage is Stage.RUNNING) or job.id in self._in_hand:
             return
         if claim.ran_for > job.time_limit and not job.timed_out and procfs.alive(job.runner):
-            job.timed_out, claim.stop_by = True, clock.now() + _grace(job)
-            self._node.ledger.save(job), self._node.ledger.save(claim)
-            self._note_in_log(
-                job, f"stopped at its time limit of {format_duration(job.time_limit)}"
-            )
+            self._store.update(job, timed_out=True)
+            self._store.update(claim, stop_by=clock.now() + _grace(job))
+            limit = format_duration(job.time_limit)
+            self._note_in_log(job, f"stopped at its time limit of {limit}")
             _tell_to_stop(job)
 
-    async def _collect(self, job: JobRecord) -> None:
-        node = self._node
+    async def _clean_up_after(self, job: JobRecord) -> bytes:
+        """Return what the job's runner has written to its exit file."""
         said = b"" if job.foreground else await asyncio.to_thread(self._files.read, job, "exit")
         await asyncio.to_thread(self._files.close_log, job)
-        if not job.foreground and await asyncio.to_thread(node.job_groups.remove, job.id):
-            limit = format_size(node.options.job_mem_limit)
-            await asyncio.to_thread(
-                self._files.append, job, f"it ran out of host RAM; a job has {limit}"
-            )
-        claim, code = node.claims.get(job.id), said.removesuffix(STOPPED).strip()
+        if not job.foreground and await asyncio.to_thread(self.cgroups.remove, job.id):
+            line = f"it ran out of host RAM; a job has {format_size(self._options.job_mem_limit)}"
+            await asyncio.to_thread(self._files.append, job, line)
+        return said
+
+    async def _collect(self, job: JobRecord) -> None:
+        said = await self._clean_up_after(job)
+        claim, code = self._store.claims.get(job.id), said.removesuffix(STOPPED).strip()
         exit_code = int(code) if code.isdigit() else None
-        ours = job.cancelling or (claim and claim.stop_by)
+        we_stopped_it = job.cancelling or (claim and claim.stop_by)
         # Only then is it certain that nothing of it still runs.
         went_down = said.endswith(STOPPED) or procfs.from_an_earlier_boot(job.runner)
+        ended_by_itself = exit_code is not None and not said.endswith(STOPPED)
         if said == NOT_BEGUN and job.id in self._inherited and job.setting and not job.cancelling:
             self._enter(job, Stage.QUEUED)  # the last broker died as it was starting it
-            node.ledger.save(job)
-            if claim:
-                node.end_claim(claim)
-        elif ours or not went_down or (exit_code is not None and not said.endswith(STOPPED)):
+            self._end_claim_of(job)
+        elif we_stopped_it or not went_down or ended_by_itself:
             self.finish(job, exit_code)
-        elif job.restartable and job.setting and job.restarts < RESTARTS:
+        elif job.setting and may_restart(job.restartable, job.restarts):
             self._requeue(job, INTERRUPTED)
         else:
             await asyncio.to_thread(self._files.append, job, INTERRUPTED)
-            job.interrupted = True
+            self._store.update(job, interrupted=True)
             self.finish(job, exit_code or None)  # it may have left in good order, but is not done
         self._in_hand.discard(job.id)
 
@@ -282,9 +302,3 @@ class Jobs:
         if job.runner is None or job.foreground:
             return b""
         return await asyncio.to_thread(self._files.read, job, "log", offset)
-
-
-def _send(shepherd: "subprocess.Popen[bytes]", text: str) -> None:
-    assert shepherd.stdin
-    with shepherd.stdin:
-        shepherd.stdin.write(text.encode())

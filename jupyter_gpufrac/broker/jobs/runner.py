@@ -1,6 +1,6 @@
 """Runs one job as its owner, and writes down how it ended. It outlives the broker.
 
-    python -m jupyter_gpufrac.broker.shepherd EXIT_FILE < job.json > job.log
+    python -m jupyter_gpufrac.broker.runner EXIT_FILE < job.json > job.log
 
 It keeps the broker's own user and environment: the job's folder and variables come into play only
 in the child, once that has become the owner. SIGTERM stops the job.

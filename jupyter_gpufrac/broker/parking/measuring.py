@@ -11,21 +11,21 @@ from contextlib import asynccontextmanager, suppress
 
 from ...errors import Unavailable
 from ...gpu.nvml import Sample
-from ..devices.gpus import CardWatch
+from ..devices.gpus import GpuWatch
 from ..devices.unlisted import most_held_by
-from ..node import Node
 from ..store.records import ProcessRecord
+from ..store.store import Store
 
 RELEASE_TIME = 1.0  # for the driver to give the memory back after a checkpoint
 
 
-class Scale:
-    """For one park of a process that is locked, and so holds still."""
+class Footprint:
+    """Measures during one park of a process that is locked, and so holds still."""
 
-    def __init__(self, node: Node, process: ProcessRecord, watches: list[CardWatch]) -> None:
-        self._node = node
+    def __init__(self, store: Store, process: ProcessRecord, watches: list[GpuWatch]) -> None:
+        self._store = store
         self._process = process
-        self._watches = {watch.card.uuid: watch for watch in watches}
+        self._watches = {watch.device.uuid: watch for watch in watches}
 
     async def read_from_list(self) -> bool:
         """Take the footprint from NVML's list of processes. False if the process is not there."""
@@ -33,7 +33,7 @@ class Scale:
         sizes = {uuid: on.processes.get(self._process.pid, 0) for uuid, on in samples.items()}
         if self._process.counted and not any(sizes.values()):
             return False
-        await self._store(sizes)
+        await self._note(sizes)
         return True
 
     @asynccontextmanager
@@ -46,12 +46,12 @@ class Scale:
         process, before = self._process, await self._read()
         most = {}
         for uuid, sample in before.items():
-            claims = self._node.claims_on(uuid)
+            claims = self._store.claims_on(uuid)
             if not sample.has_pids:
                 self._watches[uuid].unlisted.divide(sample, claims)
             most[uuid] = most_held_by(process, sample, claims)
         estimate = process.used
-        if not await self._store(most):
+        if not await self._note(most):
             raise Unavailable("the broker's ledger cannot be written")
         yield
         with suppress(Unavailable):
@@ -60,10 +60,10 @@ class Scale:
             # a part of it. A fall that is plainly too small is not used at all.
             if self._is_plausible(fall):
                 sizes = {uuid: min(fall[uuid], most[uuid]) for uuid in fall}
-                await self._store(sizes, at_least=estimate)
+                await self._note(sizes, at_least=estimate)
 
     def _is_plausible(self, fall: dict[str, int]) -> bool:
-        margin = sum(watch.card.headroom // 2 for watch in self._watches.values())
+        margin = sum(watch.device.headroom // 2 for watch in self._watches.values())
         return sum(fall.values()) >= self._process.counted - margin
 
     async def _fall_from(self, before: dict[str, Sample]) -> dict[str, int]:
@@ -78,8 +78,8 @@ class Scale:
     async def _read(self) -> dict[str, Sample]:
         return {uuid: await asyncio.to_thread(watch.read) for uuid, watch in self._watches.items()}
 
-    async def _store(self, sizes: dict[str, int], at_least: int = 0) -> bool:
+    async def _note(self, sizes: dict[str, int], at_least: int = 0) -> bool:
         process = self._process
-        process.excess = max(0, max(sum(sizes.values()), at_least) - process.counted)
-        process.footprints = sizes if len(sizes) > 1 else {}
-        return self._node.tracks(process) and await self._node.ledger.save(process)
+        excess = max(0, max(sum(sizes.values()), at_least) - process.counted)
+        self._store.update(process, excess=excess, footprints=sizes if len(sizes) > 1 else {})
+        return self._store.tracks(process) and await self._store.save(process)

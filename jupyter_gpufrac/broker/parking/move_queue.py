@@ -4,17 +4,14 @@ import asyncio
 import heapq
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from enum import IntEnum, auto
 from itertools import count
 
-
-class Priority(IntEnum):
-    OWNERS_RESUME = auto()
-    PARK_FOR_AN_OWNER = auto()
-    OTHER = auto()
+from ...policy.model.transitions import Priority
 
 
 class MoveQueue:
+    """A lock that the most urgent move gets first."""
+
     def __init__(self, replanned: Callable[[], Awaitable[None]]) -> None:
         self._replanned = replanned
         self._waiting: list[tuple[Priority, int, asyncio.Event]] = []
@@ -22,7 +19,7 @@ class MoveQueue:
         self._busy = False
 
     @asynccontextmanager
-    async def turn(self, priority: Priority) -> AsyncIterator[None]:
+    async def lock(self, priority: Priority) -> AsyncIterator[None]:
         if self._busy:
             called = asyncio.Event()
             heapq.heappush(self._waiting, (priority, next(self._numbers), called))

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 
 from ...policy.model.costs import Timing, learnt
-from ..devices.gpus import CardWatch
+from ..devices.gpus import GpuWatch
 from ..store.ledger import Ledger
 
 KEPT = 20  # of each kind, for each GPU
@@ -12,15 +12,15 @@ PARK, RESUME = "park", "resume"
 
 
 class MoveTimes:
-    def __init__(self, ledger: Ledger, cards: Mapping[str, CardWatch]) -> None:
+    def __init__(self, ledger: Ledger, gpus: Mapping[str, GpuWatch]) -> None:
         self._ledger = ledger
-        self._cards = cards
+        self._gpus = gpus
         self._timings: dict[tuple[str, str], deque[Timing]] = defaultdict(
             lambda: deque(maxlen=KEPT)
         )
         for gpu, kind, size, seconds in ledger.move_times():
             self._timings[gpu, kind].append((size, seconds))
-        for gpu in cards:
+        for gpu in gpus:
             self._learn(gpu)
 
     def note(self, gpu: str, kind: str, size: int, seconds: float) -> None:
@@ -34,4 +34,4 @@ class MoveTimes:
         )
 
     def _learn(self, gpu: str) -> None:
-        self._cards[gpu].costs = learnt(self._timings[gpu, PARK], self._timings[gpu, RESUME])
+        self._gpus[gpu].costs = learnt(self._timings[gpu, PARK], self._timings[gpu, RESUME])

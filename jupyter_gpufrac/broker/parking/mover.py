@@ -1,4 +1,4 @@
-"""Parks and resumes processes, one at a time on each card.
+"""Parks and resumes processes, one at a time on each GPU.
 
 Two rules keep them alive. The intent is in the ledger before each checkpoint call, so the next
 broker can finish what this one began. And Restore is called only into room that NVML has just
@@ -12,230 +12,213 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
-from ...common.units import GiB, format_size
+from ...common.units import format_size
 from ...errors import Unavailable
-from ...gpu.checkpoint import NOT_INITIALIZED, NOT_READY, DriverError, DriverState, Helper
-from ...gpu.helper import FAILED, NOT_BEGUN
 from ...gpu.host import SPARE_RAM, ram_available_to
 from ...policy.memory.overcommit import QUIET_AFTER
-from ...policy.model import retry
-from ...policy.model.actions import Park, Resume
+from ...policy.model import transitions
+from ...policy.model.actions import CallOff, Park, Resume
 from ...policy.model.state import NEVER, Phase
-from ..devices.gpus import CardWatch
-from ..node import Node
-from ..store.records import ProcessRecord
+from ...policy.model.transitions import Priority
+from ..devices.gpus import Gpus, GpuWatch
+from ..history.usage import History
+from ..jobs.cgroups import JobGroups
+from ..settings import Options
+from ..store.records import MOVING, ProcessRecord
 from ..store.snapshot import claim_state
+from ..store.store import Store
 from ..system import procfs
+from ..system.log import log
+from ..system.tasks import spawn
 from .awake import kept_awake
-from .journal import Journal
-from .measuring import Scale
-from .move_queue import MoveQueue, Priority
-from .move_times import PARK, RESUME
+from .cuda_checkpoint import DEAD_FOR, UNLINKED_FOR, CudaCheckpoint, open_journal
+from .measuring import Footprint
+from .move_queue import MoveQueue
+from .move_times import PARK, RESUME, MoveTimes
 from .outcomes import Outcomes
+from .parker import MoveError, Parker, Standing, StillWorking
 from .quieting import NotNow, NotYet, close_gate, lock_timeout, wait_for_queued_work
 from .restore_guard import RestoreGuard, neighbours_of
 
-# A gate that has lost its link makes another within a fifth of a second, unless it is gone.
-UNLINKED_FOR = 3.0
-DEAD_FOR = 0.3  # a call about a dead process fails by itself sooner than this, if it ever does
-
-
-def _patience(process: ProcessRecord) -> float:
-    """Far beyond any move that is still making progress."""
-    return 60 + 5 * process.used / GiB
+SETTLE_EVERY = 0.2
 
 
 class Mover:
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self._journal = Journal(node.options.state_dir)
-        self._outcomes = Outcomes(node, self._journal)
-        self._helpers = {
-            uuid: Helper({"GPUFRAC_JOURNAL": str(self._journal.folder), **watch.nvml.helpers_mask})
-            for uuid, watch in node.cards.items()
+    """Carries out the plan's parks and resumes."""
+
+    def __init__(
+        self, options: Options, store: Store, gpus: Gpus, history: History, cgroups: JobGroups
+    ) -> None:
+        self._options = options
+        self._store = store
+        self._gpus = gpus
+        self.guards: set[RestoreGuard] = set()  # of the restores in flight
+        self.orphans: list[ProcessRecord] = []  # their gates are closed, but the ledger lost them
+        journal = open_journal(options.state_dir, store.processes)
+        self._parkers: dict[str, Parker] = {
+            uuid: CudaCheckpoint(journal, watch.nvml.helpers_mask)
+            for uuid, watch in gpus.items()
             if not watch.instances
         }
-        self._queues = {uuid: MoveQueue(partial(node.replanned, uuid)) for uuid in node.cards}
+        self._outcomes = Outcomes(options, store, gpus, history, cgroups, self._parkers)
+        self._times = MoveTimes(store.ledger, gpus)
+        self._queues = {uuid: MoveQueue(partial(store.signals.replanned, uuid)) for uuid in gpus}
 
     async def start(self) -> None:
-        if self._node.options.observes:
+        """Get the driver ready, and finish the moves that the last broker began."""
+        if self._options.observes:
             return
-        for outcome in await asyncio.gather(
-            *(helper.start() for helper in self._helpers.values()), return_exceptions=True
-        ):
+        starts = (parker.start() for parker in self._parkers.values())
+        for outcome in await asyncio.gather(*starts, return_exceptions=True):
             if isinstance(outcome, Exception):
-                self._node.log.error("Nothing can be parked until the driver works: %s", outcome)
-        self._journal.keep_only(self._node.processes)
-        for process in self._node.processes.values():
-            gpu = self._node.claims[process.claim].gpu
-            if process.phase in (Phase.PARKING, Phase.RESUMING) and gpu in self._helpers:
-                self._node.spawn(self._settle(process, gpu, left_by=process.helper))
-
-    def adopt(self, process: ProcessRecord) -> None:
-        """One whose gate is closed though the ledger knows nothing of it: ask the driver."""
-        self._node.set_phase(process, Phase.PARKING)
-        self._node.spawn(self._settle(process, self._node.claims[process.claim].gpu))
+                log.error("Nothing can be parked until the driver works: %s", outcome)
+        for process in self._store.processes.values():
+            gpu = self._store.claims[process.claim].gpu
+            if process.phase in MOVING and gpu in self._parkers:
+                spawn(self._settle(process, gpu, left_by=process.helper))
 
     async def stop(self) -> None:
-        await asyncio.gather(*(helper.stop() for helper in self._helpers.values()))
+        await asyncio.gather(*(parker.stop() for parker in self._parkers.values()))
 
-    def park(self, process: ProcessRecord, order: Park) -> None:
-        now = time.monotonic()
-        process.rest_until = now + self._node.options.policy.min_stay * order.rest
-        if process.phase is Phase.RESUMING:
-            return self.call_off(process)
-        self._node.set_phase(process, Phase.PARKING)
-        process.parked_at, process.problem, process.closing_since = now, "", NEVER
-        process.explained, process.queued_move = False, order
-        self._node.spawn(self._park(process, self._node.claims[process.claim].gpu, order))
+    def adopt_orphans(self) -> None:
+        """Ask the driver where each orphan is."""
+        while self.orphans:
+            orphan = self.orphans.pop()
+            if self._store.tracks(orphan) and orphan.phase is Phase.RUNNING:
+                self._store.update(orphan, phase=Phase.PARKING)
+                spawn(self._settle(orphan, self._store.claims[orphan.claim].gpu))
 
-    def resume(self, process: ProcessRecord, order: Resume) -> None:
-        self._node.set_phase(process, Phase.RESUMING)
-        process.queued_move = order
-        if order.turn:
-            process.turn_until = math.inf  # the grace run is timed from its arrival
-        self._node.spawn(self._resume(process, self._node.claims[process.claim].gpu, order))
-
-    def call_off(self, process: ProcessRecord) -> None:
-        """Drop a move that is still queued."""
-        assert process.queued_move
-        stays = Phase.RUNNING if process.phase is Phase.PARKING else Phase.PARKED
-        self._outcomes.arrive(process, stays, moved=False)
+    def carry_out(self, process: ProcessRecord, order: Park | Resume | CallOff) -> None:
+        """Queue a move, or call off one that is still queued."""
+        changes = transitions.on_order(process, order, self._options.policy, time.monotonic())
+        gpu = self._store.claims[process.claim].gpu
+        if transitions.calls_off(process, order):
+            assert process.queued_move
+            self._outcomes.stay(process, changes)
+        elif isinstance(order, Park):
+            changes |= {"problem": "", "closing_since": NEVER, "explained": False}
+            self._store.update(process, queued_move=order, **changes)
+            spawn(self._park(process, gpu, order))
+        elif isinstance(order, Resume):
+            self._store.update(process, queued_move=order, **changes)
+            spawn(self._resume(process, gpu, order))
 
     def call_off_for_those_back_at_work(self) -> None:
         """Or an allocation of theirs would wait for all the parks that are queued before theirs."""
-        for process in self._node.processes.values():
+        for process in self._store.processes.values():
             order = process.queued_move
             if isinstance(order, Park) and self._has_come_back(process, order):
-                self.call_off(process)
+                self.carry_out(process, CallOff(process.pid))
+
+    def check_unlinked(self) -> None:
+        """Look for processes that have called `exec`: they live on with no gate or GPU state."""
+        now = time.monotonic()
+        for process in self._store.processes.values():
+            claim = self._store.claims[process.claim]
+            has_no_gate = process.escaped or process.left_by or not claim.gated
+            if process.link or has_no_gate or now - process.checked_at < DEAD_FOR:
+                continue
+            if claim.gpu in self._parkers and process.phase not in MOVING:
+                self._store.update(process, checked_at=math.inf)
+                spawn(self._check_for_exec(process, claim.gpu))
+
+    async def _check_for_exec(self, process: ProcessRecord, gpu: str) -> None:
+        async with self._queues[gpu].lock(Priority.OTHER):
+            if not (process.link or procfs.stopped(process.pid)):
+                await self._standing_of(process, gpu)
+        self._store.update(process, checked_at=time.monotonic() + UNLINKED_FOR)
+
+    # What parks and resumes share
+
+    def _gpus_of(self, process: ProcessRecord) -> list[GpuWatch]:
+        claim = self._store.claims.get(process.claim)
+        return self._gpus.of(claim) if claim else []
+
+    def _borrows(self, process: ProcessRecord) -> bool:
+        if not self._store.tracks(process):
+            return False
+        claim = self._store.claims[process.claim]
+        on_gpu = sum(p.used for p in claim.processes if p.phase is not Phase.PARKED)
+        return claim.deferred or on_gpu > claim.guarantee * len(claim.gpus)
+
+    def _check_awake(self, process: ProcessRecord) -> None:
+        if not self._store.tracks(process) or not process.alive:
+            raise NotNow("it has ended")
+        for watch in self._gpus_of(process):
+            if watch.problem if process.phase is Phase.PARKING else watch.standstill:
+                raise NotNow("handoff is off on its GPU")
+        if procfs.stopped(process.pid):
+            raise NotNow("it is stopped, and the driver needs it to run")
+
+    async def _record_intent(self, process: ProcessRecord, gpu: str) -> None:
+        self._store.update(process, helper=await self._parkers[gpu].start())
+        self._check_awake(process)
+        if not await self._store.save(process):
+            raise NotNow("the broker's ledger cannot be written")
+        self._check_awake(process)
+
+    async def _timed_move(self, process: ProcessRecord, gpu: str, kind: str) -> None:
+        parker, began = self._parkers[gpu], time.monotonic()
+        await (parker.save(process) if kind == PARK else parker.restore(process))
+        size = process.footprints.get(gpu, process.used)
+        self._times.note(gpu, kind, size, time.monotonic() - began)
+
+    # Parks
+
+    async def _park(self, process: ProcessRecord, gpu: str, order: Park) -> None:
+        priority = transitions.priority_of(order, self._borrows(process))
+        while True:
+            async with self._queues[gpu].lock(priority):
+                if process.queued_move is not order:
+                    return
+                self._store.update(process, queued_move=None)
+                try:
+                    async with kept_awake(process):
+                        await self._try_to_park(process, gpu, order)
+                except NotYet as cause:
+                    self._store.update(process, queued_move=order, delay_cause=str(cause))
+                else:
+                    break
+            await self._store.signals.replanned(gpu)
+        await self._settle(process, gpu)
+
+    async def _try_to_park(self, process: ProcessRecord, gpu: str, order: Park) -> None:
+        """If the process is still `PARKING` afterwards, only the driver knows how it stands."""
+        if process.closing_since == NEVER:
+            self._store.update(process, closing_since=time.monotonic())
+        try:
+            self._check_awake(process)
+            await close_gate(process, order.urgent)
+            if self._has_come_back(process, order) or self._store.signals.stopping:
+                return self._outcomes.arrive(process, Phase.RUNNING, moved=False)
+            await self._check_ram(process)
+            await self._record_intent(process, gpu)
+            await self._lock(process, gpu)
+        except (NotNow, MoveError) as error:
+            if isinstance(error, MoveError):
+                self._store.update(process, failed_parks=process.failed_parks + 1)
+            self._park_later(process, order, error)
+            if isinstance(error, NotNow) or error.refused:
+                self._outcomes.arrive(process, Phase.RUNNING, moved=False)
+            return
+        try:
+            await self._save(process, gpu)
+            self._outcomes.arrive(process, Phase.PARKED)
+        except Unavailable as error:  # with no footprint, a restore could destroy it
+            self._park_later(process, order, error)
+        except MoveError as error:
+            # NVIDIA promises no usable process after an error: do not tempt it again.
+            self._outcomes.set_back(process, f"it cannot be parked: {error}", math.inf)
 
     def _has_come_back(self, process: ProcessRecord, order: Park) -> bool:
         must_rest = (order.if_idle or order.if_quiet) and not process.park_asked
         asks = bool(process.link and (process.link.want or process.link.pinning))
         return must_rest and (asks or not self._is_at_rest(process, order))
 
-    def check_unlinked(self) -> None:
-        """A process that has called `exec` lives on with no gate and no GPU state."""
-        now = time.monotonic()
-        for process in self._node.processes.values():
-            claim = self._node.claims[process.claim]
-            has_no_gate = process.escaped or process.left_by or not claim.gated
-            if process.link or has_no_gate or now - process.checked_at < DEAD_FOR:
-                continue
-            if claim.gpu in self._helpers and process.phase not in (Phase.PARKING, Phase.RESUMING):
-                process.checked_at = math.inf
-                self._node.spawn(self._check_for_exec(process, claim.gpu))
-
-    async def _check_for_exec(self, process: ProcessRecord, gpu: str) -> None:
-        async with self._queues[gpu].turn(Priority.OTHER):
-            if not (process.link or procfs.stopped(process.pid)):
-                await self._state_of(process, self._helpers[gpu])
-        process.checked_at = time.monotonic() + UNLINKED_FOR
-
-    async def _call(
-        self, helper: Helper, verb: str, process: ProcessRecord, *more: int, patience: float
-    ) -> int:
-        """If the process ends while a forked child lives on, the driver's call would hang."""
-        was_linked = process.link is not None
-
-        async def give_up_when_gone() -> None:
-            while process.alive:
-                unlinked = was_linked and not process.link
-                if unlinked and time.monotonic() - process.checked_at > UNLINKED_FOR:
-                    break
-                await asyncio.sleep(0.05)
-            await asyncio.sleep(DEAD_FOR)
-            helper.kill()
-
-        watcher = asyncio.create_task(give_up_when_gone())
-        try:
-            return await helper.call(verb, process.pid, *more, patience=patience)
-        finally:
-            watcher.cancel()
-
-    async def _park(self, process: ProcessRecord, gpu: str, order: Park) -> None:
-        priority = Priority.PARK_FOR_AN_OWNER if order.urgent else Priority.OTHER
-        while True:
-            async with self._queues[gpu].turn(priority):
-                if process.queued_move is not order:
-                    return
-                process.queued_move = None
-                try:
-                    async with kept_awake(process):
-                        await self._try_to_park(process, gpu, order)
-                except NotYet as holdup:
-                    process.queued_move, process.holdup = order, str(holdup)
-                else:
-                    break
-            await self._node.replanned(gpu)
-        await self._settle(process, gpu)
-
-    async def _try_to_park(self, process: ProcessRecord, gpu: str, order: Park) -> None:
-        """If the process is still `PARKING` afterwards, only the driver knows how it stands."""
-        helper = self._helpers[gpu]
-        if process.closing_since == NEVER:
-            process.closing_since = time.monotonic()
-        try:
-            self._check_awake(process)
-            await close_gate(process, order.urgent)
-            if self._has_come_back(process, order) or self._node.stopping:
-                return self._outcomes.arrive(process, Phase.RUNNING, moved=False)
-            await self._check_ram(process)
-            await self._record_intent(process, helper)
-            await self._lock(process, helper)
-        except (NotNow, DriverError) as error:
-            process.failed_parks += isinstance(error, DriverError)
-            self._park_later(process, order, error)
-            if isinstance(error, NotNow) or error.code is not None:
-                self._outcomes.arrive(process, Phase.RUNNING, moved=False)
-            return
-        try:
-            await self._checkpoint(process, gpu)
-            self._outcomes.arrive(process, Phase.PARKED)
-        except Unavailable as error:  # with no footprint, a restore could destroy it
-            self._park_later(process, order, error)
-        except DriverError as error:
-            # NVIDIA promises no usable process after an error: do not tempt it again.
-            self._outcomes.set_back(process, f"it cannot be parked: {error}", math.inf)
-
-    async def _lock(self, process: ProcessRecord, helper: Helper) -> None:
-        timeout, began = lock_timeout(process), time.monotonic()
-        try:
-            await self._call(helper, "Lock", process, int(timeout * 1000), patience=60)
-        except DriverError as error:
-            if error.code == NOT_READY and time.monotonic() - began >= timeout / 2:
-                wait_for_queued_work(process)
-            raise
-
-    def _borrows(self, process: ProcessRecord) -> bool:
-        if not self._node.tracks(process):
-            return False
-        claim = self._node.claims[process.claim]
-        on_card = sum(p.used for p in claim.processes if p.phase is not Phase.PARKED)
-        return claim.deferred or on_card > claim.guarantee * len(claim.gpus)
-
-    def _park_later(self, process: ProcessRecord, order: Park, error: Exception) -> None:
-        soon = process.link and (order.urgent or self._borrows(process))
-        delay = retry.LOAN_PARK_AFTER if soon else retry.park_after(process.failed_parks)
-        self._outcomes.set_back(process, f"it could not be parked: {error}", delay)
-
-    def _cards_of(self, process: ProcessRecord) -> list[CardWatch]:
-        claim = self._node.claims.get(process.claim)
-        return self._node.cards_of(claim) if claim else []
-
-    def _check_awake(self, process: ProcessRecord) -> None:
-        if not self._node.tracks(process) or not process.alive:
-            raise NotNow("it has ended")
-        for watch in self._cards_of(process):
-            if watch.problem if process.phase is Phase.PARKING else watch.standstill:
-                raise NotNow("handoff is off on its GPU")
-        if procfs.stopped(process.pid):
-            raise NotNow("it is stopped, and the driver needs it to run")
-
     def _is_at_rest(self, process: ProcessRecord, order: Park) -> bool:
-        if not self._node.tracks(process):
+        if not self._store.tracks(process):
             return False
-        claim = claim_state(self._node.claims[process.claim], self._node.options)
+        claim = claim_state(self._store.claims[process.claim], self._options)
         activity = claim.process(process.pid).activity
         now = time.monotonic()
         rests = claim.may_lend(activity, now) if order.if_idle else activity.idle(QUIET_AFTER, now)
@@ -250,17 +233,22 @@ class Mover:
                 f"or memory limit has {format_size(max(0, available))} left"
             )
 
-    async def _record_intent(self, process: ProcessRecord, helper: Helper) -> None:
-        process.helper = procfs.identity(await helper.start())
-        self._check_awake(process)
-        if not await self._node.ledger.save(process):
-            raise NotNow("the broker's ledger cannot be written")
-        self._check_awake(process)
+    async def _lock(self, process: ProcessRecord, gpu: str) -> None:
+        try:
+            await self._parkers[gpu].lock(process, lock_timeout(process))
+        except StillWorking:
+            wait_for_queued_work(process)
+            raise
+
+    def _park_later(self, process: ProcessRecord, order: Park, error: Exception) -> None:
+        soon = bool(process.link) and (order.urgent or self._borrows(process))
+        delay = transitions.park_retry(soon, process.failed_parks)
+        self._outcomes.set_back(process, f"it could not be parked: {error}", delay)
 
     @asynccontextmanager
-    async def _neighbours_held(self, process: ProcessRecord) -> AsyncIterator[None]:
+    async def _neighbours_suspended(self, process: ProcessRecord) -> AsyncIterator[None]:
         """Make the CUDA calls of every other process on its GPUs wait."""
-        beside = (p for w in self._cards_of(process) for p in neighbours_of(self._node, process, w))
+        beside = (p for w in self._gpus_of(process) for p in neighbours_of(self._store, process, w))
         neighbours = {p.link for p in beside if p.link}
         try:
             await asyncio.gather(*(link.confirm("hold") for link in neighbours))
@@ -269,115 +257,105 @@ class Mover:
             for link in neighbours:
                 link.order("release")
 
-    async def _move(self, process: ProcessRecord, gpu: str, verb: str, kind: str) -> None:
-        began = time.monotonic()
-        await self._call(self._helpers[gpu], verb, process, patience=_patience(process))
-        size = process.footprints.get(gpu, process.used)
-        self._node.move_times.note(gpu, kind, size, time.monotonic() - began)
-
-    async def _checkpoint(self, process: ProcessRecord, gpu: str) -> None:
+    async def _save(self, process: ProcessRecord, gpu: str) -> None:
         """Move a locked process off its GPUs, and measure the memory that a restore will need."""
-        scale = Scale(self._node, process, self._cards_of(process))
-        if await scale.read_from_list():
-            return await self._move(process, gpu, "Checkpoint", PARK)
-        async with self._neighbours_held(process), scale.measuring_the_fall():
-            await self._move(process, gpu, "Checkpoint", PARK)
+        footprint = Footprint(self._store, process, self._gpus_of(process))
+        if await footprint.read_from_list():
+            return await self._timed_move(process, gpu, PARK)
+        async with self._neighbours_suspended(process), footprint.measuring_the_fall():
+            await self._timed_move(process, gpu, PARK)
+
+    # Resumes
 
     async def _resume(self, process: ProcessRecord, gpu: str, order: Resume) -> None:
-        priority = Priority.OTHER if self._borrows(process) else Priority.OWNERS_RESUME
-        async with self._queues[gpu].turn(priority):
+        async with self._queues[gpu].lock(transitions.priority_of(order, self._borrows(process))):
             if process.queued_move is not order:
                 return
-            process.queued_move = None
-            await self._try_to_resume(process, gpu, order)
+            self._store.update(process, queued_move=None)
+            await self._try_to_resume(process, gpu)
         await self._settle(process, gpu)
 
-    async def _try_to_resume(self, process: ProcessRecord, gpu: str, order: Resume) -> None:
-        helper, restoring = self._helpers[gpu], False
-        guard = RestoreGuard(self._node, process, self._cards_of(process))
-        async with guard.standing(), AsyncExitStack() as stack:
+    async def _try_to_resume(self, process: ProcessRecord, gpu: str) -> None:
+        parker, restoring = self._parkers[gpu], False
+        guard = RestoreGuard(self._store, process, self._gpus_of(process))
+        async with guard.standing_among(self.guards), AsyncExitStack() as stack:
             try:
-                await helper.start()
-                await asyncio.to_thread(self._open_journal, process)
-                await self._record_intent(process, helper)
+                await parker.start()
+                await asyncio.to_thread(self._prepare_restore, process, parker)
+                await self._record_intent(process, gpu)
                 await stack.enter_async_context(kept_awake(process))
-                await guard.confirm_room()
+                await guard.confirm_free_memory()
                 restoring = True
                 stack.callback(asyncio.create_task(guard.keep_looking()).cancel)
-                await self._move(process, gpu, "Restore", RESUME)
-                await self._call(helper, "Unlock", process, patience=60)
-            except (NotNow, DriverError, Unavailable) as error:
+                await self._timed_move(process, gpu, RESUME)
+                await parker.unlock(process)
+            except (NotNow, MoveError, Unavailable) as error:
                 if restoring:
                     await guard.look()
                 problem = "; ".join([f"it could not be resumed: {error}", *guard.culprits()])
-                self._outcomes.set_back(process, problem, retry.RESUME_AFTER)
+                self._outcomes.set_back(process, problem, transitions.RESUME_RETRY)
                 if restoring:
-                    await self._try_to_settle(process, helper)  # it may be restoring still
+                    await self._try_to_settle(process, gpu)  # it may be restoring still
                 else:
                     self._outcomes.arrive(process, Phase.PARKED, moved=False)
                 return
-            if not order.interrupted:
-                process.served_at = time.monotonic()
             self._outcomes.arrive(process, Phase.RUNNING)
 
-    def _open_journal(self, process: ProcessRecord) -> None:
+    def _prepare_restore(self, process: ProcessRecord, parker: Parker) -> None:
         while True:
             try:
-                return self._journal.open(process.pid)
+                return parker.prepare_restore(process)
             except OSError as error:
-                if not self._node.ledger.spare_space.give_up_a_piece():
+                if not self._store.ledger.spare_space.give_up_a_piece():
                     raise NotNow(f"the broker cannot write its state ({error.strerror})") from None
 
+    # After a move that failed, or whose end nobody saw
+
     def _is_unsettled(self, process: ProcessRecord) -> bool:
-        moving = process.phase in (Phase.PARKING, Phase.RESUMING)
-        return moving and not process.queued_move and self._node.tracks(process)
+        return process.phase in MOVING and not process.queued_move and self._store.tracks(process)
 
     async def _settle(self, process: ProcessRecord, gpu: str, left_by: str | None = None) -> None:
-        """After a call that failed, or whose end nobody saw, ask the driver how things stand."""
+        """Keep asking the driver how things stand. `left_by` is an earlier broker's helper."""
         while self._is_unsettled(process):
-            async with self._queues[gpu].turn(Priority.OWNERS_RESUME):
+            async with self._queues[gpu].lock(Priority.OWNERS_RESUME):
                 if not self._is_unsettled(process):
                     return
                 async with kept_awake(process, inherited=left_by is not None):
                     if not (procfs.alive(left_by) or procfs.stopped(process.pid)):
-                        await self._try_to_settle(process, self._helpers[gpu])
+                        await self._try_to_settle(process, gpu)
                     elif not process.alive:
-                        self._node.drop_process(process)
+                        self._store.drop_process(process)
                     else:
-                        await asyncio.sleep(0.2)  # awake, so that the call in flight can end
+                        await asyncio.sleep(SETTLE_EVERY)  # awake, so the call in flight can end
                         continue
             if self._is_unsettled(process):
-                await asyncio.sleep(0.2)
+                await asyncio.sleep(SETTLE_EVERY)
 
-    async def _state_of(self, process: ProcessRecord, helper: Helper) -> int | None:
+    async def _standing_of(self, process: ProcessRecord, gpu: str) -> Standing:
         """Ask the driver. A process that has no gate any more, and is unknown there, is dropped."""
-        try:
-            return await self._call(helper, "GetState", process, patience=60)
-        except DriverError as error:
-            if error.code == NOT_INITIALIZED and not process.link:
-                self._node.drop_process(process)
-            return None
+        standing = await self._parkers[gpu].standing_of(process)
+        if standing is Standing.NO_CUDA and not process.link:
+            self._store.drop_process(process)
+        return standing
 
-    async def _try_to_settle(self, process: ProcessRecord, helper: Helper) -> None:
+    async def _try_to_settle(self, process: ProcessRecord, gpu: str) -> None:
         if not process.alive:
-            return self._node.drop_process(process)
-        with suppress(DriverError):  # harmless in any state but LOCKED, where it is what we want
-            await self._call(helper, "Unlock", process, patience=_patience(process))
-        state = await self._state_of(process, helper)
-        if state == DriverState.RUNNING:
-            self._outcomes.arrive(process, Phase.RUNNING, moved=process.phase is Phase.RESUMING)
-        elif state == DriverState.CHECKPOINTED and process.phase is Phase.PARKING:
-            process.stuck_until = 0
-            self._outcomes.arrive(process, Phase.PARKED)
-        elif state == DriverState.CHECKPOINTED:
-            self._settle_restore(process)
-        elif state == DriverState.FAILED:
-            self._outcomes.arrive(process, Phase.LOST)
-
-    def _settle_restore(self, process: ProcessRecord) -> None:
-        outcome = self._journal.outcome(process.pid)
-        if outcome == FAILED:
-            return self._outcomes.arrive(process, Phase.LOST)
-        if outcome != NOT_BEGUN and self._node.tracks(process):
-            self._outcomes.halt(process, f"a restore of process {process.pid} was cut short")
-        self._outcomes.arrive(process, Phase.PARKED, moved=False)
+            return self._store.drop_process(process)
+        with suppress(MoveError):
+            await self._parkers[gpu].unlock(process)
+        was_resuming = process.phase is Phase.RESUMING
+        match await self._standing_of(process, gpu):
+            case Standing.RUNNING:
+                self._outcomes.arrive(process, Phase.RUNNING, moved=was_resuming)
+            case Standing.PARKED if was_resuming:
+                self._outcomes.arrive(process, Phase.PARKED, moved=False)
+            case Standing.PARKED:
+                self._store.update(process, stuck_until=0)
+                self._outcomes.arrive(process, Phase.PARKED)
+            case Standing.RESTORE_CUT_SHORT:
+                if self._store.tracks(process):
+                    cause = f"a restore of process {process.pid} was cut short"
+                    self._outcomes.halt(process, cause)
+                self._outcomes.arrive(process, Phase.PARKED, moved=False)
+            case Standing.RESTORE_FAILED | Standing.LOST:
+                self._outcomes.arrive(process, Phase.LOST)

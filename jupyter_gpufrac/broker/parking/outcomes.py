@@ -1,93 +1,115 @@
 """What follows a move, or its failure: records, the gate's next order, and the admin's log."""
 
-import math
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from ...common.units import format_size
-from ...policy.model.state import NEVER, Phase
-from ..node import Node
+from ...policy.model.state import Phase
+from ...policy.model.transitions import Changes, on_arrival
+from ..devices.gpus import Gpus
+from ..history.usage import History
+from ..jobs.cgroups import JobGroups
+from ..settings import Options
 from ..store.records import ProcessRecord
-from .journal import Journal
+from ..store.store import Saved, Store
+from ..system.log import log
+from .parker import Parker
+
+
+def _tell_gate(process: ProcessRecord) -> None:
+    if not process.link:
+        return
+    if process.phase is Phase.RUNNING:
+        process.link.open_gate()
+    elif process.phase is Phase.LOST:
+        process.link.order("lost")
+        if process.problem:
+            process.link.order(f"say {process.problem[:400]}.")
+    else:
+        # The answer shows a call that slipped past the closing gate and blocks in the driver.
+        process.link.order("parked")
 
 
 class Outcomes:
-    def __init__(self, node: Node, journal: Journal) -> None:
-        self._node, self._journal = node, journal
+    """Records how each move has ended."""
+
+    def __init__(
+        self,
+        options: Options,
+        store: Store,
+        gpus: Gpus,
+        history: History,
+        cgroups: JobGroups,
+        parkers: Mapping[str, Parker],
+    ) -> None:
+        self._settings = options.policy
+        self._store = store
+        self._gpus = gpus
+        self._history = history
+        self._cgroups = cgroups
+        self._parkers = parkers
+
+    def stay(self, process: ProcessRecord, changes: Changes) -> None:
+        """End a move that never took place, with the changes that the policy gives for that."""
+        self._end_move(process, changes)
 
     def arrive(self, process: ProcessRecord, phase: Phase, moved: bool = True) -> None:
-        node = self._node
-        node.set_phase(process, phase)
-        process.helper, process.queued_move, process.holdup = None, None, ""
-        process.park_asked &= moved and phase is Phase.RUNNING  # asked for during a resume
-        if process.turn_until == math.inf:
-            begins = phase is Phase.RUNNING
-            process.turn_until = time.monotonic() + node.options.policy.turn if begins else NEVER
-        if not node.tracks(process):
+        """End a move in this phase."""
+        now, woken_at = time.monotonic(), process.woken_at
+        saved = self._end_move(process, on_arrival(process, phase, self._settings, now, moved))
+        if not (moved and self._store.tracks(process)):
             return
-        stored = node.ledger.save(process)
-        if phase is Phase.RUNNING:
-            self.fit_cgroup(process)
-        if phase is Phase.RUNNING and moved:
-            stored.add_done_callback(lambda _: self._close_journal(process))
-        if moved:
-            self._note_move(process)
-        if phase is not Phase.PARKED:
-            process.woken_at, process.resume_asked = None, False
-        if process.link and phase is Phase.RUNNING:
-            process.link.open_gate()
-        elif process.link and phase is Phase.LOST:
-            process.link.order("lost")
-            if process.problem:
-                process.link.order(f"say {process.problem[:400]}.")
-        elif process.link:
-            # The answer shows a call that slipped past the closing gate and blocks in the driver.
-            process.link.order("parked")
-        if not moved:
-            return
-        process.moved_at = time.monotonic()
-        if phase is Phase.RUNNING:
-            process.worked_at = process.moved_at
+        claim = self._store.claims[process.claim]
+        kind = "resumed" if phase is Phase.RUNNING else phase.value
+        seconds = now - process.moving_since
+        self._history.note(kind, claim.gpu, claim.user, claim.id, process.used, seconds)
         if phase is Phase.LOST:
             cause = process.problem or "a move was cut short"
             self.halt(process, f"the driver lost process {process.pid} ({cause})")
-        else:
-            process.problem, process.failed_parks = "", 0
-            verb, size = "Parked" if phase is Phase.PARKED else "Resumed", format_size(process.used)
-            node.log.info("%s process %d of claim %s (%s)", verb, process.pid, process.claim, size)
+            return
+        self._store.update(process, problem="", failed_parks=0)
+        if phase is Phase.RUNNING:
+            self._store.update(process, worked_at=now)
+            saved.add_done_callback(lambda _: self._forget_restore(process, claim.gpu))
+            if claim.guarantee and woken_at is not None:
+                self._history.metrics.waited(now - woken_at)
+        size = format_size(process.used)
+        log.info("%s process %d of claim %s (%s)", kind.capitalize(), process.pid, claim.id, size)
+
+    def _end_move(self, process: ProcessRecord, changes: Changes) -> Saved:
+        self._store.update(process, helper=None, queued_move=None, delay_cause="", **changes)
+        if process.phase is not Phase.PARKED:
+            self._store.update(process, resume_asked=False)
+        saved = self._store.save(process)
+        if self._store.tracks(process):
+            if process.phase is Phase.RUNNING:
+                self.fit_cgroup(process)
+            _tell_gate(process)
+        return saved
+
+    def _forget_restore(self, process: ProcessRecord, gpu: str) -> None:
+        if process.phase is not Phase.RESUMING:
+            self._parkers[gpu].forget_restore(process)
 
     def set_back(self, process: ProcessRecord, problem: str, delay: float) -> None:
+        """Note why a move has failed. It is not tried again for `delay` seconds."""
         if problem != process.problem and process.alive:
-            self._node.log.warning(
-                "Process %d of claim %s: %s", process.pid, process.claim, problem
-            )
-        process.problem, process.stuck_until = problem, time.monotonic() + delay
+            log.warning("Process %d of claim %s: %s", process.pid, process.claim, problem)
+        self._store.update(process, problem=problem, stuck_until=time.monotonic() + delay)
 
     def halt(self, process: ProcessRecord, cause: str) -> None:
-        """What went wrong for this one may for the next, and no Restore is repeated unasked."""
-        node, claim = self._node, self._node.claims[process.claim]
-        watch = node.cards[claim.gpu]
-        watch.record.halted = (
-            f"{cause}. An admin should look at dmesg and nvidia-smi, then run "
-            f"`gpufrac clear {watch.card.index}`"
-        )
-        node.ledger.save(watch.record)
-        node.log.error("HANDOFF HAS STOPPED on GPU %d: %s", watch.card.index, watch.record.halted)
+        """Stop all moves on the process's GPU, since what went wrong for it may for the next."""
+        watch = self._gpus[self._store.claims[process.claim].gpu]
+        index = watch.device.index
+        remedy = f"An admin should look at dmesg and nvidia-smi, then run `gpufrac clear {index}`"
+        self._store.update(watch.record, halted=f"{cause}. {remedy}")
+        log.error("HANDOFF HAS STOPPED on GPU %d: %s", index, watch.record.halted)
 
     def fit_cgroup(self, process: ProcessRecord) -> None:
-        if (claim := self._node.claims.get(process.claim)) and claim.kind == "job":
+        """Raise a job's memory limit by what it has in host RAM, or is about to."""
+        claim = self._store.claims.get(process.claim)
+        if claim and claim.kind == "job":
             parked = sum(p.used for p in claim.processes if p.phase is not Phase.RUNNING)
             with suppress(OSError):  # then the check of its RAM says so
-                self._node.job_groups.fit(claim.id, parked)
-
-    def _note_move(self, process: ProcessRecord) -> None:
-        claim, now = self._node.claims[process.claim], time.monotonic()
-        kind = "resumed" if process.phase is Phase.RUNNING else process.phase.value
-        seconds = now - process.moving_since
-        self._node.history.note(kind, claim.gpu, claim.user, claim.id, process.used, seconds)
-        if kind == "resumed" and claim.guarantee and process.woken_at is not None:
-            self._node.metrics.waited(now - process.woken_at)
-
-    def _close_journal(self, process: ProcessRecord) -> None:
-        if process.phase is not Phase.RESUMING:
-            self._journal.close(process.pid)
+                self._cgroups.fit(claim.id, parked)

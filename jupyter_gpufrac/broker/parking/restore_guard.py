@@ -9,18 +9,15 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
 
 from ...common.units import format_size
 from ...errors import Unavailable
 from ...policy.model.costs import TIGHT_BELOW
-from ..devices.gpus import CardWatch
+from ..devices.gpus import GpuWatch
 from ..gate.link import Link
 from ..store.records import ON_THE_GPU, ProcessRecord
+from ..store.store import Store
 from ..system import procfs
-
-if TYPE_CHECKING:
-    from ..node import Node
 
 # A neighbour that is not held may try for this part of the GPU without asking, to grow a pool.
 MOST_UNASKED = 1 / 32
@@ -29,53 +26,56 @@ LOOK_EVERY = 0.05
 OUTSIDER_PATIENCE = 2.0
 
 
-def neighbours_of(node: "Node", process: ProcessRecord, watch: CardWatch) -> list[ProcessRecord]:
-    on_card = (p for claim in node.claims_on(watch.card.uuid) for p in claim.processes)
-    return [p for p in on_card if p.phase in ON_THE_GPU and p is not process]
+def neighbours_of(store: Store, process: ProcessRecord, watch: GpuWatch) -> list[ProcessRecord]:
+    """Return the other processes that are on this GPU."""
+    on_gpu = (p for claim in store.claims_on(watch.device.uuid) for p in claim.processes)
+    return [p for p in on_gpu if p.phase in ON_THE_GPU and p is not process]
 
 
 class RestoreGuard:
-    def __init__(self, node: "Node", process: ProcessRecord, watches: list[CardWatch]) -> None:
-        self._node = node
+    """Stands guard over the memory for one restore."""
+
+    def __init__(self, store: Store, process: ProcessRecord, watches: list[GpuWatch]) -> None:
+        self._store = store
         self._process = process
         self._samples = {watch: watch.sample for watch in watches}
-        self._held: set[Link] = set()
+        self._suspended: set[Link] = set()
         self._warned: set[Link] = set()
-        self._outsiders_before: dict[tuple[CardWatch, int], int] = {}
+        self._outsiders_before: dict[tuple[GpuWatch, int], int] = {}
         self._intruders: dict[int, str] = {}
 
     @asynccontextmanager
-    async def standing(self) -> AsyncIterator[None]:
-        self._node.guards.add(self)
+    async def standing_among(self, guards: set["RestoreGuard"]) -> AsyncIterator[None]:
+        guards.add(self)
         try:
             yield
         finally:
-            self._node.guards.discard(self)
-            self._node.wake()
-            for link in self._held:
+            guards.discard(self)
+            self._store.signals.wake()
+            for link in self._suspended:
                 link.order("release")
             for link in self._warned:
                 link.order("wary 0")
 
-    def _needed(self, watch: CardWatch) -> int:
-        card, process = watch.card, self._process
+    def _needed(self, watch: GpuWatch) -> int:
+        device, process = watch.device, self._process
         # On whole GPUs the driver is the only limit, so it may have taken the headroom too.
-        size = process.footprints.get(card.uuid, process.used)
-        return min(size + card.headroom // 2, card.total - card.reserved)
+        size = process.footprints.get(device.uuid, process.used)
+        return min(size + device.headroom // 2, device.total - device.reserved)
 
-    def _left_over(self, watch: CardWatch, with_grants: bool) -> int:
+    def _left_over(self, watch: GpuWatch, with_grants: bool) -> int:
         """Once the process is back, and its neighbours have what they are allocating, or may."""
         sample = self._samples[watch]
         left = sample.free - self._needed(watch) + sample.processes.get(self._process.pid, 0)
-        for p in neighbours_of(self._node, self._process, watch):
-            if p.link and not self._node.claims[p.claim].gang:
+        for p in neighbours_of(self._store, self._process, watch):
+            if p.link and not self._store.claims[p.claim].gang:
                 coming = p.excess + (p.link.grant if with_grants else p.link.used)
                 there = sample.processes.get(p.pid, 0) if sample.has_pids else p.used
                 left -= max(0, coming - there)
         return left
 
-    def _is_tight(self, watch: CardWatch, more: int = 0) -> bool:
-        return self._left_over(watch, with_grants=True) - more < watch.card.total * TIGHT_BELOW
+    def _is_tight(self, watch: GpuWatch, more: int = 0) -> bool:
+        return self._left_over(watch, with_grants=True) - more < watch.device.total * TIGHT_BELOW
 
     def review(self, more: int = 0) -> list[Link]:
         """Hold the neighbours that could take the room, once `more` bytes have been granted.
@@ -85,18 +85,22 @@ class RestoreGuard:
         told = []
         for watch in self._samples:
             tight = self._is_tight(watch, more)
-            for link in (p.link for p in neighbours_of(self._node, self._process, watch)):
-                if link is None or link in self._held:
+            for link in (p.link for p in neighbours_of(self._store, self._process, watch)):
+                if link is None or link in self._suspended:
                     continue
                 if tight or link.unbound or link.gate_version < 2:
-                    self._held.add(link)
+                    self._suspended.add(link)
                     link.order("hold")
                     told.append(link)
                 elif link not in self._warned:
                     self._warned.add(link)
-                    link.order(f"wary {int(watch.card.total * MOST_UNASKED)}")
+                    link.order(f"wary {int(watch.device.total * MOST_UNASKED)}")
                     told.append(link)
         return told
+
+    def _shared_with(self, other: ProcessRecord) -> list[GpuWatch]:
+        uuids = self._store.claims[other.claim].gpus
+        return [watch for watch in self._samples if watch.device.uuid in uuids]
 
     def prepare_for_grant(self, asker: ProcessRecord, more: int) -> bool:
         """Say whether the restore can spare `more` bytes, and hold the neighbours if it just can.
@@ -104,8 +108,7 @@ class RestoreGuard:
         A call that waits for a grant is past the gate, so a hold does not stop it. The hold must
         arrive before the grant, so that it stops the next call.
         """
-        watches = self._node.cards_of(self._node.claims[asker.claim])
-        shared = [watch for watch in watches if watch in self._samples]
+        shared = self._shared_with(asker)
         if any(self._left_over(watch, with_grants=True) < more for watch in shared):
             return False
         if shared:
@@ -114,19 +117,16 @@ class RestoreGuard:
 
     def before_unbinding(self, process: ProcessRecord) -> None:
         """Hold a gate that is about to be opened, if it is a neighbour's."""
-        on_its_gpus = set(self._node.cards_of(self._node.claims[process.claim])) & set(
-            self._samples
-        )
-        if process.link and on_its_gpus and process is not self._process:
-            self._held.add(process.link)
+        if process.link and self._shared_with(process) and process is not self._process:
+            self._suspended.add(process.link)
             process.link.order("hold")
 
     async def _read(self) -> None:
         for watch in self._samples:
             self._samples[watch] = await asyncio.to_thread(watch.read)
 
-    def _outsiders(self) -> dict[tuple[CardWatch, int], int]:
-        gated = {pid for pid, process in self._node.processes.items() if process.link}
+    def _outsiders(self) -> dict[tuple[GpuWatch, int], int]:
+        gated = {pid for pid, process in self._store.processes.items() if process.link}
         return {
             (watch, pid): size
             for watch, sample in self._samples.items()
@@ -144,7 +144,7 @@ class RestoreGuard:
             await asyncio.sleep(2 * LOOK_EVERY)
             await self._read()
 
-    async def confirm_room(self) -> None:
+    async def confirm_free_memory(self) -> None:
         """The last step before the Restore call. Raises `Unavailable` if that would not be safe."""
         told = self.review()
         while True:
@@ -155,7 +155,9 @@ class RestoreGuard:
                 break
         for watch, sample in self._samples.items():
             if sample.mode:
-                raise Unavailable(f"GPU {watch.card.index} cannot be shared: {sample.mode.problem}")
+                raise Unavailable(
+                    f"GPU {watch.device.index} cannot be shared: {sample.mode.problem}"
+                )
             if self._left_over(watch, with_grants=False) < 0:
                 raise Unavailable("something outside gpufrac has taken its room")
         self._outsiders_before = self._outsiders()

@@ -5,7 +5,6 @@ One thread does all the writing, in the order asked, so the event loop never wai
 
 import asyncio
 import json
-import logging
 import sqlite3
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,14 +16,14 @@ from typing import Any, TypeVar
 
 from ...errors import GPUFracError
 from ...policy.admission.bookings import Booking
+from ..system.log import log
+from .fields import from_stored
 from .records import (
     ClaimRecord,
     GpuRecord,
     JobRecord,
     NodeRecord,
     ProcessRecord,
-    Record,
-    from_stored,
 )
 from .spare_space import SpareSpace
 
@@ -48,7 +47,29 @@ HISTORY_TABLES = (
 
 UNWRITABLE = "The broker cannot write its ledger. Tell your admin: is its disk full?"
 
-R = TypeVar("R", bound=Record)
+# Format 1 has other names for these fields.
+STORED_NAMES = {"external": "placed", "instance_uuid": "device"}
+FIELD_NAMES = {stored: name for name, stored in STORED_NAMES.items()}
+# Release 1 cannot read a record with a key that it does not know, so these are left out if empty.
+STORED_ONLY_IF_SET = {"left_by"}
+
+Row = ProcessRecord | ClaimRecord | JobRecord | GpuRecord | NodeRecord | Booking
+R = TypeVar("R", bound=Row)
+
+
+def _to_json(row: Row) -> str:
+    values = {f.name: getattr(row, f.name) for f in fields(row) if f.init}
+    stored = {
+        STORED_NAMES.get(name, name): value
+        for name, value in values.items()
+        if value or name not in STORED_ONLY_IF_SET
+    }
+    return json.dumps(stored, default=lambda v: v.value if isinstance(v, Enum) else asdict(v))
+
+
+def _from_json(kind: type[R], text: str) -> R:
+    stored = dict(json.loads(text))
+    return from_stored(kind, {FIELD_NAMES.get(key, key): value for key, value in stored.items()})
 
 
 def _storable(values: Sequence[object]) -> list[object]:
@@ -59,8 +80,10 @@ def _storable(values: Sequence[object]) -> list[object]:
 
 
 class Ledger:
-    def __init__(self, path: Path, log: logging.Logger) -> None:
-        self._path, self._log = path, log
+    """Writes records and history to the file, and reads them back."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
         self._writer = ThreadPoolExecutor(1, "ledger")
         try:
             path.touch(0o600)
@@ -97,7 +120,7 @@ class Ledger:
         """For start-up only: it blocks."""
         try:
             rows = self._db.execute(f"SELECT record FROM {TABLES[kind]}").fetchall()
-            return [from_stored(kind, json.loads(text)) for (text,) in rows]
+            return [_from_json(kind, text) for (text,) in rows]
         except (sqlite3.Error, ValueError, TypeError) as error:
             raise self._unreadable(error) from None
 
@@ -116,17 +139,12 @@ class Ledger:
         except sqlite3.Error as error:
             raise self._unreadable(error) from None
 
-    def save(self, record: Record) -> "asyncio.Future[bool]":
+    def save(self, record: Row) -> "asyncio.Future[bool]":
         """Await the result where the next step must not happen unless this is stored."""
-        stored = {
-            f.name: getattr(record, f.name)
-            for f in fields(record)
-            if f.init and (getattr(record, f.name) or "stored only if set" not in f.metadata)
-        }
-        text = json.dumps(stored, default=lambda v: v.value if isinstance(v, Enum) else asdict(v))
-        return self.write(f"REPLACE INTO {TABLES[type(record)]} VALUES (?, ?)", [record.id, text])
+        row = [record.id, _to_json(record)]
+        return self.write(f"REPLACE INTO {TABLES[type(record)]} VALUES (?, ?)", row)
 
-    def delete(self, record: Record) -> "asyncio.Future[bool]":
+    def delete(self, record: Row) -> "asyncio.Future[bool]":
         return self.write(f"DELETE FROM {TABLES[type(record)]} WHERE id = ?", [record.id])
 
     def write(self, statement: str, *rows: Sequence[object]) -> "asyncio.Future[bool]":
@@ -144,7 +162,7 @@ class Ledger:
                 return True
             except sqlite3.Error as error:
                 if "disk is full" not in str(error) or not self.spare_space.give_up_a_piece():
-                    self._log.error("Cannot write %s: %s. Is the disk full?", self._path, error)
+                    log.error("Cannot write %s: %s. Is the disk full?", self._path, error)
                     return False
                 with suppress(sqlite3.Error):  # the log's space can then be used again
                     self._db.execute("PRAGMA wal_checkpoint(RESTART)")

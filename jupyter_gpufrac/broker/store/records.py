@@ -1,99 +1,86 @@
-"""What the broker keeps about claims, processes and jobs.
+"""What the broker keeps about claims, processes, jobs and GPUs.
 
-The ledger stores the fields that the constructors take: a new one needs a default, and
-any other change to them is a new format. Fields
-marked `live` start afresh in each broker. Live times are monotonic. Stored ones are times of day,
-and those that decide when something is stopped are read from `clock`.
+Records are read everywhere, but they are frozen: every change goes through `Store`. The ledger
+keeps the fields that the constructors take. A new one needs a default, and any other change to them
+is a new format. Fields marked `live` start afresh in each broker.
+
+Live times are monotonic. Stored ones are times of day, and those that decide when something is
+stopped are read from `clock`.
 """
 
 import math
 import time
 from dataclasses import dataclass, field, replace
-from enum import Enum
+from enum import Enum, auto
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from ...policy.admission.bookings import Booking
+from ...clients.wire import ClaimKind
 from ...policy.admission.resize import Sizes
+from ...policy.jobs.life_cycle import NEXT_STAGES, Stage
+from ...policy.model.actions import Park, Resume
 from ...policy.model.mig_layout import Slot
 from ...policy.model.share import Compute, Share, parse_share
 from ...policy.model.state import NEVER, Activity, Claim, Phase, Process
-from ..gate.link import Link
 from ..system import clock, procfs
+from .fields import Cached, Record, from_stored, live, live_from, saved_with_moves
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from ..gate.link import Link
+
 ON_THE_GPU = (Phase.RUNNING, Phase.PARKING)
+MOVING = (Phase.PARKING, Phase.RESUMING)
 
 
-def live(default: T) -> T:
-    return field(default=default, init=False)
+@dataclass(frozen=True, eq=False)
+class ProcessRecord(Record):
+    """A process that uses CUDA under a claim."""
 
-
-_CLOCK_OFFSET = time.time() - time.monotonic()
-
-
-def time_of_day_at(monotonic: float) -> float:
-    """The same answer each time, so that a view that holds it does not seem to change."""
-    return monotonic + _CLOCK_OFFSET
-
-
-def from_stored(kind: type[T], value: T | dict[str, Any]) -> T:
-    """Keys that a later release has added are left out, so that an upgrade can be rolled back."""
-    if not isinstance(value, dict):
-        return value
-    known = vars(kind)["__dataclass_fields__"]
-    return kind(**{key: each for key, each in value.items() if key in known and known[key].init})
-
-
-def monotonic_at(time_of_day: float) -> float:
-    return time.monotonic() - max(0.0, time.time() - time_of_day)
-
-
-@dataclass(eq=False)
-class ProcessRecord:
     id: str  # a procfs identity
     claim: str
-    phase: Phase = Phase.RUNNING
-    counted: int = 0  # by its gate; without one, by NVML
-    excess: int = 0  # what NVML sees on top of that
-    helper: str | None = None  # which helper has a checkpoint call in flight for it
+    phase: Phase = saved_with_moves(lambda: Phase.RUNNING, plans=True)
+    counted: int = saved_with_moves(int)  # by its gate; without one, by NVML
+    excess: int = saved_with_moves(int)  # what NVML sees on top of that
+    # The helper process that has a checkpoint call in flight for it.
+    helper: str | None = saved_with_moves(lambda: None)
     escaped: bool = False  # its claim is gated, but it is not
-    footprints: dict[str, int] = field(default_factory=dict)  # when parked off several GPUs
+    footprints: dict[str, int] = saved_with_moves(dict)  # when parked off several GPUs
     unbound: bool = False  # its gate was opened by `gpufrac disable`, so it may be past its limit
     # The dead process from which it was forked, and whose memory it keeps. See `leftovers`.
-    left_by: str = field(default="", metadata={"stored only if set": True})
+    left_by: str = ""
 
     handle: procfs.Handle | None = live(None)  # while the broker tracks it
-    link: Link | None = live(None)
-    queued_move: object = live(None)  # the order for a move that can still be called off
+    link: "Link | None" = live(None)
+    queued_move: Park | Resume | None = live(None)  # an order that can still be called off
     closing_since: float = live(NEVER)  # the first try of its park
-    holdup: str = live("")  # why that park is taking long
-    kill_at: float = live(NEVER)  # it is being ended
-    checked_at: float = live(NEVER)  # when it lost its link, or the driver was last asked about it
-    worked_at: float = live(NEVER)
+    delay_cause: str = live("")  # why that park is taking long
+    kill_at: float = live(NEVER, plans=True)  # it is being ended
+    # When it lost its link, or when the driver was last asked about it.
+    checked_at: float = live_from(time.monotonic)
+    worked_at: float = live_from(time.monotonic)
     woken_at: float | None = live(None)
-    resume_asked: bool = live(False)
-    park_asked: bool = live(False)
+    resume_asked: bool = live(False, plans=True)
+    park_asked: bool = live(False, plans=True)
     parked_at: float = live(NEVER)
-    moving_since: float = live(NEVER)
+    moving_since: float = live_from(time.monotonic)
     moved_at: float = live(NEVER)
     stuck_until: float = live(NEVER)
-    turn_until: float = live(NEVER)
+    grace_until: float = live(NEVER)
     rest_until: float = live(NEVER)
     served_at: float = live(NEVER)
-    place: int | None = live(None)  # in its GPU's line
+    keeps_turn: bool = live(False)
+    position: int | None = live(None)  # in its GPU's line
     failed_parks: int = live(0)  # in a row
     host_ram: float = live(math.inf)
     explained: bool = live(False)  # it has been told why it waits
     problem: str = live("")  # why its last move failed
     pid: int = field(init=False)
     lineage: tuple[int, ...] = field(init=False)
+    snapshot: Cached[Process] = live_from(Cached)
 
     def __post_init__(self) -> None:
-        self.phase = Phase(self.phase)
-        self.pid = procfs.pid_of(self.id)
-        self.lineage = procfs.lineage(self.pid)
-        self.worked_at = self.moving_since = self.checked_at = time.monotonic()
+        pid = procfs.pid_of(self.id)
+        vars(self).update(phase=Phase(self.phase), pid=pid, lineage=procfs.lineage(pid))
 
     @property
     def alive(self) -> bool:
@@ -104,10 +91,29 @@ class ProcessRecord:
         return 0 if self.phase is Phase.LOST else self.counted + self.excess
 
 
-@dataclass(eq=False)
-class ClaimRecord:
+class ClaimState(Enum):
+    """Where a claim is in its life. Being paused or deferred does not change that."""
+
+    STARTING = auto()  # its server has not started yet, and it ends if that takes too long
+    ACTIVE = auto()
+    STOPPING = auto()  # its job has been told to end, and is killed if it does not
+    ENDED = auto()  # it has no guarantee, and stays until its last process has gone
+
+
+NEXT_CLAIM_STATES = {
+    ClaimState.STARTING: {ClaimState.ACTIVE, ClaimState.ENDED},
+    ClaimState.ACTIVE: {ClaimState.STOPPING, ClaimState.ENDED},
+    ClaimState.STOPPING: {ClaimState.ENDED},
+    ClaimState.ENDED: set(),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ClaimRecord(Record):
+    """A share that has been admitted, for a notebook server, a user's logins or a job."""
+
     id: str
-    kind: str  # "notebook" or "job"
+    kind: ClaimKind
     user: str
     uid: int | None  # for a hub's claim, of whoever first shows the secret
     secret: str
@@ -122,7 +128,7 @@ class ClaimRecord:
     reserved: bool = False
     owner: str | None = None  # the process whose death ends it
     expires: float | None = None  # unless its server has started by then
-    ended: bool = False  # it stays, with no guarantee, until its last process is gone
+    ended: bool = False
     compute: Compute = Compute()
     ceiling: Sizes | None = None  # how far it may be resized, if not just to what it is
     restartable: bool = False
@@ -141,29 +147,39 @@ class ClaimRecord:
     ran: float = 0  # a job's seconds before it last paused
     running_since: float | None = None
     in_line_since: float | None = None
-    slot: Slot | None = None  # on a card in MIG mode
-    device: str = ""  # the UUID of its instance there, once that has been made
-    placed: str = ""  # what Slurm or Kubernetes calls it; it then ends only on their word
+    slot: Slot | None = None  # on a GPU in MIG mode
+    instance_uuid: str = ""  # the UUID of its instance there, once that has been made
+    external: str = ""  # what Slurm or Kubernetes calls it; it then ends only on their word
 
     lent: bool = live(False)  # a job is on its slot
     clear_by: float = live(NEVER)  # its processes wait for its instance, until then at the latest
-    moved_at: float = live(NEVER)
-    known: tuple[object, Claim] | None = live(None)  # see `snapshot.claim_state`
-    view: tuple[object, str] | None = live(None)  # see `views.claim_json`
+    moved_at: float = live(NEVER, plans=True)
     since: float = field(init=False)
-    known_processes: dict[int, tuple[object, Process]] = field(init=False, default_factory=dict)
-    # Kernels' pids as their server knows them, where that has a pid namespace of its own.
-    inner_pids: dict[int, int] = field(init=False, default_factory=dict)
-    processes: list[ProcessRecord] = field(init=False, default_factory=list)
+    processes: list[ProcessRecord] = live_from(list)
     # By server, then by kernel pid: a terminal can start a second server under one claim.
-    kernels: dict[str, dict[int, Activity]] = field(init=False, default_factory=dict)
+    kernels: dict[str, dict[int, Activity]] = live_from(dict, plans=True)
+    # Kernels' pids as their server knows them, where that has a pid namespace of its own.
+    inner_pids: dict[int, int] = live_from(dict)
+    snapshot: Cached[Claim] = live_from(Cached)
+    view: Cached[str] = live_from(Cached)
 
     def __post_init__(self) -> None:
-        self.since = monotonic_at(self.created)
-        self.compute = from_stored(Compute, self.compute)
-        self.slot = self.slot and from_stored(Slot, self.slot)
-        if ceiling := self.ceiling and from_stored(Sizes, self.ceiling):
-            self.ceiling = replace(ceiling, compute=from_stored(Compute, ceiling.compute))
+        ceiling = self.ceiling and from_stored(Sizes, self.ceiling)
+        vars(self).update(
+            since=clock.monotonic_at(self.created),
+            compute=from_stored(Compute, self.compute),
+            slot=self.slot and from_stored(Slot, self.slot),
+            ceiling=ceiling and replace(ceiling, compute=from_stored(Compute, ceiling.compute)),
+        )
+
+    @property
+    def state(self) -> ClaimState:
+        """The ledger keeps the state as these three fields."""
+        if self.ended:
+            return ClaimState.ENDED
+        if self.stop_by is not None:
+            return ClaimState.STOPPING
+        return ClaimState.ACTIVE if self.expires is None else ClaimState.STARTING
 
     @property
     def gpus(self) -> list[str]:
@@ -172,7 +188,7 @@ class ClaimRecord:
     @property
     def visible(self) -> str:
         """As CUDA_VISIBLE_DEVICES."""
-        return self.device if self.slot else ",".join(self.gpus)
+        return self.instance_uuid if self.slot else ",".join(self.gpus)
 
     @property
     def ran_for(self) -> float:
@@ -193,28 +209,10 @@ def _share(size: str, limit: str, compute: Compute, model: str, isolated: bool) 
     return replace(parse_share(size, limit, isolated=isolated), compute=compute, model=model)
 
 
-RESTARTS = 3
+@dataclass(frozen=True, eq=False)
+class JobRecord(Record):
+    """A job, from when it is submitted until long after it has ended."""
 
-
-class Stage(Enum):
-    QUEUED = "queued"
-    RUNNING = "running"
-    DONE = "done"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-
-
-NEXT_STAGES = {
-    Stage.QUEUED: {Stage.RUNNING, Stage.CANCELLED, Stage.FAILED},
-    Stage.RUNNING: {Stage.QUEUED, Stage.DONE, Stage.FAILED, Stage.CANCELLED},
-    Stage.DONE: set(),
-    Stage.FAILED: set(),
-    Stage.CANCELLED: set(),
-}
-
-
-@dataclass(eq=False)
-class JobRecord:
     id: str
     user: str
     uid: int
@@ -227,7 +225,7 @@ class JobRecord:
     # Its folder, umask and environment. That holds tokens, so it is dropped after its last start.
     setting: dict[str, Any] | None = None
     foreground: bool = False  # its submitter runs it
-    runner: str | None = None  # the submitter then, or else its shepherd
+    runner: str | None = None  # the submitter then, or else its runner
     stage: Stage = Stage.QUEUED
     cancelling: bool = False
     exit_code: int | None = None
@@ -242,26 +240,34 @@ class JobRecord:
     isolated: bool = False
 
     host_ram: float = live(math.inf)  # what its runner's memory limit had left, in the foreground
-    view: bytes | None = live(None)  # as JSON, unless it is running
+    view: Cached[bytes] = live_from(Cached)
     reason: str = live("")  # why it is queued, if a plan has looked at it
     since: float = field(init=False)
     share: Share = field(init=False)
-    granted: Share = field(init=False)  # rounded up, if it needs a MIG instance
+    rounded: Share | None = live(None)  # its share, if that needs a MIG instance
 
     def __post_init__(self) -> None:
-        self.stage = Stage(self.stage)
-        self.since = monotonic_at(self.created)
-        self.compute = from_stored(Compute, self.compute)
-        self.share = _share(self.size, self.limit, self.compute, self.model, self.isolated)
-        self.granted = self.share
+        compute = from_stored(Compute, self.compute)
+        vars(self).update(
+            stage=Stage(self.stage),
+            since=clock.monotonic_at(self.created),
+            compute=compute,
+            share=_share(self.size, self.limit, compute, self.model, self.isolated),
+        )
+
+    @property
+    def granted(self) -> Share:
+        return self.rounded or self.share
 
     @property
     def ended(self) -> bool:
         return not NEXT_STAGES[self.stage]
 
 
-@dataclass(eq=False)
-class GpuRecord:
+@dataclass(frozen=True, eq=False)
+class GpuRecord(Record):
+    """What is remembered about a GPU from one broker to the next."""
+
     id: str  # its UUID
     context: int  # the measured size of one
     drained: bool = False
@@ -272,31 +278,9 @@ class GpuRecord:
     made: list[str] = field(default_factory=list)  # our MIG instances; see `partitioner`
 
 
-@dataclass(eq=False)
-class NodeRecord:
+@dataclass(frozen=True, eq=False)
+class NodeRecord(Record):
+    """What is remembered about the whole node."""
+
     id: str
     disabled: bool = False
-
-
-@dataclass(frozen=True)
-class Stray:
-    """A process that the watchdog has found. It is not stored."""
-
-    pid: int
-    gpu: str
-    used: int
-    reason: str
-    claim: ClaimRecord | None
-
-
-@dataclass
-class Outsider:
-    """A process with no claim, as its use is metered. It is not stored."""
-
-    user: str
-    used: int
-    worked_at: float
-    seen_at: float  # first, as a time of day
-
-
-Record = ProcessRecord | ClaimRecord | JobRecord | GpuRecord | NodeRecord | Booking

@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ...policy.model.state import NEVER, Activity, Claim, Phase, Process, State
-from ..node import Node
+from ...policy.model.state import NEVER, Activity, Claim, Phase, Process
 from ..settings import Options
 from ..system import clock, procfs
 from .records import ClaimRecord, ProcessRecord
@@ -57,8 +56,9 @@ def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: A
         moved_at=p.moved_at,
         trimmed_at=link.trimmed_at if link else math.inf,
         stuck_until=math.inf if silent and not suspended else p.stuck_until,
-        turn_until=p.turn_until,
+        grace_until=p.grace_until,
         served_at=p.served_at,
+        keeps_turn=p.keeps_turn,
         rest_until=p.rest_until,
         host_ram=p.host_ram,
     )
@@ -71,23 +71,21 @@ def _idle_after(claim: ClaimRecord, options: Options) -> float:
     return options.idle_after if claim.idle_after is None else claim.idle_after
 
 
-def claim_state(claim: ClaimRecord, options: Options) -> Claim:
-    """Most claims sit still between two rounds, so the last answer is kept beside its inputs."""
-    own = (
-        *(claim.guarantee, claim.limit, claim.reservation, claim.reserved, claim.moved_at),
-        *(claim.group, claim.deferred, claim.running_since),
-        *(claim.ended, claim.compute, claim.stop_by, claim.kept_until, *claim.kernels.values()),
-    )
-    of_processes = [_inputs(process) for process in claim.processes]
-    if claim.known is None or claim.known[0] != (own, of_processes):
-        claim.known = (own, of_processes), _claim_state(claim, options, of_processes)
-    return claim.known[1]
-
-
-def _inputs(process: ProcessRecord) -> object:
+def _version_of(process: ProcessRecord) -> object:
     link = process.link
-    # Every order and every report changes a link, and one that is silent follows the clock.
-    return *vars(process).values(), link and (link.version, link.silent and time.monotonic())
+    if link is None:
+        return process.version
+    # A link has a version of its own. One that does not answer changes with the clock.
+    return process.version, link.version, link.silent and time.monotonic()
+
+
+def claim_state(claim: ClaimRecord, options: Options) -> Claim:
+    """Return a claim as the policy sees it. That is worked out again only after a change."""
+    of_processes = [_version_of(process) for process in claim.processes]
+    version = claim.version, of_processes
+    if claim.snapshot.version != version:
+        claim.snapshot.keep(version, _claim_state(claim, options, of_processes))
+    return claim.snapshot.value
 
 
 def _kernels_activities(claim: ClaimRecord) -> tuple[dict[int, Activity], dict[int, int]]:
@@ -104,17 +102,16 @@ def _kernels_activities(claim: ClaimRecord) -> tuple[dict[int, Activity], dict[i
     return {kernel: _together(members) for kernel, members in families.items()}, kernel_of
 
 
-def _claim_state(claim: ClaimRecord, options: Options, inputs: list[object]) -> Claim:
+def _claim_state(claim: ClaimRecord, options: Options, of_processes: list[object]) -> Claim:
     """When one process of a hundred changes, the others' last states are used again."""
     activities, kernel_of = _kernels_activities(claim)
-    before, claim.known_processes = claim.known_processes, {}
-    for record, own in zip(claim.processes, inputs, strict=True):
+    for record, own in zip(claim.processes, of_processes, strict=True):
         shared = activities.get(kernel_of.get(record.pid, 0))
-        key, known = (own, shared, claim.ended), before.get(record.pid)
-        if known is None or known[0] != key:
-            known = key, _process(record, claim, options, shared or Activity(record.worked_at))
-        claim.known_processes[record.pid] = known
-    processes = tuple(process for _, process in claim.known_processes.values())
+        version = own, shared, claim.version
+        if record.snapshot.version != version:
+            activity = shared or Activity(record.worked_at)
+            record.snapshot.keep(version, _process(record, claim, options, activity))
+    processes = tuple(record.snapshot.value for record in claim.processes)
     return Claim(
         id=claim.id,
         gpu=claim.gpu,
@@ -146,31 +143,6 @@ def _claim_state(claim: ClaimRecord, options: Options, inputs: list[object]) -> 
     )
 
 
-def _on_each_card(claim: Claim) -> Iterable[Claim]:
+def on_each_gpu(claim: Claim) -> Iterable[Claim]:
+    """A claim of several GPUs appears in the policy's state once for each of them."""
     return (replace(claim, gpu=uuid) for uuid in claim.gang) if claim.gang else (claim,)
-
-
-def snapshot(node: Node, without: ClaimRecord | None = None) -> State:
-    if without and without.slot and without.processes:  # they keep its instance to the last
-        without = None
-    claims = (claim_state(c, node.options) for c in node.claims.values() if c is not without)
-    return State(
-        settings=node.options.policy,
-        host_ram=node.host_ram,
-        gpus=tuple(watch.gpu for watch in node.cards.values()),
-        claims=tuple(each for claim in claims for each in _on_each_card(claim)),
-        # A job that is queued again waits for the claim of its last run to go.
-        queue=tuple(job for job in node.backlog.window if job.id not in node.claims),
-        use=node.history.recent_use,
-        hold=node.hold,
-        places=node.places,
-    )
-
-
-def review_turns(node: Node, uuid: str, state: State | None = None) -> None:
-    """Tell a card's timekeeper how things stand. `state` saves working that out again."""
-    gpu = node.cards[uuid].gpu
-    records = [claim for claim in node.claims_on(uuid) if not claim.gang]  # which has no rival
-    known = {claim.id: claim for claim in state.claims_on(gpu)} if state else {}
-    claims = [known.get(record.id) or claim_state(record, node.options) for record in records]
-    node.timekeepers[uuid].review(gpu, records, claims, node.passive)

@@ -36,3 +36,15 @@ def to_monotonic(steady: float) -> float:
 
 def now() -> float:
     return from_monotonic(time.monotonic())
+
+
+_CLOCK_OFFSET = time.time() - time.monotonic()
+
+
+def time_of_day_at(monotonic: float) -> float:
+    """The same answer each time, so that a view that holds it does not seem to change."""
+    return monotonic + _CLOCK_OFFSET
+
+
+def monotonic_at(time_of_day: float) -> float:
+    return time.monotonic() - max(0.0, time.time() - time_of_day)

@@ -14,7 +14,7 @@ from itertools import count, islice
 from ...common.units import format_size
 from ...errors import BadInput, Unavailable
 from ..model.state import State
-from .pools import cards_of
+from .pools import gpus_of_pool
 
 WEEK = 7 * 86400
 LONGEST = 366 * 86400
@@ -122,11 +122,11 @@ def check_time(new: Booking, others: Iterable[Booking], now: float, zone: tzinfo
                 )
 
 
-def check_room(
+def check_memory(
     state: State, new: Booking, members: Collection[str], users: Mapping[str, str]
 ) -> None:
     """`members` are the group's claims. A guarantee made under no booking is never deferred."""
-    for gpu in cards_of(state, new.pool):
+    for gpu in gpus_of_pool(state, new.pool):
         if gpu.mig:
             raise BadInput(
                 f"The pool {new.pool!r} has a GPU in MIG mode, where a server could not make way "

@@ -18,10 +18,6 @@ def within_rights(share: Share, gpu: Gpu, quota: Quota, borrows: bool) -> Share:
     return replace(share, compute=Compute(time, asked.limit, priority))
 
 
-def no_longer_than(asked: float | None, usual: float) -> float | None:
-    return None if asked is None else max(0, min(asked, usual))
-
-
 def check_guarantee(state: State, share: Share, gpus: Sequence[Gpu]) -> None:
     """An engine can give the same room twice, or not know of what the broker gave itself."""
     if any(gpu.mig for gpu in gpus):

@@ -13,7 +13,7 @@ from .packing import Mix, added_waste, mix_on
 
 
 def sizes_on(gpu: Gpu, share: Share) -> tuple[int, int]:
-    """The share's size and limit in bytes. A limit beyond the card is the card.
+    """The share's size and limit in bytes. A limit beyond the GPU is the GPU.
 
     Of several GPUs, the size is of one and the limit of all.
     """
@@ -76,7 +76,7 @@ def _promised(claims: Iterable[Claim]) -> int:
 def unpromised(gpu: Gpu, claims: Collection[Claim], fixed: bool = False) -> int:
     """What one more claim can be guaranteed; if `fixed`, one that will never be parked.
 
-    However overcommitted a card is, each guarantee must fit beside all that never leaves it.
+    However overcommitted a GPU is, each guarantee must fit beside all that never leaves it.
     """
     beside = sum(claim.fixed for claim in claims)
     if fixed:
@@ -130,9 +130,9 @@ def with_time_for(state: State, share: Share) -> list[Gpu]:
 
 
 def choose_gpu(claims: Mapping[Gpu, Collection[Claim]], share: Share) -> Gpu | None:
-    """Where it adds least waste, then the tightest fit; but not beside outsiders who fill a card.
+    """Where it adds least waste, then the tightest fit; but not beside outsiders who fill a GPU.
 
-    An empty card is opened only if need be. Those that may be overcommitted come last, and are
+    An empty GPU is opened only if need be. Those that may be overcommitted come last, and are
     filled evenly.
     """
 
@@ -168,12 +168,12 @@ def admit(state: State, share: Share, among: Collection[Gpu] | None = None) -> G
             new = Claim("", gpu.uuid, *sizes_on(gpu, share))
             check_ram(state, replace(state, claims=(*state.claims, new)))
         return gpu
-    room = {gpu: unpromised(gpu, claims[gpu]) for gpu in claims}
-    best = max(room, key=lambda gpu: room[gpu])
+    left = {gpu: unpromised(gpu, claims[gpu]) for gpu in claims}
+    best = max(left, key=lambda gpu: left[gpu])
     wanted = format_size(share.size.of(best.usable))
     raise Unavailable(
         f"No GPU has {wanted} left to guarantee: the most that is free is "
-        f"{format_size(room[best])} ({100 * room[best] // best.usable}% of a GPU). "
+        f"{format_size(left[best])} ({100 * left[best] // best.usable}% of a GPU). "
         "Choose a smaller share, or try again when a server has stopped."
     )
 

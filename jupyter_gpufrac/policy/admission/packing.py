@@ -6,16 +6,18 @@ least to that, so small ones fill the gaps that large ones leave.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import lru_cache
 
 PERCENT = 100
 OFFERS = 100  # so a size that is rarer than one in a hundred is not counted on to fill a gap
 
 
+Mix = tuple[float, ...]  # the waste of a GPU, for each amount that may be free on it
+
+
 @lru_cache(64)
-def _wastes(mix: tuple[tuple[int, int], ...], whole: int, offers: int) -> tuple[float, ...]:
+def _wastes(mix: tuple[tuple[int, int], ...], whole: int, offers: int) -> Mix:
     wastes: list[float] = []
     everyone = sum(count for _, count in mix)
     for free in range(whole + 1):
@@ -27,22 +29,10 @@ def _wastes(mix: tuple[tuple[int, int], ...], whole: int, offers: int) -> tuple[
     return tuple(wastes)
 
 
-@dataclass(frozen=True)
-class Mix:
-    wastes: tuple[float, ...]  # for each amount that may be free on one GPU
-    cpu_per_gpu: float = 0.0
-
-    def waste(self, free: Sequence[int], cpu: float = 0) -> float:
-        """Of one machine. What its CPU could not feed is wasted too."""
-        in_gaps = sum(self.wastes[amount] for amount in free)
-        unfed = sum(free) - in_gaps - cpu / self.cpu_per_gpu if self.cpu_per_gpu else 0
-        return in_gaps + max(0, unfed)
-
-
-def mix_of(sizes: Iterable[int], whole: int, cpu_per_gpu: float = 0.0, offers: int = OFFERS) -> Mix:
-    """Sizes are in units of which a GPU has `whole`. A whole one may always be asked for."""
+def mix_of(sizes: Iterable[int], whole: int, offers: int) -> Mix:
+    """Work out the wastes, in units of which a GPU has `whole`. Someone may always want it all."""
     counts = Counter(min(whole, max(1, size)) for size in (*sizes, whole))
-    return Mix(_wastes(tuple(sorted(counts.items())), whole, offers), cpu_per_gpu)
+    return _wastes(tuple(sorted(counts.items())), whole, offers)
 
 
 def _percent(size: int, usable: int) -> int:
@@ -50,11 +40,11 @@ def _percent(size: int, usable: int) -> int:
 
 
 def mix_on(usable: int, sizes: Iterable[int]) -> Mix:
-    """For a card of this node, from sizes in bytes."""
-    return mix_of((_percent(size, usable) for size in sizes), PERCENT)
+    """For a GPU of this node, from sizes in bytes."""
+    return mix_of((_percent(size, usable) for size in sizes), PERCENT, OFFERS)
 
 
 def added_waste(mix: Mix, usable: int, free: int, size: int) -> float:
     """In bytes, by taking `size` out of `free`."""
-    before, after = (mix.waste([_percent(left, usable)]) for left in (free, free - size))
+    before, after = (mix[_percent(left, usable)] for left in (free, free - size))
     return round(after - before, 6) * usable / PERCENT

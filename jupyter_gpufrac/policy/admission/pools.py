@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...common.share_fields import check_keys
 from ...common.units import format_size
 from ...errors import BadInput, GPUFracError, Unavailable
-from ..model.keys import check_keys
 from ..model.share import Share
 from ..model.state import DEFAULT_POOL, Claim, Gpu, State
 from .guarantees import admit, admit_several, check_share, suits
@@ -25,7 +25,7 @@ def _overcommit(value: Any, where: str) -> float:
     if type(value) not in (int, float) or not 1 <= value <= MOST_OVERCOMMIT:
         raise BadInput(
             f"{where} is {value!r}. Give a number from 1 to {MOST_OVERCOMMIT}: how many times over "
-            "each card may be guaranteed."
+            "each GPU may be guaranteed."
         )
     return float(value)
 
@@ -36,7 +36,7 @@ def parse_pools(configured: Mapping[Any, Any], overcommit: object) -> list[Pool]
     for name, given in configured.items():
         where = f"Broker.pools[{name!r}]"
         if name == DEFAULT_POOL or not (isinstance(name, str) and name):
-            raise BadInput(f"{where} needs another name. {DEFAULT_POOL!r} has the cards left over.")
+            raise BadInput(f"{where} needs another name. {DEFAULT_POOL!r} has the GPUs left over.")
         keys = given if isinstance(given, dict) else {}
         check_keys(keys, ("gpus", "overcommit"), f"a key of {where}")
         gpus = keys.get("gpus")
@@ -48,7 +48,7 @@ def parse_pools(configured: Mapping[Any, Any], overcommit: object) -> list[Pool]
 
 
 def assign(pools: list[Pool], names: Mapping[str, str], indices: str) -> dict[str, Pool]:
-    """Each card's pool, by UUID. `names` gives the UUID for an index or a UUID."""
+    """Each GPU's pool, by UUID. `names` gives the UUID for an index or a UUID."""
     found: dict[str, Pool] = {}
     for pool, name in [(each, name) for each in pools for name in each.gpus]:
         if name not in names:
@@ -63,11 +63,11 @@ def assign(pools: list[Pool], names: Mapping[str, str], indices: str) -> dict[st
     return {uuid: found.get(uuid, pools[0]) for uuid in names.values()}
 
 
-def check_backing(cards: Collection[tuple[int, float]], ram: int) -> None:
+def check_backing(in_pool: Collection[tuple[int, float]], ram: int) -> None:
     """`cards` has each one's usable memory and overcommit."""
-    needed = sum(int(usable * factor) for usable, factor in cards if factor > 1)
+    needed = sum(int(usable * factor) for usable, factor in in_pool if factor > 1)
     if needed > ram:
-        most = int(10 * ram / sum(usable for usable, factor in cards if factor > 1)) / 10
+        most = int(10 * ram / sum(usable for usable, factor in in_pool if factor > 1)) / 10
         raise BadInput(
             f"That overcommit needs {format_size(needed)} of host RAM, to park every guarantee, "
             f"and this machine has {format_size(ram)}. Set it to {max(1, most):g} or less, or "
@@ -75,22 +75,22 @@ def check_backing(cards: Collection[tuple[int, float]], ram: int) -> None:
         )
 
 
-def cards_of(state: State, pool: str) -> list[Gpu]:
-    if cards := [gpu for gpu in state.gpus if gpu.pool == pool]:
-        return cards
+def gpus_of_pool(state: State, pool: str) -> list[Gpu]:
+    if in_pool := [gpu for gpu in state.gpus if gpu.pool == pool]:
+        return in_pool
     names = ", ".join(sorted({gpu.pool for gpu in state.gpus}))
     raise BadInput(f"There is no pool {pool[:60]!r} on this node. Choose from {names}.")
 
 
 def open_to(state: State, pool: str, groups: Collection[str]) -> list[Gpu]:
     if pool:
-        return cards_of(state, pool)
+        return gpus_of_pool(state, pool)
     return [g for g in state.gpus if not g.by_name or any(name in groups for name in g.booked_for)]
 
 
-def as_held_by(state: State, pool: str, group: str) -> State:
+def as_booked_by(state: State, pool: str, group: str) -> State:
     """How things will stand once that group's booking of the pool is the next."""
-    uuids = {gpu.uuid for gpu in cards_of(state, pool)}
+    uuids = {gpu.uuid for gpu in gpus_of_pool(state, pool)}
 
     def then(claim: Claim) -> Claim:
         if claim.gpu not in uuids or not claim.group:
@@ -100,21 +100,21 @@ def as_held_by(state: State, pool: str, group: str) -> State:
     return replace(state, claims=tuple(map(then, state.claims)))
 
 
-def place(
+def admit_to_pool(
     state: State, share: Share, pool: str, groups: Collection[str]
 ) -> tuple[tuple[Gpu, ...], str]:
     """The GPUs for a new guarantee, and the group whose booking it falls under, if any."""
-    cards = cards_of(state, pool) if pool else state.gpus
-    check_share(cards, share)
-    booked = {g.pool: name for g in cards for name in reversed(g.booked_for) if name in groups}
-    tiers = [(cards_of(state, name), group) for name, group in booked.items()]
-    tiers += [([gpu for gpu in cards if not gpu.booked_for and (pool or not gpu.by_name)], "")]
+    in_pool = gpus_of_pool(state, pool) if pool else state.gpus
+    check_share(in_pool, share)
+    booked = {g.pool: name for g in in_pool for name in reversed(g.booked_for) if name in groups}
+    tiers = [(gpus_of_pool(state, name), group) for name, group in booked.items()]
+    tiers += [([gpu for gpu in in_pool if not gpu.booked_for and (pool or not gpu.by_name)], "")]
     refusals: list[GPUFracError] = []
     for among, group in tiers:
         if not any(suits(gpu, share) for gpu in among):
             continue
         try:
-            then = as_held_by(state, among[0].pool, group) if group else state
+            then = as_booked_by(state, among[0].pool, group) if group else state
             if share.size.count > 1:
                 return admit_several(then, share, among), group
             return (admit(then, share, among),), group

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from ...common.share_fields import check_keys
 from ...common.units import format_duration
 from ...errors import BadInput, Forbidden, TooMuch
-from ..model.keys import check_keys
 
 EVERYONE = "*"
 
@@ -106,3 +106,8 @@ def keep_for(asked: float, most: float) -> float:
     if asked and not most:
         raise Forbidden("Your profile does not let you keep idle memory. Ask your admin.")
     return min(asked, most)
+
+
+def no_longer_than(asked: float | None, usual: float) -> float | None:
+    """Cap a time that a user has asked for, so that it gains them nothing over others."""
+    return None if asked is None else max(0, min(asked, usual))

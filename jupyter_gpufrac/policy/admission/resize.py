@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ...common.share_fields import ShareRequest
 from ...common.units import format_size
 from ...errors import BadInput, Forbidden, Unavailable
-from ..model.share import Amount, Compute, checked
+from ..model.share import Amount, Compute, checked, parse_amount, parse_priority, parse_time
 from ..model.state import Claim, Gpu
 from .guarantees import too_little_time, unpromised, unpromised_time
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """A share on one card. `size` is a guarantee, or what an ordinary job borrows."""
+    """A share on one GPU. `size` is a guarantee, or what an ordinary job borrows."""
 
     size: int
     limit: int
@@ -21,12 +22,29 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Change:
+    """What a user wants to change. None leaves a value as it is."""
+
     size: Amount | None = None
     limit: Amount | None = None
     burst: bool = True
     compute: float | None = None
     compute_limit: float | None = None
     priority: int | None = None
+
+
+def change_from(request: ShareRequest, burst: bool) -> Change:
+    """Parse a request to resize."""
+    change = Change(
+        parse_amount(request["size"]) if "size" in request else None,
+        parse_amount(request["limit"]) if "limit" in request else None,
+        burst,
+        parse_time(request["compute"]) if "compute" in request else None,
+        parse_time(request["compute_limit"]) if "compute_limit" in request else None,
+        parse_priority(request["priority"]) if "priority" in request else None,
+    )
+    if change == Change():
+        raise BadInput("Nothing is to be changed. Give --gpu, --limit or another option.")
+    return change
 
 
 def _size(amount: Amount, gpu: Gpu, most: int) -> int:
@@ -67,10 +85,29 @@ def _check_ceiling(wanted: Sizes, most: Sizes, source: str) -> None:
             )
 
 
-def resize(gpu: Gpu, claim: Claim, others: Sequence[Claim], most: Sizes, change: Change) -> Claim:
-    """Nothing is taken away at once: what it holds above the new share, it now borrows."""
+def require_no_compute(compute: Compute) -> None:
+    """Refuse what cannot be enforced while the gate is off."""
+    if compute != Compute():
+        raise Unavailable(
+            "Compute shares, limits and priorities need the gate, which is off on this node. "
+            "Leave them out, or ask your admin."
+        )
+
+
+def _check_resizable(claim: Claim, change: Change) -> None:
+    if claim.slot:
+        raise Unavailable("A MIG instance cannot be resized. Start again with another share.")
+    if claim.gang or any(amount and amount.count > 1 for amount in (change.size, change.limit)):
+        raise BadInput("Several GPUs are granted all together, and not by a resize. Start anew.")
+    if not (claim.job or claim.guarantee):
+        raise Unavailable(f"Claim {claim.id} only borrows now. Resize it once it has a guarantee.")
     if change.limit and not change.burst:
         raise BadInput("A limit and --no-burst both set the limit. Give one of them.")
+
+
+def resize(gpu: Gpu, claim: Claim, others: Sequence[Claim], most: Sizes, change: Change) -> Claim:
+    """Return the claim with its new share. What it holds above that share, it now borrows."""
+    _check_resizable(claim, change)
     now = Sizes(claim.guarantee or claim.reservation, claim.limit, claim.compute)
     wanted = _changed(gpu, now, most, change)
     _check_ceiling(wanted, most, "it was submitted with" if claim.job else "its profile allows")
@@ -93,11 +130,10 @@ def resize(gpu: Gpu, claim: Claim, others: Sequence[Claim], most: Sizes, change:
         # A larger reservation has to be made afresh, like any other.
         reserved=claim.reserved and wanted.size <= claim.reservation,
     )
-    if after.guarantee > max(
-        claim.guarantee, claim.pinned, room := unpromised(gpu, others, bool(claim.fixed))
-    ):
+    available = unpromised(gpu, others, bool(claim.fixed))
+    if after.guarantee > max(claim.guarantee, claim.pinned, available):
         raise Unavailable(
-            f"This GPU has only {format_size(room)} left to guarantee to you. "
+            f"This GPU has only {format_size(available)} left to guarantee to you. "
             "Ask for less, or try again when a server has stopped."
         )
     if round(after.compute_guarantee, 9) > (left := unpromised_time(others)):

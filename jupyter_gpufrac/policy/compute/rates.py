@@ -1,4 +1,4 @@
-"""The one rule for GPU time, and who has to take turns for it.
+"""The one rule for GPU time, and who has to use time slices for it.
 
 The highest priority that wants the GPU splits it in the ratio of its weights. But nobody who wants
 time gets less than a guarantee or more than a limit, and what is left goes to the next priority.
@@ -63,7 +63,7 @@ def _contends(claim: Claim, now: float) -> bool:
 
 
 def paced(claims: Sequence[Claim], now: float) -> set[str]:
-    """Which of one GPU's claims take turns. For the others the gate stays open."""
+    """Which of one GPU's claims use time slices. For the others the gate stays open."""
     if all(claim.compute == Compute() for claim in claims):
         return set()
     rivals = {claim.id for claim in claims if _contends(claim, now)}

@@ -1,9 +1,9 @@
-"""Keeps the rule of `compute` with short exclusive turns: `step` says who begins and who yields.
+"""Keeps the rule of `rates` with short exclusive time slices. `step` says who begins and yields.
 
 Each claim has two accounts, in seconds. Its *credit* is the time that the rule gave it less the
-time that it took, and the turn goes to whoever has most. Its *allowance* does the same for a limit,
-against the clock. A turn is charged from its grant until its work has drained, so an overrun is
-debt in both.
+time that it took, and the next slice goes to whoever has most. Its *allowance* does the same for a
+limit, against the clock. A slice is charged from its grant until its work has drained, so an
+overrun is debt in both.
 """
 
 import math
@@ -13,15 +13,15 @@ from functools import lru_cache
 
 from .rates import Terms, rates
 
-# How far a rival's credit must pass the holder's. A change of turn idles the card for a
+# How far a rival's credit must pass the holder's. A change of slice idles the GPU for a
 # millisecond or two, so this trades that loss against how long a share takes to even out.
 LEAD = 0.05
 KEPT_CREDIT = 2 * LEAD  # by a claim that goes quiet: time cannot be saved up
 MOST_DEBT = 5.0
-# Not all of a turn is work: the card is idle at each change of turn, and for a moment after each
+# Not all of a slice is work: the GPU is idle at each change of slice, and for a moment after each
 # synchronisation. A guarantee is raised by this part to cover that, out of time that is nobody's.
 GUARANTEE_MARGIN = 0.036
-SIBLING_TURN = 0.1  # a claim's processes take its time in rotation
+SIBLING_SLICE = 0.1  # a claim's processes take its time in rotation
 PATIENCE = 0.5  # with a holder that was asked to yield; then the next begins beside it
 # The work that a holder may have in flight, which is what the next must wait for.
 DEPTH, DEPTH_UNDER_PRIORITY = 0.010, 0.003
@@ -32,7 +32,7 @@ class Contender:
     claim: str
     terms: Terms
     waiting: tuple[int, ...] = ()  # pids
-    holding: tuple[int, ...] = ()  # those whose turns go on: not ended, dead or stopped
+    holding: tuple[int, ...] = ()  # those whose slices go on: not ended, dead or stopped
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Account:
 
 
 @dataclass(frozen=True)
-class Turn:
+class TimeSlice:
     pid: int
     claim: str
     since: float
@@ -51,13 +51,13 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Turns:
+class Slicing:
     """Of one GPU, as of `at`."""
 
     at: float = 0.0
     accounts: Mapping[str, Account] = field(default_factory=dict)
-    running: tuple[Turn, ...] = ()
-    rotation: tuple[int, ...] = ()  # pids, the last to have begun a turn last
+    running: tuple[TimeSlice, ...] = ()
+    rotation: tuple[int, ...] = ()  # pids, the last to have begun a slice last
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _burst(terms: Terms) -> float:
 
 @lru_cache(256)
 def rates_with_margin(wanting: tuple[Terms, ...]) -> tuple[float, ...]:
-    """The part of the turns that each gets. Margins take at most half of the unguaranteed time."""
+    """The part of the slices that each gets. Margins take at most half of the unguaranteed time."""
     guaranteed = sum(terms.guarantee for terms in wanting)
     if not 0 < guaranteed < 1:
         return rates(wanting)
@@ -94,11 +94,11 @@ def rates_with_margin(wanting: tuple[Terms, ...]) -> tuple[float, ...]:
 class _Books:
     """Scratch paper: it lives for one call of `step`."""
 
-    def __init__(self, turns: Turns, contenders: Sequence[Contender], now: float) -> None:
-        self.now, self.running = now, list(turns.running)
+    def __init__(self, slicing: Slicing, contenders: Sequence[Contender], now: float) -> None:
+        self.now, self.running = now, list(slicing.running)
         self.contenders = {contender.claim: contender for contender in contenders}
         self.terms = {contender.claim: contender.terms for contender in contenders}
-        accounts = {claim: turns.accounts.get(claim, Account()) for claim in self.terms}
+        accounts = {claim: slicing.accounts.get(claim, Account()) for claim in self.terms}
         self.credit = {claim: account.credit for claim, account in accounts.items()}
         self.allowance = {claim: account.allowance for claim, account in accounts.items()}
         self.wanting = {claim for claim, account in accounts.items() if account.wants}
@@ -115,11 +115,13 @@ class _Books:
         """How fast each credit and each allowance changes."""
         credit = dict.fromkeys(self.terms, 0.0)
         allowance = {claim: terms.limit for claim, terms in self.terms.items()}
-        holders = [turn.claim for turn in self.running if turn.claim in self.terms]
+        holders = [
+            time_slice.claim for time_slice in self.running if time_slice.claim in self.terms
+        ]
         earning = self._rates(self._earning()) if holders else {}
         for claim, rate in earning.items():
             credit[claim] = rate / sum(earning.values())
-        for claim in holders:  # the driver slices time between turns that overlap
+        for claim in holders:  # the driver slices time between slices that overlap
             credit[claim] -= 1 / len(holders)
             allowance[claim] -= 1 / len(holders)
         return credit, allowance
@@ -127,22 +129,26 @@ class _Books:
     def pass_time(self, seconds: float) -> None:
         credit, allowance = self.speeds()
         for claim, terms in self.terms.items():
-            # Time spent waiting for a turn is not lost.
+            # Time spent waiting for a slice is not lost.
             most = max(_burst(terms), terms.limit * MOST_DEBT * (claim in self.wanting))
             total = self.allowance[claim] + allowance[claim] * seconds
             self.allowance[claim] = max(-MOST_DEBT, min(total, most))
             self.credit[claim] += credit[claim] * seconds
 
     def take_in(self, worked: Mapping[int, float]) -> None:
-        for turn in self.running.copy():
-            contender = self.contenders.get(turn.claim)
-            if contender is None or turn.pid not in contender.holding:
-                self.running.remove(turn)
-                if contender and turn.pid in worked:  # a limit is on work, not on a turn's pauses
-                    self.allowance[turn.claim] += max(0, self.now - turn.since - worked[turn.pid])
+        for time_slice in self.running.copy():
+            contender = self.contenders.get(time_slice.claim)
+            if contender is None or time_slice.pid not in contender.holding:
+                self.running.remove(time_slice)
+                if (
+                    contender and time_slice.pid in worked
+                ):  # a limit is on work, not on a slice's pauses
+                    self.allowance[time_slice.claim] += max(
+                        0, self.now - time_slice.since - worked[time_slice.pid]
+                    )
         wanted = self.wanting
         self.wanting = {c.claim for c in self.contenders.values() if c.waiting}
-        self.wanting |= {turn.claim for turn in self.running}
+        self.wanting |= {time_slice.claim for time_slice in self.running}
         # Claims come and go; keep the middle at zero, which is where a newcomer starts.
         earning = self._earning()
         middle = sum(self.credit[claim] for claim in earning) / max(1, len(earning))
@@ -152,10 +158,10 @@ class _Books:
         for claim in self.credit.keys() - self.wanting:
             self.credit[claim] = min(self.credit[claim], KEPT_CREDIT)
 
-    def holder(self) -> Turn | None:
+    def holder(self) -> TimeSlice | None:
         return next((t for t in self.running if self.now - t.recalled_at < PATIENCE), None)
 
-    def scores(self, holder: Turn | None) -> dict[str, tuple[float, float]]:
+    def scores(self, holder: TimeSlice | None) -> dict[str, tuple[float, float]]:
         """The rate and the score of each claim that could have the GPU now, and has a rate."""
         able = [
             claim
@@ -171,7 +177,7 @@ class _Books:
             if rate > 0
         }
 
-    def until_recall(self, holder: Turn) -> Iterator[float]:
+    def until_recall(self, holder: TimeSlice) -> Iterator[float]:
         scores, terms = self.scores(holder), self.terms[holder.claim]
         if holder.claim not in scores:
             yield 0
@@ -180,7 +186,7 @@ class _Books:
         if terms.limit < 1 and allowance[holder.claim] < 0:
             yield (self.allowance[holder.claim] + _burst(terms)) / -allowance[holder.claim]
         if self.contenders[holder.claim].waiting:
-            yield holder.since + SIBLING_TURN - self.now
+            yield holder.since + SIBLING_SLICE - self.now
         own_rate, own_score = scores.pop(holder.claim)
         for claim, (rate, score) in scores.items():
             equal = self.terms[claim].priority == terms.priority
@@ -208,19 +214,19 @@ class _Books:
 
 
 def step(
-    turns: Turns, contenders: Sequence[Contender], worked: Mapping[int, float], now: float
-) -> tuple[Turns, list[Begin | Yield], float]:
+    slicing: Slicing, contenders: Sequence[Contender], worked: Mapping[int, float], now: float
+) -> tuple[Slicing, list[Begin | Yield], float]:
     """Returns the new state, the orders, and how long it can be before the next step.
 
-    Call it whenever a contender changes, too. `worked` tells, for turns that have just ended, how
+    Call it whenever a contender changes, too. `worked` tells, for slices that have just ended, how
     long their work ran.
     """
-    books = _Books(turns, contenders, now)
-    books.pass_time(now - turns.at)
+    books = _Books(slicing, contenders, now)
+    books.pass_time(now - slicing.at)
     books.take_in(worked)
     orders: list[Begin | Yield] = []
     known = {pid for c in contenders for pid in (*c.waiting, *c.holding)}
-    rotation = [pid for pid in turns.rotation if pid in known]
+    rotation = [pid for pid in slicing.rotation if pid in known]
     if holder := books.holder():
         if holder.recalled_at > now and min(books.until_recall(holder), default=1) <= 0:
             books.running[books.running.index(holder)] = replace(holder, recalled_at=now)
@@ -231,11 +237,11 @@ def step(
         rotation = [*(other for other in rotation if other != pid), pid]
         others = tuple(other for other in chosen.waiting if other != pid)
         books.contenders[chosen.claim] = replace(chosen, waiting=others)
-        books.running.append(Turn(pid, chosen.claim, now))
+        books.running.append(TimeSlice(pid, chosen.claim, now))
         orders.append(Begin(pid, books.depth(chosen.claim)))
     accounts = {
         claim: Account(books.credit[claim], books.allowance[claim], claim in books.wanting)
         for claim in books.terms
     }
-    after = Turns(now, accounts, tuple(books.running), tuple(rotation))
+    after = Slicing(now, accounts, tuple(books.running), tuple(rotation))
     return after, orders, max(0.0, min(books.waits(), default=math.inf))

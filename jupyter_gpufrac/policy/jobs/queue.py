@@ -3,31 +3,33 @@
 import math
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..model.state import QueuedJob, State
+from ..model.actions import QueueAction, ReserveGpus
+from ..model.mig_layout import GpuSlot
+from ..model.state import QueuedJob, ReservedGpus, State
 
 HALF_LIFE = 24 * 3600.0  # of a user's past use
 HELD_COUNTS_FOR = 1.0  # hours: what a user holds, or is about to, counts as so much use
 FIRST, SMALLEST, SHORTEST = 8, 3, 3
 
 
-def _place(job: QueuedJob) -> tuple[Any, ...]:
+def _position(job: QueuedJob) -> tuple[Any, ...]:
     return -job.share.compute.priority, job.since, job.id
 
 
 def _size(job: QueuedJob) -> tuple[Any, ...]:
-    return job.share.size.count, job.share.size.size or job.share.size.part, _place(job)
+    return job.share.size.count, job.share.size.size or job.share.size.part, _position(job)
 
 
 def _time(job: QueuedJob) -> tuple[Any, ...]:
-    return job.time_limit, _place(job)
+    return job.time_limit, _position(job)
 
 
 _ORDERS: dict[Callable[[QueuedJob], tuple[Any, ...]], int] = {
-    _place: FIRST,
+    _position: FIRST,
     _size: SMALLEST,
     _time: SHORTEST,
 }
@@ -47,9 +49,14 @@ def _owner(job: QueuedJob) -> tuple[str, bool]:
 
 
 class Backlog:
-    """All queued jobs, so that a plan need see only each user's first, smallest and shortest."""
+    """All queued jobs, and the GPUs and MIG slots that are kept for some of them.
+
+    A plan sees only the `window`: each user's first, smallest and shortest jobs.
+    """
 
     def __init__(self) -> None:
+        self.reserved_gpus: ReservedGpus | None = None
+        self.awaited_slots: Mapping[str, GpuSlot] = {}
         self._jobs: dict[str, QueuedJob] = {}
         self._users: dict[tuple[str, bool], _Own] = defaultdict(_Own)
         self._window: tuple[QueuedJob, ...] | None = ()
@@ -68,18 +75,27 @@ class Backlog:
             insort(jobs, job, key=key)
         return any(shown.id == job.id for shown in self._review(_owner(job), now))
 
-    def remove(self, job_id: str, now: float) -> None:
+    def remove(self, job_id: str, now: float) -> QueuedJob | None:
+        """Take a job out of the queue, and return it if it was there."""
         if job := self._jobs.pop(job_id, None):
             for jobs, key in zip(self._lists(job), _ORDERS, strict=True):
                 del jobs[bisect_left(jobs, key(job), key=key)]
             self._review(_owner(job), now)
+        return job
+
+    def carry_out(self, action: QueueAction) -> None:
+        """Remember what a plan has kept for a waiting job, so that the next plan sees it."""
+        if isinstance(action, ReserveGpus):
+            self.reserved_gpus = action.reserved_gpus
+        else:
+            self.awaited_slots = action.awaited_slots
 
     def _review(self, user: tuple[str, bool], now: float) -> list[QueuedJob]:
         own, self._window = self._users[user], None
         own.kinds = {kind: lists for kind, lists in own.kinds.items() if lists[0]}
         heads = (zip(lists, _ORDERS.values(), strict=True) for lists in own.kinds.values())
         found = {job.id: job for pairs in heads for jobs, most in pairs for job in jobs[:most]}
-        own.window = sorted(found.values(), key=_place)
+        own.window = sorted(found.values(), key=_position)
         if not own.window:
             del self._users[user]
             return []
@@ -111,7 +127,7 @@ def in_order(jobs: list[QueuedJob], state: State, now: float) -> list[QueuedJob]
         if claim.job:
             use[claim.user] += HELD_COUNTS_FOR * max(claim.guarantee, claim.reservation) / usable
     keys = {}
-    for job in sorted(jobs, key=_place):
+    for job in sorted(jobs, key=_position):
         priority = job.share.compute.priority + (job.first_since < now and age_of(job, state, now))
         keys[job.id] = -priority, use[job.user], job.since
         use[job.user] += HELD_COUNTS_FOR * job.share.size.count * job.share.size.of(usable) / usable

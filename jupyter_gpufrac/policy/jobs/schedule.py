@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ..admission.guarantees import suits
-from ..memory.budget import Draft, Room
+from ..memory.budget import Budget, Draft
 from ..model.state import QueuedJob, State
 from . import backfill
 from .placement import Cause, place
@@ -27,13 +27,13 @@ class Obstacle:
 class _Bounds:
     """Most jobs cannot start, and this tells so without trying. Its dicts are by usable memory."""
 
-    def __init__(self, rooms: list[Room]) -> None:
+    def __init__(self, budgets: list[Budget]) -> None:
         self._lendable: dict[int, int] = {}
         self._unshared: dict[int, int] = {}
-        for room in rooms:
-            usable = room.gpu.usable
-            self._lendable[usable] = max(self._lendable.get(usable, 0), room.most_to_lend())
-            self._unshared[usable] = max(self._unshared.get(usable, 0), room.unshared)
+        for budget in budgets:
+            usable = budget.gpu.usable
+            self._lendable[usable] = max(self._lendable.get(usable, 0), budget.most_to_lend())
+            self._unshared[usable] = max(self._unshared.get(usable, 0), budget.unshared)
 
     def may_start(self, jobs: Iterable[QueuedJob], spare_ram: float) -> list[QueuedJob]:
         """Of those that have not aged; roughly, and never too few."""
@@ -67,26 +67,28 @@ class _Bounds:
 
 class _Round:
     def __init__(self, draft: Draft, state: State) -> None:
-        self._draft, self._state, every = draft, state, list(draft.rooms.values())
-        self._rooms = [r for r in every if r.gpu.lends and not (r.gpu.drained or r.gpu.booking_on)]
-        self._hold = state.hold
+        self._draft, self._state, every = draft, state, list(draft.budgets.values())
+        self._budgets = [
+            r for r in every if r.gpu.lends and not (r.gpu.drained or r.gpu.booking_on)
+        ]
+        self._reserved_gpus = state.reserved_gpus
         if not state.partial:
-            backfill.move_off_drained(every, self._rooms)
-            self._hold = backfill.review_hold(draft, state, self._rooms)
-        self._bounds, self._largest = _Bounds(self._rooms), max(gpu.usable for gpu in state.gpus)
+            backfill.move_off_drained(every, self._budgets)
+            self._reserved_gpus = backfill.review_reserved_gpus(draft, state, self._budgets)
+        self._bounds, self._largest = _Bounds(self._budgets), max(gpu.usable for gpu in state.gpus)
         borrowed = sum(claim.reservation for claim in state.claims if claim.borrows)
         self._ram_with_no_jobs = draft.spare_ram + borrowed + state.borrowed_elsewhere
         self._tried: dict[object, Cause] = {}
         self._may_move, self._kept_ram = not state.partial, 0
         self._ram_for_aged = 0  # beyond what is kept for the first of them
 
-    def _holds(self, job: QueuedJob) -> bool:
-        return self._hold is not None and self._hold.job == job.id
+    def _has_reserved(self, job: QueuedJob) -> bool:
+        return self._reserved_gpus is not None and self._reserved_gpus.job == job.id
 
     def worth_ordering(self) -> list[QueuedJob]:
         """Only a user's first can have room made for it."""
         queue, spare, obstacle = self._state.queue, self._draft.spare_ram, self._bounds.obstacle
-        held = self._hold and self._hold.job
+        held = self._reserved_gpus and self._reserved_gpus.job
         firsts = [job for job in queue if job.first_since < math.inf or job.id == held]
         known = {job.id for job in firsts}
         others = [job for job in self._bounds.may_start(queue, spare) if job.id not in known]
@@ -96,49 +98,52 @@ class _Round:
 
     def in_order(self, jobs: list[QueuedJob]) -> list[QueuedJob]:
         return sorted(
-            in_order(jobs, self._state, self._draft.now), key=lambda j: not self._holds(j)
+            in_order(jobs, self._state, self._draft.now), key=lambda j: not self._has_reserved(j)
         )
 
-    def _open_to(self, job: QueuedJob, aged: bool = False) -> list[Room]:
+    def _open_to(self, job: QueuedJob, aged: bool = False) -> list[Budget]:
         """On a held GPU, only one that will have ended before the others there. And the RAM that
         aged jobs wait for is taken only to keep a GPU from standing idle."""
-        rooms, hold = self._rooms, self._hold
-        if self._holds(job):
-            return rooms
-        if hold and not job.time_limit <= backfill.clear_in(self._draft, hold) < math.inf:
-            rooms = [room for room in rooms if room.gpu.uuid not in hold.gpus]
+        budgets, reserved_gpus = self._budgets, self._reserved_gpus
+        if self._has_reserved(job):
+            return budgets
+        if (
+            reserved_gpus
+            and not job.time_limit <= backfill.clear_in(self._draft, reserved_gpus) < math.inf
+        ):
+            budgets = [budget for budget in budgets if budget.gpu.uuid not in reserved_gpus.gpus]
         if self._ram_for_aged and not (aged or job.guaranteed):
             spare = self._draft.spare_ram - self._ram_for_aged
-            rooms = [
-                r for r in rooms if job.share.size.of(r.gpu.usable) <= spare or not r.has_a_job
+            budgets = [
+                r for r in budgets if job.share.size.of(r.gpu.usable) <= spare or not r.has_a_job
             ]
-        return rooms
+        return budgets
 
     def offer(self, job: QueuedJob) -> Cause:
         draft, aged = self._draft, age_of(job, self._state, self._draft.now) > 0
         cause = self._bounds.obstacle(job, aged, draft.spare_ram)
-        if not cause and not (rooms := self._open_to(job, aged)):
+        if not cause and not (budgets := self._open_to(job, aged)):
             cause = Cause.ROOM
         if not cause:
             share = job.share
             like = share.size.text, share.limit.text, share.model, share.compute.share
             terms = job.guaranteed, job.time_limit, job.host_ram
-            shape = job.id if aged or self._holds(job) else (like, terms)
-            cause = self._tried.get(shape) or place(rooms, job, self._state.queue, aged)
+            shape = job.id if aged or self._has_reserved(job) else (like, terms)
+            cause = self._tried.get(shape) or place(budgets, job, self._state.queue, aged)
             if cause in (Cause.STARTED, Cause.CLEARING):
-                self._bounds = _Bounds(self._rooms)
+                self._bounds = _Bounds(self._budgets)
                 return cause
             self._tried[shape] = cause
         if (
             cause in _BLOCKED
-            and not (self._hold or self._state.partial)
+            and not (self._reserved_gpus or self._state.partial)
             and (aged or self._may_move)
         ):
-            self._hold, self._may_move = (
-                backfill.make_room(draft, self._rooms, job, aged, self._ram_with_no_jobs),
+            self._reserved_gpus, self._may_move = (
+                backfill.make_room(draft, self._budgets, job, aged, self._ram_with_no_jobs),
                 False,
             )
-        if cause in _BLOCKED and not job.guaranteed and (aged or self._holds(job)):
+        if cause in _BLOCKED and not job.guaranteed and (aged or self._has_reserved(job)):
             self._keep_ram_for(job)
         return cause
 
@@ -162,20 +167,24 @@ class _Round:
         self._draft.spare_ram -= self._kept_ram
 
     def explain(self, job: QueuedJob, cause: Cause) -> Obstacle:
-        if self._hold and self._holds(job):
-            return Obstacle(cause, self._hold.gpus)
-        if not (suited := [room for room in self._rooms if suits(room.gpu, job.share)]):
+        if self._reserved_gpus and self._has_reserved(job):
+            return Obstacle(cause, self._reserved_gpus.gpus)
+        if not (suited := [budget for budget in self._budgets if suits(budget.gpu, job.share)]):
             return Obstacle(Cause.CLOSED)
         withheld = set(suited) - set(self._open_to(job))
-        fits = any(job.share.size.of(room.gpu.usable) <= room.most_to_lend() for room in withheld)
-        return Obstacle(Cause.HELD if fits or (cause is Cause.RAM and self._kept_ram) else cause)
+        fits = any(
+            job.share.size.of(budget.gpu.usable) <= budget.most_to_lend() for budget in withheld
+        )
+        return Obstacle(
+            Cause.RESERVED if fits or (cause is Cause.RAM and self._kept_ram) else cause
+        )
 
 
 def start_jobs(
     draft: Draft, state: State, serve_paused: Callable[[float], None], explain: bool = False
 ) -> dict[str, Obstacle]:
     """Gives why each job waits, if asked to. Paused jobs go before all but older aged ones."""
-    if not (state.queue or state.hold or any(gpu.drained for gpu in state.gpus)):
+    if not (state.queue or state.reserved_gpus or any(gpu.drained for gpu in state.gpus)):
         return {}
     this, waits = _Round(draft, state), {}
     jobs = list(state.queue) if explain else this.worth_ordering()

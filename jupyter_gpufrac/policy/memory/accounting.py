@@ -1,4 +1,4 @@
-"""Whose a card's memory is at one moment, and how much of what is guaranteed is out on loan."""
+"""Whose a GPU's memory is at one moment, and how much of what is guaranteed is out on loan."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,14 +11,14 @@ class Holding:
     """Of one claim."""
 
     guaranteed: int
-    used: int  # on the card, borrowed or not
+    used: int  # on the GPU, borrowed or not
     lent: int
     borrowed: int  # a job's whole reservation counts
 
 
 @dataclass(frozen=True)
 class Split:
-    """Of one card. The parts add up to its usable memory."""
+    """Of one GPU. The parts add up to its usable memory."""
 
     used: int  # by owners, within their guarantees
     lent: int  # guaranteed, and held by borrowers
@@ -37,20 +37,20 @@ def split(gpu: Gpu, claims: Sequence[Claim]) -> Split:
     borrowed = sum(map(_borrowed, claims))
     guaranteed = min(gpu.usable, sum(claim.guarantee for claim in claims))
     used = min(guaranteed, sum(min(claim.shown, claim.guarantee) for claim in claims))
-    unused, open_room = guaranteed - used, gpu.usable - guaranteed
-    outside = min(gpu.foreign, open_room)
+    unused, unpromised = guaranteed - used, gpu.usable - guaranteed
+    outside = min(gpu.foreign, unpromised)
     owned = {claim.slot for claim in claims if claim.slot and claim.guarantee}
     on_loan = sum(_borrowed(claim) for claim in claims if claim.slot in owned)
-    own_room = min(borrowed - on_loan, open_room - outside)
-    lent = min(borrowed - own_room, unused)
+    from_unpromised = min(borrowed - on_loan, unpromised - outside)
+    lent = min(borrowed - from_unpromised, unused)
     squatted = min(gpu.foreign - outside, unused - lent)
     return Split(
         used=used,
         lent=lent,
         idle=unused - lent - squatted,
-        borrowed=own_room,
+        borrowed=from_unpromised,
         outside=outside + squatted,
-        free=open_room - outside - own_room,
+        free=unpromised - outside - from_unpromised,
     )
 
 

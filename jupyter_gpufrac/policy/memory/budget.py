@@ -7,19 +7,20 @@ from functools import cached_property
 
 from ..admission.guarantees import ram_for_lines
 from ..admission.packing import Mix
-from ..model.actions import Action, ClaimAction, Park, SetProtection, Start, Trim, apply
+from ..model.actions import Action, ClaimAction, Park, SetProtection, Start, Trim
 from ..model.costs import SLOW_LOAN
 from ..model.state import Claim, Gpu, Phase, Process, Protection, Settings, State
+from ..model.transitions import preview
 from . import grace, victims
 from .overcommit import line_on
-from .requests import Demand, Kind, Right
+from .requests import Kind, Request, Right
 
 # A gate allocates and frees within its grant without a word, so what it uses is known exactly only
 # for a moment after a trim. Nobody is parked or refused on an older figure than this.
 FRESH_FOR = 1.0
 # An owner waits so long for a restartable job that fails to be parked. Then the job is stopped.
 PARK_PATIENCE = 5.0
-_OWNERS = (Right.GUARANTEE, Right.TURN)
+_OWNERS = (Right.GUARANTEE, Right.GRACE_RUN)
 _BORROWERS = (Right.BURST, Right.LOAN)
 
 
@@ -30,12 +31,12 @@ def owed_ram(state: State) -> int:
 
 @dataclass(frozen=True)
 class Clearance:
-    """How a demand can be met: by whom, once these grants are trimmed. No victims means waiting."""
+    """Who must make way for a request, once the stale grants are trimmed. None means it waits."""
 
-    demand: Demand
+    request: Request
     stale: list[tuple[str, int]]
     victims: list[victims.Victim] | None
-    held_back: bool = False  # it cannot be met now, but only because of `min_stay` or owners' turns
+    postponed: bool = False  # it cannot be met now, but only because of `min_stay` or owners' turns
     awaits_a_move: bool = False  # or because someone in its way is still being resumed
 
     @property
@@ -51,20 +52,20 @@ class Draft:
     settings: Settings
     now: float
     spare_ram: float  # what the machine would have left if every borrower were parked
-    rooms: dict[str, "Room"] = field(default_factory=dict)
+    budgets: dict[str, "Budget"] = field(default_factory=dict)
     mixes: dict[int, Mix] = field(default_factory=dict)  # of queued jobs, by usable memory
     actions: list[Action] = field(default_factory=list)
     trimmed: set[int] = field(default_factory=set)
 
 
-class Room:
+class Budget:
     """Scratch paper: it lives for one call of `plan`."""
 
     def __init__(self, gpu: Gpu, claims: Iterable[Claim], draft: Draft) -> None:
         self.gpu, self.settings, self.now, self.draft = gpu, draft.settings, draft.now, draft
         self.claims = {claim.id: claim for claim in claims}
         self.line = line_on(gpu, self.claims.values(), self.settings)
-        self.ahead: set[int] = set()  # the processes whose demands have been looked at
+        self.ahead: set[int] = set()  # the processes whose requests have been looked at
         self._held = sum(claim.held for claim in self.claims.values())
         self._promised = sum(claim.promised for claim in self.claims.values())
         # These three hold until a claim changes.
@@ -73,11 +74,13 @@ class Room:
         self._for_loans: list[victims.Victim] | None = None
         self.protection = gpu.protection
         self._borrower_waits = False
-        self._earmarked = 0  # for earlier demands, which wait for trims and parks
-        draft.rooms[gpu.uuid] = self
+        self._earmarked = 0  # for earlier requests, which wait for trims and parks
+        draft.budgets[gpu.uuid] = self
 
-    def rooms_of(self, claim: Claim) -> list["Room"]:
-        return [self.draft.rooms[uuid] for uuid in claim.gang if uuid in self.draft.rooms] or [self]
+    def budgets_of(self, claim: Claim) -> list["Budget"]:
+        return [self.draft.budgets[uuid] for uuid in claim.gang if uuid in self.draft.budgets] or [
+            self
+        ]
 
     def led_from_here(self, wanted: Callable[[Claim], bool]) -> list[Claim]:
         """A claim of several GPUs is dealt with once, and only if all of them are there."""
@@ -85,7 +88,7 @@ class Room:
             claim
             for claim in filter(wanted, self.claims.values())
             if not claim.gang
-            or (claim.gang[0] == self.gpu.uuid and len(self.rooms_of(claim)) == claim.count)
+            or (claim.gang[0] == self.gpu.uuid and len(self.budgets_of(claim)) == claim.count)
         ]
 
     @property
@@ -107,15 +110,15 @@ class Room:
     def grace_runs(self) -> dict[grace.Who, grace.GraceRun]:
         return grace.schedule(self.gpu, self.claims.values(), self.settings, self.now)
 
-    def grace_is_due(self, demand: Demand) -> bool:
-        who = (demand.claim, demand.pid)
+    def grace_is_due(self, request: Request) -> bool:
+        who = (request.claim, request.pid)
         run = self.grace_runs.get(who)
         return bool(run and run.due <= self.now) and self.protection.grace_for in (None, who)
 
-    def note_grace(self, demand: Demand) -> None:
-        """Begin the grace run, if that is what this demand is being served with."""
-        if demand.right is Right.TURN:
-            who = (demand.claim, demand.pid)
+    def note_grace(self, request: Request) -> None:
+        """Begin the grace run, if that is what this request is being served with."""
+        if request.right is Right.GRACE_RUN:
+            who = (request.claim, request.pid)
             self.protect(grace.begun(self.protection, who, self.grace_runs[who], self.now))
 
     def protect(self, protection: Protection) -> None:
@@ -123,13 +126,13 @@ class Room:
             self.protection, self._cushions = protection, None
             self.draft.actions.append(SetProtection(self.gpu.uuid, protection))
 
-    def free_for(self, demand: Demand) -> int:
-        """What is free, less the cushions of other active owners if this demand borrows."""
-        if demand.right not in _BORROWERS:
+    def free_for(self, request: Request) -> int:
+        """What is free, less the cushions of other active owners if this request borrows."""
+        if request.right not in _BORROWERS:
             return self.free
         if self._cushions is None:
             self._cushions = self._cushions_of(self.claims.values())
-        asker = self.claims.get(demand.claim)
+        asker = self.claims.get(request.claim)
         return self.free - self._cushions + (self._cushions_of([asker]) if asker else 0)
 
     @property
@@ -141,10 +144,10 @@ class Room:
     def has_a_job(self) -> bool:
         return any(claim.job and claim.held_after_parks for claim in self.claims.values())
 
-    def _free_soon(self, claims: list[Claim], demand: Demand) -> int:
+    def _free_soon(self, claims: list[Claim], request: Request) -> int:
         free = self.free + self._held + self.gpu.draining - sum(c.held_after_parks for c in claims)
-        if demand.right in _BORROWERS:
-            free -= self._cushions_of(c for c in claims if c.id != demand.claim)
+        if request.right in _BORROWERS:
+            free -= self._cushions_of(c for c in claims if c.id != request.claim)
         return free
 
     def _put(self, claim: Claim) -> None:
@@ -157,8 +160,8 @@ class Room:
 
     def act(self, claim: str, action: ClaimAction) -> None:
         if not isinstance(action, Trim):
-            for room in self.rooms_of(self.claims[claim]):
-                room._put(apply(room.claims[claim], action))
+            for budget in self.budgets_of(self.claims[claim]):
+                budget._put(preview(budget.claims[claim], action))
         elif action.pid in self.draft.trimmed:
             return
         else:
@@ -166,8 +169,8 @@ class Room:
         self.draft.actions.append(action)
 
     def start(self, claim: Claim) -> None:
-        for room in self.rooms_of(claim):
-            room._put(replace(claim, gpu=room.gpu.uuid))
+        for budget in self.budgets_of(claim):
+            budget._put(replace(claim, gpu=budget.gpu.uuid))
         self.draft.actions.append(Start(claim))
 
     def immovable(self, claim: Claim) -> int:
@@ -199,7 +202,7 @@ class Room:
             return 0 if idle else claim.held_after_parks
         staying = (p for p in claim.processes if p.staying)
         in_use = sum(p.used for p in staying if not claim.may_lend(p.activity, self.now))
-        return in_use + claim.cushion(claim.used_on_card, self.now)
+        return in_use + claim.cushion(claim.used_on_gpu, self.now)
 
     def most_to_lend(self) -> int:
         """No loan above this could be made room for. It is cheap, where `clearance` is not."""
@@ -209,18 +212,18 @@ class Room:
             )
         return self.free + self._held + self.gpu.draining - self._kept
 
-    def most_for(self, demand: Demand) -> int:
+    def most_for(self, request: Request) -> int:
         """The same, with what a job that has aged may take from those that passed it."""
         most = self.most_to_lend()
-        if demand.passed_since < math.inf:
+        if request.passed_since < math.inf:
             most += sum(
-                c.held_after_parks for c in self.claims.values() if victims.has_passed(c, demand)
+                c.held_after_parks for c in self.claims.values() if victims.has_passed(c, request)
             )
         return most
 
-    def is_too_soon_for(self, demand: Demand, size: int) -> bool:
+    def is_too_soon_for(self, request: Request, size: int) -> bool:
         """Whether this is a slow loan of room whose owners have only just gone idle."""
-        if demand.right is not Right.LOAN or self.gpu.costs.park.of(size) <= SLOW_LOAN:
+        if request.right is not Right.LOAN or self.gpu.costs.park.of(size) <= SLOW_LOAN:
             return False
         recent = sum(
             p.used // claim.count
@@ -230,53 +233,53 @@ class Room:
             and (p.phase is Phase.PARKED or claim.may_lend(p.activity, self.now))
             and not p.activity.idle(claim.idle_after * self.settings.slow_loan_factor, self.now)
         )
-        return size + recent > self.most_for(demand)
+        return size + recent > self.most_for(request)
 
-    def _candidates(self, claims: list[Claim], demand: Demand) -> list[victims.Victim]:
-        if not (self.gpu.lends or demand.right in _OWNERS):
+    def _candidates(self, claims: list[Claim], request: Request) -> list[victims.Victim]:
+        if not (self.gpu.lends or request.right in _OWNERS):
             return []
         patience = min(PARK_PATIENCE, self.settings.max_wait / 2)
-        impatient = demand.right is Right.GUARANTEE and self.now - demand.since >= patience
+        impatient = request.right is Right.GUARANTEE and self.now - request.since >= patience
         scene = victims.Scene(self.now, self.line, self.ahead, self.gpu.may_park, impatient)
-        return victims.candidates(claims, demand, scene)
+        return victims.candidates(claims, request, scene)
 
-    def obtainable(self, demand: Demand) -> int:
-        """The most that this demand could be given, once all who must make way have done so."""
+    def obtainable(self, request: Request) -> int:
+        """The most that this request could be given, once all who must make way have done so."""
         claims = [_trimmed(c, {p.pid for p in c.processes}) for c in self.claims.values()]
-        making_way = sum(victim.size for victim in self._candidates(claims, demand))
-        return self._free_soon(claims, demand) + making_way
+        making_way = sum(victim.size for victim in self._candidates(claims, request))
+        return self._free_soon(claims, request) + making_way
 
-    def clearance(self, demand: Demand, need: int) -> Clearance:
+    def clearance(self, request: Request, need: int) -> Clearance:
         claims = list(self.claims.values())
-        free = self._free_soon(claims, demand)
+        free = self._free_soon(claims, request)
         if need <= free:
-            return Clearance(demand, [], [])
+            return Clearance(request, [], [])
         stale = [
             (claim.id, p.pid)
             for claim in claims
             for p in claim.processes
-            if p.grant and p.staying and p.pid != demand.pid and self.is_stale(p, demand.since)
+            if p.grant and p.staying and p.pid != request.pid and self.is_stale(p, request.since)
         ]
         if stale:
             pids = {pid for _, pid in stale}
             claims = [_trimmed(claim, pids) for claim in claims]
-            free = self._free_soon(claims, demand)
-        is_new = demand.right is Right.LOAN and demand.claim not in self.claims
-        if is_new and not stale and demand.passed_since == math.inf:
+            free = self._free_soon(claims, request)
+        is_new = request.right is Right.LOAN and request.claim not in self.claims
+        if is_new and not stale and request.passed_since == math.inf:
             if self._for_loans is None:
-                self._for_loans = self._candidates(claims, demand)
+                self._for_loans = self._candidates(claims, request)
             everyone = self._for_loans
         else:
-            everyone = self._candidates(claims, demand)
-        allowed = [v for v in everyone if self._may_go(v, demand.right)]
+            everyone = self._candidates(claims, request)
+        allowed = [v for v in everyone if self._may_go(v, request.right)]
         chosen = victims.quickest(allowed, need - free, self.gpu.costs.park)
         if chosen and not all(victim.ready for victim in chosen):
             # Rather than wait for those, others may go, if that is no worse than a park.
             ready = (v for v in allowed if v.ready and v.harm <= victims.Harm.BURSTER)
             chosen = victims.choose(ready, need - free)
-        held_back = chosen is None and sum(v.size for v in everyone) >= need - free
-        awaits_a_move = held_back and not all(victim.ready for victim in everyone)
-        return Clearance(demand, stale, chosen, held_back, awaits_a_move)
+        postponed = chosen is None and sum(v.size for v in everyone) >= need - free
+        awaits_a_move = postponed and not all(victim.ready for victim in everyone)
+        return Clearance(request, stale, chosen, postponed, awaits_a_move)
 
     def _just_came(self, victim: victims.Victim) -> bool:
         return self.now - victim.moved_at < self.settings.min_stay
@@ -285,14 +288,14 @@ class Room:
         """`min_stay` never delays a guarantee, and delays a turn only for another burster."""
         if right is Right.GUARANTEE:
             return victim.harm is not victims.Harm.GUARANTEED
-        exempt = right is Right.TURN and victim.harm is not victims.Harm.BURSTER
+        exempt = right is Right.GRACE_RUN and victim.harm is not victims.Harm.BURSTER
         return exempt or not self._just_came(victim)
 
     def clear(self, clearance: Clearance, need: int) -> None:
-        """Trim first; park only on fresh figures. Keep what comes free from later demands."""
-        demand = clearance.demand
+        """Trim first; park only on fresh figures. Keep what comes free from later requests."""
+        request = clearance.request
         self._earmarked += need
-        self._borrower_waits |= demand.right in _BORROWERS
+        self._borrower_waits |= request.right in _BORROWERS
         for claim, pid in clearance.stale:
             self.act(claim, Trim(pid))
         for victim in () if clearance.stale else clearance.victims or ():
@@ -301,12 +304,12 @@ class Room:
             rest = borrowed and self._just_came(victim)
             if self.claims[victim.claim].gang and self.claims[victim.claim].paused:
                 continue  # it has just made way on another of its GPUs
-            if borrowed and demand.kind is Kind.GROW and demand.right is Right.GUARANTEE:
+            if borrowed and request.kind is Kind.GROW and request.right is Right.GUARANTEE:
                 self._repay_owners(victim)
-            self.note_grace(demand)
+            self.note_grace(request)
             for action in victim.actions:
                 if isinstance(action, Park):
-                    action = replace(action, rest=rest, urgent=demand.right is Right.GUARANTEE)
+                    action = replace(action, rest=rest, urgent=request.right is Right.GUARANTEE)
                 self.act(victim.claim, action)
 
     def _repay_owners(self, victim: victims.Victim) -> None:

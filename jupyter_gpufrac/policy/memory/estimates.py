@@ -3,8 +3,8 @@
 from collections.abc import Container, Iterator
 
 from ..model.state import Claim, Phase, Process, State
-from .budget import Draft, Room, owed_ram
-from .requests import Demand, Kind, Right
+from .budget import Budget, Draft, owed_ram
+from .requests import Kind, Request, Right
 
 PAGE = 2 * 2**20
 
@@ -22,23 +22,23 @@ def reach(state: State, claim: Claim, process: Process, now: float) -> int:
         return claim.limit
     gpu = next(gpu for gpu in state.gpus if gpu.uuid == claim.gpu)
     draft = Draft(state.settings, now, state.host_ram - owed_ram(state))
-    room = Room(gpu, state.claims_on(gpu), draft)
+    budget = Budget(gpu, state.claims_on(gpu), draft)
     to_resume = 0 if process.staying else process.used
-    on_card = claim.used_on_card + to_resume
+    on_gpu = claim.used_on_gpu + to_resume
 
     def obtainable(right: Right) -> int:
-        return room.obtainable(Demand(Kind.GROW, right, now, claim.id, process.pid)) - to_resume
+        return budget.obtainable(Request(Kind.GROW, right, now, claim.id, process.pid)) - to_resume
 
-    own = max(claim.guarantee, claim.reservation) - on_card
+    own = max(claim.guarantee, claim.reservation) - on_gpu
     borrowed = obtainable(Right.BURST if claim.guarantee else Right.LOAN)
     if claim.reserved:
-        borrowed += max(0, claim.reservation - claim.used_on_card)
-    if not (claim.reservation or room.line):
+        borrowed += max(0, claim.reservation - claim.used_on_gpu)
+    if not (claim.reservation or budget.line):
         own = min(own, obtainable(Right.GUARANTEE))
     # Whoever borrows must be able to be parked, in the host RAM that there is.
-    ram = min(process.host_ram - on_card, draft.spare_ram + claim.to_take_back - on_card)
+    ram = min(process.host_ram - on_gpu, draft.spare_ram + claim.to_take_back - on_gpu)
     if claim.borrows and not claim.restartable:
-        own = int(min(own, process.host_ram - on_card))
+        own = int(min(own, process.host_ram - on_gpu))
     may_borrow = gpu.may_park and (claim.restartable or not process.pinned)
     return int(max(0, own, min(borrowed, ram) if may_borrow else 0))
 
@@ -50,17 +50,17 @@ SLOW = 8.0
 def expected_wait(state: State, claim: Claim, process: Process, now: float) -> float:
     """The seconds that the parks which it needs would take, and then its own resume."""
     gpu = next(gpu for gpu in state.gpus if gpu.uuid == claim.gpu)
-    room = Room(
+    budget = Budget(
         gpu, state.claims_on(gpu), Draft(state.settings, now, state.host_ram - owed_ram(state))
     )
     size = process.used // claim.count
-    demand = Demand(Kind.RESUME, Right.GUARANTEE, now, claim.id, process.pid)
-    victims = room.clearance(demand, max(size, claim.reservation)).victims or []
+    request = Request(Kind.RESUME, Right.GUARANTEE, now, claim.id, process.pid)
+    victims = budget.clearance(request, max(size, claim.reservation)).victims or []
     return sum(gpu.costs.park.of(victim.size) for victim in victims) + gpu.costs.resume.of(size)
 
 
 def is_slow_to_return(state: State, claim: Claim, process: Process, now: float) -> bool:
-    within_guarantee = claim.gang or claim.used_on_card + process.used <= claim.guarantee
+    within_guarantee = claim.gang or claim.used_on_gpu + process.used <= claim.guarantee
     if process.phase is not Phase.PARKED or not within_guarantee:
         return False
     return expected_wait(state, claim, process, now) > SLOW

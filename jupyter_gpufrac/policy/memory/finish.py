@@ -1,9 +1,10 @@
-"""The end of a plan, when every demand has been given what it needs."""
+"""The end of a plan, when every request has been given what it needs."""
 
-from ..model.actions import CallOff, ClaimAction, Reserve, apply
+from ..model.actions import CallOff, ClaimAction, Reserve
 from ..model.state import Claim, Phase, Process
+from ..model.transitions import preview
 from . import grace
-from .budget import Room
+from .budget import Budget
 
 
 def _can_be_called_off(process: Process) -> bool:
@@ -22,31 +23,31 @@ def _ways_to_stay(claim: Claim) -> list[list[ClaimAction]]:
     return [[*reserve, *(CallOff(process.pid) for process in queued)]]
 
 
-def call_off_needless_parks(room: Room) -> None:
-    leaving = room.led_from_here(lambda claim: any(map(_can_be_called_off, claim.processes)))
+def call_off_needless_parks(budget: Budget) -> None:
+    leaving = budget.led_from_here(lambda claim: any(map(_can_be_called_off, claim.processes)))
     for claim in sorted(leaving, key=lambda claim: claim.activity.last_at, reverse=True):
         for actions in _ways_to_stay(claim):
-            before = after = room.claims[claim.id]
+            before = after = budget.claims[claim.id]
             for action in actions:
-                after = apply(after, action)
+                after = preview(after, action)
             kept = after.held_after_parks - before.held_after_parks
             grown = after.held - before.held
             if all(
                 kept <= each.unwanted and (not grown or grown <= each.free)
-                for each in room.rooms_of(claim)
+                for each in budget.budgets_of(claim)
             ):
                 for action in actions:
-                    room.act(claim.id, action)
+                    budget.act(claim.id, action)
 
 
-def close_grace_run(room: Room) -> None:
+def close_grace_run(budget: Budget) -> None:
     """It has cost the owners until their own moves have ended too. In a line, moves never end."""
-    claims = room.claims.values()
-    if not room.protection.grace_for:
+    claims = budget.claims.values()
+    if not budget.protection.grace_for:
         return
     processes = {p.pid: p for claim in claims for p in claim.processes}
     moving = any(p.phase in (Phase.PARKING, Phase.RESUMING) for p in processes.values())
-    trimming = not room.draft.trimmed.isdisjoint(processes)
-    settled = room.line or not (moving or trimming)
-    if settled and grace.is_over(room.protection, claims, room.grace_runs, room.now):
-        room.protect(grace.ended(room.protection, room.now))
+    trimming = not budget.draft.trimmed.isdisjoint(processes)
+    settled = budget.line or not (moving or trimming)
+    if settled and grace.is_over(budget.protection, claims, budget.grace_runs, budget.now):
+        budget.protect(grace.ended(budget.protection, budget.now))

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from ..model.state import Claim, Gpu, Phase, Protection, Settings
-from .requests import Demand, Kind, Right, demands_of
+from .requests import Kind, Request, Right, requests_of
 
 # For each second that borrowers cost a busy owner, the owner has this many undisturbed.
 OWNERS_SHARE = 9
@@ -28,22 +28,22 @@ def _bursts(claim: Claim) -> bool:
     return 0 < claim.guarantee < max(claim.charge, claim.reservation) and not claim.gang
 
 
-def _waiting(claims: Collection[Claim], settings: Settings, now: float) -> Iterator[Demand]:
+def _waiting(claims: Collection[Claim], settings: Settings, now: float) -> Iterator[Request]:
     for claim in filter(_bursts, claims):
-        for demand in demands_of(claim, settings, now):
-            if demand.kind is not Kind.GROW and demand.right in (Right.BURST, Right.TURN):
-                yield demand
+        for request in requests_of(claim, settings, now):
+            if request.kind is not Kind.GROW and request.right in (Right.BURST, Right.GRACE_RUN):
+                yield request
 
 
-def _size(claim: Claim, demand: Demand) -> int:
-    if demand.pid is None:
+def _size(claim: Claim, request: Request) -> int:
+    if request.pid is None:
         return max(claim.reservation, claim.charge)
-    return claim.process(demand.pid).used
+    return claim.process(request.pid).used
 
 
 def _unmovable(claim: Claim) -> int:
-    if claim.job and claim.guarantee and claim.used_on_card <= claim.guarantee:
-        return max(claim.used_on_card, claim.reservation * claim.reserved)
+    if claim.job and claim.guarantee and claim.used_on_gpu <= claim.guarantee:
+        return max(claim.used_on_gpu, claim.reservation * claim.reserved)
     return claim.pinned
 
 
@@ -64,7 +64,7 @@ def _busy_sizes(claim: Claim, now: float) -> list[int]:
 def _cost(gpu: Gpu, size: int, owners: list[int], settings: Settings) -> float:
     if not owners:
         return 0
-    cost = settings.turn + gpu.costs.round_trip(size)
+    cost = settings.grace_run + gpu.costs.round_trip(size)
     short = size + sum(owners) + gpu.foreign - gpu.usable
     for used in sorted(owners, reverse=True):
         if short > 0:
@@ -81,21 +81,21 @@ def schedule(
     free_from = protection.counts_from
     if protection.grace_for:
         free_from = max(now, protection.began + protection.expected)
-    for demand in sorted(_waiting(claims, settings, now), key=lambda demand: demand.since):
-        who = (demand.claim, demand.pid)
-        if who == protection.grace_for and demand.since <= protection.began:
+    for request in sorted(_waiting(claims, settings, now), key=lambda request: request.since):
+        who = (request.claim, request.pid)
+        if who == protection.grace_for and request.since <= protection.began:
             runs[who] = GraceRun(protection.began, protection.expected)
             continue
-        others = [claim for claim in claims if claim.id != demand.claim]
-        size = _size(next(claim for claim in claims if claim.id == demand.claim), demand)
+        others = [claim for claim in claims if claim.id != request.claim]
+        size = _size(next(claim for claim in claims if claim.id == request.claim), request)
         if size + gpu.foreign + sum(map(_unmovable, others)) > gpu.usable:
             runs[who] = GraceRun(math.inf, 0)
             continue
         owners = [used for claim in others for used in _busy_sizes(claim, now)]
         cost = _cost(gpu, size, owners, settings)
-        due = demand.since + settings.max_wait
+        due = request.since + settings.max_wait
         if cost:
-            due = max(due, max(demand.since, free_from) + OWNERS_SHARE * cost)
+            due = max(due, max(request.since, free_from) + OWNERS_SHARE * cost)
             free_from = max(due, now) + cost
         runs[who] = GraceRun(due, cost)
     return runs
@@ -116,7 +116,7 @@ def is_over(
     if run and run.due == protection.began:
         return False
     own = (p for claim in claims if claim.id == protection.grace_for[0] for p in claim.processes)
-    return not any(p.phase is Phase.RESUMING or p.turn_until > now for p in own)
+    return not any(p.phase is Phase.RESUMING or p.grace_until > now for p in own)
 
 
 def ended(protection: Protection, now: float) -> Protection:

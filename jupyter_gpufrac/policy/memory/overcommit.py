@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from ..model.state import Claim, Gpu, Phase, Process, Settings
-from .requests import Demand, Right, demands_of, rank
+from .requests import Request, Right, rank, requests_of
 
 # With no cell and no GPU work for this long, an owner makes way though its turn is not over. A
 # gate reports work five times a second.
@@ -48,25 +48,25 @@ def line_on(gpu: Gpu, claims: Iterable[Claim], settings: Settings) -> Line | Non
     return Line(max(settings.min_stay, settings.max_wait / max(2, rounds)))
 
 
-def turn_key(
-    claim: Claim, demand: Demand, line: Line | None, settings: Settings, now: float
+def serving_order(
+    claim: Claim, request: Request, line: Line | None, settings: Settings, now: float
 ) -> tuple[float, ...]:
-    """Demands are served in this order."""
-    if line and demand.pid and demand.right is Right.GUARANTEE:
-        process = claim.process(demand.pid)
+    """Requests are served in this order."""
+    if line and request.pid and request.right is Right.GUARANTEE:
+        process = claim.process(request.pid)
         if line.is_interrupted(process, now):  # whoever has most is nearest to having enough
-            return 0, -process.used, demand.since
-    return rank(demand, settings)
+            return 0, -process.used, request.since
+    return rank(request, settings)
 
 
-def places(
+def positions(
     line: Line, claims: Collection[Claim], settings: Settings, now: float
 ) -> dict[int | None, int]:
     """By pid, from 1."""
     keys = {
-        demand.pid: turn_key(claim, demand, line, settings, now)
+        request.pid: serving_order(claim, request, line, settings, now)
         for claim in claims
-        for demand in demands_of(claim, settings, now)
-        if demand.right is Right.GUARANTEE
+        for request in requests_of(claim, settings, now)
+        if request.right is Right.GUARANTEE
     }
-    return {pid: place for place, pid in enumerate(sorted(keys, key=keys.__getitem__), 1)}
+    return {pid: position for position, pid in enumerate(sorted(keys, key=keys.__getitem__), 1)}

@@ -20,7 +20,7 @@ class Kind(Enum):
 class Right(Enum):
     """From the strongest to the weakest."""
 
-    TURN = auto()  # a parked burster whose grace run is due: anyone makes way, briefly
+    GRACE_RUN = auto()  # a parked burster whose grace run is due: anyone makes way, briefly
     GUARANTEE = auto()  # the idle and all borrowers make way; in a line, other owners too
     BURST = auto()  # the idle and borrowing jobs make way
     HINT = auto()  # a cell began, and may never use the GPU: nobody makes way
@@ -28,7 +28,7 @@ class Right(Enum):
 
 
 @dataclass(frozen=True)
-class Demand:
+class Request:
     kind: Kind
     right: Right
     since: float
@@ -37,12 +37,12 @@ class Demand:
     passed_since: float = math.inf  # it has aged: jobs that came into line later make way for it
 
 
-def _right(claim: Claim, on_card_after: int, waited: float, settings: Settings) -> Right:
+def _right(claim: Claim, on_gpu_after: int, waited: float, settings: Settings) -> Right:
     if not claim.guarantee:
         return Right.LOAN
-    if on_card_after <= claim.guarantee or claim.gang:
+    if on_gpu_after <= claim.guarantee or claim.gang:
         return Right.GUARANTEE
-    return Right.TURN if waited >= settings.max_wait else Right.BURST
+    return Right.GRACE_RUN if waited >= settings.max_wait else Right.BURST
 
 
 def _needed_since(process: Process, now: float) -> float | None:
@@ -80,33 +80,33 @@ def _leaving(claim: Claim, now: float) -> bool:
     return any(p.phase is Phase.PARKING or p.stuck_until > now for p in claim.processes)
 
 
-def _of_paused(claim: Claim, settings: Settings, now: float) -> Iterator[Demand]:
+def _of_paused(claim: Claim, settings: Settings, now: float) -> Iterator[Request]:
     since = _reservation_needed_since(claim, now)
     if since is not None and not _leaving(claim, now):
         right = _right(claim, max(claim.reservation, claim.charge), now - since, settings)
         if not claim.borrows:
-            yield Demand(Kind.RESERVE, right, since, claim.id)
+            yield Request(Kind.RESERVE, right, since, claim.id)
             return
         aged = now - claim.in_line_since - claim.ran >= settings.ageing
         passed_since = claim.in_line_since if aged else math.inf
-        yield Demand(Kind.RESERVE, right, claim.since, claim.id, None, passed_since)
+        yield Request(Kind.RESERVE, right, claim.since, claim.id, None, passed_since)
 
 
-def _of_process(claim: Claim, p: Process, settings: Settings, now: float) -> Iterator[Demand]:
+def _of_process(claim: Claim, p: Process, settings: Settings, now: float) -> Iterator[Request]:
     if p.phase is Phase.RUNNING and p.want > p.grant:
         # An allocation can be refused, so it never earns a turn.
-        right = _right(claim, claim.used_on_card - p.used + p.want, -1, settings)
-        yield Demand(Kind.GROW, right, p.asked_at, claim.id, p.pid)
+        right = _right(claim, claim.used_on_gpu - p.used + p.want, -1, settings)
+        yield Request(Kind.GROW, right, p.asked_at, claim.id, p.pid)
     elif p.phase is Phase.PARKED and p.stuck_until <= now:
         since = p.moved_at if claim.reservation else _needed_since(p, now)
         if since is not None:
-            right = _right(claim, claim.used_on_card + p.used, now - since, settings)
-            yield Demand(Kind.RESUME, right, since, claim.id, p.pid)
+            right = _right(claim, claim.used_on_gpu + p.used, now - since, settings)
+            yield Request(Kind.RESUME, right, since, claim.id, p.pid)
         elif _hinted(p, now):
-            yield Demand(Kind.RESUME, Right.HINT, p.activity.cell_at, claim.id, p.pid)
+            yield Request(Kind.RESUME, Right.HINT, p.activity.cell_at, claim.id, p.pid)
 
 
-def demands_of(claim: Claim, settings: Settings, now: float) -> Iterator[Demand]:
+def requests_of(claim: Claim, settings: Settings, now: float) -> Iterator[Request]:
     if claim.paused:
         yield from _of_paused(claim, settings, now)
     else:
@@ -114,36 +114,36 @@ def demands_of(claim: Claim, settings: Settings, now: float) -> Iterator[Demand]
             yield from _of_process(claim, process, settings, now)
 
 
-def recalls_of(claim: Claim, now: float) -> Iterator[Demand]:
+def recalls_of(claim: Claim, now: float) -> Iterator[Request]:
     """For all of it that is parked, wanted or not."""
     right = Right.HINT if claim.guarantee else Right.LOAN
     if not claim.paused:
         parked = (p for p in claim.processes if p.phase is Phase.PARKED and p.stuck_until <= now)
-        yield from (Demand(Kind.RESUME, right, p.moved_at, claim.id, p.pid) for p in parked)
+        yield from (Request(Kind.RESUME, right, p.moved_at, claim.id, p.pid) for p in parked)
     elif claim.processes and not _leaving(claim, now):
-        yield Demand(Kind.RESERVE, right, claim.moved_at, claim.id)
+        yield Request(Kind.RESERVE, right, claim.moved_at, claim.id)
 
 
-def rank(demand: Demand, settings: Settings) -> tuple[float, ...]:
+def rank(request: Request, settings: Settings) -> tuple[float, ...]:
     """Turns and guarantees share one line, by when each fell due, so neither starves the other."""
-    if demand.right is Right.TURN:
-        return Right.GUARANTEE.value, demand.since + settings.max_wait
-    if demand.right is Right.LOAN:
-        return demand.right.value, demand.passed_since, demand.since
-    return demand.right.value, demand.since
+    if request.right is Right.GRACE_RUN:
+        return Right.GUARANTEE.value, request.since + settings.max_wait
+    if request.right is Right.LOAN:
+        return request.right.value, request.passed_since, request.since
+    return request.right.value, request.since
 
 
-def rests(claim: Claim, demand: Demand, now: float) -> bool:
-    """Whether a parked borrower is kept off the card for now, though there may be room."""
-    if demand.kind is Kind.GROW or demand.right in (Right.GUARANTEE, Right.TURN):
+def rests(claim: Claim, request: Request, now: float) -> bool:
+    """Whether a parked borrower is kept off the GPU for now, though there may be room."""
+    if request.kind is Kind.GROW or request.right in (Right.GUARANTEE, Right.GRACE_RUN):
         return False
-    return any(p.rest_until > now for p in claim.processes if demand.pid in (None, p.pid))
+    return any(p.rest_until > now for p in claim.processes if request.pid in (None, p.pid))
 
 
 def deadlines(claims: Iterable[Claim], settings: Settings) -> Iterator[float]:
-    """When time alone changes a demand."""
+    """When time alone changes a request."""
     for p in (process for claim in claims for process in claim.processes):
-        yield from (p.turn_until, p.rest_until)
+        yield from (p.grace_until, p.rest_until)
         if p.phase is Phase.PARKED and p.activity.busy:
             yield max(p.activity.cell_at, p.moved_at) + CELL_PATIENCE
         if p.woken_at is not None:

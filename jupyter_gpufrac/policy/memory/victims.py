@@ -1,4 +1,4 @@
-"""Who makes way for a demand: the least harmful first, and no more than is needed."""
+"""Who makes way for a request: the least harmful first, and no more than is needed."""
 
 from bisect import bisect_left
 from collections.abc import Container, Iterable, Iterator
@@ -11,7 +11,7 @@ from ..model.actions import ClaimAction, Park, Requeue, Stop, Unreserve
 from ..model.costs import Cost
 from ..model.state import NEVER, Claim, Phase, Process
 from .overcommit import QUIET_AFTER, Line
-from .requests import Demand, Right
+from .requests import Request, Right
 
 
 class Harm(IntEnum):
@@ -29,7 +29,7 @@ class Harm(IntEnum):
 
 _BORROWING = (Harm.JOB, Harm.BURSTER)
 WORST_HARM = {
-    Right.TURN: Harm.GUARANTEED,
+    Right.GRACE_RUN: Harm.GUARANTEED,
     Right.GUARANTEE: Harm.GUARANTEED,
     Right.BURST: Harm.JOB,
     Right.LOAN: Harm.IDLE,
@@ -66,13 +66,13 @@ def _can_be_parked(process: Process, now: float) -> bool:
     )
 
 
-def _is_ready(process: Process, demand: Demand, now: float) -> bool:
-    can_be_called_off = process.queued and demand.right is Right.GUARANTEE
-    return (process.phase is Phase.RUNNING or can_be_called_off) and process.turn_until <= now
+def _is_ready(process: Process, request: Request, now: float) -> bool:
+    can_be_called_off = process.queued and request.right is Right.GUARANTEE
+    return (process.phase is Phase.RUNNING or can_be_called_off) and process.grace_until <= now
 
 
 def parkable(process: Process, now: float) -> bool:
-    settled = process.phase is Phase.RUNNING and process.turn_until <= now
+    settled = process.phase is Phase.RUNNING and process.grace_until <= now
     return settled and _can_be_parked(process, now)
 
 
@@ -80,11 +80,11 @@ def _at_least(harm: Harm, processes: Iterable[Process]) -> Harm:
     return max(harm, Harm.SUSPENDED) if any(p.suspended for p in processes) else harm
 
 
-def _whole(claim: Claim, demand: Demand, scene: Scene) -> Iterator[Victim]:
+def _whole(claim: Claim, request: Request, scene: Scene) -> Iterator[Victim]:
     now = scene.now
-    on_card = [p for p in claim.processes if p.staying and p.used]
-    to_stop = [p for p in on_card if p.expendable]
-    to_park = [p for p in on_card if not p.expendable]
+    on_gpu = [p for p in claim.processes if p.staying and p.used]
+    to_stop = [p for p in on_gpu if p.expendable]
+    to_park = [p for p in on_gpu if not p.expendable]
     can_be_parked = scene.may_park and all(_can_be_parked(p, now) for p in to_park)
     if not can_be_parked:
         if claim.restartable and (scene.impatient or any(p.pinned for p in to_park)):
@@ -96,7 +96,7 @@ def _whole(claim: Claim, demand: Demand, scene: Scene) -> Iterator[Victim]:
     elif claim.may_lend(claim.activity, now):
         harm = Harm.IDLE
     else:
-        harm = Harm.BURSTER if claim.used_on_card > claim.guarantee else Harm.GUARANTEED
+        harm = Harm.BURSTER if claim.used_on_gpu > claim.guarantee else Harm.GUARANTEED
     if harm not in _BORROWING and not all(parkable(p, now) for p in to_park):
         return
     size = claim.held_after_parks - sum(p.held for p in claim.processes if p.staying and not p.used)
@@ -106,19 +106,19 @@ def _whole(claim: Claim, demand: Demand, scene: Scene) -> Iterator[Victim]:
         claim.reservation if claim.gang else size,
         claim.moved_at,
         (Unreserve(claim.id), *(Park(p.pid) for p in to_park), *(Stop(p.pid) for p in to_stop)),
-        ready=all(_is_ready(p, demand, now) for p in to_park),
+        ready=all(_is_ready(p, request, now) for p in to_park),
     )
 
 
-def _one_by_one(claim: Claim, demand: Demand, scene: Scene) -> Iterator[tuple[Process, Victim]]:
+def _one_by_one(claim: Claim, request: Request, scene: Scene) -> Iterator[tuple[Process, Victim]]:
     now = scene.now
 
     def idle(process: Process) -> bool:
         waits = process.want or process.pinning or process.phase is Phase.RESUMING
         return claim.may_lend(process.activity, now) and not waits
 
-    over = claim.used_on_card - claim.guarantee
-    others = [p for p in claim.processes if p.pid != demand.pid]
+    over = claim.used_on_gpu - claim.guarantee
+    others = [p for p in claim.processes if p.pid != request.pid]
     for p in others:
         if p.expendable and p.staying and (over > 0 or scene.line):
             over -= p.used
@@ -136,7 +136,7 @@ def _one_by_one(claim: Claim, demand: Demand, scene: Scene) -> Iterator[tuple[Pr
             p.moved_at,
             (Park(p.pid, if_idle=idle(p)),),
             last_at=p.activity.last_at,
-            ready=_is_ready(p, demand, now),
+            ready=_is_ready(p, request, now),
         )
         yield p, victim
 
@@ -152,14 +152,14 @@ def _in_line(victim: Victim, process: Process, line: Line, now: float) -> Victim
     return victim
 
 
-def has_passed(claim: Claim, demand: Demand) -> bool:
+def has_passed(claim: Claim, request: Request) -> bool:
     """One that has no process yet is let be: it may have been started in this very plan."""
-    return claim.borrows and bool(claim.processes) and demand.passed_since < claim.in_line_since
+    return claim.borrows and bool(claim.processes) and request.passed_since < claim.in_line_since
 
 
-def candidates(claims: Iterable[Claim], demand: Demand, scene: Scene) -> list[Victim]:
+def candidates(claims: Iterable[Claim], request: Request, scene: Scene) -> list[Victim]:
     """For a guarantee, `Harm.GUARANTEED` marks those who will make way once their turns end."""
-    if demand.right is Right.HINT:
+    if request.right is Right.HINT:
         return []
     found: list[Victim] = []
     for claim in (claim for claim in claims if claim.held_after_parks):
@@ -167,19 +167,19 @@ def candidates(claims: Iterable[Claim], demand: Demand, scene: Scene) -> list[Vi
         if claim.reservation:
             own = [
                 (None, victim)
-                for victim in _whole(claim, demand, scene)
-                if claim.id != demand.claim
+                for victim in _whole(claim, request, scene)
+                if claim.id != request.claim
             ]
         else:
-            own = list(_one_by_one(claim, demand, scene))
+            own = list(_one_by_one(claim, request, scene))
         for process, victim in own:
             if claim.job and victim.harm is Harm.GUARANTEED:
                 continue  # a guaranteed job is never paused
-            if victim.harm > WORST_HARM[demand.right]:
-                found += [victim] * (victim.harm is Harm.JOB and has_passed(claim, demand))
-            elif victim.harm < Harm.GUARANTEED or demand.right is not Right.GUARANTEE:
+            if victim.harm > WORST_HARM[request.right]:
+                found += [victim] * (victim.harm is Harm.JOB and has_passed(claim, request))
+            elif victim.harm < Harm.GUARANTEED or request.right is not Right.GUARANTEE:
                 found.append(victim)
-            elif scene.line and process and claim.id != demand.claim:
+            elif scene.line and process and claim.id != request.claim:
                 in_line = _in_line(victim, process, scene.line, scene.now)
                 found += [] if process.pid in scene.ahead else [in_line]
     return found

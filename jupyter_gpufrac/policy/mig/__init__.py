@@ -1,8 +1,5 @@
-"""Cards in MIG mode, where each claim has an instance of its own and nothing can be parked.
+"""What is different on GPUs in MIG mode: each claim has an instance, and nothing can be parked.
 
-layout     a card's slots, and the instances that are on it
-fitting    which slots hold a share
-board      who is where, what that costs, and how room is made
-admission  the slot for a notebook
-plan       which jobs start, move or leave, and which instances are made
+`fitting` says which slots hold a share. `board` says who is on which slot, and how room is made.
+`admission` chooses a notebook's slot. `plan` places jobs, and makes and destroys instances.
 """

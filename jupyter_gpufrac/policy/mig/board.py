@@ -1,16 +1,16 @@
 """Who is on which slot while a plan is being drawn up, what that costs, and how room is made.
 
-A card's cost falls with the room that it is likely to have as jobs end, and rises with each busy
+A GPU's cost falls with the room that it is likely to have as jobs end, and rises with each busy
 slice times its neighbours, who slow it on PCIe. So the load is spread on condition that this does
-not fragment a card by more than it saves.
+not fragment a GPU by more than it saves.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ..model.mig_layout import Layout, Place, Slot
+from ..model.mig_layout import GpuSlot, Layout, Slot
 from ..model.share import is_model
 from ..model.state import Claim, Gpu, State
 
@@ -33,17 +33,17 @@ class Tenant:
 
 
 Tenants = tuple[Tenant, ...]
-Choices = Mapping[Place, int]  # with the memory slices that each would waste
+Choices = Mapping[GpuSlot, int]  # with the memory slices that each would waste
 Key = tuple[float, ...]
 
 
 @lru_cache(2**14)
-def _room(
+def _fillable(
     shapes: tuple[tuple[int, tuple[int, ...]], ...], taken: int, jobs: tuple[int, ...]
 ) -> float:
     """The compute slices that each profile alone could fill, summed."""
     if jobs:
-        with_it, without = (_room(shapes, taken | mask, jobs[1:]) for mask in (jobs[0], 0))
+        with_it, without = (_fillable(shapes, taken | mask, jobs[1:]) for mask in (jobs[0], 0))
         return STAYS * with_it + (1 - STAYS) * without
     total = 0
     for slices, masks in shapes:
@@ -57,30 +57,15 @@ def _room(
 def fragmentation(layout: Layout, tenants: Tenants) -> float:
     staying = sum(tenant.slot.mask for tenant in tenants if tenant.left == math.inf)
     jobs = sorted(tenant.slot.mask for tenant in tenants if tenant.left < math.inf)
-    return -_room(layout.shapes, layout.fixed | staying, tuple(jobs))
-
-
-def balanced(layout: Layout, tenants: Tenants) -> float:
-    slowed = sum(tenant.slot.slices for tenant in tenants) * (len(tenants) - 1)
-    return fragmentation(layout, tenants) + CROWDING * slowed
-
-
-@dataclass(frozen=True)
-class Method:
-    """The broker has the defaults. A replay compares them with others."""
-
-    cost: Callable[[Layout, Tenants], float] = balanced
-    reuses: bool = True  # among equals, it prefers an instance that is there
-    worth: float = WORTH
-    strict: bool = False  # no job passes one that does not fit
+    return -_fillable(layout.shapes, layout.fixed | staying, tuple(jobs))
 
 
 @dataclass(frozen=True)
 class Way:
     """A place, and where each tenant that is in its way goes."""
 
-    place: Place
-    moves: tuple[tuple[Tenant, Place | None], ...] = ()
+    where: GpuSlot
+    moves: tuple[tuple[Tenant, GpuSlot | None], ...] = ()
 
 
 def _tenant(claim: Claim, slot: Slot, typical: float, now: float) -> Tenant:
@@ -95,8 +80,7 @@ def _tenant(claim: Claim, slot: Slot, typical: float, now: float) -> Tenant:
 class Board:
     """Scratch paper: it lives for one call of `plan`. A job on a notebook's slot is not on it."""
 
-    def __init__(self, state: State, now: float, method: Method) -> None:
-        self.method = method
+    def __init__(self, state: State, now: float) -> None:
         self.gpus: dict[str, Gpu] = {gpu.uuid: gpu for gpu in state.gpus if gpu.mig}
         self.layouts = {gpu.uuid: gpu.mig for gpu in state.gpus if gpu.mig}
         self.tenants: dict[str, Tenants] = dict.fromkeys(self.gpus, ())
@@ -105,11 +89,11 @@ class Board:
         # With nothing else to go by, a job has as long left as jobs here have run on average.
         self.typical = sum(ages) / max(1, len(ages))
         for claim in sorted(claims, key=lambda claim: claim.job):
-            if claim.slot and not self.in_the_way(Place(claim.gpu, claim.slot)):
+            if claim.slot and not self.in_the_way(GpuSlot(claim.gpu, claim.slot)):
                 self.tenants[claim.gpu] += (_tenant(claim, claim.slot, self.typical, now),)
 
-    def in_the_way(self, place: Place) -> list[Tenant]:
-        return [tenant for tenant in self.tenants[place.gpu] if tenant.slot.mask & place.slot.mask]
+    def in_the_way(self, where: GpuSlot) -> list[Tenant]:
+        return [tenant for tenant in self.tenants[where.gpu] if tenant.slot.mask & where.slot.mask]
 
     def newcomer(self, name: str, slot: Slot, job: bool = True) -> Tenant:
         return Tenant(name, slot, self.typical if job else math.inf)
@@ -117,10 +101,10 @@ class Board:
     def take(self, name: str, way: Way, job: bool = True) -> None:
         for tenant, _ in way.moves:
             self.remove(tenant)
-        self.tenants[way.place.gpu] += (self.newcomer(name, way.place.slot, job),)
-        for tenant, place in way.moves:
-            if place:
-                self.tenants[place.gpu] += (self.newcomer(tenant.id, place.slot),)
+        self.tenants[way.where.gpu] += (self.newcomer(name, way.where.slot, job),)
+        for tenant, where in way.moves:
+            if where:
+                self.tenants[where.gpu] += (self.newcomer(tenant.id, where.slot),)
 
     def remove(self, tenant: Tenant) -> None:
         self.tenants = {
@@ -128,35 +112,40 @@ class Board:
             for uuid, there in self.tenants.items()
         }
 
-    def _cost(self, uuid: str) -> float:
-        return self.method.cost(self.layouts[uuid], self.tenants[uuid])
+    def cost(self, layout: Layout, tenants: Tenants) -> float:
+        """Score one GPU with these tenants on it. Lower is better."""
+        slowed = sum(tenant.slot.slices for tenant in tenants) * (len(tenants) - 1)
+        return fragmentation(layout, tenants) + CROWDING * slowed
 
-    def free_place(self, choices: Choices, job: bool = True) -> Place | None:
-        def key(place: Place) -> tuple[float, ...]:
-            layout, there = self.layouts[place.gpu], self.tenants[place.gpu]
-            after = self.method.cost(layout, (*there, self.newcomer("", place.slot, job)))
-            is_new = self.method.reuses and not layout.at(place.slot)
-            return choices[place], round(after - self._cost(place.gpu), 9), is_new
+    def _cost(self, uuid: str) -> float:
+        return self.cost(self.layouts[uuid], self.tenants[uuid])
+
+    def free_slot(self, choices: Choices, job: bool = True) -> GpuSlot | None:
+        def key(where: GpuSlot) -> tuple[float, ...]:
+            layout, there = self.layouts[where.gpu], self.tenants[where.gpu]
+            after = self.cost(layout, (*there, self.newcomer("", where.slot, job)))
+            is_new = not layout.at(where.slot)
+            return choices[where], round(after - self._cost(where.gpu), 9), is_new
 
         return min((p for p in choices if not self.in_the_way(p)), key=key, default=None)
 
-    def home_for(self, tenant: Tenant) -> Place | None:
+    def home_for(self, tenant: Tenant) -> GpuSlot | None:
         homes = (
-            Place(uuid, slot)
+            GpuSlot(uuid, slot)
             for uuid, gpu in self.gpus.items()
             if not gpu.drained and is_model(gpu.name, tenant.model)
             for slot in self.layouts[uuid].possible
             if slot.profile == tenant.slot.profile and slot.size >= tenant.slot.size
         )
-        return self.free_place(dict.fromkeys(homes, 0))
+        return self.free_slot(dict.fromkeys(homes, 0))
 
     def _ways(self, choices: Choices, most: float, evicts: bool) -> Iterator[tuple[Key, Way]]:
         before = self.tenants
-        for place in choices:
-            blockers = sorted(self.in_the_way(place), key=lambda tenant: -tenant.slot.width)
+        for where in choices:
+            blockers = sorted(self.in_the_way(where), key=lambda tenant: -tenant.slot.width)
             if not (loss := sum(tenant.loss for tenant in blockers)) < most:
                 continue
-            self.take("", Way(place, tuple((tenant, None) for tenant in blockers)))
+            self.take("", Way(where, tuple((tenant, None) for tenant in blockers)))
             moves = []
             for tenant in blockers:
                 moves.append((tenant, home := self.home_for(tenant)))
@@ -164,13 +153,13 @@ class Board:
                     self.take(tenant.id, Way(home))
             cost, self.tenants = sum(map(self._cost, self.gpus)), before
             if all(tenant.yields if evicts else home for tenant, home in moves):
-                yield (choices[place], loss, cost), Way(place, tuple(moves))
+                yield (choices[where], loss, cost), Way(where, tuple(moves))
 
     def by_moving(self, choices: Choices) -> Way | None:
         """Only if every job in the way has somewhere to go, and that gains more than it loses."""
-        waits = (max((t.left for t in self.in_the_way(place)), default=0) for place in choices)
+        waits = (max((t.left for t in self.in_the_way(where)), default=0) for where in choices)
         wait, slices = min(waits, default=0), min((p.slot.slices for p in choices), default=0)
-        most = self.method.worth and self.method.worth * slices * wait
+        most = WORTH * slices * wait
         return _least(self._ways(choices, most, evicts=False))
 
     def by_evicting(self, choices: Choices) -> Way | None:

@@ -20,8 +20,8 @@ def _order(slot: Slot) -> tuple[int, int]:
     return slot.width, slot.slices
 
 
-def _holds(layout: Layout, slot: Slot, share: Share) -> bool:
-    """A fraction goes by slices, or half a card would be a little more than its halves."""
+def _fits(layout: Layout, slot: Slot, share: Share) -> bool:
+    """A fraction goes by slices, or half a GPU would be a little more than its halves."""
     size, whole = share.size, layout.whole
     if size.profile:
         return slot.profile == size.profile
@@ -30,11 +30,11 @@ def _holds(layout: Layout, slot: Slot, share: Share) -> bool:
 
 
 def smallest(gpu: Gpu, share: Share) -> Slot | None:
-    """Of the profile that the share is rounded up to on this card."""
+    """Of the profile that the share is rounded up to on this GPU."""
     if not (gpu.mig and share.size.count == 1 and is_model(gpu.name, share.model)):
         return None
     known = (*gpu.mig.slots, *(instance.slot for instance in gpu.mig.instances))
-    return min((slot for slot in known if _holds(gpu.mig, slot, share)), key=_order, default=None)
+    return min((slot for slot in known if _fits(gpu.mig, slot, share)), key=_order, default=None)
 
 
 def choices(gpu: Gpu, share: Share) -> dict[Slot, int]:
@@ -45,12 +45,12 @@ def choices(gpu: Gpu, share: Share) -> dict[Slot, int]:
     return {
         slot: slot.width - least.width
         for slot in gpu.mig.possible
-        if slot.profile == least.profile or (slot in theirs and _holds(gpu.mig, slot, share))
+        if slot.profile == least.profile or (slot in theirs and _fits(gpu.mig, slot, share))
     }
 
 
 def needs_instance(gpus: Collection[Gpu], share: Share) -> bool:
-    """If it asks for one, or if no other card could hold it."""
+    """If it asks for one, or if no other GPU could hold it."""
     if share.isolated or not any(gpu.mig for gpu in gpus):
         return share.isolated
     return not any(suits(gpu, share) for gpu in gpus) and (
@@ -63,9 +63,11 @@ def profiles_of(layouts: Iterable[Layout]) -> list[str]:
     return list(dict.fromkeys(slot.profile for slot in sorted(slots, key=_order)))
 
 
-def _why_none_holds(cards: list[Gpu], share: Share) -> BadInput:
-    names = ", ".join(sorted({gpu.name for gpu in cards}))
-    if not (layouts := [gpu.mig for gpu in cards if gpu.mig and is_model(gpu.name, share.model)]):
+def _why_none_fits(candidates: list[Gpu], share: Share) -> BadInput:
+    names = ", ".join(sorted({gpu.name for gpu in candidates}))
+    if not (
+        layouts := [gpu.mig for gpu in candidates if gpu.mig and is_model(gpu.name, share.model)]
+    ):
         return BadInput(f"No GPU in MIG mode is a {share.model!r}. Give words from: {names}.")
     if share.size.profile:
         return BadInput(
@@ -82,14 +84,14 @@ def _why_none_holds(cards: list[Gpu], share: Share) -> BadInput:
 
 
 def as_granted(gpus: Collection[Gpu], share: Share, without_mig: str = "") -> Share:
-    """Refuses a share that no card could ever hold. One for MIG comes back rounded up."""
+    """Refuses a share that no GPU could ever hold. One for MIG comes back rounded up."""
     if not needs_instance(gpus, share):
         check_share(gpus, share)
         return share
-    if not (cards := [gpu for gpu in gpus if gpu.mig]):
+    if not (candidates := [gpu for gpu in gpus if gpu.mig]):
         raise Unavailable(without_mig or NO_MIG)
-    if not (slots := [slot for gpu in cards if (slot := smallest(gpu, share))]):
-        raise _why_none_holds(cards, share)
+    if not (slots := [slot for gpu in candidates if (slot := smallest(gpu, share))]):
+        raise _why_none_fits(candidates, share)
     least = min(slots, key=lambda slot: slot.size)
     size = Amount(least.profile, size=least.size, profile=least.profile)
     return replace(share, size=size, limit=size, isolated=True)

@@ -1,11 +1,10 @@
-"""What a plan may tell the broker to do, and what each action does to a claim at once."""
+"""What a plan may tell the broker to do. `transitions` says what each action changes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from .mig_layout import Place, Slot
-from .state import Claim, Hold, Phase, Protection, changed
+from .mig_layout import GpuSlot, Slot
+from .state import Claim, Protection, ReservedGpus
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Stop:
 @dataclass(frozen=True)
 class Resume:
     pid: int
-    turn: bool = False
+    grace_run: bool = False
     interrupted: bool = False  # it goes on with its turn in the line, and begins no new one
 
 
@@ -96,8 +95,8 @@ class Start:
 
 
 @dataclass(frozen=True)
-class SetHold:
-    hold: Hold | None
+class ReserveGpus:
+    reserved_gpus: ReservedGpus | None
 
 
 @dataclass(frozen=True)
@@ -107,8 +106,8 @@ class SetProtection:
 
 
 @dataclass(frozen=True)
-class SetPlaces:
-    places: Mapping[str, Place]
+class AwaitSlots:
+    awaited_slots: Mapping[str, GpuSlot]
 
 
 @dataclass(frozen=True)
@@ -132,34 +131,8 @@ class GiveUp:
     claim: str
 
 
-MigAction = SetPlaces | Create | Destroy | GiveUp
+QueueAction = ReserveGpus | AwaitSlots
+MigAction = Create | Destroy | GiveUp
 ProcessAction = Grant | Pin | Refuse | Trim | Park | CallOff | Stop | Resume
 ClaimAction = ProcessAction | Reserve | Unreserve | Requeue
-Action = ClaimAction | MigAction | Start | SetHold | SetProtection
-
-
-def apply(claim: Claim, action: ClaimAction) -> Claim:
-    if isinstance(action, Reserve | Unreserve):
-        return changed(claim, reserved=isinstance(action, Reserve))
-    if isinstance(action, Requeue):
-        return changed(claim, stopping=True)
-    changes: dict[str, Any] = {}
-    process = claim.process(action.pid)
-    match action:
-        case Grant(size=size, served_at=served_at):
-            changes = {"grant": size, "used": process.want, "want": 0}
-            changes |= {} if served_at is None else {"served_at": served_at}
-        case Pin():
-            changes = {"pinned": True, "pinning": False}
-        case Refuse():
-            changes = {"want": 0, "pinning": False}
-        case Park():
-            changes = {"phase": Phase.PARKING, "queued": False}
-        case CallOff():
-            changes = {"phase": Phase.RUNNING, "queued": False}
-        case Stop():
-            changes = {"stopping": True}
-        case Resume():
-            changes = {"phase": Phase.RESUMING}
-    after = changed(process, **changes)
-    return changed(claim, processes=tuple(after if p is process else p for p in claim.processes))
+Action = ClaimAction | MigAction | QueueAction | Start | SetProtection

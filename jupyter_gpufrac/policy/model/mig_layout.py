@@ -1,4 +1,4 @@
-"""What the policy knows of a card in MIG mode."""
+"""What the policy knows of a GPU in MIG mode."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,7 @@ class Slot:
         return ((1 << self.width) - 1) << self.start
 
 
-class Place(NamedTuple):
+class GpuSlot(NamedTuple):
     gpu: str
     slot: Slot
 
@@ -36,7 +36,7 @@ class Instance:
 
 @dataclass(frozen=True)
 class Layout:
-    slots: tuple[Slot, ...]  # all that could be made on an empty card
+    slots: tuple[Slot, ...]  # all that could be made on an empty GPU
     instances: tuple[Instance, ...] = ()
     barred: int = 0  # a mask of where the driver has lately refused a change
     changing: bool = False

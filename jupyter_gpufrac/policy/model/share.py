@@ -6,6 +6,7 @@ from fractions import Fraction
 from functools import cached_property, lru_cache
 from itertools import pairwise
 
+from ...common.share_fields import FIELDS, JOB_FIELDS, Kind, ShareRequest
 from ...common.units import GiB, KiB, MiB, TiB
 from ...errors import BadInput
 
@@ -34,7 +35,7 @@ class Amount:
         return float(self.fraction)
 
     def of(self, usable: int) -> int:
-        """In bytes, on a card with this much usable memory; of several, on each."""
+        """In bytes, on a GPU with this much usable memory; of several, on each."""
         return self.size or self.ratio[0] * usable // self.ratio[1]
 
     def __str__(self) -> str:
@@ -154,7 +155,7 @@ def is_model(name: str, wanted: str) -> bool:
 
 
 def _profile(value: object) -> Amount:
-    """Whether there is such a profile, only a card can say."""
+    """Whether there is such a profile, only a GPU can say."""
     name = re.sub(r"^(nvidia\.com/)?mig[-\s]*", "", str(value).strip().lower())[:40] or "''"
     named = re.fullmatch(_PROFILE, name)
     return Amount(name, size=int(named[1]) * GiB if named else 1, profile=name)
@@ -198,10 +199,25 @@ def parse_share(
         raise BadInput(
             "Several whole GPUs come with all their time. Leave out the compute options."
         )
-    # A fraction and a size can be compared only on a card; admission does that.
+    # A fraction and a size can be compared only on a GPU; admission does that.
     if share.size.size > share.limit.size > 0 or share.size.fraction > share.limit.fraction > 0:
         raise above_limit(share)
     return share
+
+
+def share_from(request: ShareRequest) -> Share:
+    """Parse the fields of a request that say how much of which GPU is wanted."""
+    return parse_share(**{field.name: request.get(field.name) for field in JOB_FIELDS})
+
+
+def share_in_profile(request: ShareRequest) -> Share | None:
+    """Parse the share of a hub's profile or a login profile. Return None if it has no GPU."""
+    if "size" in request or "mig" in request:
+        return share_from(request)
+    for field in FIELDS:
+        if request.get(field.name) and field.kind is not Kind.SECONDS:
+            raise BadInput(f"It has a {field.setting} but no gpu_guarantee. Add one.")
+    return None
 
 
 def above_limit(share: Share) -> BadInput:

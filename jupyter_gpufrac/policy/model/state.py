@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from .costs import MoveCosts
-from .mig_layout import Layout, Place, Slot
+from .mig_layout import GpuSlot, Layout, Slot
 from .share import Compute, Share
 
 T = TypeVar("T")
@@ -35,15 +35,6 @@ class Phase(Enum):
     LOST = "lost"
 
 
-NEXT_PHASES = {
-    Phase.RUNNING: {Phase.PARKING},
-    Phase.PARKING: {Phase.PARKED, Phase.RUNNING, Phase.LOST},
-    Phase.PARKED: {Phase.RESUMING},
-    Phase.RESUMING: {Phase.RUNNING, Phase.PARKED, Phase.LOST},
-    Phase.LOST: set(),
-}
-
-
 @dataclass(frozen=True)
 class Settings:
     min_stay: float
@@ -54,8 +45,8 @@ class Settings:
     slow_loan_factor: float = 1.5
 
     @property
-    def turn(self) -> float:
-        """How long a parked burster keeps the card once it has waited `max_wait` for it."""
+    def grace_run(self) -> float:
+        """How long a parked burster keeps the GPU once it has waited `max_wait` for it."""
         return self.max_wait / 10
 
 
@@ -137,19 +128,20 @@ class Process:
     moved_at: float = NEVER  # when its last park or resume ended
     trimmed_at: float = NEVER  # when its grant last was exactly what it used
     stuck_until: float = NEVER  # a move failed, and is not tried again before this
-    turn_until: float = NEVER
+    grace_until: float = NEVER
     host_ram: float = math.inf  # what it could take more, to be parked
     served_at: float = NEVER  # when its turn in the line began, less what it has waited since
-    rest_until: float = NEVER  # it had to go as soon as it came, and stays off the card till then
+    keeps_turn: bool = False  # its last resume went on with its turn in the line
+    rest_until: float = NEVER  # it had to go as soon as it came, and stays off the GPU till then
 
     @cached_property
     def charge(self) -> int:
-        """Against the claim's limit, on the card or off it."""
+        """Against the claim's limit, on the GPU or off it."""
         return 0 if self.phase is Phase.LOST else max(self.used, self.grant)
 
     @cached_property
     def held(self) -> int:
-        """On the card."""
+        """On the GPU."""
         return 0 if self.phase is Phase.PARKED else self.charge
 
     @cached_property
@@ -192,7 +184,7 @@ class Claim:
     ran: float = 0  # before `running_since`
     running_since: float | None = None
     in_line_since: float = math.inf  # since it started, or else was the first of its user's queue
-    slot: Slot | None = None  # on a card in MIG mode
+    slot: Slot | None = None  # on a GPU in MIG mode
 
     def process(self, pid: int | None) -> Process:
         return next(p for p in self.processes if p.pid == pid)
@@ -200,7 +192,7 @@ class Claim:
     def ran_for(self, now: float) -> float:
         return self.ran + (0 if self.running_since is None else now - self.running_since)
 
-    def _on_this_card(self, held: int) -> int:
+    def _on_this_gpu(self, held: int) -> int:
         reserved = self.reservation * self.reserved
         return max(reserved, self.reservation if held and self.gang else held)
 
@@ -213,11 +205,11 @@ class Claim:
         The driver allocates by itself for modules, stacks and graphs, in calls that the gate does
         not always see. An owner who is at work must find some room free for that.
         """
-        on_card = (p for p in self.processes if p.staying and p.used)
-        if self.reservation or all(self.may_lend(p.activity, now) for p in on_card):
+        on_gpu = (p for p in self.processes if p.staying and p.used)
+        if self.reservation or all(self.may_lend(p.activity, now) for p in on_gpu):
             return 0
         size = self.guarantee if whole else min(int(self.guarantee * CUSHION_PART), LARGEST_CUSHION)
-        return max(0, min(self.guarantee, self.used_on_card + size) - held)
+        return max(0, min(self.guarantee, self.used_on_gpu + size) - held)
 
     @property
     def count(self) -> int:
@@ -237,7 +229,7 @@ class Claim:
 
     @cached_property
     def held(self) -> int:
-        held = self._on_this_card(sum(p.held for p in self.processes))
+        held = self._on_this_gpu(sum(p.held for p in self.processes))
         # A graph capture has to end before the park, and may need the rest of the reservation.
         return max(held, self.reservation) if any(p.closing for p in self.processes) else held
 
@@ -245,10 +237,10 @@ class Claim:
     def held_after_parks(self) -> int:
         if self.stopping:
             return 0
-        return self._on_this_card(sum(p.held for p in self.processes if p.staying))
+        return self._on_this_gpu(sum(p.held for p in self.processes if p.staying))
 
     @cached_property
-    def used_on_card(self) -> int:
+    def used_on_gpu(self) -> int:
         return sum(p.used for p in self.processes if p.staying) // self.count
 
     @cached_property
@@ -301,11 +293,12 @@ class QueuedJob:
     user: str = ""
     time_limit: float = math.inf
     first_since: float = math.inf  # since when it has been the first of its user's
+    restarts: int = 0
     host_ram: float = math.inf  # what the memory limit under which it will run has left
 
 
 @dataclass(frozen=True)
-class Hold:
+class ReservedGpus:
     """GPUs on which nothing may start that would delay this job. A node has one at most."""
 
     job: str
@@ -321,10 +314,10 @@ class State:
     queue: tuple[QueuedJob, ...] = ()  # those that may be next; see `queue.Backlog`
     host_ram: float = math.inf  # available on the machine
     use: Mapping[str, float] = field(default_factory=dict)  # by user, in recent GPU-hours
-    hold: Hold | None = None
+    reserved_gpus: ReservedGpus | None = None
     partial: bool = False  # it has only some of the node's GPUs
     borrowed_elsewhere: int = 0  # by jobs on the others
-    places: Mapping[str, Place] = field(default_factory=dict)  # that jobs wait to start on
+    awaited_slots: Mapping[str, GpuSlot] = field(default_factory=dict)  # that jobs wait to start on
 
     @cached_property
     def _by_gpu(self) -> dict[str, list[Claim]]:

@@ -2,64 +2,71 @@
 
 import json
 import time
+from typing import cast
 
-from ....clients.http import Json
+from ....clients import wire
+from ....clients.states import STATES
 from ....policy.model.state import Claim, Phase, Process
 from ...claims.explanations import note_on, wait_of
+from ...claims.moves import max_keep
 from ...node import Node
-from ...store.records import ClaimRecord, ProcessRecord, time_of_day_at
-from ...store.snapshot import claim_state
-from .gpus import card_view, slot_view
-
-_MOST_ACTIVE_FIRST = ("active", "resuming", "parking", "idle", "parked", "lost")
+from ...store.records import ClaimRecord, ProcessRecord
+from ...system import clock
+from .gpus import device_view, slot_view
 
 
-def _process_state(process: Process, claim: Claim) -> str:
+def _process_state(process: Process, claim: Claim) -> wire.ProcessState:
     if process.phase is not Phase.RUNNING:
-        return str(process.phase.value)
+        return cast(wire.ProcessState, process.phase.value)
     return "idle" if process.activity.idle(claim.idle_after, time.monotonic()) else "active"
 
 
-def _claim_word(claim: Claim) -> str:
+def _claim_word(claim: Claim) -> wire.ProcessState:
     on_gpu = [p for p in claim.processes if p.used or p.phase is Phase.LOST]
     if on_gpu:
-        return min((_process_state(p, claim) for p in on_gpu), key=_MOST_ACTIVE_FIRST.index)
+        return min((_process_state(p, claim) for p in on_gpu), key=list(STATES).index)
     if claim.job:
         return "parked" if claim.paused else "active"
     return "idle" if claim.activity.idle(claim.idle_after, time.monotonic()) else "active"
 
 
-def _process_view(node: Node, record: ProcessRecord, claim: Claim, process: Process) -> Json:
+def _instance_view(record: ClaimRecord) -> wire.ClaimInstance | None:
+    if record.slot is None:
+        return None
+    return {**slot_view(record.slot), "uuid": record.instance_uuid or None, "lent": record.lent}
+
+
+def _process_view(
+    node: Node, record: ProcessRecord, claim: Claim, process: Process
+) -> wire.Process:
     wait = wait_of(node, record, claim, process, time.monotonic())
-    kernel = node.claims[claim.id].kernel_in(record.lineage)
-    watch = node.cards.get(claim.gpu)
-    resuming = process.phase is Phase.RESUMING
+    kernel = node.store.claims[claim.id].kernel_in(record.lineage)
+    watch = node.gpus.get(claim.gpu)
+    waiting: wire.Wait | None = None
+    if wait:
+        expected = None
+        if watch and process.phase is Phase.RESUMING:
+            expected = watch.costs.resume.of(process.used // claim.count)
+        waiting = {
+            "for": wait.cause,
+            "since": clock.time_of_day_at(wait.since),
+            "expected": expected,
+            "place": record.position if wait.cause == "line" else None,
+        }
     return {
         "pid": process.pid,
-        "kernel": kernel and node.claims[claim.id].inner_pids.get(kernel, kernel),
+        "kernel": kernel and node.store.claims[claim.id].inner_pids.get(kernel, kernel),
         "state": _process_state(process, claim),
         "used": 0 if process.phase is Phase.PARKED else process.used,
         "parked": process.used if process.phase is Phase.PARKED else 0,
-        "wait": wait
-        and {
-            "for": wait.cause,
-            "since": time_of_day_at(wait.since),
-            "expected": watch.costs.resume.of(process.used // claim.count)
-            if watch and resuming
-            else None,
-            "place": record.place if wait.cause == "line" else None,
-        },
-        "note": note_on(
-            record,
-            wait,
-            watch.standstill if watch else "",
-            bool(claim.slot),
-        ),
+        "wait": waiting,
+        "note": note_on(record, wait, watch.standstill if watch else "", bool(claim.slot)),
     }
 
 
-def claim_view(node: Node, record: ClaimRecord) -> Json:
-    claim = claim_state(record, node.options)
+def claim_view(node: Node, record: ClaimRecord) -> wire.Claim:
+    """Describe a claim."""
+    claim = node.state_of(record)
     processes = [
         _process_view(node, kept, claim, process)
         for process, kept in zip(claim.processes, record.processes, strict=True)
@@ -70,8 +77,7 @@ def claim_view(node: Node, record: ClaimRecord) -> Json:
         "kind": record.kind,
         "gpu": record.gpu,
         "gpus": record.gpus,
-        "instance": record.slot
-        and {**slot_view(record.slot), "uuid": record.device or None, "lent": record.lent},
+        "instance": _instance_view(record),
         "guarantee": claim.guarantee * claim.count,
         "deferred": claim.deferred,
         "login": record.login,
@@ -88,29 +94,25 @@ def claim_view(node: Node, record: ClaimRecord) -> Json:
 
 
 def claim_json(node: Node, record: ClaimRecord, claim: Claim) -> str:
-    """Most claims sit still. Time alone then changes only whether they are idle."""
+    """Return a claim's JSON. If it sits still, time alone changes only whether it is idle."""
     now = time.monotonic()
     calm = not (record.kept_until or record.slot) and all(
-        p.phase is Phase.RUNNING and not (p.want or (kept.link and kept.link.wants_turn))
+        p.phase is Phase.RUNNING and not (p.want or (kept.link and kept.link.wants_slice))
         for p, kept in zip(claim.processes, record.processes, strict=True)
     )
     activities = (claim.activity, *(process.activity for process in claim.processes))
-    key = claim, [activity.idle(claim.idle_after, now) for activity in activities]
-    if not (calm and record.view and record.view[0] == key):
-        record.view = calm and key, json.dumps(claim_view(node, record))
-    return record.view[1]
+    version = record.snapshot.version, [each.idle(claim.idle_after, now) for each in activities]
+    if not (calm and record.view.version == version):
+        record.view.keep(version if calm else None, json.dumps(claim_view(node, record)))
+    return record.view.value
 
 
-def max_keep(node: Node, record: ClaimRecord) -> float:
-    return node.options.max_keep if record.max_keep is None else record.max_keep
-
-
-def own_claim_view(node: Node, record: ClaimRecord) -> Json:
-    """With what its owner needs in order to act on it."""
-    watch = node.cards.get(record.gpu)
+def own_claim_view(node: Node, record: ClaimRecord) -> wire.OwnClaim:
+    """Describe a claim, with what its owner needs in order to act on it."""
+    watch = node.gpus.get(record.gpu)
     return {
         **claim_view(node, record),
-        "card": watch and card_view(watch),
+        "card": device_view(watch) if watch else None,
         "max_guarantee": record.most.size * len(record.gpus),
         "max_limit": record.most.limit,
         "max_keep": max_keep(node, record),

@@ -2,17 +2,15 @@
 
 import json
 
-from ....clients.http import Json
+from ....clients import wire
 from ....policy.model.state import Phase
 from ...claims.callers import Caller
-from ...devices.strays import EXPLANATIONS
+from ...devices.strays import EXPLANATIONS, Stray
 from ...node import Node
-from ...store.records import Stray, time_of_day_at
-from ...store.snapshot import snapshot
-from ...system import procfs
+from ...system import clock, procfs
 from .claims import claim_json
 from .gpus import gpu_views
-from .jobs import explain_queue, job_json, loan_views
+from .jobs import explain_queue, jobs_json, loan_views
 
 
 def _may_see(caller: Caller, stray: Stray) -> bool:
@@ -21,61 +19,66 @@ def _may_see(caller: Caller, stray: Stray) -> bool:
     return caller.admin or procfs.uid_of(stray.pid) == caller.uid
 
 
-def _stray_view(node: Node, stray: Stray) -> Json:
-    claim, outsider = stray.claim and stray.claim.id, node.outsiders.get((stray.gpu, stray.pid))
+def _stray_view(node: Node, stray: Stray) -> wire.Stray:
+    outsider = node.watchdog.outsiders.found.get((stray.gpu, stray.pid))
     owner = stray.claim or outsider
     return {
         "pid": stray.pid,
         "gpu": stray.gpu,
         "used": stray.used,
         "reason": stray.reason,
-        "claim": claim,
-        "user": owner and owner.user,
-        "worked_at": outsider and time_of_day_at(outsider.worked_at),
+        "claim": stray.claim.id if stray.claim else None,
+        "user": owner.user if owner else None,
+        "worked_at": clock.time_of_day_at(outsider.worked_at) if outsider else None,
         "note": f"it {EXPLANATIONS[stray.reason]}",
     }
 
 
-def stray_views(node: Node, caller: Caller | None) -> list[Json]:
-    """With no caller, everyone's."""
-    return [_stray_view(node, s) for s in node.strays.values() if not caller or _may_see(caller, s)]
+def stray_views(node: Node, caller: Caller | None) -> list[wire.Stray]:
+    """Describe the caller's strays. With no caller, describe everyone's."""
+    strays = node.watchdog.strays.values()
+    return [_stray_view(node, s) for s in strays if not caller or _may_see(caller, s)]
 
 
-def mode_of(node: Node) -> str:
-    return "observe" if node.options.observes else "disabled" if node.passive else "manage"
-
-
-def left_behind(node: Node) -> list[Json]:
+def left_behind(node: Node) -> list[wire.LeftProcess]:
     """The processes that still need a broker, once the node is disabled."""
-    found = []
-    for process in node.processes.values():
-        claim, link = node.claims[process.claim], process.link
+    found: list[wire.LeftProcess] = []
+    for process in node.store.processes.values():
+        claim, link = node.store.claims[process.claim], process.link
         if process.phase not in (Phase.RUNNING, Phase.LOST):
-            card = node.cards.get(claim.gpu)
-            why = (card.standstill if card else "its GPU has gone") or process.problem
+            device = node.gpus.get(claim.gpu)
+            why = (device.standstill if device else "its GPU has gone") or process.problem
             why = f"it is parked: {why or 'there is no room for it'}"
         elif claim.gated and not process.escaped and (link is None or link.silent):
             why = "its gate has not answered, so it is still bound; is it stopped?"
         else:
             continue
-        about = {"pid": process.pid, "claim": claim.id, "user": claim.user, "gpu": claim.gpu}
-        found.append({**about, "size": process.used, "why": why})
+        found.append(
+            {
+                "pid": process.pid,
+                "claim": claim.id,
+                "user": claim.user,
+                "gpu": claim.gpu,
+                "size": process.used,
+                "why": why,
+            }
+        )
     return found
 
 
 def status_json(node: Node, caller: Caller, used: dict[str, int]) -> bytes:
-    """`used` has fresher figures for the cards."""
-    state = snapshot(node)
+    """Return a `wire.Status`, joined from cached pieces. `used` has fresher figures for GPUs."""
+    state = node.snapshot()
     gpus = gpu_views(node, state)
     for gpu in gpus:
         gpu["memory_used"] = used.get(gpu["uuid"], gpu["memory_used"])
     explain_queue(node, state)
-    pairs = ((node.claims[c.id], c) for c in state.claims if not c.gang or c.gpu == c.gang[0])
+    pairs = ((node.store.claims[c.id], c) for c in state.claims if not c.gang or c.gpu == c.gang[0])
     claims = ",".join([claim_json(node, r, claim) for r, claim in pairs if caller.may_touch(r)])
-    own = filter(caller.may_touch, node.jobs_of[caller.user].values())
-    listed = node.jobs.values() if caller.admin else own
+    own = filter(caller.may_touch, node.store.jobs_of[caller.user].values())
+    listed = node.store.jobs.values() if caller.admin else own
     loans = [json.dumps(view).encode() for view in loan_views(node, caller)]
-    jobs = b",".join([job.view or job_json(node, job) for job in listed] + loans)
-    about = {"node": node.options.name, "mode": mode_of(node)}
+    jobs = b",".join(jobs_json(node, listed) + loans)
+    about = {"node": node.options.name, "mode": node.mode}
     rest = json.dumps({**about, "gpus": gpus, "strays": stray_views(node, caller)})
     return b"".join([f'{rest[:-1]}, "claims": [{claims}], "jobs": ['.encode(), jobs, b"]}"])

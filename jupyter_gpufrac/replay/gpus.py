@@ -34,7 +34,7 @@ class Holder:
     """A claim with one process."""
 
     claim: Claim
-    cards: list["Card"]
+    devices: list["VirtualGpu"]
     on_done: Callable[["Holder"], None]
     on_arrival: Callable[["Holder"], None] | None = None
     left: float | None = None  # of the work in hand
@@ -52,12 +52,12 @@ class Holder:
         process = changed(self.process, **changes)
         self.change(processes=(process,), activity=process.activity)
 
-    def claim_on(self, card: "Card") -> Claim:
-        return changed(self.claim, gpu=card.gpu.uuid) if self.claim.gang else self.claim
+    def claim_on(self, device: "VirtualGpu") -> Claim:
+        return changed(self.claim, gpu=device.gpu.uuid) if self.claim.gang else self.claim
 
     @property
     def borrowed(self) -> int:
-        """Of each of its cards, if it is a job with no guarantee."""
+        """Of each of its GPUs, if it is a job with no guarantee."""
         return self.claim.reservation if self.claim.borrows else 0
 
     @property
@@ -66,7 +66,7 @@ class Holder:
 
 
 @dataclass(eq=False)
-class Card:
+class VirtualGpu:
     """Its time is split by the broker's rule. A tight restore holds everyone, as it does live."""
 
     gpu: Gpu
@@ -87,12 +87,14 @@ class Card:
         began, self._at = self._at, self.clock.now
         if not (seconds := self._at - began):
             return
-        self.tally.moving += seconds * (len(self.moving.cards) if self.moving else 0)
+        self.tally.moving += seconds * (len(self.moving.devices) if self.moving else 0)
         if self._working:
             self.tally.add_useful(began, self._at)
         for holder in self._working:
-            self.tally.memory += seconds * holder.process.used / len(holder.cards) / self.gpu.usable
-            if holder.cards[0] is self and holder.left is not None:
+            self.tally.memory += (
+                seconds * holder.process.used / len(holder.devices) / self.gpu.usable
+            )
+            if holder.devices[0] is self and holder.left is not None:
                 holder.left -= seconds * holder.rate
 
     def share_out(self) -> None:
@@ -107,7 +109,7 @@ class Card:
         ends = []
         for holder, rate in zip(wanting, shares, strict=True):
             holder.rate = rate
-            if rate and holder.cards[0] is self and holder.left is not None:
+            if rate and holder.devices[0] is self and holder.left is not None:
                 ends.append((holder.left / rate, holder))
         if ends:
             seconds, first = min(ends, key=lambda end: end[0])
@@ -116,17 +118,17 @@ class Card:
     def _is_tight(self) -> bool:
         assert self.moving
         there = (h for h in self.holders.values() if h.process.phase is not Phase.PARKED)
-        used = sum(holder.process.used // len(holder.cards) for holder in there)
+        used = sum(holder.process.used // len(holder.devices) for holder in there)
         return self.gpu.usable - used < self.gpu.usable * TIGHT_BELOW
 
     def _runs(self, holder: Holder) -> bool:
         """One that is to be parked works on until its own move begins."""
-        queued = holder.process.phase is Phase.PARKING and holder.cards[0].moving is not holder
+        queued = holder.process.phase is Phase.PARKING and holder.devices[0].moving is not holder
         return holder.is_ready or queued
 
     def _finish(self, holder: Holder, version: int) -> None:
         if version == self._version:
-            for card in holder.cards:
-                card.advance()
+            for device in holder.devices:
+                device.advance()
             holder.left = None
             holder.on_done(holder)

@@ -1,0 +1,117 @@
+"""Finds the GPUs when the broker starts, checks the settings against them, and tries each one."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from ...common.units import MiB, format_size
+from ...errors import BadInput, Unavailable
+from ...gpu.host import ram_in_all
+from ...gpu.nvml import Device, Nvml
+from ...gpu.trial import too_old, try_device
+from ...policy.admission.pools import Pool, assign, check_backing
+from ..settings import EVERY_GPU, Options
+from ..store.store import Store
+from ..system.log import log
+from .gpus import Gpus, GpuWatch
+from .pids import PidCheck
+from .set_aside import SetAside
+
+TYPICAL_CONTEXT = 520 * MiB
+
+
+def _pools_of(devices: list[Device], options: Options) -> dict[str, Pool]:
+    names = {name: device.uuid for device in devices for name in (str(device.index), device.uuid)}
+    pools = assign(options.pools, names, ", ".join(str(device.index) for device in devices))
+    for device in (device for device in devices if device.slots):  # nobody can take turns there
+        pools[device.uuid] = replace(pools[device.uuid], overcommit=1)
+    if not options.rescue:
+        check_backing(
+            [(device.usable, pools[device.uuid].overcommit) for device in devices], ram_in_all()
+        )
+    if (login := options.login) and login.pool not in ("", *(p.name for p in pools.values())):
+        raise BadInput(
+            f"Broker.login_profile names the pool {login.pool!r}. Add it to Broker.pools."
+        )
+    return pools
+
+
+def _outside_memory(devices: list[Device], options: Options) -> dict[str, int | None]:
+    """Broker.outside_memory for each GPU, by UUID. None leaves the size to be measured."""
+    given = options.outside_memory
+    known = {EVERY_GPU, *(name for device in devices for name in (str(device.index), device.uuid))}
+    if unknown := given.keys() - known:
+        choices = ", ".join(str(device.index) for device in devices)
+        raise BadInput(
+            f"Broker.outside_memory names {min(unknown)!r}, which is not a GPU that this broker "
+            f"manages. Choose from {choices}."
+        )
+    sizes = {}
+    for device in devices:
+        size = given.get(device.uuid, given.get(str(device.index), given.get(EVERY_GPU)))
+        if device.slots or options.observes:
+            size = 0
+        if size and size >= device.usable:
+            raise BadInput(
+                f"Broker.outside_memory is {format_size(size)}, but GPU {device.index} has only "
+                f"{format_size(device.usable)}. Give a smaller size."
+            )
+        sizes[device.uuid] = size
+    return sizes
+
+
+async def watch_gpus(options: Options, store: Store) -> tuple[Gpus, bool]:
+    """Return the GPUs, and whether the gate works. Only GPUs with no claims are tried."""
+    names, try_out = options.gpus, not (options.rescue or options.observes)
+    nvml = Nvml()
+    for index, reason in nvml.left_out.items():
+        log.warning("GPU %d is left alone: %s", index, reason)
+    if not nvml.devices:
+        raise Unavailable(nvml.without_mig or "NVML lists no working GPU. Check `nvidia-smi`.")
+    devices = [
+        device for device in nvml.devices if not names or names & {str(device.index), device.uuid}
+    ]
+    if missing := names - {name for device in devices for name in (str(device.index), device.uuid)}:
+        choices = ", ".join(str(device.index) for device in nvml.devices)
+        raise BadInput(
+            f"Broker.gpus names {min(missing)!r}, which is no GPU here. Choose from {choices}."
+        )
+    in_use = {uuid for claim in store.claims.values() for uuid in claim.gpus}
+
+    pools, gate_works = _pools_of(devices, options), True
+    pids, outside_memory = PidCheck(nvml), _outside_memory(devices, options)
+    least = min(
+        (pools[device.uuid].overcommit for device in devices if not device.slots), default=1
+    )
+
+    async def watch(device: Device) -> GpuWatch:
+        nonlocal gate_works
+        record = store.gpu_record(device.uuid, TYPICAL_CONTEXT)
+        set_aside = SetAside(device, outside_memory[device.uuid], options.policy.max_wait)
+        watched = GpuWatch(nvml, device, record, pids, set_aside, store)
+        watched.unfit = "" if device.slots else too_old(nvml.driver)
+        watched.pool = pool = pools[device.uuid]
+        watched.by_name = pool.overcommit > max(least, options.pools[0].overcommit)
+        since = record.managed_since or (None if options.observes else time.time())
+        store.update(record, name=device.name, usable=device.usable, managed_since=since)
+        if device.slots:  # the instance is the limit, and the gate counts nothing against it
+            watched.context = 0
+            log.info("GPU %d: %s, in MIG mode", device.index, device.name)
+            return watched
+        if try_out and device.uuid not in in_use:
+            trial = await try_device(nvml, device, options.gate, handoff=not watched.unfit)
+            watched.unfit = watched.unfit or trial.handoff_problem
+            watched.context = trial.context or record.context
+            store.update(record, context=watched.context)
+            if trial.own_pids is not None:
+                pids.conclude(trial.own_pids)
+            if trial.gate_problem:
+                gate_works = False
+                log.error("THE GATE IS OFF, and no limit is enforced: %s", trial.gate_problem)
+        sizes = format_size(watched.usable), format_size(record.context)
+        log.info("GPU %d: %s, %s usable, %s for a context", device.index, device.name, *sizes)
+        if watched.problem and not options.observes:
+            log.error("HANDOFF IS OFF on GPU %d: %s", device.index, watched.problem)
+        return watched
+
+    return Gpus(store, await asyncio.gather(*map(watch, devices))), gate_works

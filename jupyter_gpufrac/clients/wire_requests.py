@@ -1,0 +1,137 @@
+"""The bodies of requests to the broker, each declared once. `wire` has the answers.
+
+The broker checks each body against its type. A key that may be null may also be left out. Where a
+request names a share, it also has the keys in `common/share_fields.py`.
+"""
+
+from typing import Annotated, TypedDict
+
+
+class Move(TypedDict):
+    """Which processes of a claim to park or resume."""
+
+    kernel: Annotated[
+        bool | int | None, "A kernel's process id, or true for the caller's. By default, all."
+    ]
+    wait: Annotated[bool | None, "False answers at once. By default it waits for up to 20 s."]
+    if_slow: Annotated[bool | None, "Resume only what would keep its owner waiting for over 8 s."]
+
+
+class Keep(TypedDict):
+    """How long a claim's memory should not be lent."""
+
+    seconds: Annotated[float, "For so long. 0 lets it be lent again."]
+
+
+class Resize(TypedDict):
+    """A change to a claim's share. What is not given stays as it is."""
+
+    burst: Annotated[bool | None, "False makes the limit equal to the guarantee."]
+
+
+class JobSetting(TypedDict):
+    """Where and how a job's command is run."""
+
+    cwd: Annotated[str, "Its folder."]
+    environment: Annotated[dict[str, str], "Its environment variables."]
+    umask: Annotated[int, "Its umask."]
+
+
+class NewJob(TypedDict):
+    """A job to queue. It needs `size` or `mig`."""
+
+    command: Annotated[list[str], "The program, and its arguments."]
+    setting: Annotated[JobSetting | None, "How to run it. Only `gpufrac run` leaves this out."]
+    guaranteed: Annotated[bool | None, "Never pause it while it stays within its share."]
+    restartable: Annotated[bool | None, "It may be stopped and queued again."]
+    name: Annotated[str | None, "A name for people."]
+    time_limit: Annotated[float | None, "The seconds for which it may run."]
+
+
+class Drain(TypedDict):
+    """Whether a GPU takes new work."""
+
+    drained: Annotated[bool, "True stops new servers and jobs from going to it."]
+
+
+class Disable(TypedDict):
+    """Whether gpufrac manages the node."""
+
+    disabled: Annotated[bool, "True restores what is parked, and stops enforcing limits."]
+
+
+class NewBooking(TypedDict):
+    """A booking to make."""
+
+    pool: Annotated[str, "The pool."]
+    group: Annotated[str, "The group."]
+    start: Annotated[str, "When it begins, such as '2027-01-31 14:00' or 'monday 14:00'."]
+    seconds: Annotated[float, "How long it lasts."]
+    weekly: Annotated[bool | None, "Repeat it every week."]
+    until: Annotated[str | None, "The date of the last day of a weekly booking."]
+
+
+# The rest is private: it is only for the spawner, the server extension and the cluster adapters.
+
+
+class Admit(TypedDict):
+    """A notebook server's claim. Only the hub and administrators may give the first four keys."""
+
+    key: Annotated[str | None, "The hub's name for it. It replaces a claim with the same key."]
+    user: Annotated[str | None, "Its owner, if that is not the caller."]
+    groups: Annotated[list[str] | None, "Its owner's groups."]
+    start_timeout: Annotated[float | None, "It is for a server that must start within this time."]
+    burst: Annotated[bool | None, "False makes the limit equal to the guarantee."]
+
+
+class Ask(TypedDict):
+    """Shares that a user is about to choose from."""
+
+    key: Annotated[str, "The hub's name for the server."]
+    user: Annotated[str | None, "The user."]
+    groups: Annotated[list[str] | None, "The user's groups."]
+    shares: Annotated[list[dict[str, object]], "The shares."]
+
+
+class Release(TypedDict):
+    """A claim to end."""
+
+    key: Annotated[str, "The hub's name for it."]
+
+
+class Confirm(TypedDict):
+    """The news that a claim's server has started."""
+
+    pid: Annotated[int | None, "The server's process id, if it is on this machine."]
+
+
+class KernelReport(TypedDict):
+    """What one kernel has been doing."""
+
+    pid: Annotated[int, "Its process id, as its server sees it."]
+    last_at: Annotated[float | None, "When it was last active."]
+    cell_at: Annotated[float | None, "When its last cell began."]
+    busy: Annotated[bool, "That cell is still running."]
+
+
+class Kernels(TypedDict):
+    """A server's report."""
+
+    kernels: Annotated[list[KernelReport], "All of its kernels."]
+
+
+class Finish(TypedDict):
+    """How a command under `gpufrac run` ended."""
+
+    exit_code: Annotated[int, "Its exit code."]
+
+
+class AdmitExternal(TypedDict):
+    """A claim for a job of Slurm's, or a pod."""
+
+    key: Annotated[str, "The adapter's name for it."]
+    name: Annotated[str, "Its name for people."]
+    user: Annotated[str, "Its owner."]
+    uid: Annotated[int | None, "The uid that it runs as."]
+    gpus: Annotated[list[int | str], "Its GPUs, by UUID or device file. If empty, any."]
+    borrows: Annotated[bool, "It is a loan, and not a guarantee."]

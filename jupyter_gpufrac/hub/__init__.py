@@ -1,0 +1,1 @@
+"""Reads a hub's configuration, for the spawner and for `gpufrac doctor`."""

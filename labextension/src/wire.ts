@@ -1,0 +1,227 @@
+// Written by docs/generate.py. Change the code, and run that.
+
+/** The MIG instance of a claim. */
+export interface IClaimInstance {
+  /** Its name, such as 1g.5gb. */
+  profile: string;
+  /** Its first memory slice. */
+  start: number;
+  /** How many memory slices it takes. */
+  width: number;
+  /** Its memory. */
+  memory: number;
+  /** Its UUID, once it has been made. */
+  uuid: string | null;
+  /** A job has borrowed it. */
+  lent: boolean;
+}
+
+/** What a GPU is. */
+export interface IDevice {
+  /** Its number, as in nvidia-smi. */
+  index: number;
+  /** Its UUID. */
+  uuid: string;
+  /** Its model. */
+  name: string;
+  /** All of its memory. */
+  memory_total: number;
+  /** The memory that shares are fractions of. */
+  memory_usable: number;
+  /** The pool that it is in. */
+  pool: string;
+  /** How many times over it may be guaranteed. */
+  overcommit: number;
+}
+
+/** A batch job. The id of one that Slurm or Kubernetes runs begins with `job-`. */
+export interface IJob {
+  /** Its claim's variables. Only `gpufrac run` gets them. */
+  environment?: Record<string, string>;
+  /** Its id. */
+  id: string;
+  /** Who submitted it. */
+  user: string;
+  /** How far it has come. */
+  state: 'queued' | 'running' | 'paused' | 'done' | 'failed' | 'cancelled';
+  /** Its exit code, if it has ended with one. */
+  exit_code: number | null;
+  /** The amount of a GPU that it asked for, as that was typed. */
+  share: string;
+  /** The MIG profile that it gets. */
+  mig_profile: string | null;
+  /** What it runs. */
+  command: string[];
+  /** Its name, or else its command. */
+  name: string;
+  /** When it was submitted. */
+  submitted: number;
+  /** How often it has been stopped and queued again. */
+  restarts: number;
+  /** It failed because the machine was shut down. */
+  interrupted: boolean;
+  /** The GPU model that it asked for. */
+  model: string | null;
+  /** The seconds for which it may run. */
+  time_limit: number | null;
+  /** It was stopped at its time limit. */
+  timed_out: boolean;
+  /** It has been told to end. */
+  stopping: boolean;
+  /** Why it is waiting, for people. */
+  reason: string | null;
+}
+
+/** A process, with what its Jupyter server knows about it. */
+export interface IKernelProcess {
+  /** Its process id. */
+  pid: number;
+  /** The process id of its kernel, as the server sees it. */
+  kernel: number | null;
+  /** What it is doing. */
+  state: 'active' | 'resuming' | 'parking' | 'idle' | 'parked' | 'lost';
+  /** Its memory on the GPU. */
+  used: number;
+  /** Its memory in host RAM. */
+  parked: number;
+  /** Why it is waiting, if it is. */
+  wait: IWait | null;
+  /** What its owner should know about it. */
+  note: string;
+  /** The id of its kernel. */
+  kernel_id: string | null;
+  /** Its cell has been interrupted, and has not ended yet. */
+  interrupted: boolean;
+}
+
+/** A claim, with what its owner needs to know in order to change it. */
+export interface IOwnClaim {
+  /** Its name. A job's claim has the job's id. */
+  id: string;
+  /** Its owner. */
+  user: string;
+  /** What it is for. */
+  kind: 'notebook' | 'job';
+  /** The UUID of its first GPU. */
+  gpu: string;
+  /** The UUIDs of all its GPUs. */
+  gpus: string[];
+  /** Its MIG instance, if it has one. */
+  instance: IClaimInstance | null;
+  /** The memory that it can always have. */
+  guarantee: number;
+  /** Its guarantee, while another group's booking comes first. */
+  deferred: number;
+  /** It is for its owner's logins. */
+  login: boolean;
+  /** The most memory that it may use. */
+  limit: number;
+  /** Its fraction of the GPU's time. */
+  compute: number | null;
+  /** The largest fraction of the GPU's time that it may use. */
+  compute_limit: number;
+  /** Its priority. */
+  priority: number;
+  /** Its memory on the GPU. */
+  used: number;
+  /** Its memory in host RAM. */
+  parked: number;
+  /** The state of its most active process. */
+  state: 'active' | 'resuming' | 'parking' | 'idle' | 'parked' | 'lost';
+  /** Until when its memory will not be lent. */
+  kept_until: number | null;
+  /** Its processes. */
+  processes: IProcess[];
+  /** Its first GPU, unless that has gone. */
+  card: IDevice | null;
+  /** The largest guarantee that it can be resized to. */
+  max_guarantee: number;
+  /** The largest limit that it can be resized to. */
+  max_limit: number;
+  /** The most seconds for which it can be kept. */
+  max_keep: number;
+}
+
+/** A process that uses CUDA under a claim. */
+export interface IProcess {
+  /** Its process id. */
+  pid: number;
+  /** The process id of its kernel, as the server sees it. */
+  kernel: number | null;
+  /** What it is doing. */
+  state: 'active' | 'resuming' | 'parking' | 'idle' | 'parked' | 'lost';
+  /** Its memory on the GPU. */
+  used: number;
+  /** Its memory in host RAM. */
+  parked: number;
+  /** Why it is waiting, if it is. */
+  wait: IWait | null;
+  /** What its owner should know about it. */
+  note: string;
+}
+
+/** Why a process is waiting. */
+export interface IWait {
+  /** What it waits for. */
+  for: 'resume' | 'room' | 'line' | 'turn' | 'loan' | 'time';
+  /** When the wait began. */
+  since: number;
+  /** The seconds that a resume should take. */
+  expected: number | null;
+  /** Its position in the line, counting from 1. */
+  place: number | null;
+}
+
+/** What the server extension sends to the widget. */
+export interface IWidgetState {
+  /** Why a server on a hub does not answer. */
+  problem?: string;
+  /** How far the connection reaches. */
+  link: 'up' | 'no broker' | 'no server';
+  /** What gpufrac does on the node. */
+  mode: 'manage' | 'observe' | 'disabled';
+  /** The time, by the server's clock. */
+  now: number;
+  /** The server's claim. Its processes are `KernelProcess`es. */
+  claim: IOwnClaim | null;
+  /** Its owner's recent jobs, with empty commands. */
+  jobs: IJob[];
+  /** Times, with the bytes used and parked. */
+  history: [number, number, number][];
+}
+
+export const STATES = {
+  "active": {
+    "label": "active",
+    "meaning": "Your GPU memory is in use, and stays where it is."
+  },
+  "resuming": {
+    "label": "resuming",
+    "meaning": "Your GPU memory is on its way back."
+  },
+  "parking": {
+    "label": "lending",
+    "meaning": "Your GPU memory is being moved to host RAM."
+  },
+  "idle": {
+    "label": "idle",
+    "meaning": "Nothing has run for a while, so your GPU memory may be lent. Nothing is lost if it is."
+  },
+  "parked": {
+    "label": "lent",
+    "meaning": "Your GPU memory is safe in host RAM. It comes back when a cell uses the GPU."
+  },
+  "lost": {
+    "label": "lost",
+    "meaning": "The driver could not bring your GPU memory back. Save your work, and restart the kernel."
+  }
+};
+
+export const WAITS = {
+  "resume": "resuming",
+  "room": "waiting for room",
+  "line": "in line",
+  "turn": "waiting for a turn",
+  "loan": "waiting for room",
+  "time": "waiting for GPU time"
+};
