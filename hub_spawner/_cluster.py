@@ -10,7 +10,7 @@ from ._spawner import GPUFracMixin
 
 
 class ClusterMixin(GPUFracMixin):
-    """Where an engine places servers. The hub's own machine then needs no broker."""
+    """A spawner whose servers are placed by Slurm or Kubernetes, so the hub needs no broker."""
 
     async def _form_for(self, profiles: list[Profile]) -> str:
         return _form.render(profiles, {}, [], live=False)

@@ -39,6 +39,7 @@ def render(
     instances: Mapping[str, Slot | None] | None = None,
     live: bool = True,
 ) -> str:
+    """Return the form's HTML. `refusals` says why a profile cannot be had, by its slug."""
     available = [profile for profile in profiles if profile.slug not in refusals]
     return _templates.get_template("_form.html").render(
         option=OPTION,

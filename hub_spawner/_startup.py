@@ -31,6 +31,7 @@ def _check_config() -> None:
 
 
 def check_config_soon() -> None:
+    """Check the profiles as soon as the hub has read its config, if a hub is starting."""
     if JupyterHub.initialized():
         with suppress(RuntimeError):  # no loop runs, as under --generate-config
             asyncio.get_running_loop().call_soon(_check_config)

@@ -45,7 +45,10 @@ def _jupyter_server_extension_points() -> list[dict[str, object]]:
 
 
 def load_ipython_extension(shell: object) -> None:
-    """The server extension calls this in each kernel; elsewhere, `%load_ext jupyter_gpufrac`."""
+    """Add `%gpufrac` to an IPython shell.
+
+    The server extension calls this in each kernel; elsewhere, `%load_ext jupyter_gpufrac`.
+    """
     from .kernel.hooks import install
 
     install(shell)

@@ -9,15 +9,21 @@ class GPUFracError(Exception):
 
 
 class BadInput(GPUFracError):
+    """The request itself is wrong."""
+
     exit_code = 2
     http_status = 400
 
 
 class Forbidden(GPUFracError):
+    """The caller may not do this."""
+
     http_status = 403
 
 
 class NotFound(GPUFracError):
+    """There is no such thing, or it is not the caller's."""
+
     http_status = 404
 
 
@@ -28,8 +34,10 @@ class Unavailable(GPUFracError):
 
 
 class TooMuch(Unavailable):
+    """The caller has reached a limit."""
+
     http_status = 429
 
 
 class BrokerAway(Unavailable):
-    pass
+    """No broker answers."""

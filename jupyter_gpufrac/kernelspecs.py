@@ -23,7 +23,10 @@ async def _launch_under_gate(self: LocalProvisioner, cmd: list[str], **options: 
 
 
 def keep_gate_in_kernels() -> None:
-    """jupyter_client has no hook here that holds for every kernelspec manager and provisioner."""
+    """Make every kernel that this process launches keep the gate.
+
+    jupyter_client has no hook here that holds for every kernelspec manager and provisioner.
+    """
     LocalProvisioner.launch_kernel = _launch_under_gate  # type: ignore[method-assign]
 
 

@@ -61,7 +61,7 @@ def _words(command: Sequence[str | os.PathLike[str]]) -> list[str]:
 
 @contextmanager
 def prepared(command: Sequence[str | os.PathLike[str]]) -> Iterator[tuple[list[str], str | None]]:
-    """The command to run and a name for it. An error in the block undoes any preparing."""
+    """Yield the command to run and a name for it. An error in the block undoes any preparing."""
     words = _words(command)
     if words and words[0].lower().endswith(".ipynb"):
         with notebook_job(words) as job:
@@ -114,6 +114,7 @@ def submit(
 
 
 def queue(client: Client, command: Sequence[str | os.PathLike[str]], request: Json) -> Job:
+    """Send a job to the broker, with this process's folder and environment."""
     if client.is_remote:  # the command is looked for there, where it will run
         return client.submit(**{**request, "command": _words(command)})
     setting = _setting()

@@ -22,6 +22,8 @@ SMALLEST, LARGEST = 64 * MiB, 512 * GiB
 
 @dataclass(frozen=True)
 class Model:
+    """A kind of simulated GPU."""
+
     name: str
     total: int
     reserved: int
@@ -61,7 +63,7 @@ def _model(text: str) -> Model:
 
 
 def parse_gpus(text: str, most: int = MAX_GPUS) -> list[Model]:
-    """`2x4GiB`, `h100-80gb:mig`, or several such with commas between."""
+    """Parse `2x4GiB`, `h100-80gb:mig`, or several such with commas between them."""
     models: list[Model] = []
     for part in text.split(","):
         counted = re.fullmatch(r"(\d{1,6})\s*[xX*]\s*(.*)", part.strip())

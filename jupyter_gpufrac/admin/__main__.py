@@ -63,6 +63,8 @@ class _Handler(HubOAuthenticated, web.RequestHandler):  # type: ignore[misc]
 
 
 class Page(_Handler):
+    """Shows one node, or the list of a cluster's nodes."""
+
     @web.authenticated
     async def get(self) -> None:
         node, cluster, problem, name = None, {}, "", self.get_query_argument("node", "")
@@ -93,6 +95,8 @@ class Page(_Handler):
 
 
 class Act(_Handler):
+    """Carries out what a button on the page asks for."""
+
     @web.authenticated
     async def post(self, verb: str, target: str) -> None:
         acts: dict[str, Callable[[Client], object]] = {
@@ -114,6 +118,8 @@ class Act(_Handler):
 
 
 class Metrics(_Handler):
+    """Serves the metrics of all the nodes together."""
+
     @web.authenticated
     async def get(self) -> None:
         self.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
@@ -121,6 +127,7 @@ class Metrics(_Handler):
 
 
 async def serve() -> None:
+    """Serve the page until the hub stops this process."""
     prefix = os.environ["JUPYTERHUB_SERVICE_PREFIX"]
     address = urlparse(os.environ["JUPYTERHUB_SERVICE_URL"])
     routes = [

@@ -32,7 +32,7 @@ def _addresses(url: str) -> dict[str, str]:
 
 
 def clients() -> dict[str, Client]:
-    """By name. This machine's broker has none."""
+    """Return a client for each node, by its name. This machine's broker has no name."""
     if not (configured := json.loads(os.environ.get("GPUFRAC_NODES", "null"))):
         return {"": Client(secret="")}
     urls, token = configured["nodes"], read_token(configured["token_file"])
@@ -41,6 +41,8 @@ def clients() -> dict[str, Client]:
 
 
 def from_each(read: Callable[[Client], T]) -> dict[str, T | GPUFracError]:
+    """Read something from every node. A node that fails gives its error."""
+
     def attempt(client: Client) -> T | GPUFracError:
         try:
             return read(client)
@@ -67,6 +69,6 @@ class _AllMetrics:
 
 
 def all_metrics() -> bytes:
-    """Every node's, each with the label `node`."""
+    """Return every node's metrics, each with the label `node`."""
     (registry := CollectorRegistry(auto_describe=False)).register(_AllMetrics())
     return generate_latest(registry)

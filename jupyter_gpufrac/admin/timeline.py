@@ -13,13 +13,18 @@ _BEFORE = {"parked": "on", "resumed": "off", "started": None}
 
 @dataclass(frozen=True)
 class Timeline:
+    """The lanes to draw, and how many minutes they cover."""
+
     minutes: int
     # By claim: its first event, and (state, left, width) with the last two as percentages.
     lanes: list[tuple[Event, list[tuple[str, float, float]]]]
 
 
 def timeline(events: list[Event], live: set[str], now: float) -> Timeline:
-    """`events` has the newest first. A claim that is not `live` ends with its last event."""
+    """Arrange events into lanes.
+
+    `events` has the newest first. A claim that is not `live` ends with its last event.
+    """
     recent = [event for event in events if event["gpu"] and event["time"] > now - 60 * MINUTES]
     minutes = min(MINUTES, math.ceil((now - recent[-1]["time"] + 5) / 60)) if recent else MINUTES
     lanes = []

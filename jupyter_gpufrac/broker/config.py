@@ -40,6 +40,8 @@ from .settings import EVERY_GPU, LoginProfile, Options
 
 
 class Broker(Application):
+    """The settings of `c.Broker`, with their help."""
+
     name = "gpufrac broker"
     description = "Run the node's broker: it hands out GPU shares, and parks and resumes processes."
     aliases = {"config": "Broker.config_file", "log-level": "Broker.log_level"}  # noqa: RUF012
@@ -297,6 +299,7 @@ LEAST_RAM = 16 * 2**20
 
 
 def parse_zone(name: str) -> ZoneInfo | None:
+    """Find a time zone by its name. No name means the machine's."""
     if not name:
         return None
     known = {zone.lower(): zone for zone in available_timezones()}
@@ -309,7 +312,7 @@ def parse_zone(name: str) -> ZoneInfo | None:
 
 
 def parse_ram(value: str | int) -> int:
-    """A bare number is bytes, as in JupyterHub's mem_limit."""
+    """Parse a size of host RAM. A bare number is bytes, as in JupyterHub's mem_limit."""
     size = -1
     with suppress(BadInput):
         size = int(value) if str(value).isdecimal() else parse_amount(value).size or -1
@@ -319,7 +322,7 @@ def parse_ram(value: str | int) -> int:
 
 
 def parse_outside_memory(given: object) -> dict[str, int]:
-    """One size for every GPU, or a dict of sizes by GPU."""
+    """Parse one size for every GPU, or a dict of sizes by GPU."""
     sizes = {}
     for gpu, value in (given if isinstance(given, dict) else {EVERY_GPU: given}).items():
         if value is None:

@@ -29,6 +29,8 @@ class LoginProfile:
 
 @dataclass(frozen=True)
 class Options:
+    """Every setting, in the form in which the broker uses it. `config` explains each one."""
+
     name: str
     socket: str
     state_dir: Path

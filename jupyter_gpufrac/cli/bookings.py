@@ -30,6 +30,7 @@ def _book(client: Client, arguments: Namespace) -> Booking:
 
 
 def reserve(arguments: Namespace) -> None:
+    """Run `gpufrac reserve`."""
     client, parts = Client(), ("pool", "group", "start", "length", "weekly", "until")
     books = any(getattr(arguments, name) not in (None, False) for name in parts)
     if arguments.cancel is not None:

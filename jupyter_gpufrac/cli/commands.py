@@ -14,6 +14,7 @@ NOTEBOOKS = (
 
 
 def build_parser() -> Parser:
+    """Return the parser for every command."""
     parser = Parser(
         prog="gpufrac",
         description="Guaranteed GPU fractions for notebooks, lent to batch jobs while idle.",

@@ -101,6 +101,7 @@ def _save(connection: Json) -> None:
 
 
 def connect(arguments: Namespace) -> None:
+    """Run `gpufrac connect`."""
     if arguments.undo:
         Path(remote.saved_path()).unlink(missing_ok=True)
         return print("Kernels run on this machine again, once Jupyter has been restarted.")

@@ -25,6 +25,7 @@ def _node(arguments: Namespace) -> str:
 
 
 def slurm(arguments: Namespace) -> None:
+    """Run `gpufrac slurm`."""
     from ..slurm import agent, hook
 
     if arguments.part == "hook":
@@ -33,6 +34,7 @@ def slurm(arguments: Namespace) -> None:
 
 
 def kubernetes(arguments: Namespace) -> None:
+    """Run `gpufrac kubernetes`."""
     if not (find_spec("kubernetes_asyncio") and find_spec("grpc")):
         raise GPUFracError("This needs gpufrac's `kubernetes` extra: pip install '.[kubernetes]'")
     import asyncio

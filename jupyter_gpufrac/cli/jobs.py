@@ -36,6 +36,7 @@ def _tell_rounding(job: Job) -> None:
 
 
 def submit(arguments: Namespace) -> None:
+    """Run `gpufrac submit`."""
     share_from(share_in(arguments))
     job = library.submit(arguments.command, **job_in(arguments))
     print(job["id"])
@@ -69,6 +70,7 @@ def _run_once(client: Client, job: Job, command: list[str], grace: float) -> tup
 
 
 def run(arguments: Namespace) -> int:
+    """Run `gpufrac run`, and return the command's exit code."""
     if (client := Client()).is_remote:
         raise BadInput("The GPUs are on the hub. Use `gpufrac submit`, then `gpufrac logs -f ID`.")
     share = share_in(arguments)
@@ -96,6 +98,7 @@ def run(arguments: Namespace) -> int:
 
 
 def logs(arguments: Namespace) -> None:
+    """Run `gpufrac logs`."""
     client, offset = Client(), 0
     while True:
         last_round = not arguments.follow or client.job(arguments.job)["state"] in ENDED
@@ -109,6 +112,7 @@ def logs(arguments: Namespace) -> None:
 
 
 def wait(arguments: Namespace) -> int:
+    """Run `gpufrac wait`, and return the job's exit code."""
     job = library.wait(arguments.job)
     if job["state"] == "cancelled" and not job["exit_code"]:
         raise GPUFracError(f"Job {job['id']} was cancelled.")
@@ -120,5 +124,6 @@ def wait(arguments: Namespace) -> int:
 
 
 def cancel(arguments: Namespace) -> None:
+    """Run `gpufrac cancel`."""
     job = library.cancel(arguments.job)
     print(f"Job {job['id']} is {job['state']}.")

@@ -29,6 +29,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    """Run the command that the arguments name, and report any failure in one line."""
     try:
         exit_code = _dispatch(sys.argv[1:])
         sys.stdout.flush()

@@ -25,6 +25,7 @@ def _meant(client: Client, arguments: Namespace) -> str:
 
 
 def park(arguments: Namespace) -> None:
+    """Run `gpufrac park` or `gpufrac resume`."""
     client, direction = Client(), arguments.function
     print(describe_move(direction, client.move(direction, _meant(client, arguments))))
 
@@ -33,11 +34,13 @@ resume = park
 
 
 def resize(arguments: Namespace) -> None:
+    """Run `gpufrac resize`."""
     client = Client()
     claim, share = _meant(client, arguments), share_in(arguments)
     print(describe(client.resize(claim, burst=not arguments.no_burst, **share)))
 
 
 def keep(arguments: Namespace) -> None:
+    """Run `gpufrac keep`."""
     client, seconds = Client(), parse_duration(arguments.duration)
     print(describe_keep(seconds, client.keep(seconds, _meant(client, arguments))))

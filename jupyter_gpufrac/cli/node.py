@@ -13,6 +13,7 @@ _ABOUT = "# Puts each login's CUDA programs under its user's GPU share. By `gpuf
 
 
 def disable(arguments: Namespace) -> None:
+    """Run `gpufrac disable`."""
     try:
         answer = Client().disable(not arguments.undo)
     except BrokerAway as error:
@@ -51,6 +52,7 @@ def _for_shells(variables: dict[str, str], defaults: dict[str, str]) -> str:
 
 
 def login_hook(arguments: Namespace) -> None:
+    """Run `gpufrac login-hook`."""
     added = Client().login_environment()
     whole = environment.extend({}, added)
     defaults = {name: value for name, value in whole.items() if name not in added}
@@ -58,6 +60,7 @@ def login_hook(arguments: Namespace) -> None:
 
 
 def drain(arguments: Namespace) -> None:
+    """Run `gpufrac drain`."""
     gpu = Client().drain(arguments.gpu, not arguments.undo)
     effect = (
         "no new servers or jobs; restartable jobs move, and the rest goes on"
@@ -68,6 +71,7 @@ def drain(arguments: Namespace) -> None:
 
 
 def clear(arguments: Namespace) -> None:
+    """Run `gpufrac clear`."""
     gpu = Client().clear(arguments.gpu)
     if gpu["problem"]:
         raise Unavailable(f"Handoff is still off on GPU {gpu['index']}: {gpu['problem']}")

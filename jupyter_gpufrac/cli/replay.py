@@ -93,6 +93,7 @@ def _notebooks(arguments: Namespace, workload: Workload, gpus: tuple[Gpu, ...]) 
 
 
 def prepare(arguments: Namespace) -> tuple[Workload, Setup]:
+    """Turn the options of `gpufrac replay` into a workload, and the node to replay it on."""
     workload = _read_traces(arguments)
     gpus = (
         option(arguments, "gpus", _gpus)
@@ -142,6 +143,7 @@ def _check_report_path(arguments: Namespace) -> None:
 
 
 def replay(arguments: Namespace) -> None:
+    """Run `gpufrac replay`."""
     if arguments.html:
         _check_report_path(arguments)
     workload, setup = prepare(arguments)
@@ -169,6 +171,7 @@ def replay(arguments: Namespace) -> None:
 
 
 def pack(arguments: Namespace) -> None:
+    """Run `gpufrac replay pack`."""
     pods, machines = (
         packing.read_pods(Path(arguments.pods)),
         packing.read_machines(Path(arguments.nodes)),

@@ -28,6 +28,7 @@ COLUMNS = "METHOD,MAKESPAN,OFF STATIC,MEAN WAIT,UNDER FIRST FIT,MOVES,CHANGES"
 
 
 def mig_gpus(text: str) -> list[Gpu]:
+    """Parse a list of GPUs, which must all be of one model that has MIG."""
     models = parse_gpus(text)
     if len({model.name for model in models}) > 1 or not models[0].has_mig:
         raise BadInput(f"{text!r} is not GPUs of one model with MIG: {', '.join(MODELS)}.")
@@ -37,7 +38,7 @@ def mig_gpus(text: str) -> list[Gpu]:
 def workloads(
     trace: str | None, gpus: list[Gpu], seeds: range
 ) -> tuple[list[list[Job]], list[str]]:
-    """And notes on them."""
+    """Return the jobs for each seed, and notes on where they came from."""
     if trace is None:
         return [mig_jobs.reference(gpus, seed) for seed in seeds], ["200 synthetic jobs"]
     if not isinstance(read := traces.read_jobs_or_tokens(Path(trace)), Workload):
@@ -51,6 +52,8 @@ def workloads(
 
 
 def rows(results: dict[str, mig.Outcome | None]) -> list[list[str]]:
+    """Return a row of the table for each method."""
+
     def less(outcome: mig.Outcome, than: str, key: str) -> str:
         base = getattr(results[than], key, 0)
         return (
@@ -71,6 +74,7 @@ def rows(results: dict[str, mig.Outcome | None]) -> list[list[str]]:
 
 
 def replay_mig(arguments: Namespace) -> None:
+    """Run `gpufrac replay mig`."""
     gpus = option(arguments, "gpus", mig_gpus)
     first, count = (option(arguments, name, parse_count) for name in ("seed", "seeds"))
     if not 0 < count <= MOST_SEEDS:

@@ -6,6 +6,7 @@ ABOUT = "replay traces or a ledger under the broker's policy and three others, i
 
 
 def add_replay_options(parser: Parser) -> None:
+    """Add the options of `gpufrac replay`."""
     parser.epilog = "See also `gpufrac replay mig --help`, and `gpufrac replay pack --help`."
     parser.add_argument(
         "traces",
@@ -85,6 +86,7 @@ def add_replay_options(parser: Parser) -> None:
 
 
 def pack_parser() -> Parser:
+    """Return the parser of `gpufrac replay pack`."""
     parser = Parser(
         prog="gpufrac replay pack",
         description="Pack pods onto nodes until 130% of the GPUs have been asked for.",
@@ -105,6 +107,7 @@ def pack_parser() -> Parser:
 
 
 def mig_parser() -> Parser:
+    """Return the parser of `gpufrac replay mig`."""
     parser = Parser(
         prog="gpufrac replay mig",
         description="Replay jobs on GPUs in MIG mode, under the broker's policy and simpler ones.",

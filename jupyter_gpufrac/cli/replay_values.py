@@ -14,6 +14,7 @@ LONGEST = 366 * 86400
 
 
 def option(arguments: Namespace, name: str, parse: Callable[[str], T]) -> T:
+    """Parse one option's value. An error names the option."""
     try:
         return parse(getattr(arguments, name.replace("-", "_")))
     except BadInput as error:
@@ -21,6 +22,7 @@ def option(arguments: Namespace, name: str, parse: Callable[[str], T]) -> T:
 
 
 def parse_pair(text: str) -> tuple[float, float]:
+    """Parse two numbers with a comma between them."""
     number = r"(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9})"
     if not (match := re.fullmatch(rf"{number}\s*[,:-]\s*{number}", text.strip())):
         raise BadInput(f"{text[:40]!r} is not two numbers. Write them as in 0.2,1.")
@@ -28,13 +30,14 @@ def parse_pair(text: str) -> tuple[float, float]:
 
 
 def parse_count(text: str) -> int:
+    """Parse a whole number, 0 or more."""
     if not re.fullmatch("[0-9]{1,18}", text.strip()):
         raise BadInput(f"{text[:40]!r} is not a whole number. Give one, 0 or more.")
     return int(text)
 
 
 def parse_seconds(text: str) -> float:
-    """A bare number is seconds, as in the broker's config."""
+    """Parse a duration. A bare number is seconds, as in the broker's config."""
     seconds = float(text) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text) else parse_duration(text)
     if not 0 < seconds <= LONGEST:
         raise BadInput(f"{text[:40]!r} is no time, or over a year. Give one such as 5m or 7d.")
@@ -42,12 +45,14 @@ def parse_seconds(text: str) -> float:
 
 
 def parse_size(text: str) -> int:
+    """Parse a size in bytes, which needs a unit."""
     if not re.search("[kmgt]", text.lower()):
         raise BadInput(f"{text[:40]!r} is not a size. Give a unit, as in 512GiB.")
     return parse_amount(text).size
 
 
 def parse_factor(text: str) -> float:
+    """Parse a number by which something is multiplied."""
     if not re.fullmatch(r"\d{1,4}(\.\d{0,9})?", text.strip()) or not 1 <= float(text) <= 1000:
         raise BadInput(f"{text[:40]!r} is not a number from 1 to 1000.")
     return float(text)

@@ -10,6 +10,7 @@ from ..simulator import show_desktop, simulated
 
 
 def sim(arguments: Namespace) -> int:
+    """Run `gpufrac sim`."""
     with simulated(arguments.gpus, faults=arguments.faults) as environment:
         if arguments.desktop is not None:
             size = parse_amount(arguments.desktop).size

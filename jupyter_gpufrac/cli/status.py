@@ -32,6 +32,7 @@ def _job_table(listed: list[Job]) -> None:
 
 
 def jobs(arguments: Namespace) -> None:
+    """Run `gpufrac jobs`."""
     listed = Client().status()["jobs"]
     if arguments.json:
         print(json.dumps(listed, indent=2))
@@ -110,6 +111,7 @@ def _claim_table(node: Status) -> None:
 
 
 def status(arguments: Namespace) -> None:
+    """Run `gpufrac status`."""
     node = Client().status()
     if arguments.json:
         print(json.dumps(node, indent=2))

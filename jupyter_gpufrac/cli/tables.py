@@ -10,6 +10,7 @@ if TYPE_CHECKING:  # rich takes a while to import, and `--json` does without it
 
 
 def table(columns: str, rows: Iterable[Sequence[object]], one_line: bool = False) -> "Table":
+    """Make a table for the terminal. `columns` has the headings, with commas between them."""
     from rich.table import Table
     from rich.text import Text
 
@@ -22,6 +23,7 @@ def table(columns: str, rows: Iterable[Sequence[object]], one_line: bool = False
 
 
 def show_table(columns: str, rows: Iterable[Sequence[object]], if_empty: str) -> None:
+    """Print a table, or a sentence if it has no rows."""
     from rich.console import Console
 
     made, console = table(columns, rows), Console()

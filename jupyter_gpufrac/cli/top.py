@@ -42,6 +42,8 @@ UP, DOWN = ("\x1b[A", "\x1bOA", "k"), ("\x1b[B", "\x1bOB", "j")
 
 @dataclass(frozen=True)
 class Target:
+    """A row on the screen that a key can act on."""
+
     id: str
     key: str
     question: str
@@ -191,6 +193,7 @@ class _Session:
 
 
 def top(arguments: Namespace) -> None:
+    """Run `gpufrac top`."""
     client, console = Client(), Console()
     session, trouble = _Session(client, read_overview(client)), ""
     if not (sys.stdout.isatty() and sys.stdin.isatty()):

@@ -37,6 +37,7 @@ def _moment(text: str, end: bool) -> float:
 
 
 def usage(arguments: Namespace) -> None:
+    """Run `gpufrac usage`."""
     since = _moment(arguments.since, end=False) if arguments.since else None
     until = _moment(arguments.until, end=True) if arguments.until else None
     if since is not None and until is not None and since >= until:

@@ -22,10 +22,14 @@ SPANS = {"24 hours": 1, "7 days": 7, "30 days": 30}
 
 
 class ShownGpu(Gpu):
+    """A GPU, with its pool in words."""
+
     about: str  # its pool, in words
 
 
 class ShownJob(Job):
+    """A job, with its claim if it has one."""
+
     claim: Claim | None
 
 
@@ -47,16 +51,18 @@ class Overview:
 
 
 def holder_of(claim: str) -> str:
-    """From its id."""
+    """Say from a claim's id whether it is a server's or a job's."""
     return f"job {claim}" if claim.isdigit() else claim if claim.startswith("job") else "server"
 
 
 def state_of(claim: Claim) -> str:
+    """Return a claim's state in a few words. A wait matters more than anything else."""
     waits = (wait_label(p["wait"]["for"]) for p in claim["processes"] if p["wait"])
     return next(waits, f"{claim['state']}, kept" if claim["kept_until"] else claim["state"])
 
 
 def read_overview(client: Client) -> Overview:
+    """Ask a broker for all that an overview shows."""
     status, now = client.status(), time.time()
     claims = {claim["id"]: claim for claim in status["claims"]}
     jobs = [job for job in status["jobs"] if job["state"] not in ENDED]

@@ -17,10 +17,12 @@ TOKEN = re.compile(r"[!-~]{8,4096}")
 
 
 def is_url(path: str) -> bool:
+    """Say whether a broker's address is a URL, and not the path of a socket."""
     return path.startswith(("http://", "https://"))
 
 
 def read_token(path: str) -> str:
+    """Read a token from a file that holds nothing else."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             token = file.read(5000).strip()
@@ -33,12 +35,16 @@ def read_token(path: str) -> str:
 
 
 def saved_path() -> str:
+    """Return the path of the file that `gpufrac connect` writes."""
     folder = os.environ.get("JUPYTER_CONFIG_DIR") or os.path.expanduser("~/.jupyter")
     return os.path.join(folder, "gpufrac_hub.json")
 
 
 def saved() -> dict[str, str]:
-    """`hub`, `server`, `broker` and `token`. A hub's own servers may share that home folder."""
+    """Return the saved connection to a hub, or nothing.
+
+    `hub`, `server`, `broker` and `token`. A hub's own servers may share that home folder.
+    """
     if "JUPYTERHUB_SERVICE_PREFIX" in os.environ or not os.path.exists(saved_path()):
         return {}
     with suppress(OSError, ValueError, KeyError, TypeError), open(saved_path(), "rb") as file:
@@ -83,10 +89,12 @@ def _exchange(
 def request(
     method: str, url: str, token: str, text: str | None = None, timeout: float = 20
 ) -> tuple[int, bytes]:
+    """Send one request with a token, and return the status and the body."""
     return _exchange(method, url, token, text, timeout)[:2]
 
 
 def refused(hub: str) -> Forbidden:
+    """Return the error for a token that the hub does not accept."""
     return Forbidden(
         f"The hub refused your token: it is wrong, or has expired. Make another at {hub}/hub/token,"
         f" and run `gpufrac connect {hub}`."
@@ -94,7 +102,7 @@ def refused(hub: str) -> Forbidden:
 
 
 def explain(connection: dict[str, str]) -> GPUFracError:
-    """Why the server did not answer, which only the hub can tell."""
+    """Find out from the hub why a server did not answer, and return that as an error."""
     hub = connection["hub"]
     try:
         status, content = request("GET", f"{hub}/hub/api/user", connection["token"])
@@ -109,6 +117,7 @@ def explain(connection: dict[str, str]) -> GPUFracError:
 
 
 def ask_server(method: str, url: str, text: str | None, timeout: float) -> tuple[int, bytes]:
+    """Send one request to the connected server, and return the status and the body."""
     connection = saved()
     status, content, answered = _exchange(method, url, connection["token"], text, timeout)
     if not answered or 300 <= status < 400:

@@ -55,10 +55,12 @@ def describe_rounding(job: Job) -> str:
 
 
 def job_share(job: Job) -> str:
+    """Return a job's share as it was typed, and the MIG profile if it was rounded up."""
     return f"{job['share']} ({job['mig_profile']})" if _is_rounded(job) else job["share"]
 
 
 def describe_instances(mig: Mig) -> str:
+    """List a GPU's MIG instances in one line."""
     listed = (
         f"{each['profile']} ({each['state']}{', by the admin' if each['by_admin'] else ''})"
         for each in mig["instances"]
@@ -103,10 +105,12 @@ def facts(claim: OwnClaim) -> list[tuple[str, str]]:
 
 
 def describe(claim: OwnClaim) -> str:
+    """Describe a claim as lines of plain text."""
     return "\n".join(f"{name:<11} {value}" for name, value in facts(claim))
 
 
 def describe_move(direction: str, answer: MovedClaim) -> str:
+    """Say what a park or a resume has done."""
     size = format_size(answer["size"])
     if not answer["size"]:
         return f"There is nothing to {direction}: no GPU memory is held."
@@ -116,6 +120,7 @@ def describe_move(direction: str, answer: MovedClaim) -> str:
 
 
 def describe_keep(seconds: float, claim: OwnClaim) -> str:
+    """Say for how long a claim is now kept, after a request for so many seconds."""
     if not claim["kept_until"]:
         return "Your GPU memory may be lent again while it is idle."
     capped = ", the most that your profile allows" if seconds > claim["max_keep"] else ""
@@ -123,6 +128,7 @@ def describe_keep(seconds: float, claim: OwnClaim) -> str:
 
 
 def job_state(job: Job) -> str:
+    """Return a job's state, with how it failed if it did."""
     if job["interrupted"] or job["timed_out"]:
         return "interrupted" if job["interrupted"] else "timed out"
     failed = job["state"] == "failed" and job["exit_code"] is not None
@@ -130,5 +136,5 @@ def job_state(job: Job) -> str:
 
 
 def job_standing(job: Job) -> str:
-    """Its state, and why it waits."""
+    """Return a job's state, and why it waits."""
     return ": ".join(filter(None, [job_state(job), job["reason"]]))

@@ -25,16 +25,17 @@ def _prctl(option: int, value: int) -> None:
 
 
 def adopt_orphans() -> None:
-    """Descendants whose parents die stay ours, so `end_descendants` finds them."""
+    """Keep descendants whose parents die as our own, so that `end_descendants` finds them."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def end_with_parent() -> None:
+    """Have this process told to end when its parent does."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def forgo_privileges() -> None:
-    """sudo and its like then do nothing."""
+    """Stop this process and its children from gaining privileges, as through sudo."""
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
 
 
@@ -49,7 +50,10 @@ def _signal_descendants(number: int) -> bool:
 
 
 def end_descendants(grace: float) -> None:
-    """SIGTERM, then SIGKILL for whatever is left after `grace` seconds. None is reaped."""
+    """End every process below this one.
+
+    SIGTERM, then SIGKILL for whatever is left after `grace` seconds. None is reaped.
+    """
     deadline = time.monotonic() + grace
     if _signal_descendants(signal.SIGTERM):
         _signal_descendants(signal.SIGCONT)  # or a suspended one could not act on it
@@ -58,7 +62,7 @@ def end_descendants(grace: float) -> None:
 
 
 def exit_code_of(returncode: int) -> int:
-    """As a shell gives it: 128 plus the number of a fatal signal."""
+    """Return an exit code as a shell gives it: 128 plus the number of a fatal signal."""
     return returncode if returncode >= 0 else 128 - returncode
 
 

@@ -4,6 +4,8 @@ import time
 
 
 class Bucket:
+    """Allows a burst of calls, and after that a steady rate."""
+
     def __init__(self, rate: float, burst: float) -> None:
         self._rate, self._burst = rate, burst
         self._tokens, self._at = burst, time.monotonic()

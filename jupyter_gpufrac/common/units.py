@@ -8,6 +8,7 @@ KiB, MiB, GiB, TiB = 2**10, 2**20, 2**30, 2**40
 
 
 def format_size(size: int) -> str:
+    """Write a size in bytes for people, as in 1.5 GiB."""
     if size >= GiB:
         return f"{size / GiB:.2f}".rstrip("0").rstrip(".") + " GiB"
     return f"{size / MiB:.0f} MiB" if size >= MiB or not size else f"{size} B"
@@ -29,6 +30,7 @@ def parse_duration(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
+    """Write a number of seconds for people."""
     if round(seconds) < 120:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)

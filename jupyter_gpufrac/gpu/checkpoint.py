@@ -17,6 +17,8 @@ NOT_INITIALIZED, NOT_READY = 3, 600  # a process that does not use CUDA; a Lock 
 
 
 class DriverState(IntEnum):
+    """The states of a process, as the checkpoint API numbers them."""
+
     RUNNING = 0
     LOCKED = 1
     CHECKPOINTED = 2
@@ -26,7 +28,10 @@ class DriverState(IntEnum):
 
 
 class DriverError(Exception):
-    """`code` is None if the call hung or the helper died: what it did is then unknown."""
+    """A checkpoint call has failed.
+
+    `code` is None if the call hung or the helper died: what it did is then unknown.
+    """
 
     def __init__(self, verb: str, code: int | None) -> None:
         super().__init__(f"{verb} gave {'no answer' if code is None else f'CUDA error {code}'}")
@@ -34,7 +39,10 @@ class DriverError(Exception):
 
 
 class Helper:
-    """One call at a time. It is kept alive, since a new one pays for the driver's start-up."""
+    """A process that makes checkpoint calls for us.
+
+    One call at a time. It is kept alive, since a new one pays for the driver's start-up.
+    """
 
     def __init__(self, added: Mapping[str, str] | None = None) -> None:
         self._environment = environment.extend(environment.without_claim(os.environ), added or {})

@@ -29,6 +29,7 @@ def try_out(driver: ctypes.CDLL, verb: str) -> int:
 
 
 def call(driver: ctypes.CDLL, verb: str, pid: int = 0, timeout_ms: int = 0) -> tuple[int, int]:
+    """Make one driver call, and return its error code and its result."""
     value = ctypes.c_int(0)
     if verb == "Init":
         return driver.cuInit(0), 0
@@ -53,6 +54,7 @@ def restore(driver: ctypes.CDLL, pid: int, journal: str) -> tuple[int, int]:
 
 
 def main() -> None:
+    """Answer calls from standard input until it closes."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     driver = ctypes.CDLL("libcuda.so.1")
     for line in sys.stdin:

@@ -24,7 +24,7 @@ def _headroom(group: Path, files: tuple[str, ...]) -> Iterator[int]:
 
 
 def unreclaimable(group: Path) -> int:
-    """Of a cgroup that has a limit."""
+    """Return the memory of a cgroup that the kernel could not free."""
     files = _V2 if (group / _V2[0]).exists() else _V1
     return sum(int((group / files[0]).read_text()) - left for left in _headroom(group, files))
 
@@ -43,15 +43,17 @@ def cgroup_headroom(membership: str, root: Path, elastic: Container[Path] = ()) 
 
 
 def ram_in_all() -> int:
+    """Return all the RAM that the machine has."""
     return psutil.virtual_memory().total - SPARE_RAM
 
 
 def ram_available() -> int:
+    """Return the RAM that the machine has available now."""
     return psutil.virtual_memory().available
 
 
 def cgroup_ram_of(pid: int, elastic: Container[Path] = ()) -> float:
-    """What its cgroups' limits have left.
+    """Return the RAM that a process's cgroups have left under their limits.
 
     The limits of cgroups just below those in `elastic` will be raised, and do not count.
     """
@@ -63,4 +65,5 @@ def cgroup_ram_of(pid: int, elastic: Container[Path] = ()) -> float:
 
 
 def ram_available_to(pid: int, elastic: Container[Path] = ()) -> int:
+    """Return the RAM that a process could take now, given the machine and its cgroups."""
     return int(min(ram_available(), cgroup_ram_of(pid, elastic)))

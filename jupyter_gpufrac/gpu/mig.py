@@ -25,6 +25,8 @@ EMPTY = 128 * MiB  # an instance with nothing on it shows some memory as used
 
 @dataclass(frozen=True)
 class Found:
+    """A MIG instance, as NVML shows it."""
+
     slot: Slot
     uuid: str  # empty unless it has one compute instance, with all its slices
     occupied: bool
@@ -69,7 +71,7 @@ def _compute_instances(instance: Any) -> list[tuple[int, Any]]:
 
 
 class Partitions:
-    """Its methods raise NVML's errors."""
+    """Reads and changes one GPU's MIG instances. Its methods raise NVML's errors."""
 
     def __init__(self, device: Any) -> None:
         self._device, self._lock = device, threading.Lock()

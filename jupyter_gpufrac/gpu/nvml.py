@@ -23,6 +23,8 @@ OTHER_PIDS_REMEDY = (
 
 
 class ComputeMode(IntEnum):
+    """Whether a GPU lets several processes use it."""
+
     DEFAULT = 0
     EXCLUSIVE_THREAD = 1
     PROHIBITED = 2
@@ -36,6 +38,8 @@ class ComputeMode(IntEnum):
 
 @dataclass(frozen=True)
 class Device:
+    """A physical GPU, and the facts about it that do not change."""
+
     index: int
     uuid: str
     name: str
@@ -61,6 +65,8 @@ class Device:
 
 @dataclass(frozen=True)
 class Sample:
+    """One reading of a GPU's memory, and of the processes on it."""
+
     used: int
     free: int
     processes: dict[int, int] = field(default_factory=dict)  # bytes by pid, of CUDA processes
@@ -75,6 +81,7 @@ class Sample:
 
 
 def has_driver() -> bool:
+    """Say whether this machine has a driver with a GPU."""
     try:
         return bool((nvml := Nvml()).devices or nvml.without_mig)
     except Unavailable:
@@ -82,6 +89,8 @@ def has_driver() -> bool:
 
 
 class Nvml:
+    """The machine's GPUs, through NVIDIA's management library."""
+
     def __init__(self) -> None:
         # Inside a claim NVML would show only that share. Unlike `os.environ`, `putenv` keeps the
         # variable out of the environments that we build for servers and trials.

@@ -17,6 +17,8 @@ SEE_DOCTOR = "Run `gpufrac doctor`."
 
 @dataclass
 class Trial:
+    """What was learnt from trying a GPU."""
+
     context: int = 0  # the measured size of one
     gate_problem: str = ""
     handoff_problem: str = ""
@@ -24,6 +26,7 @@ class Trial:
 
 
 def too_old(driver: str) -> str:
+    """Say why this driver is too old to park anything, or return nothing."""
     major = driver.partition(".")[0]
     if major.isdecimal() and int(major) < OLDEST_DRIVER:
         return f"driver {driver} is too old to park processes. Upgrade to {OLDEST_DRIVER} or newer."
@@ -72,6 +75,7 @@ async def _try_subject(nvml: Nvml, device: Device, gate: Path | None, handoff: b
 
 
 async def try_device(nvml: Nvml, device: Device, gate: Path, handoff: bool) -> Trial:
+    """Try the gate and a handoff on a GPU, with a process that is thrown away."""
     in_the_way = asyncio.create_task(_is_in_the_way(gate, device.uuid))
     gate_problem = ""
     try:

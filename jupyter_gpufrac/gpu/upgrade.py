@@ -39,7 +39,10 @@ async def _try_afresh(mask: Mapping[str, str]) -> str:
 
 
 async def mismatches(mask: Mapping[str, str]) -> AsyncIterator[str]:
-    """What is wrong, or nothing, whenever the driver's files have changed, and while it lasts."""
+    """Watch for a driver upgrade under the running broker.
+
+    What is wrong, or nothing, whenever the driver's files have changed, and while it lasts.
+    """
     mapped = await asyncio.to_thread(psutil.Process().memory_maps)
     paths = [*(part.path for part in mapped if "libnvidia-ml" in part.path), "/etc/ld.so.cache"]
     stamps, tries_left, looks = _stamps(paths), 0, 0

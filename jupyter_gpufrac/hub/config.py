@@ -11,7 +11,7 @@ def configured_for_spawner(app: Any, name: str) -> Any:
 
 
 def obstacle_in(setting: Callable[[str], object]) -> str:
-    """What in another spawner's settings would keep a server from its share."""
+    """Say what in another spawner's settings would keep a server from its share."""
     if setting("isolate_devices"):
         return "isolate_devices hides the GPUs from servers. Set it to False."
     if setting("will_resume") is True:

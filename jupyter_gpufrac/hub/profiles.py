@@ -17,6 +17,8 @@ from ..policy.model.share import Share, share_in_profile
 
 
 class Key(NamedTuple):
+    """A key that only a hub's profile has: the types that it takes, and its help."""
+
     types: tuple[type, ...]
     about: str
 
@@ -43,6 +45,8 @@ DEFAULT_PROFILES = [
 
 @dataclass(frozen=True)
 class Profile:
+    """One choice on the spawn form. Without a share, it has no GPU."""
+
     slug: str
     display_name: str
     description: str
@@ -81,6 +85,7 @@ def _parse(raw: dict[str, Any]) -> Profile:
 
 
 def parse_profiles(configured: object) -> list[Profile]:
+    """Check `GPUFracMixin.gpu_profiles`. An error names the profile and the key."""
     if not (isinstance(configured, list | tuple) and configured):
         raise BadInput("GPUFracMixin.gpu_profiles must be a list of at least one dict.")
     profiles: dict[str, Profile] = {}
@@ -98,6 +103,7 @@ def parse_profiles(configured: object) -> list[Profile]:
 
 
 def open_to(profiles: list[Profile], groups: Collection[str]) -> list[Profile]:
+    """Return the profiles that a member of these groups may choose."""
     allowed = [p for p in profiles if p.groups is None or not p.groups.isdisjoint(groups)]
     if not allowed:
         raise Forbidden("No GPU profile is open to you. Ask your admin to add you to a group.")
@@ -105,10 +111,12 @@ def open_to(profiles: list[Profile], groups: Collection[str]) -> list[Profile]:
 
 
 def default_of(profiles: list[Profile]) -> Profile:
+    """Return the profile that is chosen when none is named."""
     return next((profile for profile in profiles if profile.default), profiles[0])
 
 
 def choose(allowed: list[Profile], slug: object) -> Profile:
+    """Return the profile with this slug, or the default if there is no slug."""
     if slug is None:
         return default_of(allowed)
     for profile in allowed:
@@ -121,5 +129,5 @@ def choose(allowed: list[Profile], slug: object) -> Profile:
 
 
 def may_burst(option: object) -> bool:
-    """The spawn option `gpu_burst`, from JSON, a form or a query."""
+    """Read the spawn option `gpu_burst`, from JSON, a form or a query."""
     return option is None or bool(checked(Kind.FLAG, "gpu_burst", option))

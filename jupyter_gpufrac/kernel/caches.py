@@ -28,6 +28,7 @@ def _bursting() -> bool:
 
 
 def empty_if_bursting() -> None:
+    """Empty the caches if this kernel's claim is above its guarantee."""
     if not (os.environ.get("GPUFRAC_CLAIM") and _bursting()):
         return
     # Whatever goes wrong in a framework, the user's cell has gone well.

@@ -49,10 +49,12 @@ def _meter(claim: OwnClaim) -> str:
 
 
 def of_claim(claim: OwnClaim) -> Json:
+    """Return the display of a claim."""
     return {"text/plain": describe(claim), "text/html": _meter(claim) + _table(facts(claim))}
 
 
 def of_jobs(jobs: list[Job]) -> Json:
+    """Return the display of a list of jobs."""
     if not jobs:
         return {"text/plain": "No jobs. Begin a cell with `%%gpufrac submit --gpu 0.5` to run one."}
     head = ("job", "share", "state", "what")

@@ -9,6 +9,7 @@ from typing import Any
 
 
 def install(shell: Any) -> None:
+    """Add the magic and its hooks to a shell, unless they are there already."""
     if getattr(shell, "_gpufrac_installed", False):  # by the server, and then by %load_ext
         return
     shell._gpufrac_installed = True

@@ -142,6 +142,7 @@ def _answer(shell: Any, words: list[str], cell: str | None) -> str | Json:
 
 
 def run(shell: Any, line: str, cell: str | None) -> None:
+    """Carry out one `%gpufrac` line or cell, and print the answer or the error."""
     try:
         try:
             words = shlex.split(line, comments=True)
@@ -158,6 +159,7 @@ def run(shell: Any, line: str, cell: str | None) -> None:
 
 
 def completions(line: str, begun: str) -> list[str]:
+    """Return the words that could finish this line."""
     words, parsers = line.split()[1:], _parsers()
     if len(words) <= bool(begun):
         choices = ["submit"] if line.lstrip().startswith("%%") else list(parsers)

@@ -96,6 +96,7 @@ def _advice(claim: FreshClaim, requested: int, ceiling: int) -> str:
 
 
 def explain(error: BaseException) -> None:
+    """Print the advice, if this error means that the GPU is out of memory."""
     with suppress(Exception):  # nothing here may add a traceback to the user's own
         text = f"{type(error).__module__} {type(error).__name__} {error}"
         if _OUT_OF_MEMORY.search(text) and _ON_A_GPU.search(text) and not Client().is_off:

@@ -19,7 +19,7 @@ PATIENCE, WATCH_FOR, RETRY_AFTER = 10, 300, 1.0
 
 
 class ApiError(Unavailable):
-    """`status` is 0 if there was no answer."""
+    """The API server has refused a request. `status` is 0 if there was no answer."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -27,6 +27,8 @@ class ApiError(Unavailable):
 
 
 class Api:
+    """Calls the API server with plain JSON."""
+
     def __init__(self, connection: Any) -> None:
         self._connection = connection
 
@@ -80,7 +82,7 @@ class Api:
 
 @asynccontextmanager
 async def connect() -> AsyncIterator[Api]:
-    """By KUBECONFIG if that is set, and else as the pod's service account."""
+    """Connect by KUBECONFIG if that is set, and otherwise as the pod's service account."""
     settings = client.Configuration()
     try:
         if path := os.environ.get("KUBECONFIG"):
@@ -142,4 +144,5 @@ class Mirror:
 
 
 def key_of(found: Json) -> Key:
+    """Return an object's namespace and name."""
     return found["metadata"].get("namespace", ""), found["metadata"]["name"]

@@ -45,4 +45,5 @@ def write(folder: Path, uid: str, claim: ExternalClaim, own: dict[str, str]) -> 
 
 
 def remove(folder: Path, uid: str) -> None:
+    """Remove the CDI spec of a claim."""
     _path(folder, uid).unlink(missing_ok=True)

@@ -21,6 +21,8 @@ _PREFIX = "kubernetes "
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `gpufrac kubernetes driver`."""
+
     node: str
     kubelet_dir: Path
     cdi_dir: Path
@@ -58,6 +60,8 @@ def _request(results: list[Json], parameters: Json, pod: Json, gpus: list[Extern
 
 
 class Driver:
+    """Turns the claims of one node's pods into the broker's claims."""
+
     def __init__(self, api: Api, settings: Settings, log: logging.Logger) -> None:
         self._api, self._settings, self._log = api, settings, log
         self._broker, self.publisher = Client(secret=""), Publisher(api, settings.node)
@@ -127,6 +131,7 @@ class Driver:
 
 
 async def run(settings: Settings, log: logging.Logger) -> None:
+    """Run the driver until it is stopped."""
     async with connect() as api:
         driver, trouble = Driver(api, settings, log), ""
         calls = driver.prepare, driver.unprepare, driver.publisher.doubt

@@ -79,7 +79,10 @@ async def serving(
     registered: Callable[[], None],
     log: logging.Logger,
 ) -> AsyncIterator[None]:
-    """The kubelet finds the socket by watching its folder of plugins."""
+    """Serve the kubelet for as long as the block lasts.
+
+    The kubelet finds the socket by watching its folder of plugins.
+    """
     socket = kubelet_dir / "plugins_registry" / f"{DRIVER}-reg.sock"
     server = grpc.aio.server()
     registration = _Registration(socket, registered, log)

@@ -34,6 +34,7 @@ _SUFFIXES = {"": Fraction(1), "m": Fraction(1, 1000)} | {
 
 
 def quantity(text: object) -> int:
+    """Parse an amount of memory as Kubernetes writes it, such as 8Gi."""
     match = re.fullmatch(r"([\d.]+(?:[eE][-+]?\d+)?)([a-zA-Z]*)", str(text))
     if not match or match[2] not in _SUFFIXES:
         raise BadInput(f"{str(text)[:40]!r} is not an amount of memory. Write it as 8Gi.")
@@ -41,10 +42,12 @@ def quantity(text: object) -> int:
 
 
 def share_path(namespace: str, name: str = "") -> str:
+    """Return the API path of a GPUShare, or of all those in a namespace."""
     return f"{OURS}/namespaces/{namespace}/gpushares/{name}".rstrip("/")
 
 
 def claim_path(namespace: str, name: str = "") -> str:
+    """Return the API path of a ResourceClaim, or of all those in a namespace."""
     return f"{RESOURCES}/namespaces/{namespace}/resourceclaims/{name}".rstrip("/")
 
 
@@ -54,11 +57,15 @@ def _owned_by(owner: Json, version: str, kind: str) -> list[Json]:
 
 
 def device_name(uuid: str) -> str:
+    """Return the name by which Kubernetes knows a GPU."""
     return uuid.lower()
 
 
 def slice_for(node: Json, gpu: ExternalGpu) -> Json:
-    """A pool for each GPU, since a scheduler can mistake what is used in a pool of several."""
+    """Return the ResourceSlice that offers one GPU.
+
+    A pool for each GPU, since a scheduler can mistake what is used in a pool of several.
+    """
     host, usable = node["metadata"]["name"], gpu["usable"] // MiB
     name = f"{host[:200]}-gpufrac-{gpu['index']}"
     device = {
@@ -95,6 +102,7 @@ class Kind(NamedTuple):
 
 
 def kinds_in(published: Json | None) -> list[Kind]:
+    """Return the kinds of GPU that a ResourceSlice offers."""
     return [
         Kind(
             device["attributes"]["model"]["string"], quantity(device["capacity"]["memory"]["value"])
@@ -141,7 +149,10 @@ def _size(kind: Kind) -> tuple[int, str]:
 
 
 def claim_for(share: Json, kinds: Iterable[Kind]) -> Json:
-    """The rest of the spec travels to the node as the driver's parameters."""
+    """Return the ResourceClaim for a GPUShare.
+
+    The rest of the spec travels to the node as the driver's parameters.
+    """
     request = {
         "name": "gpu",
         **_requests(share_from(read_share(share["spec"], by="in_kubernetes")), kinds),
@@ -160,13 +171,16 @@ def claim_for(share: Json, kinds: Iterable[Kind]) -> Json:
 
 
 def keeps_capacity(claim: Json) -> bool:
-    """Without the feature gate the field is dropped, and the claim would take a whole GPU."""
+    """Say whether the API server has kept a claim's amount of memory.
+
+    Without the feature gate the field is dropped, and the claim would take a whole GPU.
+    """
     request = claim["spec"]["devices"]["requests"][0]
     return "capacity" in (request.get("exactly") or request["firstAvailable"][0])
 
 
 def allocated_in(claim: Json) -> tuple[list[Json], Json]:
-    """Our devices, and our parameters."""
+    """Return our devices in an allocated claim, and our parameters."""
     devices = claim.get("status", {}).get("allocation", {}).get("devices", {})
     parameters: Json = {}
     for opaque in (each.get("opaque", {}) for each in devices.get("config", ())):
@@ -176,7 +190,7 @@ def allocated_in(claim: Json) -> tuple[list[Json], Json]:
 
 
 def loan_of(pod: Json) -> int:
-    """As the scheduler counts it."""
+    """Return the memory that a pod borrows, as the scheduler counts it."""
 
     def sizes(kind: str) -> list[int]:
         resources = (each.get("resources", {}) for each in pod["spec"].get(kind, ()))

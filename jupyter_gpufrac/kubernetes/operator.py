@@ -16,6 +16,8 @@ _ANY_SHARE = {"metadata": {"name": "gpufrac-trial", "uid": "0"}, "spec": {"reque
 
 
 class Operator:
+    """Follows every GPUShare in the cluster."""
+
     def __init__(self, api: Api, log: logging.Logger) -> None:
         self._api, self._log = api, log
         self._kinds, self._has_gate = Counter[Kind](), False
@@ -109,5 +111,6 @@ class Operator:
 
 
 async def run(log: logging.Logger) -> None:
+    """Run the operator until it is stopped."""
     async with connect() as api:
         await Operator(api, log).run()

@@ -31,6 +31,8 @@ def _status(claim: Claim) -> Json:
 
 
 class Publisher:
+    """Writes one node's GPUs, loans and shares, whenever they have changed."""
+
     def __init__(self, api: Api, node: str) -> None:
         self._api, self._path = api, f"/api/v1/nodes/{node}"
         self._selector = f"spec.driver={DRIVER},spec.nodeName={node}"

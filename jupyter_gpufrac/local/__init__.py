@@ -1,1 +1,1 @@
-"""Everything on one machine, for one person: `gpufrac up` and `gpufrac demo`."""
+"""Everything on one machine, for one person: `gpufrac up`, `gpufrac demo` and `gpufrac doctor`."""

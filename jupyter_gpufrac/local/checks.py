@@ -25,6 +25,8 @@ DESKTOP_REMEDY = (
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check."""
+
     check: str
     result: str  # ok, warn, fail or skip
     detail: str
@@ -32,6 +34,7 @@ class Finding:
 
 
 def verdict(check: str, good: object, detail: str, remedy: str, bad: str = "fail") -> Finding:
+    """Return a finding that is ok if `good` is true, and otherwise has a remedy."""
     return Finding(check, "ok", detail) if good else Finding(check, bad, detail, remedy)
 
 
@@ -41,6 +44,7 @@ def _mps_runs() -> bool:
 
 
 def of_the_driver(nvml: Nvml) -> Iterator[Finding]:
+    """Check the driver and the machine."""
     old = too_old(nvml.driver)
     yield verdict("driver", not old, f"version {nvml.driver}", old.capitalize())
     devices = [*Path("/dev").glob("nvidia[0-9c]*"), *Path("/dev").glob("nvidia-uvm")]
@@ -65,6 +69,7 @@ def of_the_driver(nvml: Nvml) -> Iterator[Finding]:
 
 
 def of_the_gpus(nvml: Nvml) -> Iterator[Finding]:
+    """Check each GPU's mode, and what else is on it."""
     modes, desktops = [], []
     for device in nvml.ordinary:
         try:
@@ -87,6 +92,7 @@ def of_the_gpus(nvml: Nvml) -> Iterator[Finding]:
 
 
 def of_the_socket() -> Finding:
+    """Check that the kernel says truly who has connected to a socket."""
     trust = peers.try_a_caller()
     if not trust.pid:
         return Finding("peer credentials", "fail", peers.WRONG_PID, peers.REMEDY)
@@ -97,6 +103,7 @@ def of_the_socket() -> Finding:
 
 
 def of_the_install() -> Iterator[Finding]:
+    """Check that the gate and the extensions are installed."""
     if not environment.GATE.exists():
         yield Finding("gate", "fail", f"{environment.GATE} is missing", "Install gpufrac again.")
     else:

@@ -17,6 +17,8 @@ IDENTITY = "print(f'pid {os.getpid()}, checksum {data.checksum()}')"
 
 
 class Story:
+    """Takes a kernel and a job through a handoff, and checks each step."""
+
     def __init__(self, stack: Stack, broker: Client) -> None:
         self._stack, self._broker, self._began = stack, broker, time.monotonic()
 
@@ -101,6 +103,7 @@ def _free_gpu() -> int:
 
 
 def demo(arguments: Namespace) -> None:
+    """Run `gpufrac demo`."""
     settings = (
         f"--Broker.gpus={_free_gpu()}",
         f"--Broker.idle_after={IDLE_AFTER}",

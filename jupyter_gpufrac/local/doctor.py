@@ -69,6 +69,8 @@ Ask = Callable[[str], str]
 
 
 class Trials:
+    """Tries a limit, a handoff and the rest on one GPU."""
+
     def __init__(self, stack: Stack, broker: Client, nvml: Nvml, device: Device) -> None:
         self.stack, self.broker, self.nvml, self.device = stack, broker, nvml, device
         self.size = min(broker.status()["gpus"][0]["memory_usable"] // 2, 4 * GiB)
@@ -221,6 +223,7 @@ def _examine(gpu: str | None, hub_config: Path | None, report: Json) -> Iterator
 
 
 def doctor(arguments: Namespace) -> int:
+    """Run `gpufrac doctor`, and return its exit code."""
     findings = []
     report = {"gpufrac": version("jupyter-gpufrac"), "platform": platform.platform()}
     report["python"] = platform.python_version()

@@ -45,6 +45,7 @@ class OwnSpawner(GPUFracSpawner):
 def hub_config(
     ports: list[int], user: str, token: str, notebooks: Path
 ) -> dict[str, dict[str, Any]]:
+    """Return the hub's settings, by section."""
     public, internal, proxy_api = (f"http://127.0.0.1:{port}" for port in ports[:3])
     return {
         "JupyterHub": {

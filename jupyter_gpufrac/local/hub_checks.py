@@ -24,7 +24,10 @@ CULLER_TIMEOUT, ACTIVITY_INTERVAL, REPORT_INTERVAL = 600, 300, 60
 
 
 def find_config(named: str | None) -> Path | None:
-    """It is run as Python, so one that merely lies in the current folder will not do."""
+    """Return the hub's config file, if there is one.
+
+    It is run as Python, so one that merely lies in the current folder will not do.
+    """
     if named:
         if not Path(named).is_file():
             raise BadInput(f"There is no file {named!r}. Check the path after --hub-config.")
@@ -89,7 +92,7 @@ def _proxy(app: Any) -> Iterator[Finding]:
 
 
 def of_the_hub(path: Path | None, usable: int) -> Iterator[Finding]:
-    """`usable` is of the largest GPU."""
+    """Check a hub's config. `usable` is the memory of the largest GPU."""
     if path is None or not find_spec("jupyterhub"):
         yield Finding("hub", "skip", "run this in the hub's environment, with --hub-config FILE")
         return

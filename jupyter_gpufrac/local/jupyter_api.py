@@ -16,6 +16,7 @@ _opener = build_opener(ProxyHandler({}))  # loopback is never reached through a 
 
 
 def call(url: str, token: str, method: str = "GET", body: object = None) -> Any:
+    """Make one REST call to a server or a hub, and return its JSON."""
     data = None if body is None else json.dumps(body).encode()
     request = Request(url, data, {"Authorization": f"token {token}"}, method=method)
     with _opener.open(request, timeout=PATIENCE) as response:
@@ -23,10 +24,12 @@ def call(url: str, token: str, method: str = "GET", body: object = None) -> Any:
 
 
 class CellError(GPUFracError):
-    pass
+    """A cell has raised an exception."""
 
 
 class Kernel:
+    """A new kernel on a server, in which cells can be run."""
+
     def __init__(self, server: str, token: str, name: str = "python3") -> None:
         self.id = call(f"{server}/api/kernels", token, "POST", {"name": name})["id"]
         self.url, self.token = f"{server}/api/kernels/{self.id}", token

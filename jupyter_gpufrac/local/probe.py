@@ -12,11 +12,13 @@ SIZE = 2**22
 
 
 def check(code: int) -> None:
+    """End this process if a CUDA call has failed."""
     if code:
         sys.exit(f"CUDA error {code}")
 
 
 def main(ptx: str) -> None:
+    """Use the GPU as the doctor asks."""
     cuda, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
     context, module, spin = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
     check(cuda.cuInit(0))

@@ -20,6 +20,8 @@ TIMEOUT = 24 * 3600.0  # the hub's progress stream and big downloads outlast the
 
 
 class Handler(ProxyHandler):  # type: ignore[misc]
+    """Passes requests on, and streams those that are event streams."""
+
     async def call_proxy(self, path: str | None = None) -> None:
         if self.request.headers.get("Accept") != "text/event-stream":
             return await super().call_proxy(path)  # type: ignore[no-any-return]
@@ -74,6 +76,7 @@ class Handler(ProxyHandler):  # type: ignore[misc]
 
 
 async def serve() -> None:
+    """Run the proxy, with the options that the hub gives it."""
     parser = argparse.ArgumentParser()
     for option in ("--ip", "--port", "--api-ip", "--api-port", "--error-target"):
         parser.add_argument(option, required=True)

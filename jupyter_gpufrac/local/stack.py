@@ -32,8 +32,11 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def free_port(wanted: int = 0) -> int:
-    """It is left in TIME_WAIT: the kernel then gives it to nobody who does not ask for it by
-    number, for the minute in which a server may be starting."""
+    """Return a TCP port that is free.
+
+    It is left in TIME_WAIT: the kernel then gives it to nobody who does not ask for it by number,
+    for the minute in which a server may be starting.
+    """
     with socket.create_server(("127.0.0.1", wanted)) as probe:
         with socket.create_connection(address := probe.getsockname()):
             probe.accept()[0].close()
@@ -41,7 +44,7 @@ def free_port(wanted: int = 0) -> int:
 
 
 def copy_tour(folder: Path) -> None:
-    """Files that are there already may have been edited, and stay."""
+    """Copy the tour into a folder. Files that are there already may have been edited, and stay."""
     folder.mkdir(parents=True, exist_ok=True)
     for source in Path(tour.__file__).parent.glob("[!_.]*"):
         if not (folder / source.name).exists():
@@ -55,6 +58,8 @@ def _interrupt(*_: object) -> None:
 
 
 class Stack:
+    """The servers that have been started, and the folder that they share."""
+
     def __init__(self, folder: Path, variables: Mapping[str, str], exits: ExitStack) -> None:
         self.folder, self._exits = folder, exits
         # So that `gpufrac` and `python` are found though their environment was never activated.
@@ -134,6 +139,7 @@ def _stop(server: "subprocess.Popen[bytes]") -> None:
 
 @contextmanager
 def local_stack(fallback_gpus: str) -> Iterator[Stack]:
+    """Yield an empty stack, on simulated GPUs if there is no driver, and end it afterwards."""
     for module in ("jupyterhub", "jupyterlab", "configurable_http_proxy", "websocket", "cuda"):
         if find_spec(module) is None:
             raise GPUFracError(

@@ -55,6 +55,7 @@ def _start_hub(stack: Stack, port: int, token: str, notebooks: Path) -> None:
 
 
 def up(arguments: Namespace) -> None:
+    """Run `gpufrac up`."""
     port, token = _public_port(arguments.port), secrets.token_hex(24)
     check_socket_is_free(own_socket())
     with suppress(KeyboardInterrupt), local_stack("1x2GiB") as stack:

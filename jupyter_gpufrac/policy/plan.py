@@ -92,7 +92,7 @@ def _by_kind(state: State) -> tuple[State, State | None]:
 
 
 def plan(state: State, now: float, only: Container[str] | None = None) -> list[Action]:
-    """With `only`, for those GPUs alone, and starting no job."""
+    """Return the actions to take now. With `only`, serve just those GPUs, and start no job."""
     state, on_mig = _by_kind(state)
     draft, serve_those_before = _draft(state, now, only)
     if only is None:
@@ -106,7 +106,7 @@ def plan(state: State, now: float, only: Container[str] | None = None) -> list[A
 
 
 def waits(state: State, now: float) -> dict[str, Obstacle]:
-    """Why each job of `state.queue` does not start."""
+    """Return why each job of `state.queue` does not start."""
     state, on_mig = _by_kind(state)
     draft, serve_those_before = _draft(state, now, None)
     causes = plan_instances(on_mig, Board(on_mig, now), now)[1] if on_mig else {}
@@ -115,7 +115,7 @@ def waits(state: State, now: float) -> dict[str, Obstacle]:
 
 
 def lendable(state: State, now: float) -> dict[str, int]:
-    """By GPU, the largest loan that could begin now, and be taken back."""
+    """Return for each GPU the largest loan that could begin now, and be taken back."""
     draft, serve_those_before = _draft(_by_kind(state)[0], now, None)
     serve_those_before(math.inf)
     ram = draft.spare_ram  # for the borrower, and for the idle who make way
@@ -129,7 +129,7 @@ def lendable(state: State, now: float) -> dict[str, int]:
 
 
 def next_deadline(state: State, now: float) -> float | None:
-    """When time alone may next change the plan, so that the broker can make it on time."""
+    """Return when time alone may next change the plan, so that it can be made on time."""
     due = list(deadlines(state.claims, state.settings))
     for gpu in state.gpus:
         runs = grace.schedule(gpu, state.claims_on(gpu), state.settings, now)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Regime:
+    """One way of running a node."""
+
     name: str
     lends: bool = False  # or else a job takes only what is promised to nobody
     whole: bool = False

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from ..policy.jobs.life_cycle import requeued
 from ..policy.model.share import Compute, Share, parse_amount
 from ..policy.model.state import Activity, Claim, Process, QueuedJob
 from .baselines import Regime
 from .gpus import Holder
-from .node import WHOLE_PLAN_EVERY, Node
+from .node import Node
 from .notebooks import Notebook, admit_waiting
 from .tally import Run, Tally
 from .workload import Job, Setup, Workload
@@ -16,38 +17,39 @@ STEPS = 100  # of progress
 
 
 class Jobs:
+    """Submits a workload's jobs, and plays each one while it runs."""
+
     def __init__(self, node: Node, jobs: list[Job], regime: Regime, line: list[Notebook]) -> None:
         self._node, self._regime, self._line = node, regime, line
         self._jobs = {f"job {number}": job for number, job in enumerate(jobs, 1)}
+        self._queued: dict[str, QueuedJob] = {}  # each job, as it was last in the queue
         self._started: dict[str, float] = {}
         node.on_start, node.on_requeue = self._start, self._requeue
         for name, job in self._jobs.items():
             node.clock.at(job.submitted, self._queue, name)
 
     def _queue(self, name: str) -> None:
-        job, node = self._jobs[name], self._node
+        job = self._jobs[name]
         size = parse_amount(job.size.count) if self._regime.whole else job.size
         share = Share(size, size, Compute(priority=job.priority))
         since = job.submitted + int(name[4:]) * 1e-9  # those that came together keep their order
-        queued = QueuedJob(
-            name, share, not self._regime.lends, True, since, job.restartable, job.user
-        )
-        if node.backlog.add(queued, node.clock.now):
-            node.plan_all_in(0)
+        guaranteed = not self._regime.lends
+        self._enqueue(QueuedJob(name, share, guaranteed, True, since, job.restartable, job.user))
+
+    def _enqueue(self, job: QueuedJob) -> None:
+        self._queued[job.id] = job
+        if self._node.backlog.add(job, self._node.clock.now):
+            self._node.clock.at(self._node.clock.now, self._node.plan)
 
     def _start(self, claim: Claim) -> None:
         node, job = self._node, self._jobs[claim.id]
         devices = [node.devices[uuid] for uuid in claim.gang or [claim.gpu]]
         used = len(devices) * job.size.of(devices[0].gpu.usable)
         process = Process(-int(claim.id[4:]), used=used, activity=Activity(busy=True))
-        movable = job.restartable and claim.id not in self._started
-        holder = Holder(
-            replace(claim, processes=(process,), movable=movable), devices, self._end, left=job.work
-        )
+        holder = Holder(replace(claim, processes=(process,)), devices, self._end, left=job.work)
         self._started.setdefault(claim.id, node.clock.now)
         node.add(holder)
         node.note("started", holder)
-        node.clock.at(node.clock.now, node.plan, devices)  # the queue has a new head
 
     def _record(self, holder: Holder, ended: bool) -> None:
         job, began = self._jobs[holder.claim.id], self._started[holder.claim.id]
@@ -61,8 +63,6 @@ class Jobs:
         node.remove(holder)
         admit_waiting(node, self._line)
         node.plan(holder.devices)
-        several = any(job.share.size.count > 1 for job in node.backlog.window)
-        node.plan_all_in(0 if several else WHOLE_PLAN_EVERY)
 
     def _end(self, holder: Holder) -> None:
         self._record(holder, ended=True)
@@ -73,7 +73,7 @@ class Jobs:
             self._leave(holder, "requeued")
             lost = self._jobs[holder.claim.id].work - (holder.left or 0)
             self._node.tally.useful -= lost * len(holder.devices)
-            self._queue(holder.claim.id)
+            self._enqueue(requeued(self._queued[holder.claim.id]))
 
     def close(self) -> None:
         for name in self._started.keys() & self._node.holders.keys():
@@ -88,6 +88,7 @@ def replay(
     progress: Callable[[], object] = lambda: None,
     player: type[Notebook] = Notebook,
 ) -> Tally:
+    """Replay a workload, and return what was measured."""
     node = Node(setup)
     line: list[Notebook] = []
     notebooks = [player(node, pid, s, regime, line) for pid, s in enumerate(workload.sessions, 1)]

@@ -1,19 +1,22 @@
 """Virtual time, and GPUs that work and move memory in it. They decide nothing."""
 
 import heapq
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
 from ..policy.compute.rates import rates, terms_of
+from ..policy.model.actions import Park, Resume
 from ..policy.model.costs import TIGHT_BELOW
 from ..policy.model.state import Claim, Gpu, Phase, Process, changed
+from ..policy.model.transitions import priority_of
 from .tally import Tally
 
 
 class Clock:
+    """Calls functions in the order of their virtual times."""
+
     def __init__(self) -> None:
         self.now = 0.0
         self._due: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
@@ -39,7 +42,6 @@ class Holder:
     on_arrival: Callable[["Holder"], None] | None = None
     left: float | None = None  # of the work in hand
     rate: float = 0
-    park_if_idle: bool = False
 
     @property
     def process(self) -> Process:
@@ -56,31 +58,40 @@ class Holder:
         return changed(self.claim, gpu=device.gpu.uuid) if self.claim.gang else self.claim
 
     @property
-    def borrowed(self) -> int:
-        """Of each of its GPUs, if it is a job with no guarantee."""
-        return self.claim.reservation if self.claim.borrows else 0
-
-    @property
     def is_ready(self) -> bool:
         return self.process.phase is Phase.RUNNING and not self.process.want
 
 
 @dataclass(eq=False)
 class VirtualGpu:
-    """Its time is split by the broker's rule. A tight restore holds everyone, as it does live."""
+    """A GPU that does its claims' work, and moves their memory.
+
+    Its time is split by the broker's rule. A tight restore holds everyone, as it does live.
+    """
 
     gpu: Gpu
     clock: Clock
     tally: Tally
     holders: dict[int, Holder] = field(default_factory=dict)  # by pid
-    parks: deque[Holder] = field(default_factory=deque)
-    resumes: deque[Holder] = field(default_factory=deque)
+    queued: dict[Holder, Park | Resume] = field(default_factory=dict)  # moves, the oldest first
     moving: Holder | None = None
-    owed_ram: int = 0
     next_plan: float = -1
     _working: list[Holder] = field(default_factory=list)
     _at: float = 0
     _version: int = 0
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [holder.claim_on(self) for holder in self.holders.values()]
+
+    @property
+    def used(self) -> int:
+        there = (h for h in self.holders.values() if h.process.phase is not Phase.PARKED)
+        return sum(holder.process.used // len(holder.devices) for holder in there)
+
+    def pop_next_move(self) -> tuple[Holder, Park | Resume]:
+        holder = min(self.queued, key=lambda h: priority_of(self.queued[h], h.claim.borrows))
+        return holder, self.queued.pop(holder)
 
     def advance(self) -> None:
         """Before anything on it changes."""
@@ -116,10 +127,7 @@ class VirtualGpu:
             self.clock.at(self.clock.now + seconds, self._finish, first, self._version)
 
     def _is_tight(self) -> bool:
-        assert self.moving
-        there = (h for h in self.holders.values() if h.process.phase is not Phase.PARKED)
-        used = sum(holder.process.used // len(holder.devices) for holder in there)
-        return self.gpu.usable - used < self.gpu.usable * TIGHT_BELOW
+        return self.gpu.usable - self.used < self.gpu.usable * TIGHT_BELOW
 
     def _runs(self, holder: Holder) -> bool:
         """One that is to be parked works on until its own move begins."""

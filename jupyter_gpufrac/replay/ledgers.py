@@ -26,6 +26,7 @@ class _Stint(NamedTuple):
 
 
 def is_ledger(path: Path) -> bool:
+    """Say whether a path is a ledger or a state folder, and not a trace."""
     return path.is_dir() or (path.is_file() and read_bytes(path, 16) == b"SQLite format 3\0")
 
 
@@ -57,6 +58,7 @@ def _session(stints: list[_Stint], size: Amount, began: float) -> Session:
 
 
 def read_ledger(path: Path) -> Workload:
+    """Read a ledger as a workload."""
     stints, gpus = _load(path / "ledger.sqlite" if path.is_dir() else path)
     began = min(min(stint.since, stint.submitted or stint.since) for stint in stints)
     found = Workload(span=max(stint.until for stint in stints) - began, gpus=gpus)

@@ -35,6 +35,8 @@ STATIC = ((4, 3), (4, 2, 1), (2, 2, 3), (2, 1, 1, 3))  # compute slices, for eac
 
 @dataclass(frozen=True)
 class Costs:
+    """What jobs lose to each other, and to changes of layout."""
+
     contention: float = 0.15  # how much each neighbour on its GPU slows a job
     change: float = 1.0  # seconds to make an instance, or to destroy one
     saves: bool = False  # a job that is moved goes on where it was, and else starts afresh
@@ -42,6 +44,8 @@ class Costs:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a replay on MIG has measured."""
+
     makespan: float
     mean_wait: float  # all the time until a job ends in which it does no work that is kept
     moves: float = 0
@@ -49,6 +53,7 @@ class Outcome:
 
 
 def mig_gpu_of(name: str, model: Model) -> Gpu:
+    """Return an empty GPU of this model, in MIG mode."""
     eighth, gigabytes = model.total // MiB / 8, (model.total // GiB + 4) // 8
     slots = tuple(
         Slot(f"{slices}g.{gigabytes * width}gb", start, width, slices, size * MiB)
@@ -60,7 +65,7 @@ def mig_gpu_of(name: str, model: Model) -> Gpu:
 
 
 def with_static_layouts(gpus: Sequence[Gpu]) -> list[Gpu]:
-    """As an admin would fix them by hand."""
+    """Return the GPUs with fixed instances, as an administrator would make them by hand."""
     fixed = []
     for gpu, sizes in zip(gpus, cycle(STATIC)):
         assert gpu.mig
@@ -76,6 +81,7 @@ def with_static_layouts(gpus: Sequence[Gpu]) -> list[Gpu]:
 
 
 def share_of(job: Job) -> Share:
+    """Return what a job asks for."""
     return Share(job.size, job.size, Compute(priority=job.priority), isolated=True)
 
 
@@ -154,7 +160,10 @@ class _Node:
 
 
 def replay(gpus: Sequence[Gpu], jobs: Sequence[Job], costs: Costs, plan: Planner) -> Outcome | None:
-    """`jobs` are in the order submitted. None if some could never start."""
+    """Replay jobs under this plan.
+
+    `jobs` are in the order submitted. None if some could never start.
+    """
     node = _Node(gpus, jobs, costs)
     coming = list(node.jobs)[::-1]
     while node.advance(node.jobs[coming[-1]].submitted if coming else math.inf):
@@ -170,8 +179,11 @@ def replay(gpus: Sequence[Gpu], jobs: Sequence[Job], costs: Costs, plan: Planner
 
 
 def lower_bound(gpus: Sequence[Gpu], jobs: Sequence[Job]) -> Outcome:
-    """For one strict queue on GPUs that are alike: as if their slices were one pool, jobs never
-    slowed each other, and changes were free."""
+    """Return an outcome that no method could beat.
+
+    For one strict queue on GPUs that are alike: as if their slices were one pool, jobs never slowed
+    each other, and changes were free.
+    """
     layout = gpus[0].mig
     assert layout
     running: list[tuple[float, int, Slot]] = []
@@ -197,6 +209,7 @@ def lower_bound(gpus: Sequence[Gpu], jobs: Sequence[Job]) -> Outcome:
 
 
 def mean_of(outcomes: Sequence[Outcome | None]) -> Outcome | None:
+    """Return the mean outcome, or None if any replay could not finish."""
     if None in outcomes:
         return None
     return Outcome(*map(fmean, zip(*(astuple(each) for each in outcomes if each), strict=True)))
@@ -205,7 +218,7 @@ def mean_of(outcomes: Sequence[Outcome | None]) -> Outcome | None:
 def compare(
     gpus: Sequence[Gpu], workloads: Sequence[Sequence[Job]], costs: Costs, strict: bool
 ) -> dict[str, Outcome | None]:
-    """The means, by method."""
+    """Replay the workloads under every method, and return the mean outcome of each."""
     results = {}
     for name, board in METHODS.items():
         devices = with_static_layouts(gpus) if name == "static" else gpus

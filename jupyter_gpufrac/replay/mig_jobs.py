@@ -19,6 +19,7 @@ def _sizes(gpu: Gpu) -> dict[int, Amount]:
 
 
 def reference(gpus: Sequence[Gpu], seed: int) -> list[Job]:
+    """Draw the synthetic jobs."""
     rng, sizes, now, jobs = random.Random(seed), _sizes(gpus[0]), 0.0, []
     for _ in range(JOBS):
         now += rng.expovariate(len(gpus) / 4 / APART)
@@ -30,8 +31,11 @@ def reference(gpus: Sequence[Gpu], seed: int) -> list[Job]:
 def from_requests(
     gpus: Sequence[Gpu], requests: Sequence[tuple[float, int, int]], seed: int
 ) -> list[Job]:
-    """From a sample of times, prompt tokens and output tokens. The quarter with the longest
-    prompts gets four slices. Work goes by output, scaled to the load of the reference."""
+    """Make jobs out of a trace of requests.
+
+    From a sample of times, prompt tokens and output tokens. The quarter with the longest prompts
+    gets four slices. Work goes by output, scaled to the load of the reference.
+    """
     sample = sorted(random.Random(seed).sample(requests, min(JOBS, len(requests))))
     by_prompt, sizes = sorted(range(len(sample)), key=lambda n: sample[n][1]), _sizes(gpus[0])
     slices = {number: 1 + 4 * rank // len(sample) for rank, number in enumerate(by_prompt)}

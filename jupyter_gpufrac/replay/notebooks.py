@@ -7,6 +7,7 @@ from ..errors import Unavailable
 from ..policy.admission.guarantees import sizes_on
 from ..policy.admission.pools import admit_to_pool
 from ..policy.memory.estimates import is_slow_to_return
+from ..policy.model.actions import CallOff, Park
 from ..policy.model.share import parse_share
 from ..policy.model.state import Activity, Claim, Phase, Process
 from .baselines import Regime
@@ -18,6 +19,8 @@ _A_HAIR = 1e-6  # or rounding could make a timer fall just short
 
 
 class Notebook:
+    """Asks for a share, runs its cells, and records how long each one waited."""
+
     def __init__(
         self, node: Node, pid: int, session: Session, regime: Regime, line: list["Notebook"]
     ) -> None:
@@ -87,8 +90,9 @@ class Notebook:
     def _stir(self, activity: Activity, wakes: bool = False) -> bool:
         """Whether that may change the plan."""
         assert self.holder
-        if self.holder.park_if_idle and self.holder.process.queued:
-            self._node.call_off(self.holder)  # as the broker does when that park's turn comes
+        order = self.holder.devices[0].queued.get(self.holder)
+        if isinstance(order, Park) and order.if_idle:  # the broker calls such a park off too
+            self._node.order(self.holder, CallOff(self._pid))
         process, now = self.holder.process, self._clock.now
         off = process.phase is not Phase.RUNNING
         woken_at = process.woken_at or (now if wakes and off else None)
@@ -130,16 +134,19 @@ class Notebook:
         now, typing = self._clock.now, self._node.setup.typing
         wakes = typing == "always"
         if typing == "slow" and holder.process.phase is Phase.PARKED:
-            state = self._node.state(holder.devices)
+            state = self._node.state()
             wakes = is_slow_to_return(state, holder.claim, holder.process, now)
         if self._stir(Activity(now, now), wakes):
             self._node.plan(holder.devices)
 
     def _begin_cell(self, due: float, work: float) -> None:
-        self._asked_at, self._work, now = due, work, self._clock.now
+        now = self._clock.now
+        must_wait = self.holder and self._stir(Activity(now, now, busy=True), wakes=True)
+        self._asked_at = due
+        self._work = work
         if not self.holder:
             return None if self in self._line else self._join()
-        if self._stir(Activity(now, now, busy=True), wakes=True):
+        if must_wait:
             return self._node.plan(self.holder.devices)
         self._arrive(self.holder)
         for device in self.holder.devices:
@@ -189,7 +196,7 @@ class Notebook:
 
 
 def admit_waiting(node: Node, line: list[Notebook]) -> None:
-    """Notebooks come before jobs, for room that is promised to nobody."""
+    """Admit the notebooks that wait for a share. They come before jobs."""
     while line and line[0].try_to_start():
         del line[0]
     node.takes_jobs |= not line

@@ -18,6 +18,8 @@ MOST_PODS, MOST_GPUS_IN_A_NODE = 200_000, 64
 
 
 class Pod(NamedTuple):
+    """What one pod asks for."""
+
     cpu: int
     ram: int
     gpus: int
@@ -26,7 +28,7 @@ class Pod(NamedTuple):
 
 
 class Machine(NamedTuple):
-    """What is free on it."""
+    """What is free on one machine."""
 
     cpu: int
     ram: int
@@ -47,6 +49,7 @@ def _pod(row: Row) -> Pod:
 
 
 def read_pods(path: Path) -> list[Pod]:
+    """Read an openb pod list."""
     _, rows = read_table(path, {"openb pods": ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli")})
     return sorted(map(_pod, rows))
 
@@ -59,6 +62,7 @@ def _machine(row: Row) -> Machine:
 
 
 def read_machines(path: Path) -> list[Machine]:
+    """Read an openb node list."""
     _, rows = read_table(path, {"openb nodes": ("cpu_milli", "memory_mib", "gpu")})
     return [machine for _, machine in sorted((row.text("sn"), _machine(row)) for row in rows)]
 
@@ -69,6 +73,7 @@ def _by_growth(waste: Callable[[int, tuple[int, ...]], float]) -> Score:
 
 
 def ours(pods: Sequence[Pod], machines: Sequence[Machine], offers: int = OFFERS) -> Score:
+    """Return the broker's score: the waste that a pod adds."""
     with_gpu = [pod for pod in pods if pod.gpus]
     feed = sum(pod.cpu for pod in with_gpu) / sum(pod.gpus * pod.milli for pod in with_gpu)
     mix = mix_of((pod.milli for pod in with_gpu), WHOLE, offers)
@@ -82,7 +87,7 @@ def ours(pods: Sequence[Pod], machines: Sequence[Machine], offers: int = OFFERS)
 
 
 def fgd(pods: Sequence[Pod], machines: Sequence[Machine]) -> Score:
-    """Fragmentation gradient descent."""
+    """Return the score of fragmentation gradient descent."""
     shapes, covered = [], 0
     for shape, count in Counter((pod.cpu, pod.gpus, pod.milli) for pod in pods).most_common():
         if covered < TYPICAL * len(pods):
@@ -102,6 +107,7 @@ def fgd(pods: Sequence[Pod], machines: Sequence[Machine]) -> Score:
 
 
 def best_fit(pods: Sequence[Pod], machines: Sequence[Machine]) -> Score:
+    """Return the score that prefers the machine with least left over."""
     most_cpu, most_gpu = max(m.cpu for m in machines) or 1, max(sum(m.gpus) for m in machines)
     return lambda before, cpu, gpus: cpu / most_cpu + sum(gpus) / most_gpu
 

@@ -34,7 +34,7 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def rows(results: dict[str, Json]) -> list[list[str]]:
-    """A figure in each, then a cell for each regime."""
+    """Return a row for each figure, with a cell for each regime."""
     every = results.values()
     found = [
         [name, *("" if figures[key] is None else show(figures[key]) for figures in every)]
@@ -56,6 +56,7 @@ def rows(results: dict[str, Json]) -> list[list[str]]:
 
 
 def html(outcome: Json, names: list[str]) -> str:
+    """Return the report as one HTML page."""
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
     return templates.get_template("report.html").render(
         outcome=outcome,

@@ -40,6 +40,7 @@ def _cells(preset: Preset, seed: str) -> Iterator[tuple[float, float]]:
 
 
 def notebooks(count: int, preset: str, share: Share, holds: float, seed: int) -> Workload:
+    """Draw this many notebooks."""
     sessions = [
         Session(f"notebook {n}", share, holds, partial(_cells, PRESETS[preset], f"{seed} {n}"))
         for n in range(count)

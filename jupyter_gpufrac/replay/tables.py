@@ -31,6 +31,8 @@ def _key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
+    """A file's kind, and where its columns are."""
+
     path: Path
     kind: str
     delimiter: str
@@ -40,6 +42,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Row:
+    """One line of a file. Reading a cell that is wrong raises an error that says where it is."""
+
     table: Table
     line: int
     cells: list[str]
@@ -97,6 +101,7 @@ class Row:
 
 
 def read_bytes(path: Path, most: int = MOST_BYTES + 1) -> bytes:
+    """Read up to `most` bytes of a file, which may be gzipped."""
     try:
         with path.open("rb") as file:
             packed = file.peek(2)[:2] == b"\x1f\x8b"

@@ -12,7 +12,7 @@ SIZES = {"to 0.4": 0.4, "to 0.6": 0.6, "to 0.8": 0.8, "to 1": 1.0, "several": ma
 
 
 class Run(NamedTuple):
-    """Of a job that started, whether or not it ended."""
+    """How far a job that started has come, whether or not it ended."""
 
     size: float  # in GPUs
     queued: float
@@ -22,6 +22,8 @@ class Run(NamedTuple):
 
 
 class Event(NamedTuple):
+    """Something that happened in a replay."""
+
     time: float
     kind: str  # as the broker's events
     holder: str
@@ -37,6 +39,8 @@ def _ratio(part: float, whole: float) -> float | None:
 
 @dataclass
 class Tally:
+    """The running totals of one replay."""
+
     seconds: float
     gpus: int
     # In GPU-seconds.

@@ -139,12 +139,16 @@ def _requests(kind: str, rows: Iterable[Row], serving: Serving) -> Workload:
 
 
 def read_trace(path: Path, serving: Serving) -> Workload:
+    """Read a trace of jobs or of requests as a workload."""
     kind, rows = read_table(path, KINDS)
     return _jobs(kind, rows) if kind in _JOB_READERS else _requests(kind, rows, serving)
 
 
 def read_jobs_or_tokens(path: Path) -> Workload | list[tuple[float, int, int]]:
-    """Of a trace of requests, each one's time, prompt tokens and output tokens."""
+    """Read a trace for a replay on MIG.
+
+    Of a trace of requests, each one's time, prompt tokens and output tokens.
+    """
     kind, rows = read_table(path, KINDS)
     return _jobs(kind, rows) if kind in _JOB_READERS else _tokens(kind, rows)
 
@@ -162,7 +166,7 @@ def with_sizes(workload: Workload, least: float, most: float, seed: int) -> None
 
 
 def as_backlog(workload: Workload, seed: int) -> None:
-    """All are queued at the start, in a random order."""
+    """Queue all the jobs at the start, in a random order."""
     random.Random(seed).shuffle(workload.jobs)
     workload.jobs = [replace(job, submitted=0) for job in workload.jobs]
     workload.notes.append("all jobs are queued at the start")

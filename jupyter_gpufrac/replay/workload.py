@@ -30,6 +30,8 @@ class Session:
 
 @dataclass(frozen=True)
 class Job:
+    """A batch job to replay."""
+
     submitted: float
     work: float
     size: Amount
@@ -40,6 +42,8 @@ class Job:
 
 @dataclass
 class Workload:
+    """The notebooks and jobs to replay, with notes on where they came from."""
+
     sessions: list[Session] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # on its sources, and on rows that were left out
@@ -55,6 +59,8 @@ class Workload:
 
 @dataclass(frozen=True)
 class Setup:
+    """The node on which a workload is replayed, and its settings."""
+
     gpus: tuple[Gpu, ...]
     host_ram: int
     seconds: float

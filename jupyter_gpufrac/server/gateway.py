@@ -25,6 +25,7 @@ LOST = (OSError, httpclient.HTTPClientError, websocket.WebSocketError)
 
 
 def config_for(server: str) -> Config:
+    """Return the settings that make this server run its kernels on that one."""
     own = {
         "kernel_manager_class": Kernels,
         "kernel_spec_manager_class": Specs,
@@ -35,7 +36,10 @@ def config_for(server: str) -> Config:
 
 
 async def open_socket(route: str) -> websocket.WebSocketClientConnection:
-    """With pings, or a connection that a sleep or another network has cut would hang."""
+    """Open a websocket to the hub's server.
+
+    With pings, or a connection that a sleep or another network has cut would hang.
+    """
     if not (connection := remote.saved()):
         raise ConnectionError("no hub is connected")
     request = httpclient.HTTPRequest(
@@ -48,6 +52,8 @@ async def open_socket(route: str) -> websocket.WebSocketClientConnection:
 
 
 class Token(GatewayTokenRenewerBase):
+    """Gives the gateway client the saved token."""
+
     def get_token(self, *arguments: Any, **options: Any) -> str:
         return remote.saved().get("token", "")
 
@@ -63,6 +69,8 @@ async def _explained(request: Awaitable[T]) -> T:
 
 
 class Kernels(GatewayMappingKernelManager):
+    """Starts kernels on the hub's server, and explains any failure."""
+
     async def start_kernel(self, **options: Any) -> Any:  # type: ignore[override]
         return await _explained(super().start_kernel(**options))  # type: ignore[no-untyped-call]
 
@@ -71,13 +79,18 @@ class Kernels(GatewayMappingKernelManager):
 
 
 class Specs(GatewayKernelSpecManager):
+    """Lists the kernels that the hub's server has, and explains any failure."""
+
     async def list_kernel_specs(self) -> Any:
         return await _explained(super().list_kernel_specs())  # type: ignore[no-untyped-call]
 
 
 class Connection(GatewayWebSocketConnection):
-    """Jupyter's own gives up after five tries, and drops what is sent meanwhile. The far server
-    keeps a kernel's output until the same session is back."""
+    """A connection to a kernel that keeps trying to come back.
+
+    Jupyter's own gives up after five tries, and drops what is sent meanwhile. The far server keeps
+    a kernel's output until the same session is back.
+    """
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

@@ -25,6 +25,8 @@ LOG_TAIL = 16_000
 
 
 class Api(APIHandler):
+    """What the widget's routes share: the feed, and calls to the broker."""
+
     auth_resource = "gpufrac"
     _track_activity = False  # or an open tab would keep the server from the idle culler
 
@@ -52,6 +54,8 @@ class Api(APIHandler):
 
 
 class Act(Api):
+    """Parks, resumes, keeps or resizes this server's claim."""
+
     def _kernel(self, body: Json) -> KernelWatch | None:
         if body.get("kernel_id") is None:
             return None
@@ -90,6 +94,8 @@ class _Job(Api):
 
 
 class Logs(_Job):
+    """Serves the end of a job's output."""
+
     @web.authenticated
     @authorized
     async def get(self, job: str) -> None:
@@ -98,6 +104,8 @@ class Logs(_Job):
 
 
 class Cancel(_Job):
+    """Cancels a job."""
+
     @web.authenticated
     @authorized
     async def post(self, job: str) -> None:
@@ -129,6 +137,8 @@ class Broker(Api):
 
 
 class OwnersSocket(WebSocketMixin, WebSocketHandler, JupyterHandler):
+    """A websocket that only the server's owner can open."""
+
     def set_default_headers(self) -> None:
         """JupyterHandler's are not for a websocket."""
 
@@ -145,6 +155,8 @@ class OwnersSocket(WebSocketMixin, WebSocketHandler, JupyterHandler):
 
 
 class Updates(OwnersSocket):
+    """Sends the widget its state whenever that changes."""
+
     def open(self, *arguments: Any, **options: Any) -> None:
         super().open(*arguments, **options)
         feed: Feed = self.settings["gpufrac_feed"]

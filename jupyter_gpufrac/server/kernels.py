@@ -80,6 +80,8 @@ class KernelWatch:
 
 
 class Kernels:
+    """Keeps a watch on each of the server's kernels."""
+
     def __init__(self, kernel_manager: Any, changed: Callable[[], None]) -> None:
         self._manager, self.changed = kernel_manager, changed
         self.watches: dict[str, KernelWatch] = {}

@@ -47,6 +47,8 @@ def _words(process: KernelProcess, waited: float) -> tuple[str, float | None]:
 
 
 class Progress:
+    """Keeps the display under each waiting cell up to date."""
+
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
         self._shown: dict[str, _Shown] = {}

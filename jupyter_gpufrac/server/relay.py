@@ -19,6 +19,8 @@ RETRY_AFTER = 2.0
 
 
 class Relayed(Api):
+    """Passes a request on to the hub's server."""
+
     @web.authenticated
     @authorized
     async def get(self, route: str) -> None:
@@ -32,6 +34,8 @@ class Relayed(Api):
 
 
 class Updates(OwnersSocket):
+    """Passes the hub's server's updates on to the widget."""
+
     def open(self, *arguments: Any, **options: Any) -> None:
         super().open(*arguments, **options)
         self._relay = asyncio.create_task(self._keep_relaying())

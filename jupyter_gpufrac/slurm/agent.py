@@ -35,6 +35,8 @@ def _offer(gpus: list[ExternalGpu]) -> int:
 
 
 class Agent:
+    """Keeps Slurm's and the broker's views of one node in step."""
+
     def __init__(self, node: str, resync: float, log: logging.Logger) -> None:
         self._node, self._resync, self._log = node, resync, log
         self._broker, self._gres = Client(secret=""), _configured(node)

@@ -104,6 +104,7 @@ def _task_prolog(client: Client, job: str, variables: Mapping[str, str]) -> None
 
 
 def run(variables: Mapping[str, str]) -> None:
+    """Act as the Prolog, TaskProlog or Epilog, as Slurm's variables say."""
     context, job = variables.get("SLURM_SCRIPT_CONTEXT"), variables.get("SLURM_JOB_ID", "")
     if context not in ("prolog_slurmd", "prolog_task", "epilog_slurmd") or not job.isdecimal():
         raise BadInput("This is for Slurm to run, as its Prolog, TaskProlog and Epilog.")

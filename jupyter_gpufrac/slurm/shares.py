@@ -17,10 +17,12 @@ _IN_THE_COMMENT = {field.name: field.kind for field in FIELDS if field.in_slurm}
 
 
 def key_of(job: str) -> str:
+    """Return the key of a Slurm job's claim."""
     return f"slurm {job}"
 
 
 def ask_slurm(*command: str) -> str:
+    """Run one of Slurm's commands, and return what it printed."""
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, errors="replace", timeout=PATIENCE
@@ -33,7 +35,7 @@ def ask_slurm(*command: str) -> str:
 
 
 def gres_for(share: Share, gpu_memory: int) -> str:
-    """The model must be a type in gres.conf."""
+    """Return the generic resources that stand for a share. Its model must be in gres.conf."""
     if share.isolated:
         raise BadInput("Slurm does not make MIG instances. Ask for one with req_gres instead.")
     if share.size.size and not gpu_memory:
@@ -60,13 +62,13 @@ def comment_for(request: ShareRequest) -> str:
 
 
 def counts_in(tres: str) -> dict[str, int]:
-    """From `gres:shard:25`, `gres/shard:a100=25` and their like."""
+    """Read the shards and loans from `gres:shard:25`, `gres/shard:a100=25` and their like."""
     found = re.findall(r"\b(shard|gpuloan)\b(?::(?!\d+(?:[,\s]|$))[^:=,\s]+)?(?:[:=](\d+))?", tres)
     return {name: int(count or 1) for name, count in found}
 
 
 def request_for(tres: str, comment: str, gpus: list[int]) -> ShareRequest:
-    """For the broker. A job with neither shards nor a loan has its GPUs whole."""
+    """Return what to ask the broker for. A job with neither shards nor a loan has whole GPUs."""
     counts = counts_in(tres)
     percent = counts.get("gpuloan") or counts.get("shard")
     if percent and percent > 100:

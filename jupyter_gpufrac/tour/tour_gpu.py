@@ -18,6 +18,8 @@ def check(answer: tuple[Any, ...]) -> Any:
 
 
 class Gpu:
+    """The first GPU, with the tour's kernels loaded."""
+
     def __init__(self) -> None:
         check(cuda.cuInit(0))
         self.context = check(cuda.cuDevicePrimaryCtxRetain(check(cuda.cuDeviceGet(0))))
@@ -43,7 +45,7 @@ class Gpu:
 
 
 class Array:
-    """32-bit words, zero at first."""
+    """An array of 32-bit words on the GPU, which are zero at first."""
 
     def __init__(self, gpu: Gpu, size: float) -> None:
         self.gpu, self.length = gpu, int(size) // 4

@@ -192,17 +192,18 @@ def test_it_says_when_the_broker_is_away_and_comes_back(broker, lab):
 
 @pytest.mark.thorough
 def test_typing_resumes_into_free_room_and_pauses_a_job_only_if_set_to(hub, broker, student, lab):
-    def type_in():
+    def type_in(clicks=False):
         # The widget tells of one keystroke a second, by the page's clock.
         lab.page.wait_for_function("() => Date.now() - (window.typedAt ?? 0) > 1000")
-        lab.cell(USE).locator(".cm-content").click()
+        editor = lab.cell(USE).locator(".cm-content")
+        editor.focus()
         with lab.page.expect_response(re.compile("gpufrac/api/(typing|resume)")):
-            lab.page.keyboard.type(" ")
+            editor.click() if clicks else lab.page.keyboard.type(" ")
         lab.page.evaluate("window.typedAt = Date.now()")
 
     lab.command("Park GPU Memory")
     expect(lab.state).to_have_text("lent")
-    type_in()
+    type_in(clicks=True)
     becomes(lambda: broker.claims()[0]["parked"], 0)
 
     submit(hub, ["sleep", "600"])

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jupyter_gpufrac.errors import Unavailable
+from jupyter_gpufrac.policy.jobs.life_cycle import requeued
 from jupyter_gpufrac.policy.jobs.queue import Backlog
 from jupyter_gpufrac.policy.mig.admission import admit_to_instance
 from jupyter_gpufrac.policy.mig.fitting import smallest
@@ -15,6 +16,7 @@ from jupyter_gpufrac.policy.model.actions import AwaitSlots, Create, Destroy, Re
 from jupyter_gpufrac.policy.model.mig_layout import Instance
 from jupyter_gpufrac.policy.model.share import parse_share
 from jupyter_gpufrac.policy.model.state import Claim, Process, QueuedJob, Settings, State
+from jupyter_gpufrac.policy.model.transitions import apply
 from jupyter_gpufrac.policy.plan import plan
 from jupyter_gpufrac.replay.mig import mig_gpu_of
 from jupyter_gpufrac.simulator import MODELS
@@ -84,7 +86,7 @@ class Node:
             case Requeue(name):
                 assert self.claims[name].job
                 assert self.claims[name].movable
-                self.claims[name] = replace(self.claims[name], stopping=True)
+                self.claims[name] = apply(self.claims[name], action, self.state.settings, self.now)
                 self.stops[name] = self.stops.get(name, 0) + 1
             case Start(claim):
                 assert claim.slot in [each.slot for each in self.instances[claim.gpu]]
@@ -107,9 +109,9 @@ class Node:
                 if claim.stopping or self.ends.get(name, math.inf) <= self.now:
                     del self.claims[name]
                 if claim.stopping:
-                    job = self.jobs[name][0]
-                    again = job.restartable and self.stops[name] < 3
-                    self.backlog.add(replace(job, restartable=again), self.now)
+                    job, work = self.jobs[name]
+                    self.jobs[name] = requeued(job), work
+                    self.backlog.add(requeued(job), self.now)
             for action in plan(self.state, self.now):
                 self.carry_out(action)
             for claim in self.claims.values():

@@ -22,7 +22,7 @@ from jupyter_gpufrac.policy.model.state import (
     Settings,
     State,
 )
-from jupyter_gpufrac.policy.model.transitions import NEXT_PHASES
+from jupyter_gpufrac.policy.model.transitions import NEXT_PHASES, apply, on_arrival
 from jupyter_gpufrac.policy.plan import plan
 
 SETTINGS = Settings(min_stay=5, max_wait=30)
@@ -37,7 +37,7 @@ class World:
         self.claims, self.queue, self.real = {}, [], {}
         self.host_ram, self.reserved_gpus, self.use = float("inf"), None, {}
         self.real_costs, self._moves, self._move_ends = costs, [], {}
-        self.trimming, self.turns, self.interrupted = set(), set(), set()
+        self.trimming = set()
 
     @property
     def state(self):
@@ -157,16 +157,11 @@ class World:
             self.trimming.discard(pid)
             self.change(pid, grant=self.real[pid], trimmed_at=self.now)
         if phase is Phase.PARKING:
-            self.change(pid, phase=Phase.PARKED, moved_at=self.now, park_asked=False)
+            self.change(pid, **on_arrival(self.process(pid), Phase.PARKED, SETTINGS, self.now))
             if self.find(pid)[0].borrows or self.process(pid).want or self.process(pid).pinning:
                 self.call(pid)
         elif phase is Phase.RESUMING:
-            turn = self.now + SETTINGS.grace_run if pid in self.turns else -1
-            self.change(
-                pid, phase=Phase.RUNNING, moved_at=self.now, woken_at=None, grace_until=turn
-            )
-            if pid not in self.interrupted:
-                self.change(pid, served_at=self.now)
+            self.change(pid, **on_arrival(self.process(pid), Phase.RUNNING, SETTINGS, self.now))
             self._stir(pid)
 
     def answer_in_time(self):
@@ -212,31 +207,17 @@ class World:
                 replace(gpu, protection=action.protection) if gpu.uuid == action.gpu else gpu
                 for gpu in self.gpus
             )
-        elif isinstance(action, actions.Reserve | actions.Unreserve):
-            reserved = isinstance(action, actions.Reserve)
-            claim, since = self.claims[action.claim], self.now if reserved else None
-            times = {"moved_at": self.now, "ran": claim.ran_for(self.now), "running_since": since}
-            self.claims[claim.id] = replace(claim, reserved=reserved, **times)
-        elif isinstance(action, actions.Requeue):
-            self.claims[action.claim] = replace(self.claims[action.claim], stopping=True)
-        elif isinstance(action, actions.Grant):
-            self.real[action.pid] = self.process(action.pid).want
-            self.change(action.pid, grant=action.size, used=self.real[action.pid], want=0)
-            if action.served_at is not None:
-                self.change(action.pid, served_at=action.served_at)
-        elif isinstance(action, actions.Refuse):
-            self.change(action.pid, want=0, pinning=False)
-        elif isinstance(action, actions.Pin):
-            self.change(action.pid, pinned=True, pinning=False)
         elif isinstance(action, actions.Trim):
             self.trimming.add(action.pid)
-        elif isinstance(action, actions.Park):
-            rest_until = self.now + SETTINGS.min_stay * action.rest
-            self.change(action.pid, phase=Phase.PARKING, parked_at=self.now, rest_until=rest_until)
         else:
-            (self.turns.add if action.grace_run else self.turns.discard)(action.pid)
-            (self.interrupted.add if action.interrupted else self.interrupted.discard)(action.pid)
-            self.change(action.pid, phase=Phase.RESUMING)
+            claim = (
+                self.claims[action.claim] if hasattr(action, "claim") else self.find(action.pid)[0]
+            )
+            if isinstance(action, actions.Grant):
+                self.real[action.pid] = self.process(action.pid).want
+            self.claims[claim.id] = apply(claim, action, SETTINGS, self.now)
+            if isinstance(action, actions.Park | actions.Resume):
+                self.change(action.pid, queued=False)  # here every move begins at once
 
     def step(self):
         planned = self.plan()

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from jupyter_gpufrac.cli.replay_mig import mig_gpus
-from jupyter_gpufrac.policy.mig.board import Method
+from jupyter_gpufrac.policy.mig.board import Board
 from jupyter_gpufrac.policy.model.share import parse_size
 from jupyter_gpufrac.replay import mig
 from jupyter_gpufrac.replay.workload import Job
@@ -11,9 +11,7 @@ from jupyter_gpufrac.replay.workload import Job
 
 def run(jobs, gpus="a100-40gb", **costs):
     jobs = [Job(at, work, parse_size(size), restartable=True) for at, work, size in jobs]
-    return mig.replay(
-        mig_gpus(gpus), jobs, mig.Costs(**costs), mig.planner_for(Method(strict=True))
-    )
+    return mig.replay(mig_gpus(gpus), jobs, mig.Costs(**costs), mig.planner_for(Board, strict=True))
 
 
 def test_changes_and_contention_are_charged():

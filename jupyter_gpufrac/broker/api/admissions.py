@@ -15,6 +15,8 @@ from .views.gpus import gpu_views, slot_view
 
 
 class Offers(Handler):
+    """Serves `POST /offers`."""
+
     def post(self) -> None:
         self.caller.require_admin(ASK_THE_HUB)
         node, asked = self.node, self.body(wire_requests.Ask)
@@ -39,6 +41,8 @@ class Offers(Handler):
 
 
 class Claims(Handler):
+    """Serves `POST /claims`."""
+
     async def post(self) -> None:
         """With `start_timeout` it is for a server yet to start; without, for the caller itself."""
         node, caller, asked = self.node, self.caller, self.body(wire_requests.Admit)
@@ -66,6 +70,8 @@ class Claims(Handler):
 
 
 class Login(Handler):
+    """Serves `GET /login`."""
+
     def get(self) -> None:
         options = self.node.options
         if options.observes or not options.use_gate:
@@ -78,6 +84,8 @@ class Login(Handler):
 
 
 class Release(Handler):
+    """Serves `POST /release`."""
+
     def post(self) -> None:
         self.caller.require_admin("Stop your server to give up its share.")
         claim = self.node.store.claim_by_key(self.body(wire_requests.Release)["key"])

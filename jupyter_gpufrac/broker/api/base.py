@@ -24,6 +24,7 @@ Rates = dict[tuple[str, int], Bucket]  # by the kind of request, and the uid
 
 
 def new_rates() -> Rates:
+    """Return empty rate limits, which are made as callers appear."""
     return defaultdict(lambda: Bucket(REQUESTS_A_SECOND, 10 * REQUESTS_A_SECOND))
 
 

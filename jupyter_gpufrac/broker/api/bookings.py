@@ -19,6 +19,8 @@ class _BookingHandler(Handler):
 
 
 class Bookings(_BookingHandler):
+    """Serves `GET /bookings` and `POST /bookings`."""
+
     def _views(self, listed: Iterable[Booking]) -> list[wire.Booking]:
         zone = self.node.options.zone
         return [
@@ -61,6 +63,8 @@ class Bookings(_BookingHandler):
 
 
 class Cancel(_BookingHandler):
+    """Serves `POST /bookings/{id}/cancel`."""
+
     async def post(self, name: str) -> None:
         self.require_admin()
         booking = self.node.store.bookings.get(name)

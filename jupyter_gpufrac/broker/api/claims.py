@@ -35,6 +35,8 @@ class _ClaimHandler(Handler):
 
 
 class OneClaim(_ClaimHandler):
+    """Serves `GET /claims/{id}`."""
+
     async def get(self, claim_id: str) -> None:
         node, claim = self.node, self.find(claim_id)
         await refresh([claim])
@@ -45,6 +47,8 @@ class OneClaim(_ClaimHandler):
 
 
 class Resize(_ClaimHandler):
+    """Serves `POST /claims/{id}/resize`."""
+
     async def post(self, claim_id: str) -> None:
         claim, bursts = self.find(claim_id), self.body(wire_requests.Resize)["burst"] is not False
         await resize_claim(self.node, claim, change_from(self.share_request(RESIZE_FIELDS), bursts))
@@ -70,6 +74,8 @@ class _MoveHandler(_ClaimHandler):
 
 
 class Park(_MoveHandler):
+    """Serves `POST /claims/{id}/park`."""
+
     async def post(self, claim_id: str) -> None:
         claim = self.find(claim_id)
         moves.check_may_park(self.node, claim)
@@ -78,6 +84,8 @@ class Park(_MoveHandler):
 
 
 class Resume(_MoveHandler):
+    """Serves `POST /claims/{id}/resume`."""
+
     async def post(self, claim_id: str) -> None:
         claim = self.find(claim_id)
         chosen = await self.chosen(claim)
@@ -87,6 +95,8 @@ class Resume(_MoveHandler):
 
 
 class Keep(_ClaimHandler):
+    """Serves `POST /claims/{id}/keep`."""
+
     async def post(self, claim_id: str) -> None:
         claim = self.find(claim_id)
         await moves.keep(self.node, claim, self.body(wire_requests.Keep)["seconds"])
@@ -94,6 +104,8 @@ class Keep(_ClaimHandler):
 
 
 class Confirm(_ClaimHandler):
+    """Serves `POST /claims/{id}/confirm`."""
+
     def post(self, claim_id: str) -> None:
         self.caller.require_admin(ASK_THE_HUB)
         pid = self.body(wire_requests.Confirm)["pid"]
@@ -102,6 +114,8 @@ class Confirm(_ClaimHandler):
 
 
 class Kernels(_ClaimHandler):
+    """Serves `POST /claims/{id}/kernels`."""
+
     async def post(self, claim_id: str) -> None:
         claim, reports = self.find(claim_id), self.body(wire_requests.Kernels)["kernels"]
         await kernels.take_report(self.node, claim, self.caller.pid, reports)

@@ -23,6 +23,8 @@ class _ExternalHandler(Handler):
 
 
 class External(_ExternalHandler):
+    """Serves `GET /placed` and `POST /placed`."""
+
     async def prepare(self) -> None:
         await super().prepare()
         if not self.caller.admin:
@@ -57,6 +59,8 @@ class External(_ExternalHandler):
 
 
 class OneExternal(_ExternalHandler):
+    """Serves `GET /placed/{id}`."""
+
     def get(self, key: str) -> None:
         claim = self.node.store.claim_by_key(key)
         if not (claim and claim.external and (self.caller.admin or claim.uid == self.caller.uid)):

@@ -17,6 +17,8 @@ from .views.jobs import explain_queue, job_view
 
 
 class Queue(Handler):
+    """Serves `GET /jobs` and `POST /jobs`."""
+
     def get(self) -> None:
         explain_queue(self.node)
         own = filter(self.caller.may_touch, self.node.store.jobs_of[self.caller.user].values())
@@ -49,6 +51,8 @@ class _JobHandler(Handler):
 
 
 class OneJob(_JobHandler):
+    """Serves `GET /jobs/{id}`."""
+
     async def get(self, job_id: str) -> None:
         job, until = self.find(job_id), self.get_query_argument("until", "")
         if until == "started":
@@ -64,6 +68,8 @@ class OneJob(_JobHandler):
 
 
 class Logs(_JobHandler):
+    """Serves `GET /jobs/{id}/logs`."""
+
     async def get(self, job_id: str) -> None:
         job, offset = self.find(job_id), self.get_query_argument("offset", "0")
         if job.foreground:
@@ -75,6 +81,8 @@ class Logs(_JobHandler):
 
 
 class Cancel(_JobHandler):
+    """Serves `POST /jobs/{id}/cancel`."""
+
     def post(self, job_id: str) -> None:
         job = self.find(job_id)
         self.node.jobs.cancel(job)
@@ -82,6 +90,8 @@ class Cancel(_JobHandler):
 
 
 class Finish(_JobHandler):
+    """Serves `POST /jobs/{id}/finish`."""
+
     def post(self, job_id: str) -> None:
         job = self.find(job_id)
         if not self.runs(job):

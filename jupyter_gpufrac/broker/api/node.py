@@ -19,6 +19,8 @@ MOST_REFRESHED = 50  # with more claims, the last reports and readings will do
 
 
 class Status(Handler):
+    """Serves `GET /status`."""
+
     async def get(self) -> None:
         # Gates report a few times a second; a person who asks should see what is so now.
         if len(self.node.store.claims) <= MOST_REFRESHED:
@@ -57,17 +59,23 @@ class _GpuHandler(Handler):
 
 
 class Drain(_GpuHandler):
+    """Serves `POST /gpus/{id}/drain`."""
+
     async def post(self, name: str) -> None:
         watch, drained = self.find(name), self.body(wire_requests.Drain)["drained"]
         await self.change(watch, "drained" if drained else "undrained", drained=drained)
 
 
 class Clear(_GpuHandler):
+    """Serves `POST /gpus/{id}/clear`."""
+
     async def post(self, name: str) -> None:
         await self.change(self.find(name), "cleared", halted="")
 
 
 class Disable(Handler):
+    """Serves `POST /disable`."""
+
     async def post(self) -> None:
         node, disabled = self.node, self.body(wire_requests.Disable)["disabled"]
         if not self.caller.admin:
@@ -80,6 +88,8 @@ class Disable(Handler):
 
 
 class Gate(Handler):
+    """Serves `GET /gate/1`."""
+
     async def get(self) -> None:
         sizes = (self.get_query_argument(name, "")[:18] for name in ("limit", "others"))
         past = sessions.Past(

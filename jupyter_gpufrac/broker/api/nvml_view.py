@@ -27,6 +27,8 @@ def _line(state: State, claim: Claim, uuids: str) -> str:
 
 
 class NvmlView(Handler):
+    """Serves `GET /nvml/1`."""
+
     def kind_of_request(self) -> str:
         """A program that polls NVML must not crowd out its user's server."""
         return "nvml"

@@ -37,12 +37,16 @@ class _Report(Handler):
 
 
 class Events(_Report):
+    """Serves `GET /events`."""
+
     async def get(self) -> None:
         limit = int(min(self.number("limit", 100), EVENTS_KEPT))
         self.answer(wire.Events(events=await self.node.history.events(self.whose(), limit)))
 
 
 class Usage(_Report):
+    """Serves `GET /usage`."""
+
     async def get(self) -> None:
         if (by := self.get_query_argument("by", "all")) not in PERIODS:
             raise BadInput(f"Usage cannot be grouped by {by[:40]!r}. Choose {', '.join(PERIODS)}.")
@@ -67,6 +71,8 @@ def _write_metrics(handler: RequestHandler, node: Node) -> None:
 
 
 class Metrics(Handler):
+    """Serves `GET /metrics`."""
+
     def get(self) -> None:
         if not self.caller.admin:
             raise Forbidden(
@@ -76,7 +82,7 @@ class Metrics(Handler):
 
 
 class Scrape(RequestHandler):
-    """The same over TCP, where there is no telling who calls."""
+    """Serves the metrics over TCP, where there is no telling who calls."""
 
     def initialize(self, node: Node) -> None:
         self.node = node

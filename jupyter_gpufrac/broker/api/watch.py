@@ -22,6 +22,8 @@ WHILE_WAITING = 1.0
 
 
 class Watch(Handler):
+    """Serves `GET /watch`."""
+
     def _view(self) -> wire.Watched:
         node, claim = self.node, self.caller.claim
         jobs = [

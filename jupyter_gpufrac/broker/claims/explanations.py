@@ -30,7 +30,7 @@ _PINS = {
 def waiting_request(
     claim: Claim, process: Process, settings: Settings, now: float
 ) -> Request | None:
-    """The demand for which a parked process waits, if someone waits for it."""
+    """Return the request for which a parked process waits, if someone waits for it."""
     if process.phase is not Phase.PARKED:
         return None
     requests = (d for d in requests_of(claim, settings, now) if d.pid in (None, process.pid))
@@ -53,7 +53,7 @@ def _why_it_stays(record: ProcessRecord) -> str:
 
 
 def obstacles(node: Node, waiter: ProcessRecord) -> str:
-    """A sentence that names what keeps an owner from its guarantee, or nothing."""
+    """Return a sentence that names what keeps an owner from its guarantee, or nothing."""
     gpus, found = node.store.claims[waiter.claim].gpus, {}
     for claim in (claim for gpu in gpus for claim in node.store.claims_on(gpu)):
         on_gpu = [p for p in claim.processes if p.phase is not Phase.PARKED and p is not waiter]

@@ -219,7 +219,7 @@ def _take_report(
 
 
 async def reach_of(node: Node, process: ProcessRecord) -> tuple[int, int]:
-    """How much more GPU memory the process could allocate now, and how much more host RAM."""
+    """Return how much more GPU memory a process could allocate now, and how much host RAM."""
     claim = node.store.claims[process.claim]
     bursts = claim.limit > max(claim.guarantee, claim.reservation)
     await refresh(list(node.store.claims_on(claim.gpu)) if bursts else [claim])

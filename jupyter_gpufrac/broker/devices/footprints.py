@@ -11,7 +11,7 @@ from .gpus import Gpus, GpuWatch
 
 
 def is_on_gpu(pid: int, watches: Iterable[GpuWatch]) -> bool:
-    """Where NVML cannot say, any process that has loaded the driver may be."""
+    """Say whether a process is on these GPUs. Where NVML cannot tell, any CUDA process may be."""
     for watch in watches:
         if pid in watch.sample.processes:
             return True

@@ -14,11 +14,16 @@ BARRED_FOR = 60.0
 
 
 def label_of(slot: Slot) -> str:
-    """No instance outlasts a reboot, after which an admin's script may make one in its place."""
+    """Return the name under which the ledger remembers that an instance is ours.
+
+    No instance outlasts a reboot, after which an admin's script may make one in its place.
+    """
     return f"{slot.profile} at {slot.start} in {procfs.boot()}"
 
 
 class Instances:
+    """The MIG instances of one GPU, as of its last reading."""
+
     def __init__(self, slots: tuple[Slot, ...], record: GpuRecord) -> None:
         self._slots, self._record = slots, record
         self._found: dict[Slot, Found] | None = None

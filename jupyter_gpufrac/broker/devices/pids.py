@@ -19,6 +19,8 @@ LISTED_WITHIN = 10.0
 
 
 class PidCheck:
+    """Decides whether NVML's lists of processes can be believed."""
+
     def __init__(self, nvml: Nvml) -> None:
         self._nvml = nvml
         self._is_final = False

@@ -42,6 +42,8 @@ class Lasting:
 
 
 class SetAside:
+    """The memory that is set aside on one GPU."""
+
     def __init__(self, device: Device, setting: int | None, max_wait: float) -> None:
         self._device = device
         self._is_fixed = setting is not None

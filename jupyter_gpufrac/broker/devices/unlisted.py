@@ -36,12 +36,14 @@ def _unexplained(sample: Sample, processes: list[ProcessRecord]) -> int:
 
 
 def most_held_by(process: ProcessRecord, sample: Sample, claims: Collection[ClaimRecord]) -> int:
-    """All the memory on the GPU that is not known to be someone else's."""
+    """Return all the memory on the GPU that is not known to be another process's."""
     others = sum(other.counted for other in _on_the_gpu(claims) if other is not process)
     return max(0, sample.for_cuda - others)
 
 
 class Unlisted:
+    """Keeps the estimates for one GPU."""
+
     def __init__(self, device: Device, store: Store) -> None:
         self._store = store
         self._most_for_one = min(device.total // 10, 2 * GiB)

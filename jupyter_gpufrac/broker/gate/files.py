@@ -20,7 +20,7 @@ _FILES = (GATE, GATE.with_suffix(""), NVML_VIEW)
 
 
 def newest(gate: Path) -> Path:
-    """A path that follows upgrades, for a login hook."""
+    """Return a path to the gate that follows upgrades, for a login hook."""
     return gate if gate == GATE else gate.parent.with_name("current") / gate.name
 
 
@@ -51,7 +51,7 @@ def _serves_others(socket: str) -> bool:
 
 
 def install(state_dir: Path, socket: str) -> Path:
-    """The gate for new claims: a copy, or the package's own where a copy could not be loaded."""
+    """Return the gate for new claims: a copy, or the package's own if a copy cannot be loaded."""
     try:
         gate = _copy(state_dir / "gate")
         if os.statvfs(gate).f_flag & os.ST_NOEXEC:

@@ -12,7 +12,7 @@ call has to wait, and five times a second while anything changes. The broker sen
     grant SIZE / trim                       raise the grant / cut it to what is used
     pin REASON / refuse ASK TEXT            answer the call that waits
     say TEXT                                tell the user, on standard error
-    pace 1 / pace 0                         launches need a turn / do not
+    pace 1 / pace 0                         launches need a time slice / do not
     limit PPM                               the part of the time to take while no broker is there
     turn MICROSECONDS / yield               launch, with about this much in flight / drain and stop
     mark NAME                               leave a mapping of this name for forked children
@@ -27,6 +27,7 @@ call has to wait, and five times a second while anything changes. The broker sen
     polled N                                the view is as fresh as poll N asked
     ping                                    only report
 
+In the protocol, a time slice is called a turn, and suspending a gate's calls is called a hold.
 A gate only acknowledges an order that it does not know, so orders can be added. Any other change
 is a new protocol, at a new path.
 """
@@ -49,6 +50,8 @@ REPORTS_A_SECOND, MOST_OWED = 2000, 100_000
 
 
 class Report(NamedTuple):
+    """One line from a gate, with its whole state."""
+
     orders_done: int = 0
     used: int = 0
     peak: int = 0  # of `used`, since the report before
@@ -67,6 +70,8 @@ class Report(NamedTuple):
 
 
 class Link:
+    """The connection to one gate: what it has reported, and which orders it has obeyed."""
+
     def __init__(self, stream: IOStream, gate_version: int) -> None:
         self._stream = stream
         self.gate_version = gate_version
@@ -251,7 +256,7 @@ class Link:
         self._answered_ask = self.report.ask
         self.order(f"refuse {self.report.ask} {reason}".rstrip())
 
-    # Turns
+    # Time slices
 
     @property
     def has_slice(self) -> bool:

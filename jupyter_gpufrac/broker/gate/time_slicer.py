@@ -1,4 +1,4 @@
-"""Hands out one GPU's slices, as `policy.slices` says.
+"""Hands out one GPU's time slices, as `policy/compute/time_slices.py` says.
 
 A change of slice idles the GPU until the next gate has heard of it. So this runs straight from
 the gates' reports and its own timer, and never waits for the planning loop or for NVML.
@@ -20,6 +20,8 @@ WATCH_EVERY = 0.1
 
 
 class TimeSlicer:
+    """Tells the gates on one GPU when they may launch work."""
+
     def __init__(self) -> None:
         self._slices = time_slices.Slicing(at=time.monotonic())
         self._paced: list[tuple[ClaimRecord, rates.Terms]] = []

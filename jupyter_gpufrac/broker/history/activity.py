@@ -19,6 +19,8 @@ ROWS_KEPT = 1_000_000
 
 @dataclass(frozen=True)
 class Stint:
+    """A stretch of time in which one holder of memory worked, or did not."""
+
     holder: str
     since: float
     until: float
@@ -49,6 +51,8 @@ def _now(
 
 
 class Stints:
+    """Follows each holder's present stint, and writes stints to the ledger."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._open: dict[str, Stint] = {}

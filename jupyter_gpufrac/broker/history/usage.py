@@ -25,6 +25,8 @@ PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "all": "all"}
 
 
 class Event(NamedTuple):
+    """A row of the ledger's table of events."""
+
     time: float
     kind: str
     gpu: str | None

@@ -39,6 +39,8 @@ def _prepare(parent: Path) -> set[str]:
 
 
 class JobGroups:
+    """Makes, adjusts and removes the cgroups of jobs."""
+
     def __init__(self, options: Options) -> None:
         self._memory, self._cpus = options.job_mem_limit, options.job_cpu_limit
         self.parents: tuple[Path, ...] = ()

@@ -30,6 +30,8 @@ def _cut_short(log: Path) -> int:
 
 
 class JobFiles:
+    """Keeps the folder of job logs within its limits."""
+
     def __init__(self, options: Options, jobs: Iterable[JobRecord]) -> None:
         self._folder = options.state_dir / "jobs"
         self._folder.mkdir(0o700, exist_ok=True)

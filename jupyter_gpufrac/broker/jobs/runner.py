@@ -141,6 +141,7 @@ def _record(word: bytes) -> None:
 
 
 def main() -> None:
+    """Run the job that standard input describes, and record its exit code."""
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, signal.SIGTERM})
     adopt_orphans()
     # The job is sent only once the ledger names this process, so that it can never run twice.

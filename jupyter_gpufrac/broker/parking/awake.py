@@ -43,7 +43,10 @@ def _continue_with_reminder(process: ProcessRecord) -> bool:
 
 @asynccontextmanager
 async def kept_awake(process: ProcessRecord, inherited: bool = False) -> AsyncIterator[None]:
-    """An `inherited` move was begun by an earlier broker, which may have woken the process."""
+    """Keep a process running for the length of a move, even if its user has suspended it.
+
+    An `inherited` move was begun by an earlier broker, which may have woken the process.
+    """
     pid = process.pid
     woken = reminded = inherited and _has_reminder(pid)
     had_terminal = procfs.is_in_foreground(pid)

@@ -12,6 +12,8 @@ PARK, RESUME = "park", "resume"
 
 
 class MoveTimes:
+    """Keeps each GPU's move costs in line with the moves that it has made."""
+
     def __init__(self, ledger: Ledger, gpus: Mapping[str, GpuWatch]) -> None:
         self._ledger = ledger
         self._gpus = gpus

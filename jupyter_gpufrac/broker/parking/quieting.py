@@ -31,6 +31,7 @@ def _idle_for(process: ProcessRecord) -> float:
 
 
 async def close_gate(process: ProcessRecord, urgent: bool) -> None:
+    """Close a process's gate. Raise `NotYet` to try again soon, or `NotNow` to give up."""
     if not (link := process.link):
         return
     order = link.close_gate()
@@ -52,6 +53,7 @@ async def close_gate(process: ProcessRecord, urgent: bool) -> None:
 
 
 def lock_timeout(process: ProcessRecord) -> float:
+    """Return how long one try at locking this process may take."""
     return ONE_TRY if process.link else UNGATED_LOCK_TIMEOUT
 
 

@@ -44,7 +44,10 @@ def effects_of(kind: type) -> dict[str, Effect]:
 
 
 def from_stored(kind: type[T], value: T | dict[str, Any]) -> T:
-    """Keys that a later release has added are left out, so that an upgrade can be rolled back."""
+    """Build a dataclass from the dict that the ledger holds for it.
+
+    Keys that a later release has added are left out, so that an upgrade can be rolled back.
+    """
     if not isinstance(value, dict):
         return value
     known = vars(kind)["__dataclass_fields__"]
@@ -53,7 +56,10 @@ def from_stored(kind: type[T], value: T | dict[str, Any]) -> T:
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """Only the store can change a record. Each change gives it a version that is new."""
+    """What all records have in common.
+
+    Only the store can change a record. Each change gives it a version that is new.
+    """
 
     version: int = field(init=False, default_factory=lambda: next(versions))
 

@@ -144,5 +144,5 @@ def _claim_state(claim: ClaimRecord, options: Options, of_processes: list[object
 
 
 def on_each_gpu(claim: Claim) -> Iterable[Claim]:
-    """A claim of several GPUs appears in the policy's state once for each of them."""
+    """Return a claim once for each of its GPUs, as the policy expects."""
     return (replace(claim, gpu=uuid) for uuid in claim.gang) if claim.gang else (claim,)

@@ -12,6 +12,8 @@ LARGEST, PIECES = 32 * 2**20, 16
 
 
 class SpareSpace:
+    """The file that keeps the space."""
+
     def __init__(self, folder: Path) -> None:
         self._file = folder / "spare-space"
         self._whole = min(LARGEST, shutil.disk_usage(folder).total // 8)

@@ -27,7 +27,7 @@ _accounts: dict[int, tuple[float, str, tuple[str, ...]]] = {}
 
 
 async def account_name(uid: int) -> str:
-    """It may ask a directory server, so the answer is kept for a while."""
+    """Look up an account's name. That may ask a directory server, so it is kept for a while."""
     if uid not in _accounts or time.monotonic() - _accounts[uid][0] > REMEMBER_FOR:
         _accounts[uid] = time.monotonic(), *await asyncio.to_thread(_account_of, uid)
     return _accounts[uid][1]

@@ -14,6 +14,7 @@ _offset = time.time() - time.monotonic()
 
 
 def share_with_other_brokers(state_dir: Path) -> None:
+    """Use the same clock as earlier brokers since the boot, or leave ours for later ones."""
     global _offset
     file = state_dir / "clock"
     with suppress(OSError, ValueError):
@@ -27,14 +28,17 @@ def share_with_other_brokers(state_dir: Path) -> None:
 
 
 def from_monotonic(monotonic: float) -> float:
+    """Convert a monotonic time to this clock's."""
     return monotonic + _offset
 
 
 def to_monotonic(steady: float) -> float:
+    """Convert a time of this clock to a monotonic one."""
     return steady - _offset
 
 
 def now() -> float:
+    """Return the time by this clock."""
     return from_monotonic(time.monotonic())
 
 
@@ -42,9 +46,13 @@ _CLOCK_OFFSET = time.time() - time.monotonic()
 
 
 def time_of_day_at(monotonic: float) -> float:
-    """The same answer each time, so that a view that holds it does not seem to change."""
+    """Convert a monotonic time to a time of day.
+
+    The same answer each time, so that a view that holds it does not seem to change.
+    """
     return monotonic + _CLOCK_OFFSET
 
 
 def monotonic_at(time_of_day: float) -> float:
+    """Convert a time of day that has passed to a monotonic time."""
     return time.monotonic() - max(0.0, time.time() - time_of_day)

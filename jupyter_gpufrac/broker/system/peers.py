@@ -35,6 +35,8 @@ sys.stdin.read()
 
 @dataclass(frozen=True)
 class Trust:
+    """Whether the kernel gives a caller's true pid, and its true uid."""
+
     pid: bool
     uid: bool
 

@@ -18,6 +18,7 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 
 @cache
 def boot() -> str:
+    """Return the id of this boot of the machine."""
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
@@ -32,20 +33,26 @@ def _stat(pid: int) -> list[bytes]:
 
 
 def identity(pid: int) -> str | None:
-    """`PID:START:BOOT`. psutil's start time will not do: it moves when the clock is set."""
+    """Return a name for a process that no other process will ever have.
+
+    `PID:START:BOOT`. psutil's start time will not do: it moves when the clock is set.
+    """
     fields = _stat(pid)
     return f"{pid}:{int(fields[19])}:{boot()}" if fields else None
 
 
 def pid_of(who: str) -> int:
+    """Return the pid in an identity."""
     return int(who.partition(":")[0])
 
 
 def alive(who: str | None) -> bool:
+    """Say whether the process with this identity still runs."""
     return who is not None and identity(pid_of(who)) == who
 
 
 def stopped(pid: int) -> bool:
+    """Say whether a process is stopped, by a signal or by a debugger."""
     return _stat(pid)[:1] in ([b"T"], [b"t"])
 
 
@@ -70,6 +77,7 @@ def _status(pid: int, key: str) -> list[str]:
 
 
 def all_pids() -> list[int]:
+    """List the processes on the machine."""
     return psutil.pids()
 
 
@@ -93,7 +101,7 @@ def is_in_foreground(pid: int) -> bool:
 
 
 def describe(pid: int) -> str:
-    """With what `ps` shows to anyone, short of the arguments."""
+    """Name a process by what `ps` shows to anyone, without its arguments."""
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         return printable(f"process {pid} ({process.name()}, run by {process.username()})")
@@ -114,21 +122,24 @@ def descendants_known_as(pid: int, numbers: Collection[int]) -> dict[int, int]:
 
 
 def is_beside_us(pid: int) -> bool:
-    """In our pid namespace."""
+    """Say whether a process is in the broker's pid namespace."""
     return len(_status(pid, "NSpid")) <= len(_status(os.getpid(), "NSpid")) and bool(_stat(pid))
 
 
 def gains_no_privileges(pid: int) -> bool:
+    """Say whether a process is barred from gaining privileges, as through sudo."""
     return _status(pid, "NoNewPrivs") == ["1"]
 
 
 def started_before(pid: int, time_of_day: float) -> bool:
+    """Say whether a process began before this time of day."""
     fields = _stat(pid)
     age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19] if fields else 0) / _TICKS
     return time.time() - age < time_of_day
 
 
 def from_an_earlier_boot(who: str | None) -> bool:
+    """Say whether the machine has been restarted since this identity was made."""
     return who is not None and not who.endswith(boot())
 
 
@@ -177,11 +188,15 @@ def limits_of(pid: int) -> dict[str, tuple[int, ...]]:
 
 
 def uid_of(pid: int) -> int | None:
+    """Return a process's uid, or None if it has ended."""
     return next(map(int, _status(pid, "Uid")), None)
 
 
 def has_loaded(pid: int, library: str) -> bool | None:
-    """None if the process has ended, or if we may not look."""
+    """Say whether a process has mapped a file with this name.
+
+    None if the process has ended, or if we may not look.
+    """
     try:
         return f"/{library}".encode() in Path(f"/proc/{pid}/maps").read_bytes()
     except OSError:

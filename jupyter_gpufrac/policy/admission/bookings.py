@@ -27,6 +27,8 @@ _MOMENT = (
 
 @dataclass(frozen=True)
 class Booking:
+    """A time for which a pool belongs to one group."""
+
     id: str
     pool: str
     group: str
@@ -37,7 +39,7 @@ class Booking:
 
 
 def spans(booking: Booking, after: float, zone: tzinfo | None) -> Iterator[tuple[float, float]]:
-    """The beginning and the end of each time that has not ended."""
+    """Yield the beginning and the end of each of a booking's times that has not ended."""
     first = datetime.fromisoformat(booking.start).replace(tzinfo=zone)
     past = max(0, int((after - first.timestamp()) // WEEK) - 2)
     for week in count(past) if booking.weekly else [0]:
@@ -51,12 +53,13 @@ def spans(booking: Booking, after: float, zone: tzinfo | None) -> Iterator[tuple
 def upcoming(
     bookings: Iterable[Booking], now: float, zone: tzinfo | None
 ) -> list[tuple[float, float, Booking]]:
-    """Each booking's present or next time, the earliest first."""
+    """Return each booking's present or next time, the earliest first."""
     found = [(*span, b) for b in bookings if (span := next(spans(b, now, zone), None))]
     return sorted(found, key=lambda item: item[0])
 
 
 def show(moment: float, zone: tzinfo | None) -> str:
+    """Write a moment for people, by the site's clock."""
     return f"{datetime.fromtimestamp(moment, zone).astimezone(zone):%a %Y-%m-%d %H:%M %Z}"
 
 
@@ -78,6 +81,7 @@ def _read_moment(typed: str, today: datetime) -> datetime | None:
 
 
 def parse_start(text: str, now: float, zone: tzinfo | None) -> str:
+    """Parse when a booking begins, as people write it, into ISO 8601."""
     today = datetime.fromtimestamp(int(now), zone).replace(tzinfo=None)
     with suppress(ValueError, OverflowError):
         moment = _read_moment(" ".join(text[:100].lower().split()), today)
@@ -96,6 +100,7 @@ def parse_start(text: str, now: float, zone: tzinfo | None) -> str:
 
 
 def parse_day(text: str) -> str:
+    """Parse a date into ISO 8601."""
     with suppress(ValueError):
         if match := re.fullmatch(_DATE, text.strip()):
             return date(*map(int, match.groups())).isoformat()
@@ -103,6 +108,7 @@ def parse_day(text: str) -> str:
 
 
 def check_time(new: Booking, others: Iterable[Booking], now: float, zone: tzinfo | None) -> None:
+    """Refuse a booking whose times make no sense, or that overlaps another."""
     if not 0 < new.seconds <= (WEEK if new.weekly else LONGEST):
         most = "a week" if new.weekly else "a year"
         raise BadInput(f"A booking must last some time, and {most} at most. Give --for 2h, say.")
@@ -125,7 +131,10 @@ def check_time(new: Booking, others: Iterable[Booking], now: float, zone: tzinfo
 def check_memory(
     state: State, new: Booking, members: Collection[str], users: Mapping[str, str]
 ) -> None:
-    """`members` are the group's claims. A guarantee made under no booking is never deferred."""
+    """Refuse a booking if guarantees that are already on its GPUs are in its way.
+
+    `members` are the group's claims. A guarantee made under no booking is never deferred.
+    """
     for gpu in gpus_of_pool(state, new.pool):
         if gpu.mig:
             raise BadInput(

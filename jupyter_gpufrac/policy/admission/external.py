@@ -11,7 +11,10 @@ from .quotas import Quota
 
 
 def within_rights(share: Share, gpu: Gpu, quota: Quota, borrows: bool) -> Share:
-    """Anyone who can submit a job can write the rest of a share, so it gains them nothing."""
+    """Cut a share's compute time and priority down to what its user may have.
+
+    Anyone who can submit a job can write the rest of a share, so it gains them nothing.
+    """
     asked, fraction = share.compute, share.size.of(gpu.usable) / gpu.usable
     time = asked.share and min(asked.share, round(fraction + 1e-6, 5))
     priority = min(asked.priority, 0 if borrows else quota.priority)
@@ -19,7 +22,10 @@ def within_rights(share: Share, gpu: Gpu, quota: Quota, borrows: bool) -> Share:
 
 
 def check_guarantee(state: State, share: Share, gpus: Sequence[Gpu]) -> None:
-    """An engine can give the same room twice, or not know of what the broker gave itself."""
+    """Refuse a guarantee that does not fit on the GPUs that were chosen for it.
+
+    An engine can give the same room twice, or not know of what the broker gave itself.
+    """
     if any(gpu.mig for gpu in gpus):
         raise Unavailable(
             "That GPU is in MIG mode, which is not shared through an engine. Tell your admin."
@@ -29,7 +35,7 @@ def check_guarantee(state: State, share: Share, gpus: Sequence[Gpu]) -> None:
 
 
 def gpu_for_loan(gpus: Sequence[Gpu], lendable: Mapping[str, int], share: Share) -> Gpu:
-    """The tightest fit; or if it must wait, where there is most."""
+    """Choose the GPU for a loan: the tightest fit, or if it must wait, where there is most."""
     if not (ordinary := [gpu for gpu in gpus if not gpu.mig]) or share.size.count > 1:
         raise Unavailable("A loan is a part of one GPU that is not in MIG mode. Ask for less.")
     check_share(ordinary, share)
@@ -42,5 +48,8 @@ def gpu_for_loan(gpus: Sequence[Gpu], lendable: Mapping[str, int], share: Share)
 
 
 def to_offer(lent: float, lendable: Sequence[float]) -> int:
-    """An engine counts loans for a whole node. This never lets it admit one that fits no GPU."""
+    """Return how much memory to offer for loans, including what is lent already.
+
+    An engine counts loans for a whole node. This never lets it admit one that fits no GPU.
+    """
     return int(lent + max(lendable, default=0) + 1e-6)

@@ -22,12 +22,13 @@ def sizes_on(gpu: Gpu, share: Share) -> tuple[int, int]:
 
 
 def suits(gpu: Gpu, share: Share) -> bool:
+    """Say whether this GPU could hold the share if it were empty."""
     size, limit = sizes_on(gpu, share)
     return gpu.context < size <= limit and is_model(gpu.name, share.model) and not gpu.mig
 
 
 def alike(gpus: Iterable[Gpu], count: int) -> tuple[Gpu, ...]:
-    """The earliest so many that are of one model, or none.
+    """Return the first `count` GPUs that are of one model, or none.
 
     A desktop can leave one with less usable memory. That one comes first, since it sets the sizes.
     """
@@ -74,7 +75,7 @@ def _promised(claims: Iterable[Claim]) -> int:
 
 
 def unpromised(gpu: Gpu, claims: Collection[Claim], fixed: bool = False) -> int:
-    """What one more claim can be guaranteed; if `fixed`, one that will never be parked.
+    """Return what one more claim can be guaranteed. A `fixed` one will never be parked.
 
     However overcommitted a GPU is, each guarantee must fit beside all that never leaves it.
     """
@@ -85,7 +86,7 @@ def unpromised(gpu: Gpu, claims: Collection[Claim], fixed: bool = False) -> int:
 
 
 def ram_for_lines(state: State) -> int:
-    """The host RAM that owners who take turns may yet need: for a moment, all may be parked."""
+    """Return the host RAM that owners who take turns may need: all may be parked at once."""
     total = 0
     for gpu in (gpu for gpu in state.gpus if gpu.overcommit > 1):
         if sum(claim.guarantee for claim in state.claims_on(gpu)) > gpu.usable:
@@ -97,6 +98,7 @@ def ram_for_lines(state: State) -> int:
 
 
 def check_ram(before: State, after: State) -> None:
+    """Refuse a change after which owners who take turns would need more RAM than there is."""
     if (needed := ram_for_lines(after)) > max(after.host_ram, ram_for_lines(before)):
         raise Unavailable(
             f"Notebooks on this GPU would take turns, which needs {format_size(needed)} of host "
@@ -106,14 +108,17 @@ def check_ram(before: State, after: State) -> None:
 
 
 def unpromised_time(claims: Iterable[Claim]) -> float:
+    """Return the fraction of a GPU's time that is not guaranteed to these claims."""
     return max(0.0, round(1 - sum(claim.compute_guarantee for claim in claims), 9))
 
 
 def has_time_for(share: Share, claims: Iterable[Claim]) -> bool:
+    """Say whether the share's compute guarantee fits beside these claims."""
     return round(share.compute.share or 0, 9) <= unpromised_time(claims)
 
 
 def too_little_time(wanted: float, left: float) -> Unavailable:
+    """Return the error for a compute guarantee that does not fit."""
     return Unavailable(
         f"A compute guarantee of {wanted:.4g} would make those on the GPU add up to more than 1: "
         f"{left:.4g} is left. Ask for less, or try again when a server or job has stopped."
@@ -121,7 +126,7 @@ def too_little_time(wanted: float, left: float) -> Unavailable:
 
 
 def with_time_for(state: State, share: Share) -> list[Gpu]:
-    """The GPUs that suit the share and can promise its compute; there is at least one."""
+    """Return the GPUs that suit a share and can promise its compute time, or refuse it."""
     suited = [gpu for gpu in state.gpus if suits(gpu, share)]
     if timely := [gpu for gpu in suited if has_time_for(share, state.claims_on(gpu))]:
         return timely
@@ -130,10 +135,10 @@ def with_time_for(state: State, share: Share) -> list[Gpu]:
 
 
 def choose_gpu(claims: Mapping[Gpu, Collection[Claim]], share: Share) -> Gpu | None:
-    """Where it adds least waste, then the tightest fit; but not beside outsiders who fill a GPU.
+    """Choose a GPU for a guarantee: where it adds least waste, and then the tightest fit.
 
-    An empty GPU is opened only if need be. Those that may be overcommitted come last, and are
-    filled evenly.
+    It avoids GPUs that outsiders fill. An empty GPU is opened only if need be. Those that may be
+    overcommitted come last, and are filled evenly.
     """
 
     def key(gpu: Gpu) -> tuple[float, ...]:
@@ -154,6 +159,7 @@ def choose_gpu(claims: Mapping[Gpu, Collection[Claim]], share: Share) -> Gpu | N
 
 
 def admit(state: State, share: Share, among: Collection[Gpu] | None = None) -> Gpu:
+    """Return the GPU that will guarantee this share, or refuse it with the reason."""
     gpus = state.gpus if among is None else among
     check_share(gpus, share)
     open_gpus = tuple(gpu for gpu in gpus if suits(gpu, share) and not gpu.drained)
@@ -179,7 +185,7 @@ def admit(state: State, share: Share, among: Collection[Gpu] | None = None) -> G
 
 
 def admit_several(state: State, share: Share, among: Collection[Gpu]) -> tuple[Gpu, ...]:
-    """Whole GPUs that are promised to nobody, those with least on loan first."""
+    """Return whole GPUs that are promised to nobody, and prefer those with least on loan."""
     suited = (gpu for gpu in among if suits(gpu, share) and not gpu.drained)
     free = [gpu for gpu in suited if not _promised(state.claims_on(gpu))]
     free.sort(key=lambda gpu: (gpu.foreign, sum(claim.held for claim in state.claims_on(gpu))))
@@ -192,7 +198,7 @@ def admit_several(state: State, share: Share, among: Collection[Gpu]) -> tuple[G
 
 
 def gpu_to_borrow_on(state: State) -> Gpu | None:
-    """For a login with no guarantee: where most is free, and a booked GPU last."""
+    """Choose a GPU for a login with no guarantee: where most is free, and a booked one last."""
 
     def free(gpu: Gpu) -> tuple[bool, int]:
         held = sum(claim.held for claim in state.claims_on(gpu))

@@ -40,11 +40,11 @@ def _percent(size: int, usable: int) -> int:
 
 
 def mix_on(usable: int, sizes: Iterable[int]) -> Mix:
-    """For a GPU of this node, from sizes in bytes."""
+    """Work out the wastes for a GPU of this node, from the usual sizes in bytes."""
     return mix_of((_percent(size, usable) for size in sizes), PERCENT, OFFERS)
 
 
 def added_waste(mix: Mix, usable: int, free: int, size: int) -> float:
-    """In bytes, by taking `size` out of `free`."""
+    """Return the bytes of waste that are added by taking `size` out of `free`."""
     before, after = (mix[_percent(left, usable)] for left in (free, free - size))
     return round(after - before, 6) * usable / PERCENT

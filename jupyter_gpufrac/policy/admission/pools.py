@@ -16,6 +16,8 @@ MOST_OVERCOMMIT = 100
 
 @dataclass(frozen=True)
 class Pool:
+    """A named set of GPUs."""
+
     name: str
     overcommit: float
     gpus: tuple[str, ...] = ()  # indices or UUIDs; the default pool has the rest
@@ -31,7 +33,7 @@ def _overcommit(value: Any, where: str) -> float:
 
 
 def parse_pools(configured: Mapping[Any, Any], overcommit: object) -> list[Pool]:
-    """The default pool comes first."""
+    """Check `Broker.pools`, and return the pools with the default one first."""
     pools = [Pool(DEFAULT_POOL, _overcommit(overcommit, "Broker.overcommit"))]
     for name, given in configured.items():
         where = f"Broker.pools[{name!r}]"
@@ -48,7 +50,7 @@ def parse_pools(configured: Mapping[Any, Any], overcommit: object) -> list[Pool]
 
 
 def assign(pools: list[Pool], names: Mapping[str, str], indices: str) -> dict[str, Pool]:
-    """Each GPU's pool, by UUID. `names` gives the UUID for an index or a UUID."""
+    """Return each GPU's pool, by UUID. `names` gives the UUID for an index or a UUID."""
     found: dict[str, Pool] = {}
     for pool, name in [(each, name) for each in pools for name in each.gpus]:
         if name not in names:
@@ -64,7 +66,7 @@ def assign(pools: list[Pool], names: Mapping[str, str], indices: str) -> dict[st
 
 
 def check_backing(in_pool: Collection[tuple[int, float]], ram: int) -> None:
-    """`cards` has each one's usable memory and overcommit."""
+    """Refuse an overcommit that RAM cannot back. Each GPU is its usable memory and overcommit."""
     needed = sum(int(usable * factor) for usable, factor in in_pool if factor > 1)
     if needed > ram:
         most = int(10 * ram / sum(usable for usable, factor in in_pool if factor > 1)) / 10
@@ -76,6 +78,7 @@ def check_backing(in_pool: Collection[tuple[int, float]], ram: int) -> None:
 
 
 def gpus_of_pool(state: State, pool: str) -> list[Gpu]:
+    """Return a pool's GPUs, or refuse a name that is not known."""
     if in_pool := [gpu for gpu in state.gpus if gpu.pool == pool]:
         return in_pool
     names = ", ".join(sorted({gpu.pool for gpu in state.gpus}))
@@ -83,13 +86,14 @@ def gpus_of_pool(state: State, pool: str) -> list[Gpu]:
 
 
 def open_to(state: State, pool: str, groups: Collection[str]) -> list[Gpu]:
+    """Return the GPUs that a share may go to, given its pool and its user's groups."""
     if pool:
         return gpus_of_pool(state, pool)
     return [g for g in state.gpus if not g.by_name or any(name in groups for name in g.booked_for)]
 
 
 def as_booked_by(state: State, pool: str, group: str) -> State:
-    """How things will stand once that group's booking of the pool is the next."""
+    """Return the state as it will be once this group's booking of the pool is the next."""
     uuids = {gpu.uuid for gpu in gpus_of_pool(state, pool)}
 
     def then(claim: Claim) -> Claim:
@@ -103,7 +107,7 @@ def as_booked_by(state: State, pool: str, group: str) -> State:
 def admit_to_pool(
     state: State, share: Share, pool: str, groups: Collection[str]
 ) -> tuple[tuple[Gpu, ...], str]:
-    """The GPUs for a new guarantee, and the group whose booking it falls under, if any."""
+    """Return the GPUs for a new guarantee, and the group whose booking it falls under, if any."""
     in_pool = gpus_of_pool(state, pool) if pool else state.gpus
     check_share(in_pool, share)
     booked = {g.pool: name for g in in_pool for name in reversed(g.booked_for) if name in groups}

@@ -15,6 +15,8 @@ EVERYONE = "*"
 
 @dataclass(frozen=True)
 class Quota:
+    """What one user may have, or what they ask to have."""
+
     guarantee: float = 0  # in GPUs, as is `compute`
     compute: float = 0
     priority: int = 0
@@ -23,7 +25,7 @@ class Quota:
 
 
 def parse_quotas(configured: Mapping[Any, Any]) -> dict[str, Quota]:
-    """A user's own keys add to those for everyone."""
+    """Check `Broker.quotas`. A user's own keys add to those for everyone."""
     keys = [field.name for field in fields(Quota)]
     for user, given in configured.items():
         if not isinstance(given, dict):
@@ -41,10 +43,12 @@ def parse_quotas(configured: Mapping[Any, Any]) -> dict[str, Quota]:
 
 
 def quota_of(quotas: Mapping[str, Quota], user: str) -> Quota:
+    """Return this user's quota."""
     return quotas.get(user, quotas[EVERYONE])
 
 
 def parse_accounts(configured: Mapping[Any, Any]) -> dict[str, str]:
+    """Check `Broker.accounts`."""
     for account, user in configured.items():
         texts = isinstance(account, str) and isinstance(user, str) and account and user
         if not (texts and user.count("*") <= account.count("*") <= 1):
@@ -56,6 +60,7 @@ def parse_accounts(configured: Mapping[Any, Any]) -> dict[str, str]:
 
 
 def user_of(account: str, accounts: Mapping[str, str]) -> str:
+    """Return the user whom a Unix account stands for."""
     if account in accounts:
         return accounts[account]
     for pattern, user in accounts.items():
@@ -65,6 +70,7 @@ def user_of(account: str, accounts: Mapping[str, str]) -> str:
 
 
 def check_total(quota: Quota, total: float) -> None:
+    """Refuse guarantees that add up to more than a user's total, in GPUs."""
     if round(total, 6) > quota.total:
         raise Forbidden(
             f"That would bring your guarantees to {total:.3g} of a GPU, above your quota of "
@@ -73,7 +79,7 @@ def check_total(quota: Quota, total: float) -> None:
 
 
 def check(quota: Quota, wanted: Quota) -> None:
-    """`wanted` is all that they would have, with the new request."""
+    """Refuse what is beyond a quota. `wanted` is all that the user would then have."""
     if wanted.guarantee and not quota.guarantee:
         raise Forbidden(
             "Only the hub and admins hand out guarantees on this node. Start your server from the "
@@ -95,6 +101,7 @@ def check(quota: Quota, wanted: Quota) -> None:
 
 
 def time_limit_for(asked: float | None, most: float, admin: bool) -> float | None:
+    """Return a job's time limit, given what it asks for and the node's maximum."""
     if asked is not None and asked <= 0:
         raise BadInput("A time limit must be some time. Give one such as 2h, or leave it out.")
     if asked and most and asked > most and not admin:
@@ -103,6 +110,7 @@ def time_limit_for(asked: float | None, most: float, admin: bool) -> float | Non
 
 
 def keep_for(asked: float, most: float) -> float:
+    """Return for how long a claim may be kept, given what its owner asks for."""
     if asked and not most:
         raise Forbidden("Your profile does not let you keep idle memory. Ask your admin.")
     return min(asked, most)

@@ -17,6 +17,8 @@ RIVAL_FOR = 60.0
 
 @dataclass(frozen=True)
 class Terms:
+    """What the rule needs to know about one claim."""
+
     weight: float
     guarantee: float = 0.0
     limit: float = 1.0
@@ -24,6 +26,7 @@ class Terms:
 
 
 def terms_of(claim: Claim, gpu: Gpu) -> Terms:
+    """Return a claim's terms. With no compute share, its weight is its part of the memory."""
     memory = max(claim.guarantee, claim.reservation) or claim.charge  # one that has ended has none
     weight = claim.compute.share or max(memory / gpu.usable, LEAST_TIME)
     return Terms(weight, claim.compute_guarantee, claim.compute.limit, claim.compute.priority)
@@ -46,7 +49,7 @@ def _split(level: Sequence[Terms], budget: float) -> list[float]:
 
 @lru_cache(256)
 def rates(wanting: tuple[Terms, ...]) -> tuple[float, ...]:
-    """The part of the GPU's time that each gets while exactly these want it."""
+    """Return the fraction of the GPU's time that each gets while exactly these want it."""
     given = [terms.guarantee for terms in wanting]
     for priority in sorted({terms.priority for terms in wanting}, reverse=True):
         level = [i for i, terms in enumerate(wanting) if terms.priority == priority]
@@ -63,7 +66,7 @@ def _contends(claim: Claim, now: float) -> bool:
 
 
 def paced(claims: Sequence[Claim], now: float) -> set[str]:
-    """Which of one GPU's claims use time slices. For the others the gate stays open."""
+    """Return the claims on one GPU that need time slices. For the others the gate stays open."""
     if all(claim.compute == Compute() for claim in claims):
         return set()
     rivals = {claim.id for claim in claims if _contends(claim, now)}

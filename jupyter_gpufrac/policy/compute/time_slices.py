@@ -29,6 +29,8 @@ DEPTH, DEPTH_UNDER_PRIORITY = 0.010, 0.003
 
 @dataclass(frozen=True)
 class Contender:
+    """A claim that uses time slices, and what its processes are doing."""
+
     claim: str
     terms: Terms
     waiting: tuple[int, ...] = ()  # pids
@@ -37,6 +39,8 @@ class Contender:
 
 @dataclass(frozen=True)
 class Account:
+    """How much time a claim is owed, or owes."""
+
     credit: float = 0.0
     allowance: float = 0.0
     wants: bool = False
@@ -44,6 +48,8 @@ class Account:
 
 @dataclass(frozen=True)
 class TimeSlice:
+    """A stretch of time in which one process may launch work."""
+
     pid: int
     claim: str
     since: float
@@ -52,7 +58,7 @@ class TimeSlice:
 
 @dataclass(frozen=True)
 class Slicing:
-    """Of one GPU, as of `at`."""
+    """The accounts and the running slices of one GPU, as of the time `at`."""
 
     at: float = 0.0
     accounts: Mapping[str, Account] = field(default_factory=dict)
@@ -62,12 +68,16 @@ class Slicing:
 
 @dataclass(frozen=True)
 class Begin:
+    """Let a process launch, with about `depth` seconds of work in flight."""
+
     pid: int
     depth: float
 
 
 @dataclass(frozen=True)
 class Yield:
+    """Tell a process to finish the work that it has in flight, and stop."""
+
     pid: int
 
 

@@ -1,4 +1,4 @@
-"""Making room beyond parking: holding GPUs for a job that has aged, and moving restartable jobs."""
+"""Makes room where parking is not enough: reserves GPUs for a job, and moves other jobs."""
 
 import math
 from dataclasses import replace
@@ -35,7 +35,7 @@ def _has_homes(jobs: list[Claim], budgets: list[Budget]) -> bool:
 
 
 def move_off_drained(every: list[Budget], open_budgets: list[Budget]) -> None:
-    """A job with nowhere to go runs on."""
+    """Move restartable jobs off drained GPUs. A job with nowhere to go runs on."""
     drained = [
         budget
         for budget in every
@@ -58,7 +58,7 @@ def _left(job: Claim, now: float) -> float:
 
 
 def clear_in(draft: Draft, reserved_gpus: ReservedGpus) -> float:
-    """How long until the jobs on the held GPUs must have ended, if their time limits say."""
+    """Return the seconds until time limits will have ended the jobs on the reserved GPUs."""
     budgets = [draft.budgets[uuid] for uuid in reserved_gpus.gpus if uuid in draft.budgets]
     ends = (job.time_limit - job.ran_for(draft.now) for budget in budgets for job in _jobs(budget))
     return max(ends, default=0)
@@ -67,7 +67,10 @@ def clear_in(draft: Draft, reserved_gpus: ReservedGpus) -> float:
 def review_reserved_gpus(
     draft: Draft, state: State, open_budgets: list[Budget]
 ) -> ReservedGpus | None:
-    """It ends with its job's wait, or once owners alone have been in the way for `ageing`."""
+    """Return the reservation of GPUs, if it still stands.
+
+    It ends with its job's wait, or once owners alone have been in the way for `ageing`.
+    """
     if (reserved_gpus := state.reserved_gpus) is None:
         return None
     budgets = [budget for budget in open_budgets if budget.gpu.uuid in reserved_gpus.gpus]
@@ -119,7 +122,7 @@ def _is_worth_moving(jobs: list[Claim], job: QueuedJob, usable: int, now: float)
 def make_room(
     draft: Draft, budgets: list[Budget], job: QueuedJob, aged: bool, spare_ram: float
 ) -> ReservedGpus | None:
-    """Among GPUs where only jobs are in its way: those that can be cleared at once, or soonest.
+    """Reserve GPUs for a blocked job, and move other jobs off them if that is worth it.
 
     `spare_ram` is what there would be with no jobs.
     """

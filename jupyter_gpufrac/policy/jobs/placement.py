@@ -1,5 +1,8 @@
-"""Where one queued job goes: where the parks are quickest, it is least likely to be paused, and it
-adds least waste, in that order."""
+"""Chooses the GPU for one queued job.
+
+It goes where the parks are quickest, then where it is least likely to be paused, and then where it
+adds least waste.
+"""
 
 import math
 from collections.abc import Sequence
@@ -17,6 +20,8 @@ MIX_FROM = 32  # so many queued jobs stand for the usual ones
 
 
 class Cause(Enum):
+    """What became of a job in one plan: it started, or this is why not."""
+
     STARTED = "started"
     CLEARING = "clearing"  # room is being made
     ROOM = "room"

@@ -112,15 +112,20 @@ class Backlog:
 
 
 def faded(hours: float, seconds_ago: float) -> float:
+    """Return what GPU-hours that were used so long ago count for now."""
     return hours * float(0.5 ** (seconds_ago / HALF_LIFE))
 
 
 def age_of(job: QueuedJob, state: State, now: float) -> int:
-    """Only a user's first job ages, or whoever had queued a thousand would come to own the node."""
+    """Return how many periods of `ageing` a job has waited for.
+
+    Only a user's first job ages, or whoever had queued a thousand would come to own the node.
+    """
     return int(max(0, now - job.first_since) // state.settings.ageing)
 
 
 def in_order(jobs: list[QueuedJob], state: State, now: float) -> list[QueuedJob]:
+    """Sort jobs into the order in which they are offered a start."""
     usable = max(gpu.usable for gpu in state.gpus)
     use = defaultdict(float, state.use)
     for claim in state.claims:

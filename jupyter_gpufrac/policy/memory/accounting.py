@@ -8,7 +8,7 @@ from ..model.state import Claim, Gpu
 
 @dataclass(frozen=True)
 class Holding:
-    """Of one claim."""
+    """The memory of one claim."""
 
     guaranteed: int
     used: int  # on the GPU, borrowed or not
@@ -18,7 +18,7 @@ class Holding:
 
 @dataclass(frozen=True)
 class Split:
-    """Of one GPU. The parts add up to its usable memory."""
+    """The memory of one GPU. The parts add up to its usable memory."""
 
     used: int  # by owners, within their guarantees
     lent: int  # guaranteed, and held by borrowers
@@ -33,7 +33,7 @@ def _borrowed(claim: Claim) -> int:
 
 
 def split(gpu: Gpu, claims: Sequence[Claim]) -> Split:
-    """Borrowers are taken to fill what is not guaranteed first."""
+    """Say whose a GPU's memory is. Borrowers are taken to fill what is not guaranteed first."""
     borrowed = sum(map(_borrowed, claims))
     guaranteed = min(gpu.usable, sum(claim.guarantee for claim in claims))
     used = min(guaranteed, sum(min(claim.shown, claim.guarantee) for claim in claims))
@@ -55,7 +55,10 @@ def split(gpu: Gpu, claims: Sequence[Claim]) -> Split:
 
 
 def holdings(gpu: Gpu, claims: Sequence[Claim]) -> list[Holding]:
-    """What is lent is put down to the owners in proportion to what they leave unused."""
+    """Say what each claim on a GPU has, has lent and has borrowed.
+
+    What is lent is put down to the owners in proportion to what they leave unused.
+    """
     spare = [max(0, claim.guarantee - claim.shown) for claim in claims]
     lent, all_spare = split(gpu, claims).lent, max(1, sum(spare))
     return [

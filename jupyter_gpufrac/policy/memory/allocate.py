@@ -1,4 +1,4 @@
-"""Meets each request in its turn, makes room for it, or refuses it."""
+"""Meets each request for memory in its order, frees memory for it, or refuses it."""
 
 import math
 from dataclasses import replace
@@ -33,6 +33,7 @@ def _requests(budget: Budget, claim: Claim) -> list[Request]:
 
 
 def waiting_in(draft: Draft) -> list[tuple[Request, Budget]]:
+    """Return every request on the node with its GPU's budget, in the order of serving."""
     waiting = [
         (serving_order(claim, request, budget.line, draft.settings, draft.now), request, budget)
         for budget in draft.budgets.values()
@@ -43,7 +44,10 @@ def waiting_in(draft: Draft) -> list[tuple[Request, Budget]]:
 
 
 def serve_all(waiting: list[tuple[Request, Budget]]) -> None:
-    """Serving one request can change its claim's others, so those are worked out afresh."""
+    """Serve these requests in order.
+
+    Serving one request can change its claim's others, so those are worked out afresh.
+    """
     for first, budget in waiting:
         for request in _requests(budget, budget.claims[first.claim]):
             if (request.kind, request.pid) == (first.kind, first.pid):
@@ -133,7 +137,7 @@ def _why_not_to_lend(budget: Budget, claim: Claim, process: Process, growth: int
 
 
 def may_grow(budget: Budget, claim: Claim, process: Process) -> bool:
-    """Whether the claim's own limits allow what this process wants. If not, it is refused."""
+    """Say whether a claim's own limits allow what this process wants. If not, refuse it."""
     siblings = [p for p in claim.processes if p is not process]
     growth = process.want - process.charge
     confined = process.pinned and not (claim.restartable or claim.gang)
@@ -217,6 +221,11 @@ def _allocates_in_a_capture(process: Process) -> bool:
 
 
 def let_captures_finish(budget: Budget) -> None:
+    """Answer the allocations inside graph captures, in processes that are about to be parked.
+
+    A park would spoil an open capture, so it waits for the capture to end. PyTorch allocates inside
+    nearly every capture, so that must be answered first, or each would wait for the other.
+    """
     for claim in budget.led_from_here(lambda c: any(map(_allocates_in_a_capture, c.processes))):
         for process in filter(_allocates_in_a_capture, claim.processes):
             _answer(budget, budget.claims[claim.id], process)
@@ -253,6 +262,7 @@ def _is_untidy(claim: Claim) -> bool:
 
 
 def tidy(budget: Budget) -> None:
+    """Do what needs no memory: parks that were asked for, pins, and trims."""
     for claim in budget.led_from_here(_is_untidy):
         _tidy(budget, claim)
 
@@ -272,6 +282,7 @@ def _tidy(budget: Budget, claim: Claim) -> None:
 
 
 def must_fit_a_guarantee(claim: Claim) -> str:
+    """Return the reason why memory that cannot be parked has been refused."""
     cause = "managed or shared GPU memory cannot be parked, so it must fit in a guarantee"
     if claim.borrows:
         return f"{cause}, and this job only borrows. Submit it with --restartable or --guaranteed."

@@ -1,4 +1,4 @@
-"""The room on one GPU while a plan is being drawn up, and how more of it is made."""
+"""The memory of one GPU while a plan is being drawn up, and how more of it is freed."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -47,7 +47,7 @@ class Clearance:
 
 @dataclass
 class Draft:
-    """What the rooms of one plan share."""
+    """The plan so far, and what its GPUs' budgets share."""
 
     settings: Settings
     now: float
@@ -59,7 +59,7 @@ class Draft:
 
 
 class Budget:
-    """Scratch paper: it lives for one call of `plan`."""
+    """One GPU's memory, as it will be after the actions so far. It lasts for one plan."""
 
     def __init__(self, gpu: Gpu, claims: Iterable[Claim], draft: Draft) -> None:
         self.gpu, self.settings, self.now, self.draft = gpu, draft.settings, draft.now, draft

@@ -1,4 +1,4 @@
-"""How much more a process could allocate now. CUDA reports that as its free memory."""
+"""What would happen if someone asked now: how much they would get, and how long they would wait."""
 
 from collections.abc import Container, Iterator
 
@@ -10,14 +10,14 @@ PAGE = 2 * 2**20
 
 
 def free_to_claim(state: State, claim: Claim, now: float) -> int:
-    """What a new allocation in this claim could get, within its limit and in whole pages."""
+    """Return what a new allocation in this claim could get, within its limit, in whole pages."""
     left = claim.limit - sum(process.used for process in claim.processes)
     free = max(0, min(left, reach(state, claim, Process(pid=0), now)))
     return free - free % PAGE
 
 
 def reach(state: State, claim: Claim, process: Process, now: float) -> int:
-    """The most that would be granted to it. The gate applies the claim's limit by itself."""
+    """Return the most that a process would be granted. The gate applies the limit by itself."""
     if claim.gang or claim.slot:
         return claim.limit
     gpu = next(gpu for gpu in state.gpus if gpu.uuid == claim.gpu)
@@ -48,7 +48,7 @@ SLOW = 8.0
 
 
 def expected_wait(state: State, claim: Claim, process: Process, now: float) -> float:
-    """The seconds that the parks which it needs would take, and then its own resume."""
+    """Return the seconds that a parked process would take to come back, with others' parks."""
     gpu = next(gpu for gpu in state.gpus if gpu.uuid == claim.gpu)
     budget = Budget(
         gpu, state.claims_on(gpu), Draft(state.settings, now, state.host_ram - owed_ram(state))
@@ -60,6 +60,7 @@ def expected_wait(state: State, claim: Claim, process: Process, now: float) -> f
 
 
 def is_slow_to_return(state: State, claim: Claim, process: Process, now: float) -> bool:
+    """Say whether a parked process should start to come back as soon as its owner does."""
     within_guarantee = claim.gang or claim.used_on_gpu + process.used <= claim.guarantee
     if process.phase is not Phase.PARKED or not within_guarantee:
         return False
@@ -67,7 +68,7 @@ def is_slow_to_return(state: State, claim: Claim, process: Process, now: float) 
 
 
 def parting_grants(state: State, linked: Container[int]) -> Iterator[tuple[int, int]]:
-    """Pids, and how much more each gets: its part of its guarantee, beside what is still parked."""
+    """Yield pids, and how much more each may allocate when no broker will be there to ask."""
     for gpu in state.gpus:
         claims = state.claims_on(gpu)
         waiting = sum(p.used for c in claims for p in c.processes if p.phase is Phase.PARKED)

@@ -24,6 +24,7 @@ def _ways_to_stay(claim: Claim) -> list[list[ClaimAction]]:
 
 
 def call_off_needless_parks(budget: Budget) -> None:
+    """Call off the queued parks whose memory nobody wants any more."""
     leaving = budget.led_from_here(lambda claim: any(map(_can_be_called_off, claim.processes)))
     for claim in sorted(leaving, key=lambda claim: claim.activity.last_at, reverse=True):
         for actions in _ways_to_stay(claim):
@@ -41,7 +42,10 @@ def call_off_needless_parks(budget: Budget) -> None:
 
 
 def close_grace_run(budget: Budget) -> None:
-    """It has cost the owners until their own moves have ended too. In a line, moves never end."""
+    """End a GPU's grace run, if it is over.
+
+    It has cost the owners until their own moves have ended too. In a line, moves never end.
+    """
     claims = budget.claims.values()
     if not budget.protection.grace_for:
         return

@@ -20,6 +20,8 @@ Who = tuple[str, int | None]  # a claim, and a process unless the claim moves as
 
 @dataclass(frozen=True)
 class GraceRun:
+    """When a burster's next grace run is due, and what it will cost."""
+
     due: float  # infinite if something that cannot be moved is in its way
     cost: float  # to busy owners, in seconds
 
@@ -76,7 +78,7 @@ def _cost(gpu: Gpu, size: int, owners: list[int], settings: Settings) -> float:
 def schedule(
     gpu: Gpu, claims: Collection[Claim], settings: Settings, now: float
 ) -> dict[Who, GraceRun]:
-    """The next grace run of each burster that waits, if everyone goes on as they are now."""
+    """Return the next grace run of each burster that waits, if everyone goes on as now."""
     protection, runs = gpu.protection, {}
     free_from = protection.counts_from
     if protection.grace_for:
@@ -102,6 +104,7 @@ def schedule(
 
 
 def begun(protection: Protection, who: Who, run: GraceRun, now: float) -> Protection:
+    """Return a GPU's protection once this grace run has begun."""
     if protection.grace_for or not run.cost:
         return protection
     return replace(protection, grace_for=who, began=now, expected=run.cost)
@@ -110,7 +113,7 @@ def begun(protection: Protection, who: Who, run: GraceRun, now: float) -> Protec
 def is_over(
     protection: Protection, claims: Collection[Claim], runs: dict[Who, GraceRun], now: float
 ) -> bool:
-    """Whether the burster has had its run. The owners may still be on their way back."""
+    """Say whether the burster has had its run. The owners may still be on their way back."""
     assert protection.grace_for
     run = runs.get(protection.grace_for)
     if run and run.due == protection.began:
@@ -120,5 +123,6 @@ def is_over(
 
 
 def ended(protection: Protection, now: float) -> Protection:
+    """Return a GPU's protection once its grace run has ended. An overrun delays the next."""
     overrun = max(0, now - protection.began - protection.expected)
     return replace(protection, grace_for=None, counts_from=now + OWNERS_SHARE * overrun)

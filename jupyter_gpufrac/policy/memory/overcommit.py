@@ -19,6 +19,8 @@ QUIET_AFTER = 0.25
 
 @dataclass(frozen=True)
 class Line:
+    """The rules for taking turns on one GPU. A turn lasts for `turn` seconds."""
+
     turn: float
 
     def has_turn(self, process: Process, now: float) -> bool:
@@ -41,7 +43,10 @@ class Line:
 
 
 def line_on(gpu: Gpu, claims: Iterable[Claim], settings: Settings) -> Line | None:
-    """Turns are as long as lets everyone have one in `max_wait`, but at least `min_stay`."""
+    """Return a GPU's line, or None if its guarantees all fit at once.
+
+    Turns are as long as lets everyone have one in `max_wait`, but at least `min_stay`.
+    """
     rounds = math.ceil(sum(claim.guarantee for claim in claims) / gpu.usable)
     if rounds <= 1 and gpu.overcommit == 1:
         return None
@@ -51,7 +56,7 @@ def line_on(gpu: Gpu, claims: Iterable[Claim], settings: Settings) -> Line | Non
 def serving_order(
     claim: Claim, request: Request, line: Line | None, settings: Settings, now: float
 ) -> tuple[float, ...]:
-    """Requests are served in this order."""
+    """Return the key by which requests are sorted for serving."""
     if line and request.pid and request.right is Right.GUARANTEE:
         process = claim.process(request.pid)
         if line.is_interrupted(process, now):  # whoever has most is nearest to having enough
@@ -62,7 +67,7 @@ def serving_order(
 def positions(
     line: Line, claims: Collection[Claim], settings: Settings, now: float
 ) -> dict[int | None, int]:
-    """By pid, from 1."""
+    """Return each waiting process's position in the line, by pid and counting from 1."""
     keys = {
         request.pid: serving_order(claim, request, line, settings, now)
         for claim in claims

@@ -12,13 +12,15 @@ CELL_PATIENCE = 2.0
 
 
 class Kind(Enum):
+    """What is asked for: more memory, a process's memory back, or a paused claim's."""
+
     GROW = auto()
     RESUME = auto()
     RESERVE = auto()
 
 
 class Right(Enum):
-    """From the strongest to the weakest."""
+    """How strong a request is, from the strongest to the weakest."""
 
     GRACE_RUN = auto()  # a parked burster whose grace run is due: anyone makes way, briefly
     GUARANTEE = auto()  # the idle and all borrowers make way; in a line, other owners too
@@ -29,6 +31,8 @@ class Right(Enum):
 
 @dataclass(frozen=True)
 class Request:
+    """A process or a claim that waits for GPU memory."""
+
     kind: Kind
     right: Right
     since: float
@@ -107,6 +111,7 @@ def _of_process(claim: Claim, p: Process, settings: Settings, now: float) -> Ite
 
 
 def requests_of(claim: Claim, settings: Settings, now: float) -> Iterator[Request]:
+    """Yield what this claim is waiting for."""
     if claim.paused:
         yield from _of_paused(claim, settings, now)
     else:
@@ -115,7 +120,7 @@ def requests_of(claim: Claim, settings: Settings, now: float) -> Iterator[Reques
 
 
 def recalls_of(claim: Claim, now: float) -> Iterator[Request]:
-    """For all of it that is parked, wanted or not."""
+    """Yield a request for everything of a claim's that is parked, whether it is needed or not."""
     right = Right.HINT if claim.guarantee else Right.LOAN
     if not claim.paused:
         parked = (p for p in claim.processes if p.phase is Phase.PARKED and p.stuck_until <= now)
@@ -125,7 +130,10 @@ def recalls_of(claim: Claim, now: float) -> Iterator[Request]:
 
 
 def rank(request: Request, settings: Settings) -> tuple[float, ...]:
-    """Turns and guarantees share one line, by when each fell due, so neither starves the other."""
+    """Return the key by which requests are sorted, where there is no line.
+
+    Turns and guarantees share one line, by when each fell due, so neither starves the other.
+    """
     if request.right is Right.GRACE_RUN:
         return Right.GUARANTEE.value, request.since + settings.max_wait
     if request.right is Right.LOAN:
@@ -141,7 +149,7 @@ def rests(claim: Claim, request: Request, now: float) -> bool:
 
 
 def deadlines(claims: Iterable[Claim], settings: Settings) -> Iterator[float]:
-    """When time alone changes a request."""
+    """Yield the times at which a request may change with nothing else happening."""
     for p in (process for claim in claims for process in claim.processes):
         yield from (p.grace_until, p.rest_until)
         if p.phase is Phase.PARKED and p.activity.busy:

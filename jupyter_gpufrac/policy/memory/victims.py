@@ -15,6 +15,8 @@ from .requests import Request, Right
 
 
 class Harm(IntEnum):
+    """How much it hurts someone to make way, from the least to the most."""
+
     IDLE = auto()
     JOB = auto()
     BURSTER = auto()
@@ -38,6 +40,8 @@ WORST_HARM = {
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Victim:
+    """A process or a claim that could make way, with the actions that would do that."""
+
     claim: str
     harm: Harm
     size: int
@@ -72,6 +76,7 @@ def _is_ready(process: Process, request: Request, now: float) -> bool:
 
 
 def parkable(process: Process, now: float) -> bool:
+    """Say whether a process could be parked right now."""
     settled = process.phase is Phase.RUNNING and process.grace_until <= now
     return settled and _can_be_parked(process, now)
 
@@ -153,12 +158,18 @@ def _in_line(victim: Victim, process: Process, line: Line, now: float) -> Victim
 
 
 def has_passed(claim: Claim, request: Request) -> bool:
-    """One that has no process yet is let be: it may have been started in this very plan."""
+    """Say whether this job started ahead of the aged job that now asks.
+
+    One that has no process yet is let be: it may have been started in this very plan.
+    """
     return claim.borrows and bool(claim.processes) and request.passed_since < claim.in_line_since
 
 
 def candidates(claims: Iterable[Claim], request: Request, scene: Scene) -> list[Victim]:
-    """For a guarantee, `Harm.GUARANTEED` marks those who will make way once their turns end."""
+    """Return everyone who may be made to give way to this request.
+
+    For a guarantee, `Harm.GUARANTEED` marks those who will make way once their turns end.
+    """
     if request.right is Right.HINT:
         return []
     found: list[Victim] = []
@@ -186,7 +197,7 @@ def candidates(claims: Iterable[Claim], request: Request, scene: Scene) -> list[
 
 
 def choose(victims: Iterable[Victim], shortfall: int) -> list[Victim] | None:
-    """Enough to cover the shortfall, none of them spare; or None if all would not be enough."""
+    """Choose just enough victims to cover the shortfall. Return None if there are too few."""
     chosen: list[Victim] = []
     ordered = sorted(victims, key=lambda v: (v.harm, v.since, v.size, v.last_at))
     for _, group in groupby(ordered, key=lambda v: (v.harm, v.since)):
@@ -205,7 +216,7 @@ def choose(victims: Iterable[Victim], shortfall: int) -> list[Victim] | None:
 
 
 def quickest(victims: list[Victim], shortfall: int, park: Cost) -> list[Victim] | None:
-    """As `choose`, but several small parks replace a large one if they take less time."""
+    """Choose as `choose` does, but take several small parks if they beat one large one."""
 
     def seconds(some: list[Victim]) -> float:
         return sum(park.of(victim.size) for victim in some)

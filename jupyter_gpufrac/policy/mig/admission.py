@@ -18,6 +18,7 @@ class TightBoard(Board):
 
 
 def slots_for(gpus: Iterable[Gpu], share: Share) -> Choices:
+    """Return every slot that could hold a share, with the memory slices that it would waste."""
     return {
         GpuSlot(gpu.uuid, slot): waste
         for gpu in gpus
@@ -27,19 +28,23 @@ def slots_for(gpus: Iterable[Gpu], share: Share) -> Choices:
 
 
 def free_slots(gpu: Gpu, claims: Iterable[Claim]) -> list[GpuSlot]:
-    """Where a guarantee could go, once borrowers had left."""
+    """Return where a guarantee could go on this GPU, once borrowers had left."""
     taken = [claim.slot.mask for claim in claims if claim.slot and not claim.borrows]
     slots = gpu.mig.possible if gpu.mig and not gpu.drained else ()
     return [GpuSlot(gpu.uuid, slot) for slot in slots if not any(slot.mask & m for m in taken)]
 
 
 def free_profiles(state: State, gpus: Collection[Gpu]) -> list[str]:
+    """Return the profiles that a new guarantee could have now."""
     free = {p.slot.profile for gpu in gpus for p in free_slots(gpu, state.claims_on(gpu))}
     return [name for name in profiles_of(gpu.mig for gpu in gpus if gpu.mig) if name in free]
 
 
 def admit_to_instance(state: State, share: Share, among: Collection[Gpu], now: float) -> GpuSlot:
-    """Where a job is only waiting to start is taken last, for others may have moved for it."""
+    """Return the slot for a notebook, or refuse it.
+
+    Where a job is only waiting to start is taken last, for others may have moved for it.
+    """
     wanted = as_granted(among, share).size
     board = TightBoard(state, now)
     options = slots_for(among, share)

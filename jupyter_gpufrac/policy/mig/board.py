@@ -24,6 +24,8 @@ WORTH = 0.4
 
 @dataclass(frozen=True)
 class Tenant:
+    """A claim on a slot, and what it would cost to move it."""
+
     id: str
     slot: Slot
     left: float = math.inf  # until it is expected to end; a notebook never is
@@ -55,6 +57,7 @@ def _fillable(
 
 
 def fragmentation(layout: Layout, tenants: Tenants) -> float:
+    """Score a GPU by the slots that it is likely to have free. Lower is better."""
     staying = sum(tenant.slot.mask for tenant in tenants if tenant.left == math.inf)
     jobs = sorted(tenant.slot.mask for tenant in tenants if tenant.left < math.inf)
     return -_fillable(layout.shapes, layout.fixed | staying, tuple(jobs))
@@ -62,7 +65,7 @@ def fragmentation(layout: Layout, tenants: Tenants) -> float:
 
 @dataclass(frozen=True)
 class Way:
-    """A place, and where each tenant that is in its way goes."""
+    """A slot, and where each tenant that is in its way goes."""
 
     where: GpuSlot
     moves: tuple[tuple[Tenant, GpuSlot | None], ...] = ()
@@ -78,7 +81,7 @@ def _tenant(claim: Claim, slot: Slot, typical: float, now: float) -> Tenant:
 
 
 class Board:
-    """Scratch paper: it lives for one call of `plan`. A job on a notebook's slot is not on it."""
+    """Who is on which slot, after the actions so far. A job on a notebook's slot is not on it."""
 
     def __init__(self, state: State, now: float) -> None:
         self.gpus: dict[str, Gpu] = {gpu.uuid: gpu for gpu in state.gpus if gpu.mig}

@@ -30,7 +30,7 @@ def _fits(layout: Layout, slot: Slot, share: Share) -> bool:
 
 
 def smallest(gpu: Gpu, share: Share) -> Slot | None:
-    """Of the profile that the share is rounded up to on this GPU."""
+    """Return a slot of the profile that a share is rounded up to on this GPU."""
     if not (gpu.mig and share.size.count == 1 and is_model(gpu.name, share.model)):
         return None
     known = (*gpu.mig.slots, *(instance.slot for instance in gpu.mig.instances))
@@ -38,7 +38,10 @@ def smallest(gpu: Gpu, share: Share) -> Slot | None:
 
 
 def choices(gpu: Gpu, share: Share) -> dict[Slot, int]:
-    """Each with the memory slices that it wastes. Only the admin's may be larger than need be."""
+    """Return the slots of this GPU that could hold a share.
+
+    Each with the memory slices that it wastes. Only the admin's may be larger than need be.
+    """
     if not (gpu.mig and (least := smallest(gpu, share))):
         return {}
     theirs = {instance.slot for instance in gpu.mig.instances if not instance.ours}
@@ -50,7 +53,7 @@ def choices(gpu: Gpu, share: Share) -> dict[Slot, int]:
 
 
 def needs_instance(gpus: Collection[Gpu], share: Share) -> bool:
-    """If it asks for one, or if no other GPU could hold it."""
+    """Say whether a share goes to MIG: it asks for that, or no other GPU could hold it."""
     if share.isolated or not any(gpu.mig for gpu in gpus):
         return share.isolated
     return not any(suits(gpu, share) for gpu in gpus) and (
@@ -59,6 +62,7 @@ def needs_instance(gpus: Collection[Gpu], share: Share) -> bool:
 
 
 def profiles_of(layouts: Iterable[Layout]) -> list[str]:
+    """Return the names of all profiles on these GPUs, the smallest first."""
     slots = (s for each in layouts for s in (*each.slots, *(i.slot for i in each.instances)))
     return list(dict.fromkeys(slot.profile for slot in sorted(slots, key=_order)))
 

@@ -1,7 +1,7 @@
-"""Which jobs start, move or leave on MIG GPUs, and which instances are made and destroyed.
+"""Which jobs start, move or leave on MIG, and which instances are made and destroyed.
 
-A job is first given a place, and starts once an instance stands empty there. One that does not fit
-lets later ones pass until it has aged; then the slot with the fewest jobs on it is held for it.
+A job is first given a slot, and starts once an instance stands empty there. One that does not fit
+lets later ones pass until it has aged. Then the slot with the fewest jobs on it is reserved for it.
 """
 
 import math
@@ -20,6 +20,7 @@ from .board import Board, Choices, Way
 
 
 def overlapping(state: State, where: GpuSlot) -> list[Claim]:
+    """Return the claims whose slots overlap this one."""
     there = (claim for claim in state.claims if claim.gpu == where.gpu)
     return [claim for claim in there if claim.slot and claim.slot.mask & where.slot.mask]
 

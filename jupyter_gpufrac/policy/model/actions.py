@@ -9,6 +9,8 @@ from .state import Claim, Protection, ReservedGpus
 
 @dataclass(frozen=True)
 class Grant:
+    """Let a process use up to this much GPU memory without asking again."""
+
     pid: int
     size: int
     served_at: float | None = None  # where there is a line
@@ -64,6 +66,8 @@ class Stop:
 
 @dataclass(frozen=True)
 class Resume:
+    """Bring a parked process back to its GPU."""
+
     pid: int
     grace_run: bool = False
     interrupted: bool = False  # it goes on with its turn in the line, and begins no new one
@@ -71,11 +75,15 @@ class Resume:
 
 @dataclass(frozen=True)
 class Reserve:
+    """Give a paused claim its whole reservation again."""
+
     claim: str
 
 
 @dataclass(frozen=True)
 class Unreserve:
+    """Pause a claim: its reservation is free once its processes are parked."""
+
     claim: str
 
 
@@ -96,17 +104,23 @@ class Start:
 
 @dataclass(frozen=True)
 class ReserveGpus:
+    """Keep these GPUs for one job that waits, or with None stop doing so."""
+
     reserved_gpus: ReservedGpus | None
 
 
 @dataclass(frozen=True)
 class SetProtection:
+    """Remember what borrowers have cost a GPU's owners."""
+
     gpu: str
     protection: Protection
 
 
 @dataclass(frozen=True)
 class AwaitSlots:
+    """Remember the MIG slot on which each of these jobs is going to start."""
+
     awaited_slots: Mapping[str, GpuSlot]
 
 
@@ -120,6 +134,8 @@ class Create:
 
 @dataclass(frozen=True)
 class Destroy:
+    """Destroy a MIG instance."""
+
     gpu: str
     slot: Slot
 

@@ -29,7 +29,10 @@ class Cost:
 
 @dataclass(frozen=True)
 class MoveCosts:
-    """The defaults are public measurements on large GPUs. docs/replay.md names their sources."""
+    """How long parks and resumes take on one GPU.
+
+    The defaults are public measurements on large GPUs. docs/replay.md names their sources.
+    """
 
     park: Cost = Cost(0.8, 0.4)
     resume: Cost = Cost(0.8, 0.12)
@@ -53,7 +56,10 @@ def _fit(usual: Cost, timings: Sequence[Timing]) -> Cost:
 
 
 def learnt(parks: Sequence[Timing], resumes: Sequence[Timing]) -> MoveCosts:
-    """Until a resume has been seen, resumes are taken to be as much off the usual as parks are."""
+    """Estimate a GPU's move costs from the moves that it has made.
+
+    Until a resume has been seen, resumes are taken to be as much off the usual as parks are.
+    """
     usual = MoveCosts()
     park = _fit(usual.park, parks) if parks else usual.park
     if resumes:

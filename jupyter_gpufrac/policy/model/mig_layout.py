@@ -21,12 +21,16 @@ class Slot:
 
 
 class GpuSlot(NamedTuple):
+    """A slot on one particular GPU."""
+
     gpu: str
     slot: Slot
 
 
 @dataclass(frozen=True)
 class Instance:
+    """A MIG instance that has been made."""
+
     slot: Slot
     ours: bool = True  # or else the admin's, and never destroyed
     ready: bool = True  # it has one compute instance, with all its slices
@@ -36,6 +40,8 @@ class Instance:
 
 @dataclass(frozen=True)
 class Layout:
+    """The slots that a GPU in MIG mode could have, and the instances that it has."""
+
     slots: tuple[Slot, ...]  # all that could be made on an empty GPU
     instances: tuple[Instance, ...] = ()
     barred: int = 0  # a mask of where the driver has lately refused a change

@@ -20,6 +20,8 @@ LEAST_TIME, MOST_PRIORITY, MOST_GPUS = 0.001, 1000, 16
 
 @dataclass(frozen=True)
 class Amount:
+    """An amount of GPU memory: a fraction, a size, several whole GPUs, or a MIG profile."""
+
     text: str
     fraction: Fraction = Fraction(0)
     size: int = 0
@@ -51,11 +53,13 @@ def _fraction(text: str) -> Fraction | None:
 
 
 def other_spellings(number: str) -> str:
+    """Suggest what someone who typed this bare number may have meant."""
     percent = f"{number}% for a percentage, or " if float(number) <= 100 else ""
     return f"Write {percent}{number}{'GiB' if float(number) < 256 else 'MiB'} for a size."
 
 
 def parse_amount(value: object) -> Amount:
+    """Parse an amount of GPU memory, as people write it."""
     text = str(value).strip()
     if match := re.fullmatch(rf"{_NUMBER}\s*([kmgt])i?b?", text, re.IGNORECASE):
         amount = Amount(text, size=int(Fraction(match[1]) * _UNITS[match[2].lower()]))
@@ -93,6 +97,7 @@ class Compute:
 
 
 def parse_time(value: object) -> float:
+    """Parse a fraction of a GPU's time."""
     text = str(value).strip()
     fraction = _fraction(text)
     if fraction is None or not LEAST_TIME <= float(fraction) <= 1:
@@ -104,6 +109,7 @@ def parse_time(value: object) -> float:
 
 
 def parse_priority(value: object) -> int:
+    """Parse a priority."""
     text = str(value).strip()
     if not re.fullmatch(r"[-+]?\d{1,9}", text) or abs(int(text)) > MOST_PRIORITY:
         raise BadInput(
@@ -114,6 +120,7 @@ def parse_priority(value: object) -> int:
 
 
 def parse_compute(share: object = None, limit: object = None, priority: object = None) -> Compute:
+    """Parse the three values that say how much compute time a claim gets."""
     return checked(
         Compute(
             None if share is None else parse_time(share),
@@ -124,6 +131,7 @@ def parse_compute(share: object = None, limit: object = None, priority: object =
 
 
 def checked(compute: Compute) -> Compute:
+    """Return the same value, unless its guarantee is above its limit."""
     if compute.share and compute.share > compute.limit:
         raise BadInput(
             f"The compute limit of {compute.limit:.4g} is below the compute guarantee of "
@@ -134,7 +142,7 @@ def checked(compute: Compute) -> Compute:
 
 @dataclass(frozen=True)
 class Share:
-    """`size` is a guarantee, or what an ordinary job borrows."""
+    """What someone asks for. `size` is a guarantee, or what an ordinary job borrows."""
 
     size: Amount
     limit: Amount
@@ -149,7 +157,10 @@ def _words(name: str) -> list[str]:
 
 @lru_cache(1024)
 def is_model(name: str, wanted: str) -> bool:
-    """By whole words, so `a100-40gb` is an "NVIDIA A100-SXM4-40GB" and `a10` is not."""
+    """Say whether a GPU's name has these words.
+
+    By whole words, so `a100-40gb` is an "NVIDIA A100-SXM4-40GB" and `a10` is not.
+    """
     words = _words(name)
     return {*_words(wanted)} <= {*words, *map("".join, pairwise(words))}
 
@@ -162,7 +173,7 @@ def _profile(value: object) -> Amount:
 
 
 def parse_size(value: object) -> Amount:
-    """An amount, or the name of a MIG profile."""
+    """Parse an amount, or the name of a MIG profile."""
     named = _profile(value)
     return named if re.fullmatch(_PROFILE, named.profile) else parse_amount(value)
 
@@ -177,6 +188,7 @@ def parse_share(
     isolated: object = None,
     mig: object = None,
 ) -> Share:
+    """Parse a share from its fields, and refuse one whose fields contradict each other."""
     if (size is None) == (mig is None):
         raise BadInput("A share needs an amount of a GPU or a MIG profile. Give one of the two.")
     amount = parse_size(size) if mig is None else _profile(mig)
@@ -221,6 +233,7 @@ def share_in_profile(request: ShareRequest) -> Share | None:
 
 
 def above_limit(share: Share) -> BadInput:
+    """Return the error for a share that is above its own limit."""
     return BadInput(
         f"The share of {share.size} is above its limit of {share.limit}. "
         "Raise the limit, or ask for less."

@@ -19,7 +19,7 @@ CUSHION_PART, LARGEST_CUSHION = 1 / 8, 2**30
 
 
 def changed(value: T, **changes: object) -> T:
-    """As `dataclasses.replace`, which would take much of a plan's time."""
+    """Do what `dataclasses.replace` does, which is too slow for the inside of a plan."""
     fresh, known = object.__new__(type(value)), vars(value)
     vars(fresh).update(
         {name: known[name] for name in vars(type(value))["__dataclass_fields__"]}, **changes
@@ -28,6 +28,8 @@ def changed(value: T, **changes: object) -> T:
 
 
 class Phase(Enum):
+    """Where a process's GPU memory is. `transitions` has the table of what can follow what."""
+
     RUNNING = "running"
     PARKING = "parking"
     PARKED = "parked"
@@ -37,6 +39,8 @@ class Phase(Enum):
 
 @dataclass(frozen=True)
 class Settings:
+    """The administrator's settings that the policy uses. docs/reference.md explains them."""
+
     min_stay: float
     max_wait: float
     ageing: float = 3600.0
@@ -63,6 +67,8 @@ class Protection:
 
 @dataclass(frozen=True)
 class Gpu:
+    """One GPU, apart from the claims on it."""
+
     uuid: str
     usable: int
     context: int
@@ -95,7 +101,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Activity:
-    """Of a kernel with its children, of a process outside any kernel, or of a whole claim."""
+    """When a kernel, a process outside any kernel, or a whole claim was last at work."""
 
     last_at: float = NEVER  # the last cell or GPU work
     cell_at: float = NEVER  # when the last cell began
@@ -107,6 +113,8 @@ class Activity:
 
 @dataclass(frozen=True)
 class Process:
+    """One CUDA process of a claim."""
+
     pid: int
     phase: Phase = Phase.RUNNING
     used: int = 0
@@ -151,7 +159,9 @@ class Process:
 
 @dataclass(frozen=True)
 class Claim:
-    """A claim with a `reservation` holds all of it or nothing, and its processes move together.
+    """A share that has been admitted, with its processes.
+
+    A claim with a `reservation` holds all of it or nothing, and its processes move together.
 
     Borrowing jobs have one. So has every claim while the gate is off, since nothing could then make
     an allocation wait; and a claim of several whole GPUs. That is one `Claim` on each of them, all
@@ -284,6 +294,8 @@ class Claim:
 
 @dataclass(frozen=True)
 class QueuedJob:
+    """A job that is waiting to start."""
+
     id: str
     share: Share
     guaranteed: bool
@@ -299,7 +311,7 @@ class QueuedJob:
 
 @dataclass(frozen=True)
 class ReservedGpus:
-    """GPUs on which nothing may start that would delay this job. A node has one at most."""
+    """GPUs on which nothing may start that would delay this job. Only one job at a time has any."""
 
     job: str
     gpus: tuple[str, ...]
@@ -308,6 +320,8 @@ class ReservedGpus:
 
 @dataclass(frozen=True)
 class State:
+    """A whole node at one moment: everything that a plan is made from."""
+
     settings: Settings
     gpus: tuple[Gpu, ...]
     claims: tuple[Claim, ...] = ()
@@ -315,8 +329,6 @@ class State:
     host_ram: float = math.inf  # available on the machine
     use: Mapping[str, float] = field(default_factory=dict)  # by user, in recent GPU-hours
     reserved_gpus: ReservedGpus | None = None
-    partial: bool = False  # it has only some of the node's GPUs
-    borrowed_elsewhere: int = 0  # by jobs on the others
     awaited_slots: Mapping[str, GpuSlot] = field(default_factory=dict)  # that jobs wait to start on
 
     @cached_property

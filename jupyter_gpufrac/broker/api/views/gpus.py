@@ -16,10 +16,12 @@ from ...node import Node
 
 
 def slot_view(slot: Slot) -> wire.Slot:
+    """Describe a MIG slot."""
     return {"profile": slot.profile, "start": slot.start, "width": slot.width, "memory": slot.size}
 
 
 def device_view(watch: GpuWatch) -> wire.Device:
+    """Describe what a GPU is, apart from how it is used."""
     device = watch.device
     return {
         "index": device.index,

@@ -109,7 +109,7 @@ def _job_json(node: Node, job: JobRecord) -> bytes:
 
 
 def _in_words(node: Node, wait: Obstacle) -> str:
-    held = " and ".join(str(node.gpus[uuid].device.index) for uuid in wait.held)
+    held = " and ".join(str(node.gpus[uuid].device.index) for uuid in wait.reserved)
     return f"it is next: GPU {held} is kept for it, as others leave" if held else _WORDS[wait.cause]
 
 

@@ -41,7 +41,7 @@ def stray_views(node: Node, caller: Caller | None) -> list[wire.Stray]:
 
 
 def left_behind(node: Node) -> list[wire.LeftProcess]:
-    """The processes that still need a broker, once the node is disabled."""
+    """Describe the processes that still need a broker, once the node is disabled."""
     found: list[wire.LeftProcess] = []
     for process in node.store.processes.values():
         claim, link = node.store.claims[process.claim], process.link
