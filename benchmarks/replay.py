@@ -22,7 +22,6 @@ from jupyter_gpufrac.policy.model.state import Activity, Claim, Gpu, Process, Qu
 from jupyter_gpufrac.policy.plan import plan
 from jupyter_gpufrac.replay import engine, report
 from jupyter_gpufrac.replay.baselines import REGIMES
-from jupyter_gpufrac.replay.notebooks import Notebook
 from jupyter_gpufrac.replay.workload import USUAL
 
 from .bench import show
@@ -36,11 +35,11 @@ WAYS_TO_WAIT_LESS = [
 ]
 
 
-def run(*options: str, regime: str = "gpufrac", player: type[Notebook] = Notebook) -> Json:
+def run(*options: str, regime: str = "gpufrac") -> Json:
     words = ["replay", sys.argv[1], "--backlog", "--job-sizes=0.2,1", *options]
     workload, setup = prepare(build_parser().parse_args(words))
     began = time.process_time()
-    figures = engine.replay(workload, setup, REGIMES[regime], player=player).figures()
+    figures = engine.replay(workload, setup, REGIMES[regime]).figures()
     return {**figures, "took": time.process_time() - began}
 
 

@@ -31,9 +31,11 @@ class GPUFracSlurmMixin(ClusterMixin):
         options = [
             f"--gres={','.join(filter(None, [self._spawner.req_gres, gres]))}",
             f"--comment={comment_for(self._request_for(profile))}",
-            *[f"--partition={profile.pool}"] * bool(profile.pool),
         ]
-        if set("{}") & set(text := shlex.join(options)):
+        if profile.pool:
+            options.append(f"--partition={profile.pool}")
+        text = shlex.join(options)
+        if set("{}") & set(text):
             raise BadInput("batchspawner cannot pass on a brace. Mend the profile's pool or model.")
         self._gpu_options, self._gpu_news = text, f"Slurm is asked for {gres}."
 

@@ -83,7 +83,8 @@ def _setting() -> JobSetting:
     with open("/proc/self/status") as status:  # os.umask would change it, for every thread
         umask = next((int(line.split()[1], 8) for line in status if "Umask:" in line), None)
     if umask is None:
-        os.umask(umask := os.umask(0o077))
+        umask = os.umask(0o077)
+        os.umask(umask)
     return {"cwd": folder, "environment": dict(os.environ), "umask": umask}
 
 

@@ -53,7 +53,8 @@ class _Handler(HubOAuthenticated, web.RequestHandler):  # type: ignore[misc]
         return super().get_login_url()
 
     def client(self) -> Client:
-        if (found := clients().get(self.get_query_argument("node", ""))) is None:
+        found = clients().get(self.get_query_argument("node", ""))
+        if found is None:
             raise NotFound("There is no such node. Choose one from the list of all.")
         return found
 

@@ -33,7 +33,8 @@ def _addresses(url: str) -> dict[str, str]:
 
 def clients() -> dict[str, Client]:
     """Return a client for each node, by its name. This machine's broker has no name."""
-    if not (configured := json.loads(os.environ.get("GPUFRAC_NODES", "null"))):
+    configured = json.loads(os.environ.get("GPUFRAC_NODES", "null"))
+    if not configured:
         return {"": Client(secret="")}
     urls, token = configured["nodes"], read_token(configured["token_file"])
     urls = _addresses(urls) if isinstance(urls, str) else urls
@@ -50,7 +51,8 @@ def from_each(read: Callable[[Client], T]) -> dict[str, T | GPUFracError]:
             return error
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        return dict(zip(known := clients(), pool.map(attempt, known.values()), strict=True))
+        known = clients()
+        return dict(zip(known, pool.map(attempt, known.values()), strict=True))
 
 
 class _AllMetrics:
@@ -70,5 +72,6 @@ class _AllMetrics:
 
 def all_metrics() -> bytes:
     """Return every node's metrics, each with the label `node`."""
-    (registry := CollectorRegistry(auto_describe=False)).register(_AllMetrics())
+    registry = CollectorRegistry(auto_describe=False)
+    registry.register(_AllMetrics())
     return generate_latest(registry)

@@ -112,7 +112,8 @@ def _tell_systemd() -> None:
 
 
 def _serve_tcp(node: Node) -> None:
-    if not (port := node.options.metrics_port):
+    port = node.options.metrics_port
+    if not port:
         return
     try:
         limits = {"max_body_size": 2**16, "body_timeout": 30, "idle_connection_timeout": 30}

@@ -303,7 +303,8 @@ def parse_zone(name: str) -> ZoneInfo | None:
     if not name:
         return None
     known = {zone.lower(): zone for zone in available_timezones()}
-    if (typed := name.strip().lower().replace(" ", "_")) in known:
+    typed = name.strip().lower().replace(" ", "_")
+    if typed in known:
         return ZoneInfo(known[typed])
     close = [zone for zone in known if zone.endswith(f"/{typed}")]
     close += difflib.get_close_matches(typed, known, 1)

@@ -92,7 +92,8 @@ def _save(connection: Json) -> None:
     path = Path(remote.saved_path())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        (fresh := path.with_suffix(".new")).unlink(missing_ok=True)
+        fresh = path.with_suffix(".new")
+        fresh.unlink(missing_ok=True)
         fresh.touch(0o600)
         fresh.write_text(json.dumps(connection))
         fresh.replace(path)
@@ -116,7 +117,8 @@ def connect(arguments: Namespace) -> None:
     hub = _hub_at(arguments.hub) if arguments.hub else known["hub"]
     if hub.startswith("http:") and urlsplit(hub).hostname not in ("127.0.0.1", "localhost"):
         print("gpufrac: without https, others on the network can read your token.", file=sys.stderr)
-    if not remote.TOKEN.fullmatch(token := _token(hub, known).strip().lstrip("\ufeff")):
+    token = _token(hub, known).strip().lstrip("\ufeff")
+    if not remote.TOKEN.fullmatch(token):
         raise BadInput(f"That is no token. Make one at {hub}/hub/token, and paste it when asked.")
     name = known.get("name", "") if known.get("hub") == hub else ""
     name = name if arguments.server is None else arguments.server
@@ -125,5 +127,6 @@ def connect(arguments: Namespace) -> None:
     url = (server.get("full_url") or origin + server["url"]).rstrip("/")
     _save({"hub": hub, "server": url, "name": name, "token": token})
     print(f"Connected to {url}. From its next start, `jupyter lab` runs its kernels there.")
-    if (client := Client()).is_remote and (claim := client.watch()["claim"]):
+    client = Client()
+    if client.is_remote and (claim := client.watch()["claim"]):
         print(describe(claim))

@@ -13,7 +13,8 @@ from ..errors import BadInput, GPUFracError
 
 def _log() -> logging.Logger:
     logging.basicConfig(format="[%(levelname)1.1s %(asctime)s gpufrac] %(message)s")
-    (log := logging.getLogger("gpufrac")).setLevel(logging.INFO)
+    log = logging.getLogger("gpufrac")
+    log.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     return log
 

@@ -71,7 +71,8 @@ def _run_once(client: Client, job: Job, command: list[str], grace: float) -> tup
 
 def run(arguments: Namespace) -> int:
     """Run `gpufrac run`, and return the command's exit code."""
-    if (client := Client()).is_remote:
+    client = Client()
+    if client.is_remote:
         raise BadInput("The GPUs are on the hub. Use `gpufrac submit`, then `gpufrac logs -f ID`.")
     share = share_in(arguments)
     share_from(share)

@@ -53,7 +53,8 @@ def _gpus(text: str) -> tuple[Gpu, ...]:
 
 
 def _read_traces(arguments: Namespace) -> Workload:
-    if not all(rates := option(arguments, "token-rates", parse_pair)):
+    rates = option(arguments, "token-rates", parse_pair)
+    if not all(rates):
         raise BadInput("--token-rates: neither can be 0. Try 20000,4000.")
     serving = traces.Serving(option(arguments, "server", partial(parse_share, priority=2)), *rates)
     workload = Workload()
@@ -162,7 +163,7 @@ def replay(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(outcome, indent=2))
     else:
-        count = f"{len(setup.gpus)} GPU{'s' * (len(setup.gpus) > 1)}"
+        count = f"{len(setup.gpus)} GPU{'s' if len(setup.gpus) > 1 else ''}"
         heading = f"Simulated: {format_duration(setup.seconds)} on {count}, with"
         print(heading, *(f"- {note}" for note in workload.notes), "", sep="\n")
         show_table(",".join(["", *names]), report.rows(results), "")

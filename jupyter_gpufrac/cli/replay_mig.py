@@ -41,14 +41,16 @@ def workloads(
     """Return the jobs for each seed, and notes on where they came from."""
     if trace is None:
         return [mig_jobs.reference(gpus, seed) for seed in seeds], ["200 synthetic jobs"]
-    if not isinstance(read := traces.read_jobs_or_tokens(Path(trace)), Workload):
+    read = traces.read_jobs_or_tokens(Path(trace))
+    if not isinstance(read, Workload):
         drawn = [mig_jobs.from_requests(gpus, read, seed) for seed in seeds]
         return drawn, [f"{len(drawn[0])} jobs, drawn from {len(read):,} requests"]
     jobs = [job for job in read.jobs if smallest(gpus[0], mig.share_of(job))]
     if not 0 < len(jobs) <= MOST_JOBS:
         raise BadInput(f"{len(jobs):,} jobs of {trace} fit an instance. Give 1 to {MOST_JOBS:,}.")
     unfit = len(read.jobs) - len(jobs)
-    return [jobs], read.notes + [f"left out: {unfit:,} jobs that no instance holds"] * bool(unfit)
+    left_out = [f"left out: {unfit:,} jobs that no instance holds"] if unfit else []
+    return [jobs], read.notes + left_out
 
 
 def rows(results: dict[str, mig.Outcome | None]) -> list[list[str]]:

@@ -24,7 +24,8 @@ def option(arguments: Namespace, name: str, parse: Callable[[str], T]) -> T:
 def parse_pair(text: str) -> tuple[float, float]:
     """Parse two numbers with a comma between them."""
     number = r"(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9})"
-    if not (match := re.fullmatch(rf"{number}\s*[,:-]\s*{number}", text.strip())):
+    match = re.fullmatch(rf"{number}\s*[,:-]\s*{number}", text.strip())
+    if not match:
         raise BadInput(f"{text[:40]!r} is not two numbers. Write them as in 0.2,1.")
     return float(match[1]), float(match[2])
 

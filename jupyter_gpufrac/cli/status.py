@@ -23,12 +23,13 @@ def _job_table(listed: list[Job]) -> None:
             job_share(j),
             "interrupted" if j["interrupted"] else "timed out" if j["timed_out"] else j["state"],
             "" if j["exit_code"] is None else j["exit_code"],
-            *[j["reason"] or ""] * waits,
+            *([j["reason"] or ""] if waits else []),
             j["name"],
         )
         for j in listed
     )
-    show_table(f"JOB,USER,SHARE,STATE,EXIT,{'WHY IT WAITS,' * waits}COMMAND", rows, "No jobs.")
+    why = "WHY IT WAITS," if waits else ""
+    show_table(f"JOB,USER,SHARE,STATE,EXIT,{why}COMMAND", rows, "No jobs.")
 
 
 def jobs(arguments: Namespace) -> None:
@@ -57,7 +58,8 @@ def _observed(node: Status) -> None:
 
 
 def _last_work(moment: float) -> str:
-    return "now" if (ago := time.time() - moment) < 3 else f"{format_duration(ago)} ago"
+    ago = time.time() - moment
+    return "now" if ago < 3 else f"{format_duration(ago)} ago"
 
 
 def _gpu_table(gpus: list[Gpu]) -> None:

@@ -171,7 +171,8 @@ def _keys() -> Iterator[Callable[[], list[str]]]:
 
 class _Session:
     def __init__(self, client: Client, node: Overview) -> None:
-        self.client, self.node = client, node
+        self.client = client
+        self.node = node
         self.chosen, self.said = "", ""
         self.asked: Target | None = None
 

@@ -7,7 +7,8 @@ class Bucket:
     """Allows a burst of calls, and after that a steady rate."""
 
     def __init__(self, rate: float, burst: float) -> None:
-        self._rate, self._burst = rate, burst
+        self._rate = rate
+        self._burst = burst
         self._tokens, self._at = burst, time.monotonic()
         self.taken = 0
 

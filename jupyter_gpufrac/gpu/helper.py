@@ -25,7 +25,7 @@ def try_out(driver: ctypes.CDLL, verb: str) -> int:
         failed = driver.cuMemAlloc_v2(ctypes.byref(BLOCK), size)
         return int(failed or driver.cuMemcpyHtoD_v2(BLOCK, PATTERN, size))
     back = ctypes.create_string_buffer(len(PATTERN))
-    return int(driver.cuMemcpyDtoH_v2(back, BLOCK, size) or UNKNOWN * (back.raw != PATTERN))
+    return int(driver.cuMemcpyDtoH_v2(back, BLOCK, size) or (0 if back.raw == PATTERN else UNKNOWN))
 
 
 def call(driver: ctypes.CDLL, verb: str, pid: int = 0, timeout_ms: int = 0) -> tuple[int, int]:

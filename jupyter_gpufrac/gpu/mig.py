@@ -121,7 +121,8 @@ class Partitions:
     def create(self, slot: Slot) -> None:
         """Whatever an earlier try has left is finished."""
         with self._lock:
-            if (instance := self._instances().get(slot)) is None:
+            instance = self._instances().get(slot)
+            if instance is None:
                 placement = pynvml.c_nvmlGpuInstancePlacement_t(slot.start, slot.width)
                 instance = pynvml.nvmlDeviceCreateGpuInstanceWithPlacement(
                     self._device, self._profiles[slot.profile].id, byref(placement)
@@ -134,7 +135,8 @@ class Partitions:
 
     def destroy(self, slot: Slot) -> None:
         with self._lock:
-            if (instance := self._instances().get(slot)) is not None:
+            instance = self._instances().get(slot)
+            if instance is not None:
                 for _, compute in _compute_instances(instance):
                     pynvml.nvmlComputeInstanceDestroy(compute)
                 pynvml.nvmlGpuInstanceDestroy(instance)

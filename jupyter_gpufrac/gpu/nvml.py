@@ -83,7 +83,8 @@ class Sample:
 def has_driver() -> bool:
     """Say whether this machine has a driver with a GPU."""
     try:
-        return bool((nvml := Nvml()).devices or nvml.without_mig)
+        nvml = Nvml()
+        return bool(nvml.devices or nvml.without_mig)
     except Unavailable:
         return False
 

@@ -23,7 +23,8 @@ def _stamps(paths: list[str]) -> list[object]:
     found: list[object] = []
     for path in paths:
         with suppress(OSError):
-            found.append((path, (stat := os.stat(path)).st_ino, stat.st_mtime_ns))
+            stat = os.stat(path)
+            found.append((path, stat.st_ino, stat.st_mtime_ns))
     return found
 
 
@@ -48,7 +49,9 @@ async def mismatches(mask: Mapping[str, str]) -> AsyncIterator[str]:
     stamps, tries_left, looks = _stamps(paths), 0, 0
     while True:
         await asyncio.sleep(LOOK_EVERY)
-        if stamps != (stamps := _stamps(paths)):
+        before = stamps
+        stamps = _stamps(paths)
+        if stamps != before:
             tries_left, looks = SETTLING_TRIES, 0
         if tries_left and looks % LOOKS_BETWEEN_TRIES == 0:
             yield (problem := await _try_afresh(mask))

@@ -101,7 +101,8 @@ def _submit(shell: Any, arguments: Namespace, cell: str | None) -> str:
 def _logs(job: str | None) -> str:
     client = Client()
     if job is None:
-        if not (own := library.jobs()):
+        own = library.jobs()
+        if not own:
             raise GPUFracError("You have no jobs. Begin a cell with `%%gpufrac submit --gpu 0.5`.")
         job = str(own[-1]["id"])
     tail = client.logs(job, -LOG_TAIL)

@@ -103,7 +103,9 @@ class Mirror:
 
     def __init__(self, path: str, changed: Callable[[Key, Json | None], None], **query: str):
         """`changed` is given the object as it was."""
-        self._path, self._changed, self._query = path, changed, query
+        self._path = path
+        self._changed = changed
+        self._query = query
         self.objects: dict[Key, Json] = {}
         self.listed, self._trouble = asyncio.Event(), ""
 
@@ -127,7 +129,8 @@ class Mirror:
             async for event in api.events(self._path, version, **self._query):
                 if event["type"] == "ERROR":  # as when that version has been compacted away
                     return
-                version = (each := event["object"])["metadata"]["resourceVersion"]
+                each = event["object"]
+                version = each["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
                     self._put(key_of(each), None if event["type"] == "DELETED" else each)
 

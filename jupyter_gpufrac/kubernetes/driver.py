@@ -48,7 +48,8 @@ def _request(results: list[Json], parameters: Json, pod: Json, gpus: list[Extern
     asked = read_share(parameters, by="in_kubernetes")
     request: Json = {name: asked[name] for name in asked if name not in ("size", "model")}
     if not any(sizes):
-        if not (loan := objects.loan_of(pod)):
+        loan = objects.loan_of(pod)
+        if not loan:
             raise BadInput(f"A pod that borrows must say how much: add the limit {LOAN}: 8Gi.")
         return request | {"size": f"{max(1, loan >> 10)}K", "gpus": [], "borrows": True}
     if len(results) > 1:
@@ -63,7 +64,9 @@ class Driver:
     """Turns the claims of one node's pods into the broker's claims."""
 
     def __init__(self, api: Api, settings: Settings, log: logging.Logger) -> None:
-        self._api, self._settings, self._log = api, settings, log
+        self._api = api
+        self._settings = settings
+        self._log = log
         self._broker, self.publisher = Client(secret=""), Publisher(api, settings.node)
         self._resync_at = 0.0
 
@@ -74,7 +77,8 @@ class Driver:
         return claim if claim and same and claim.get("status", {}).get("reservedFor") else None
 
     async def prepare(self, named: Json) -> Json:
-        if not (claim := await self._in_use(named)):
+        claim = await self._in_use(named)
+        if not claim:
             raise Unavailable("That ResourceClaim has gone, or is reserved for no pod.")
         namespace, holder = named["namespace"], claim["status"]["reservedFor"][0]["name"]
         pod = await self._api.call("GET", f"/api/v1/namespaces/{namespace}/pods/{holder}")
@@ -143,6 +147,7 @@ async def run(settings: Settings, log: logging.Logger) -> None:
                 except Unfit:
                     raise
                 except GPUFracError as error:
-                    if trouble != (trouble := str(error)):
+                    if str(error) != trouble:
+                        trouble = str(error)
                         log.warning("%s", error)
                 await asyncio.sleep(LOOK_EVERY)

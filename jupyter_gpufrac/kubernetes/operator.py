@@ -19,7 +19,8 @@ class Operator:
     """Follows every GPUShare in the cluster."""
 
     def __init__(self, api: Api, log: logging.Logger) -> None:
-        self._api, self._log = api, log
+        self._api = api
+        self._log = log
         self._kinds, self._has_gate = Counter[Kind](), False
         self._queue: asyncio.Queue[Key] = asyncio.Queue()
         self._queued: set[Key] = set()

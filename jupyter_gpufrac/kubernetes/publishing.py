@@ -53,7 +53,8 @@ class Publisher:
 
     async def publish_gpus(self, gpus: list[ExternalGpu]) -> None:
         gpus = [gpu for gpu in gpus if not gpu["drained"]]
-        if (uuids := [gpu["uuid"] for gpu in gpus]) == self._gpus:
+        uuids = [gpu["uuid"] for gpu in gpus]
+        if uuids == self._gpus:
             return
         node = await self._api.call("GET", self._path)
         try:

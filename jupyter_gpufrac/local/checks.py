@@ -61,7 +61,8 @@ def of_the_driver(nvml: Nvml) -> Iterator[Finding]:
     on_mig = ", ".join(str(device.index) for device in nvml.devices if device.slots)
     yield Finding("MIG", "ok", f"on for GPU {on_mig}, where nothing is tried" if on_mig else "off")
     remedy = "Its clients cannot be parked. Stop it: echo quit | nvidia-cuda-mps-control"
-    yield verdict("MPS", not (mps := _mps_runs()), "running" if mps else "not running", remedy)
+    mps = _mps_runs()
+    yield verdict("MPS", not mps, "running" if mps else "not running", remedy)
     ram, usable = ram_available_to(os.getpid()), sum(device.usable for device in nvml.ordinary)
     detail = f"{format_size(ram)} available, for {format_size(usable)} on the GPUs"
     remedy = "Less will be lent, since a park takes as much RAM as it frees. Add RAM, or free some."

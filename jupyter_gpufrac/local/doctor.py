@@ -72,7 +72,10 @@ class Trials:
     """Tries a limit, a handoff and the rest on one GPU."""
 
     def __init__(self, stack: Stack, broker: Client, nvml: Nvml, device: Device) -> None:
-        self.stack, self.broker, self.nvml, self.device = stack, broker, nvml, device
+        self.stack = stack
+        self.broker = broker
+        self.nvml = nvml
+        self.device = device
         self.size = min(broker.status()["gpus"][0]["memory_usable"] // 2, 4 * GiB)
         ptx = Path(tour.__file__).with_name("kernels.ptx").read_text()
         self.probe = ["-I", "-S", "-c", PROBE.read_text(), ptx]
@@ -135,7 +138,8 @@ class Trials:
         claim = self.claim(start_timeout=PATIENCE)  # so that it is not yet tied to a uid
         with self.process(command, claim["environment"], **options) as ask:
             ask("pid")  # it answers once its data is on the GPU
-            if not (size := self.broker.move("park", claim["id"])["size"]):
+            size = self.broker.move("park", claim["id"])["size"]
+            if not size:
                 return Finding(name, "fail", "the gate did not see it use the GPU", REPORT)
             outcome = ask("compare")
         detail = f"{format_size(size)} was parked, and came back {outcome}"

@@ -32,7 +32,8 @@ def find_config(named: str | None) -> Path | None:
         if not Path(named).is_file():
             raise BadInput(f"There is no file {named!r}. Check the path after --hub-config.")
         return Path(named).absolute()
-    if (tljh := find_spec("tljh")) and tljh.origin:
+    tljh = find_spec("tljh")
+    if tljh and tljh.origin:
         return Path(tljh.origin).with_name("jupyterhub_config.py")
     return USUAL_CONFIG if USUAL_CONFIG.is_file() else None
 
@@ -67,7 +68,8 @@ def _mem_limits(app: Any, usable: int) -> Iterator[Finding]:
 def _culler(app: Any) -> Finding:
     commands = (service.get("command", ()) for service in app.services)
     lines = (" ".join(c) if isinstance(c, list | tuple) else str(c) for c in commands)
-    if not (line := next((line for line in lines if re.search("idle.culler|cull.idle", line)), "")):
+    line = next((line for line in lines if re.search("idle.culler|cull.idle", line)), "")
+    if not line:
         return Finding("culler", "ok", "the hub runs none")
     given = re.search(r"--(?:\w+\.)?timeout[= ](\d+)", line)
     timeout = int(given[1]) if given else CULLER_TIMEOUT

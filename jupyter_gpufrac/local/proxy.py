@@ -25,7 +25,8 @@ class Handler(ProxyHandler):  # type: ignore[misc]
     async def call_proxy(self, path: str | None = None) -> None:
         if self.request.headers.get("Accept") != "text/event-stream":
             return await super().call_proxy(path)  # type: ignore[no-any-return]
-        if (url := await self.get_target_url(path)) is None:
+        url = await self.get_target_url(path)
+        if url is None:
             return
         request = self._get_proxy_request(url)
         request.header_callback, request.streaming_callback = self._relay_header, self._relay_events
@@ -47,7 +48,8 @@ class Handler(ProxyHandler):  # type: ignore[misc]
         return self.ws_client.selected_subprotocol
 
     async def start_ws_client(self, path: str | None = None) -> None:
-        if (url := await self.get_target_url(path)) is None:
+        url = await self.get_target_url(path)
+        if url is None:
             return
         request = self._get_proxy_request(url.replace("http", "ws", 1))
         request.headers.pop("Sec-Websocket-Extensions", None)  # we do not compress

@@ -61,7 +61,8 @@ class Stack:
     """The servers that have been started, and the folder that they share."""
 
     def __init__(self, folder: Path, variables: Mapping[str, str], exits: ExitStack) -> None:
-        self.folder, self._exits = folder, exits
+        self.folder = folder
+        self._exits = exits
         # So that `gpufrac` and `python` are found though their environment was never activated.
         path = f"{Path(sys.executable).parent}:{variables.get('PATH', os.defpath)}"
         self.environment = {**variables, "PATH": path}

@@ -20,7 +20,9 @@ class Jobs:
     """Submits a workload's jobs, and plays each one while it runs."""
 
     def __init__(self, node: Node, jobs: list[Job], regime: Regime, line: list[Notebook]) -> None:
-        self._node, self._regime, self._line = node, regime, line
+        self._node = node
+        self._regime = regime
+        self._line = line
         self._jobs = {f"job {number}": job for number, job in enumerate(jobs, 1)}
         self._queued: dict[str, QueuedJob] = {}  # each job, as it was last in the queue
         self._started: dict[str, float] = {}
@@ -86,12 +88,11 @@ def replay(
     setup: Setup,
     regime: Regime,
     progress: Callable[[], object] = lambda: None,
-    player: type[Notebook] = Notebook,
 ) -> Tally:
     """Replay a workload, and return what was measured."""
     node = Node(setup)
     line: list[Notebook] = []
-    notebooks = [player(node, pid, s, regime, line) for pid, s in enumerate(workload.sessions, 1)]
+    notebooks = [Notebook(node, pid, s, regime, line) for pid, s in enumerate(workload.sessions, 1)]
     jobs = Jobs(node, workload.jobs, regime, line)
     for step in range(1, STEPS + 1):
         node.clock.run_until(setup.seconds * step / STEPS)

@@ -96,7 +96,8 @@ class VirtualGpu:
     def advance(self) -> None:
         """Before anything on it changes."""
         began, self._at = self._at, self.clock.now
-        if not (seconds := self._at - began):
+        seconds = self._at - began
+        if not seconds:
             return
         self.tally.moving += seconds * (len(self.moving.devices) if self.moving else 0)
         if self._working:

@@ -145,7 +145,8 @@ class _Node:
         tenants = Counter(claim.gpu for claim in self.claims.values())
         pace = {n: 1 + self.costs.contention * (tenants[c.gpu] - 1) for n, c in self.claims.items()}
         ends = [self.now + self.left[name] * pace[name] for name in pace]
-        if (then := min([until, *ends, *(at for at, _ in self.changing.values())])) == math.inf:
+        then = min([until, *ends, *(at for at, _ in self.changing.values())])
+        if then == math.inf:
             return False
         for name, end in zip(pace, ends, strict=True):
             self.left[name] -= (then - self.now) / pace[name]
@@ -153,7 +154,7 @@ class _Node:
                 del self.claims[name], self.left[name]
         self.now = then
         for uuid, (_, change) in [item for item in self.changing.items() if item[1][0] <= then]:
-            made = [Instance(change.slot)] * isinstance(change, Create)
+            made = [Instance(change.slot)] if isinstance(change, Create) else []
             self._set_layout(uuid, self._others(change) + made, changing=False)
             del self.changing[uuid]
         return True

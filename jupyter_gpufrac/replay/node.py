@@ -86,7 +86,8 @@ class Node:
         self._touch(devices)
         now, apart = self.clock.now, WHOLE_PLANS_APART * len(self.devices)
         if now >= self._last_whole_plan + apart:
-            self._last_whole_plan, self._next_whole_plan = now, math.inf
+            self._last_whole_plan = now
+            self._next_whole_plan = math.inf
             self._meter_use()
             planned = plan(self.state(), now)
             needs_another = bool(planned)

@@ -24,7 +24,10 @@ class Notebook:
     def __init__(
         self, node: Node, pid: int, session: Session, regime: Regime, line: list["Notebook"]
     ) -> None:
-        self._node, self._clock, self._pid, self._session = node, node.clock, pid, session
+        self._node = node
+        self._clock = node.clock
+        self._pid = pid
+        self._session = session
         self._regime, self._line = regime, line  # of those that wait to be admitted
         self._cells = iter(session.cells())
         self.holder: Holder | None = None
@@ -56,7 +59,7 @@ class Notebook:
         except Unavailable:
             return False
         size, limit = sizes_on(gpus[0], share)
-        gang = tuple(gpu.uuid for gpu in gpus) * (len(gpus) > 1)
+        gang = tuple(gpu.uuid for gpu in gpus) if len(gpus) > 1 else ()
         wanted = max(1, int(self._session.holds * size * len(gpus)))
         process = Process(self._pid, want=wanted, asked_at=now, activity=Activity(now))
         claim = Claim(
@@ -68,7 +71,7 @@ class Notebook:
             activity=process.activity,
             compute=share.compute,
             gang=gang,
-            reservation=size * bool(gang),
+            reservation=size if gang else 0,
         )
         devices = [self._node.devices[gpu.uuid] for gpu in gpus]
         self.holder, self._admitted_at = Holder(claim, devices, self._end_cell, self._arrive), now
@@ -80,7 +83,8 @@ class Notebook:
 
     def _schedule_next(self) -> None:
         setup, now = self._node.setup, self._clock.now
-        if (cell := next(self._cells, None)) is None:
+        cell = next(self._cells, None)
+        if cell is None:
             return self._clock.at(now + self._session.stays, self._leave)
         due = cell[0] if self._session.serves else now + cell[0]
         if setup.typing != "off" and cell[0] > self.idle_after():
@@ -106,7 +110,8 @@ class Notebook:
         culls = self._regime.culls and not self._session.serves
         after = self._node.setup.cull_after if culls else self.holder.claim.idle_after
         process, stay = self.holder.process, self._node.setup.settings.min_stay
-        if (due := max(process.activity.last_at + after, process.moved_at + stay)) < self._timer:
+        due = max(process.activity.last_at + after, process.moved_at + stay)
+        if due < self._timer:
             self._timer = due
             self._clock.at(due + _A_HAIR, self._maybe_idle, due, after)
 
@@ -129,7 +134,8 @@ class Notebook:
             self._node.plan(self.holder.devices)
 
     def _type(self) -> None:
-        if not (holder := self.holder):
+        holder = self.holder
+        if not holder:
             return
         now, typing = self._clock.now, self._node.setup.typing
         wakes = typing == "always"
@@ -180,7 +186,8 @@ class Notebook:
             self._line.remove(self)
         if holder := self.holder:
             self._node.remove(holder)
-            self.holder, self._timer = None, math.inf
+            self.holder = None
+            self._timer = math.inf
             admit_waiting(self._node, self._line)
             self._node.plan(holder.devices)
 

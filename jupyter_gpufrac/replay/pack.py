@@ -45,7 +45,7 @@ def _pod(row: Row) -> Pod:
     if milli > WHOLE or (gpus and not milli):
         row.fail("gpu_milli", f"{milli} is not a part of a GPU. Give 1 to {WHOLE}.")
     models = tuple(sorted(filter(None, row.text("gpu_spec").lower().split("|"))))
-    return Pod(cpu, ram, gpus, milli * bool(gpus), models)
+    return Pod(cpu, ram, gpus, milli if gpus else 0, models)
 
 
 def read_pods(path: Path) -> list[Pod]:
@@ -55,7 +55,8 @@ def read_pods(path: Path) -> list[Pod]:
 
 
 def _machine(row: Row) -> Machine:
-    if (gpus := row.whole("gpu")) > MOST_GPUS_IN_A_NODE:
+    gpus = row.whole("gpu")
+    if gpus > MOST_GPUS_IN_A_NODE:
         row.fail("gpu", f"{gpus} is more than the {MOST_GPUS_IN_A_NODE} that a node may have.")
     model = row.text("model").lower()
     return Machine(row.whole("cpu_milli"), row.whole("memory_mib"), (WHOLE,) * gpus, model)
@@ -132,7 +133,8 @@ def _arrivals(pods: Sequence[Pod], capacity: int, rng: random.Random) -> list[Po
         raise BadInput(f"That would place over {MOST_PODS:,} pods. Give fewer nodes or pods.")
     arrivals = rng.sample(pods, len(pods))
     while demand < DEMAND * capacity:
-        arrivals.append(pod := rng.choice(pods))
+        pod = rng.choice(pods)
+        arrivals.append(pod)
         demand += pod.gpus * pod.milli
     return arrivals
 

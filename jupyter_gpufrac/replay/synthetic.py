@@ -46,4 +46,4 @@ def notebooks(count: int, preset: str, share: Share, holds: float, seed: int) ->
         for n in range(count)
     ]
     about = f"{count} synthetic notebooks ({preset}), each holding {holds:.0%} of {share.size}"
-    return Workload(sessions, notes=[about] * bool(count))
+    return Workload(sessions, notes=[about] if count else [])

@@ -67,12 +67,14 @@ class Row:
         if grouped and (grouped[1] == "," or self.table.delimiter == ";"):
             either = f"{re.sub('[.,]', '', text)} or {text.replace(',', '.')}0"
             self.fail(name, f"{text!r} could be read in two ways. Write {either}.")
-        if not 0 <= (value := float(text.replace(",", "."))) < 1e15:
+        value = float(text.replace(",", "."))
+        if not 0 <= value < 1e15:
             self.fail(name, f"{text[:40]} is negative, or far too large. Mend it.")
         return value
 
     def whole(self, name: str) -> int:
-        if (value := self.number(name)) != math.floor(value):
+        value = self.number(name)
+        if value != math.floor(value):
             self.fail(name, f"{self.text(name)} is not a whole number. Mend it.")
         return int(value)
 
@@ -112,7 +114,8 @@ def read_bytes(path: Path, most: int = MOST_BYTES + 1) -> bytes:
 
 
 def _lines(path: Path) -> list[str]:
-    if len(data := read_bytes(path)) > MOST_BYTES:
+    data = read_bytes(path)
+    if len(data) > MOST_BYTES:
         raise BadInput(f"{path} is over {MOST_BYTES >> 20} MiB. Replay a part of it.")
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     # Only names can be in another encoding, and those need only stay distinct.

@@ -53,7 +53,8 @@ def _gpus(count: int) -> Amount | str:
 
 def _plain(row: Row, clock: _Clock) -> Job | str:
     has_unit = any(letter in row.text("duration").lower() for letter in "smhd")
-    if (restartable := _YES.get(row.text("restartable").lower())) is None:
+    restartable = _YES.get(row.text("restartable").lower())
+    if restartable is None:
         row.fail("restartable", "write yes or no.")
     text, mark = row.text("gpu"), row.table.delimiter != ","
     if mark and text.startswith("0,"):
@@ -83,9 +84,10 @@ def _openb(row: Row, clock: _Clock) -> Job | str:
     if "scheduledtime" in row.table.columns and not row.text("scheduled_time"):
         return "were never scheduled, so their length is unknown"
     began = clock(row, "scheduled_time") if row.text("scheduled_time") else made
-    if (work := clock(row, "deletion_time") - began) < 0:
+    work = clock(row, "deletion_time") - began
+    if work < 0:
         row.fail("deletion_time", "it is before the pod began. Mend it.")
-    size = parse_amount(milli / 1000) if count == 1 and milli else _gpus(count * bool(milli))
+    size = parse_amount(milli / 1000) if count == 1 and milli else _gpus(count if milli else 0)
     return size if isinstance(size, str) else Job(made, work, size)
 
 

@@ -40,7 +40,8 @@ async def open_socket(route: str) -> websocket.WebSocketClientConnection:
 
     With pings, or a connection that a sleep or another network has cut would hang.
     """
-    if not (connection := remote.saved()):
+    connection = remote.saved()
+    if not connection:
         raise ConnectionError("no hub is connected")
     request = httpclient.HTTPRequest(
         f"ws{connection['server'].removeprefix('http')}/{route}",

@@ -30,7 +30,9 @@ class KernelWatch:
     """One life of one kernel: a restart gets a new watch."""
 
     def __init__(self, manager: Any, pid: int, changed: Callable[[], None]) -> None:
-        self.pid, self._changed, self._session = pid, changed, manager.session
+        self.pid = pid
+        self._changed = changed
+        self._session = manager.session
         # By subshell. Each runs one cell at a time, so a lost "idle" is mended by the next cell.
         self._cells: dict[str | None, Json] = {}
         self.session, self.interrupted = "", False
@@ -83,7 +85,8 @@ class Kernels:
     """Keeps a watch on each of the server's kernels."""
 
     def __init__(self, kernel_manager: Any, changed: Callable[[], None]) -> None:
-        self._manager, self.changed = kernel_manager, changed
+        self._manager = kernel_manager
+        self.changed = changed
         self.watches: dict[str, KernelWatch] = {}
 
     def reconcile(self) -> None:

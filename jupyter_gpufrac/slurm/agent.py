@@ -38,7 +38,9 @@ class Agent:
     """Keeps Slurm's and the broker's views of one node in step."""
 
     def __init__(self, node: str, resync: float, log: logging.Logger) -> None:
-        self._node, self._resync, self._log = node, resync, log
+        self._node = node
+        self._resync = resync
+        self._log = log
         self._broker, self._gres = Client(secret=""), _configured(node)
         self._offered: int | None = None
         self._shown, self._resync_at = "", 0.0
@@ -72,7 +74,8 @@ class Agent:
             self._release_ended(list(node["claims"]))
             if self._show() != self._shown:  # the controller has restarted, or been reconfigured
                 self._offered = None
-        if (offer := _offer(node["gpus"])) != self._offered:
+        offer = _offer(node["gpus"])
+        if offer != self._offered:
             self._publish(offer)
 
     def run(self) -> NoReturn:
@@ -82,6 +85,7 @@ class Agent:
                 self._once()
                 trouble = ""
             except GPUFracError as error:
-                if trouble != (trouble := str(error)):
+                if str(error) != trouble:
+                    trouble = str(error)
                     self._log.warning("%s", error)
             time.sleep(LOOK_EVERY)

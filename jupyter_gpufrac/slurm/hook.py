@@ -114,7 +114,8 @@ def run(variables: Mapping[str, str]) -> None:
         return _task_prolog(client, job, variables) if has_gpu and not client.is_off else None
     if not variables.get("SLURM_JOB_GPUS"):
         return
-    (refusal := _refusal_file(client, job)).unlink(missing_ok=True)
+    refusal = _refusal_file(client, job)
+    refusal.unlink(missing_ok=True)
     if context == "epilog_slurmd":
         return client.release_claim(key_of(job))
     try:

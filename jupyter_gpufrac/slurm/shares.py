@@ -31,7 +31,7 @@ def ask_slurm(*command: str) -> str:
         raise Unavailable(f"{command[0]} did not run: {error}. Is Slurm on the PATH?") from None
     if done.returncode:
         raise Unavailable(f"{command[0]} failed: {' '.join(done.stderr.split())[-300:]}")
-    return done.stdout + done.stderr * (command[0] == "slurmd")
+    return done.stdout + done.stderr if command[0] == "slurmd" else done.stdout
 
 
 def gres_for(share: Share, gpu_memory: int) -> str:
@@ -42,7 +42,7 @@ def gres_for(share: Share, gpu_memory: int) -> str:
         raise BadInput(
             f"Slurm counts fractions. For {share.size}, set GPUFracSlurmMixin.gpu_memory."
         )
-    kind = f":{share.model}" * bool(share.model)
+    kind = f":{share.model}" if share.model else ""
     if share.size.count > 1:
         return f"gpu{kind}:{share.size.count}"
     # Up to 3% of a GPU is not usable.

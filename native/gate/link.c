@@ -1,4 +1,4 @@
-/* The gate's side of its link to the broker; jupyter_gpufrac/broker/link.py describes the protocol.
+/* The gate's side of its link to the broker; jupyter_gpufrac/broker/gate/link.py has the protocol.
  *
  * One thread owns the socket. It needs nothing from the program, so a CUDA call that blocks with
  * Python's lock held is still woken. If the broker goes away it keeps trying to connect, and its

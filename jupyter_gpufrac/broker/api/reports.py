@@ -29,7 +29,8 @@ class _Report(Handler):
 
     def number(self, name: str, default: float) -> float:
         try:
-            if 0 <= (value := float(self.get_query_argument(name, str(default)))) < math.inf:
+            value = float(self.get_query_argument(name, str(default)))
+            if 0 <= value < math.inf:
                 return value
         except ValueError:
             pass
@@ -48,7 +49,8 @@ class Usage(_Report):
     """Serves `GET /usage`."""
 
     async def get(self) -> None:
-        if (by := self.get_query_argument("by", "all")) not in PERIODS:
+        by = self.get_query_argument("by", "all")
+        if by not in PERIODS:
             raise BadInput(f"Usage cannot be grouped by {by[:40]!r}. Choose {', '.join(PERIODS)}.")
         since, until = self.number("since", 0), self.number("until", 2**40)
         self.answer(wire.Usage(usage=await self.node.history.usage(self.whose(), since, until, by)))

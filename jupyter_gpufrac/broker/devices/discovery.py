@@ -29,7 +29,8 @@ def _pools_of(devices: list[Device], options: Options) -> dict[str, Pool]:
         check_backing(
             [(device.usable, pools[device.uuid].overcommit) for device in devices], ram_in_all()
         )
-    if (login := options.login) and login.pool not in ("", *(p.name for p in pools.values())):
+    login = options.login
+    if login and login.pool not in ("", *(p.name for p in pools.values())):
         raise BadInput(
             f"Broker.login_profile names the pool {login.pool!r}. Add it to Broker.pools."
         )

@@ -25,7 +25,8 @@ class Instances:
     """The MIG instances of one GPU, as of its last reading."""
 
     def __init__(self, slots: tuple[Slot, ...], record: GpuRecord) -> None:
-        self._slots, self._record = slots, record
+        self._slots = slots
+        self._record = record
         self._found: dict[Slot, Found] | None = None
         self._unclaimed_since: dict[Slot, float] = {}
         self._barred_until: dict[Slot, float] = {}

@@ -69,7 +69,8 @@ class Watchdog:
         self._suspects = {key: self._suspects.get(key, now) for key in keys}
         confirmed = {}
         for key, stray in zip(keys, seen, strict=True):
-            if (age := now - self._suspects[key]) >= CONFIRM_AFTER:
+            age = now - self._suspects[key]
+            if age >= CONFIRM_AFTER:
                 confirmed[key] = stray
                 self._deal_with(stray, key not in self.strays, age)
         self.strays = confirmed

@@ -39,7 +39,8 @@ def _copy(folder: Path) -> Path:
         fresh.chmod(0o755)
         fresh.rename(folder / version)
     if (folder / "current").resolve().name != version:
-        (link := folder / "next").unlink(missing_ok=True)
+        link = folder / "next"
+        link.unlink(missing_ok=True)
         link.symlink_to(version)
         link.replace(folder / "current")
     return folder / version / GATE.name

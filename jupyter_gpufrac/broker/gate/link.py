@@ -91,7 +91,8 @@ class Link:
         self._unbound, self._bound_by = False, 0  # the order that ended that
         self._slices = 0
         self._trim: int | None = None
-        self._trimmed_at, self.trims_done = NEVER, 0
+        self._trimmed_at = NEVER
+        self.trims_done = 0
         self.report, self.polling = Report(), False
         self.asked_at = self.heard_at = self.slice_wanted_at = NEVER
         # To tell the driver's own allocations from ours: see `footprints.compare`.
@@ -123,7 +124,8 @@ class Link:
         if not before.wants_slice or self.report.slices_ended != before.slices_ended:
             self.slice_wanted_at = now
         if self._trim is not None and self.has_done(self._trim):
-            self._trim, self._trimmed_at = None, now
+            self._trim = None
+            self._trimmed_at = now
             self.trims_done += 1
         self.version += 1
         self._changed.set()
@@ -267,7 +269,8 @@ class Link:
         return bool(self._paced) and bool(self.report.wants_slice) and not self.has_slice
 
     def pace(self, on: bool, own_limit: float) -> None:
-        if (ppm := round(own_limit * 10**6)) != self._own_limit:
+        ppm = round(own_limit * 10**6)
+        if ppm != self._own_limit:
             self._own_limit = ppm
             self.order(f"limit {ppm}")
         if on != self._paced:

@@ -84,8 +84,9 @@ class History:
             ]
             for o in (outsider for (uuid, _), outsider in outsiders.items() if uuid == gpu.uuid):
                 rest = self._at - o.worked_at
-                by_work = o.used * (rest >= self._idle_after), o.used * (rest < COMPUTING_FOR)
-                rows.append((o.user, [0, o.used, 0, 0, *by_work]))
+                idle = o.used if rest >= self._idle_after else 0
+                computing = o.used if rest < COMPUTING_FOR else 0
+                rows.append((o.user, [0, o.used, 0, 0, idle, computing]))
             self._rates += [(gpu.uuid, user, [n / gpu.usable for n in row]) for user, row in rows]
         if self._at - self._stored_at > STORE_EVERY:
             self.store()

@@ -42,7 +42,8 @@ class JobGroups:
     """Makes, adjusts and removes the cgroups of jobs."""
 
     def __init__(self, options: Options) -> None:
-        self._memory, self._cpus = options.job_mem_limit, options.job_cpu_limit
+        self._memory = options.job_mem_limit
+        self._cpus = options.job_cpu_limit
         self.parents: tuple[Path, ...] = ()
         if options.observes:
             return

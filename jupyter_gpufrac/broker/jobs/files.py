@@ -36,7 +36,8 @@ class JobFiles:
         self._folder = options.state_dir / "jobs"
         self._folder.mkdir(0o700, exist_ok=True)
         self._folder.chmod(0o700)
-        self._max_log, self._max_logs = options.max_log, options.max_logs
+        self._max_log = options.max_log
+        self._max_logs = options.max_logs
         self._lock = threading.Lock()
         self._open: dict[Path, int] = {}  # the most that each running job's log may come to
         self._closed: dict[Path, int] = {}  # the sizes of the others, oldest first

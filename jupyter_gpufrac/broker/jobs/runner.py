@@ -129,7 +129,9 @@ def _run(job: dict[str, Any], output: int, started: Callable[[], None]) -> tuple
                 child.returncode = os.waitstatus_to_exitcode(ended[1])
                 end_descendants(job["grace"])
                 # A shutdown signals the job and us in no certain order.
-                told = signal.sigtimedwait({signal.SIGTERM}, SHUTDOWN_LAG * bool(child.returncode))
+                told = signal.sigtimedwait(
+                    {signal.SIGTERM}, SHUTDOWN_LAG if child.returncode else 0
+                )
                 return exit_code_of(child.returncode), bool(told)
     end_descendants(job["grace"])
     return exit_code_of(child.wait()), True
@@ -154,7 +156,7 @@ def main() -> None:
         exit_code, stopped = _run(job, output, copier.start)
         if copier.ident:
             copier.join(5)  # a process of someone else's may have been given the pipe
-        _record(b"%d" % exit_code + STOPPED * stopped)
+        _record(b"%d" % exit_code + (STOPPED if stopped else b""))
 
 
 if __name__ == "__main__":

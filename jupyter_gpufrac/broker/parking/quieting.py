@@ -32,7 +32,8 @@ def _idle_for(process: ProcessRecord) -> float:
 
 async def close_gate(process: ProcessRecord, urgent: bool) -> None:
     """Close a process's gate. Raise `NotYet` to try again soon, or `NotNow` to give up."""
-    if not (link := process.link):
+    link = process.link
+    if not link:
         return
     order = link.close_gate()
 

@@ -151,7 +151,8 @@ class RestoreGuard:
             await asyncio.gather(*(link.caught_up() for link in told))
             await self._read()
             await self._let_outsiders_settle()
-            if not (told := self.review()):
+            told = self.review()
+            if not told:
                 break
         for watch, sample in self._samples.items():
             if sample.mode:
@@ -167,7 +168,8 @@ class RestoreGuard:
             await self._read()
         self.review()
         for (watch, pid), size in self._outsiders().items():
-            if (growth := size - self._outsiders_before.get((watch, pid), 0)) > 0:
+            growth = size - self._outsiders_before.get((watch, pid), 0)
+            if growth > 0:
                 self._intruders[pid] = f"{procfs.describe(pid)} took {format_size(growth)}"
 
     async def keep_looking(self) -> None:

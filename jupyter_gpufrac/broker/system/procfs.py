@@ -110,7 +110,8 @@ def describe(pid: int) -> str:
 
 def descendants_known_as(pid: int, numbers: Collection[int]) -> dict[int, int]:
     """Our pids for those of its descendants that its own pid namespace numbers so."""
-    if (depth := len(_status(pid, "NSpid")) - 1) < 1:
+    depth = len(_status(pid, "NSpid")) - 1
+    if depth < 1:
         return {number: number for number in numbers if pid in lineage(number)[1:]}
     with suppress(psutil.Error):
         below = (
@@ -161,7 +162,8 @@ class Handle:
     def alive(self) -> bool:
         if self._fd < 0:
             return alive(self._who)
-        (ended := select.poll()).register(self._fd, select.POLLIN)
+        ended = select.poll()
+        ended.register(self._fd, select.POLLIN)
         return not ended.poll(0)
 
     def send(self, number: int) -> None:

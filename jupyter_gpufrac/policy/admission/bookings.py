@@ -46,7 +46,8 @@ def spans(booking: Booking, after: float, zone: tzinfo | None) -> Iterator[tuple
         start = first + timedelta(weeks=week)
         if booking.last_day and start.date().isoformat() > booking.last_day:
             return
-        if (end := start.timestamp() + booking.seconds) > after:
+        end = start.timestamp() + booking.seconds
+        if end > after:
             yield start.timestamp(), end
 
 
@@ -69,7 +70,9 @@ def _read_moment(typed: str, today: datetime) -> datetime | None:
     match = re.fullmatch(_MOMENT, typed)
     if not match or not (match[6] or match[8]) or (match[8] and not 1 <= int(match[5]) <= 12):
         return None
-    hour = int(match[5]) % 12 + 12 * (match[8] == "pm") if match[8] else int(match[5])
+    hour = int(match[5])
+    if match[8]:
+        hour = hour % 12 + (12 if match[8] == "pm" else 0)
     clock = time(hour, int(match[6] or 0), int(match[7] or 0))
     if match[1]:
         return datetime.combine(date(*map(int, match.group(1, 2, 3))), clock)
@@ -114,7 +117,8 @@ def check_time(new: Booking, others: Iterable[Booking], now: float, zone: tzinfo
         raise BadInput(f"A booking must last some time, and {most} at most. Give --for 2h, say.")
     if new.last_day and not new.weekly:
         raise BadInput("Only a weekly booking has a last day. Add --weekly, or leave out --until.")
-    if not (coming := upcoming([new], now, zone)):
+    coming = upcoming([new], now, zone)
+    if not coming:
         raise BadInput("That booking is over before it begins, or already. Check its dates.")
     for other in (other for other in others if other.pool == new.pool):
         # Two that are weekly repeat together, apart from what summer time does within a year.

@@ -36,7 +36,8 @@ def check_guarantee(state: State, share: Share, gpus: Sequence[Gpu]) -> None:
 
 def gpu_for_loan(gpus: Sequence[Gpu], lendable: Mapping[str, int], share: Share) -> Gpu:
     """Choose the GPU for a loan: the tightest fit, or if it must wait, where there is most."""
-    if not (ordinary := [gpu for gpu in gpus if not gpu.mig]) or share.size.count > 1:
+    ordinary = [gpu for gpu in gpus if not gpu.mig]
+    if not ordinary or share.size.count > 1:
         raise Unavailable("A loan is a part of one GPU that is not in MIG mode. Ask for less.")
     check_share(ordinary, share)
 

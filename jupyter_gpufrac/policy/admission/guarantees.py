@@ -46,7 +46,8 @@ def check_share(gpus: Iterable[Gpu], share: Share) -> None:
     gpus = sorted((gpu for gpu in gpus if not gpu.mig), key=lambda gpu: gpu.usable)
     if alike([gpu for gpu in gpus if suits(gpu, share)], share.size.count):
         return
-    if not (named := [gpu for gpu in gpus if is_model(gpu.name, share.model)]):
+    named = [gpu for gpu in gpus if is_model(gpu.name, share.model)]
+    if not named:
         names = ", ".join(sorted({gpu.name for gpu in gpus}))
         raise BadInput(f"No GPU here is a {share.model!r}. Give words from one of: {names}.")
     if share.size.count > 1:
@@ -99,7 +100,8 @@ def ram_for_lines(state: State) -> int:
 
 def check_ram(before: State, after: State) -> None:
     """Refuse a change after which owners who take turns would need more RAM than there is."""
-    if (needed := ram_for_lines(after)) > max(after.host_ram, ram_for_lines(before)):
+    needed = ram_for_lines(after)
+    if needed > max(after.host_ram, ram_for_lines(before)):
         raise Unavailable(
             f"Notebooks on this GPU would take turns, which needs {format_size(needed)} of host "
             f"RAM, and {format_size(max(0, int(after.host_ram)))} is available. "

@@ -58,7 +58,8 @@ def assign(pools: list[Pool], names: Mapping[str, str], indices: str) -> dict[st
                 f"The pool {pool.name!r} names GPU {name!r}, which is no managed GPU here. "
                 f"Choose from {indices}."
             )
-        if (other := found.setdefault(names[name], pool)) is not pool:
+        other = found.setdefault(names[name], pool)
+        if other is not pool:
             raise BadInput(
                 f"GPU {name} is in the pools {other.name!r} and {pool.name!r}. Choose one."
             )
@@ -99,7 +100,8 @@ def as_booked_by(state: State, pool: str, group: str) -> State:
     def then(claim: Claim) -> Claim:
         if claim.gpu not in uuids or not claim.group:
             return claim
-        return replace(claim, guarantee=(claim.guarantee + claim.deferred) * (claim.group == group))
+        guarantee = claim.guarantee + claim.deferred if claim.group == group else 0
+        return replace(claim, guarantee=guarantee)
 
     return replace(state, claims=tuple(map(then, state.claims)))
 

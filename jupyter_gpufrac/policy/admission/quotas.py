@@ -86,7 +86,9 @@ def check(quota: Quota, wanted: Quota) -> None:
             "hub, leave out --guaranteed to borrow, or ask your admin for a quota."
         )
     for name in ("guarantee", "compute"):
-        if round(total := getattr(wanted, name), 6) > (most := getattr(quota, name)):
+        total = getattr(wanted, name)
+        most = getattr(quota, name)
+        if round(total, 6) > most:
             raise Forbidden(
                 f"That would bring your {name} to {total:.3g} of a GPU, above your quota of "
                 f"{most:.3g}. Ask for less, or stop something first."

@@ -136,6 +136,7 @@ def resize(gpu: Gpu, claim: Claim, others: Sequence[Claim], most: Sizes, change:
             f"This GPU has only {format_size(available)} left to guarantee to you. "
             "Ask for less, or try again when a server has stopped."
         )
-    if round(after.compute_guarantee, 9) > (left := unpromised_time(others)):
+    left = unpromised_time(others)
+    if round(after.compute_guarantee, 9) > left:
         raise too_little_time(after.compute_guarantee, left)
     return after

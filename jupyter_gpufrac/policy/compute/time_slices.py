@@ -140,7 +140,8 @@ class _Books:
         credit, allowance = self.speeds()
         for claim, terms in self.terms.items():
             # Time spent waiting for a slice is not lost.
-            most = max(_burst(terms), terms.limit * MOST_DEBT * (claim in self.wanting))
+            saved_up = terms.limit * MOST_DEBT if claim in self.wanting else 0
+            most = max(_burst(terms), saved_up)
             total = self.allowance[claim] + allowance[claim] * seconds
             self.allowance[claim] = max(-MOST_DEBT, min(total, most))
             self.credit[claim] += credit[claim] * seconds
@@ -201,7 +202,8 @@ class _Books:
         for claim, (rate, score) in scores.items():
             equal = self.terms[claim].priority == terms.priority
             behind = own_score + (min(LEAD, rate, own_rate) if equal else LEAD / 2) - score
-            if (closing := credit[claim] - credit[holder.claim]) > 0 or behind <= 0:
+            closing = credit[claim] - credit[holder.claim]
+            if closing > 0 or behind <= 0:
                 yield behind and behind / max(closing, 1e-9)
 
     def depth(self, claim: str) -> float:

@@ -24,9 +24,9 @@ def _has_homes(jobs: list[Claim], budgets: list[Budget]) -> bool:
     """Whether each could start on one of these at once."""
     left = {budget: budget.most_to_lend() for budget in budgets}
     for job in sorted(jobs, key=_size, reverse=True):
-        homes = [r for r in left if _size(job) <= left[r] and is_model(r.gpu.name, job.model)]
+        homes = [b for b in left if _size(job) <= left[b] and is_model(b.gpu.name, job.model)]
         if job.guarantee:
-            homes = [r for r in homes if _size(job) <= r.unshared]
+            homes = [b for b in homes if _size(job) <= b.unshared]
         if len(homes) < job.count:
             return False
         for budget in sorted(homes, key=left.__getitem__)[: job.count]:
@@ -71,7 +71,8 @@ def review_reserved_gpus(
 
     It ends with its job's wait, or once owners alone have been in the way for `ageing`.
     """
-    if (reserved_gpus := state.reserved_gpus) is None:
+    reserved_gpus = state.reserved_gpus
+    if reserved_gpus is None:
         return None
     budgets = [budget for budget in open_budgets if budget.gpu.uuid in reserved_gpus.gpus]
     has_jobs, waited = any(map(_jobs, budgets)), draft.now - reserved_gpus.since
@@ -143,10 +144,11 @@ def make_room(
     def choose(order: list[Budget]) -> list[Budget]:
         return [draft.budgets[g.uuid] for g in alike((r.gpu for r in order), job.share.size.count)]
 
-    if not (chosen := choose(sorted(blockers, key=cheapest))):
+    chosen = choose(sorted(blockers, key=cheapest))
+    if not chosen:
         return None
     moved = {other.id: (budget, other) for budget in chosen for other in blockers[budget]}
-    others, homes = [other for _, other in moved.values()], [r for r in budgets if r not in chosen]
+    others, homes = [other for _, other in moved.values()], [b for b in budgets if b not in chosen]
     if _is_worth_moving(others, job, chosen[0].gpu.usable, draft.now) and _has_homes(others, homes):
         for budget, other in moved.values():
             budget.act(other.id, Requeue(other.id, move=True))
@@ -154,9 +156,6 @@ def make_room(
         chosen = choose(sorted(blockers, key=soonest))
     else:
         return None
-    draft.actions.append(
-        ReserveGpus(
-            reserved_gpus := ReservedGpus(job.id, tuple(r.gpu.uuid for r in chosen), draft.now)
-        )
-    )
+    reserved_gpus = ReservedGpus(job.id, tuple(r.gpu.uuid for r in chosen), draft.now)
+    draft.actions.append(ReserveGpus(reserved_gpus))
     return reserved_gpus

@@ -89,17 +89,19 @@ def place(budgets: list[Budget], job: QueuedJob, queue: Sequence[QueuedJob], age
     )
     budgets = [budget for budget in budgets if suits(budget.gpu, job.share)]
     if job.guaranteed:
-        if len(budgets := _can_promise(budgets, job)) < size.count:
+        budgets = _can_promise(budgets, job)
+        if len(budgets) < size.count:
             return Cause.PROMISED
     else:
         budgets = [
             budget for budget in budgets if size.of(budget.gpu.usable) <= budget.most_for(request)
         ]
-        budgets = [r for r in budgets if not r.is_too_soon_for(request, size.of(r.gpu.usable))]
+        budgets = [b for b in budgets if not b.is_too_soon_for(request, size.of(b.gpu.usable))]
 
     def cost(option: _Option) -> tuple[float, ...]:
         budget, usable = option.budget, option.budget.gpu.usable
-        if usable not in (mixes := budget.draft.mixes):
+        mixes = budget.draft.mixes
+        if usable not in mixes:
             usual = queue[:: len(queue) // MIX_FROM + 1]
             mixes[usable] = mix_on(usable, (each.share.size.of(usable) for each in usual))
         waste = added_waste(mixes[usable], usable, budget.most_to_lend(), option.claim.held)
@@ -121,8 +123,11 @@ def place(budgets: list[Budget], job: QueuedJob, queue: Sequence[QueuedJob], age
         by_uuid = {option.budget.gpu.uuid: option for option in options}
         choices = [[by_uuid[gpu.uuid] for gpu in gang]] if gang else []
     for chosen in choices:
-        if job.guaranteed or _pausable(chosen, job) or (chosen := _without_borrowing(chosen)):
+        if job.guaranteed or _pausable(chosen, job):
             return _take(chosen)
+        firm = _without_borrowing(chosen)
+        if firm:
+            return _take(firm)
     return Cause.RAM if choices else Cause.ROOM
 
 

@@ -29,7 +29,7 @@ class Split:
 
 
 def _borrowed(claim: Claim) -> int:
-    return max(0, max(claim.shown, claim.reservation * claim.reserved) - claim.guarantee)
+    return max(0, max(claim.shown, claim.reserved_now) - claim.guarantee)
 
 
 def split(gpu: Gpu, claims: Sequence[Claim]) -> Split:

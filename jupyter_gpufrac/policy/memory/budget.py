@@ -62,7 +62,10 @@ class Budget:
     """One GPU's memory, as it will be after the actions so far. It lasts for one plan."""
 
     def __init__(self, gpu: Gpu, claims: Iterable[Claim], draft: Draft) -> None:
-        self.gpu, self.settings, self.now, self.draft = gpu, draft.settings, draft.now, draft
+        self.gpu = gpu
+        self.settings = draft.settings
+        self.now = draft.now
+        self.draft = draft
         self.claims = {claim.id: claim for claim in claims}
         self.line = line_on(gpu, self.claims.values(), self.settings)
         self.ahead: set[int] = set()  # the processes whose requests have been looked at
@@ -123,7 +126,8 @@ class Budget:
 
     def protect(self, protection: Protection) -> None:
         if protection != self.protection:
-            self.protection, self._cushions = protection, None
+            self.protection = protection
+            self._cushions = None
             self.draft.actions.append(SetProtection(self.gpu.uuid, protection))
 
     def free_for(self, request: Request) -> int:

@@ -77,7 +77,7 @@ def parting_grants(state: State, linked: Container[int]) -> Iterator[tuple[int, 
             pids = [p.pid for p in claim.processes if p.phase is Phase.RUNNING and p.pid in linked]
             if claim.gang:  # whole GPUs are its own already
                 leads = claim.reserved and claim.gpu == claim.gang[0]
-                more = (claim.limit - claim.charge) * leads
+                more = claim.limit - claim.charge if leads else 0
             else:
                 more = max(0, min(free, claim.guarantee - claim.charge)) if pids else 0
                 free -= more

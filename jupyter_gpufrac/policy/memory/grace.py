@@ -45,7 +45,7 @@ def _size(claim: Claim, request: Request) -> int:
 
 def _unmovable(claim: Claim) -> int:
     if claim.job and claim.guarantee and claim.used_on_gpu <= claim.guarantee:
-        return max(claim.used_on_gpu, claim.reservation * claim.reserved)
+        return max(claim.used_on_gpu, claim.reserved_now)
     return claim.pinned
 
 

@@ -187,12 +187,14 @@ def candidates(claims: Iterable[Claim], request: Request, scene: Scene) -> list[
             if claim.job and victim.harm is Harm.GUARANTEED:
                 continue  # a guaranteed job is never paused
             if victim.harm > WORST_HARM[request.right]:
-                found += [victim] * (victim.harm is Harm.JOB and has_passed(claim, request))
+                if victim.harm is Harm.JOB and has_passed(claim, request):
+                    found.append(victim)
             elif victim.harm < Harm.GUARANTEED or request.right is not Right.GUARANTEE:
                 found.append(victim)
             elif scene.line and process and claim.id != request.claim:
                 in_line = _in_line(victim, process, scene.line, scene.now)
-                found += [] if process.pid in scene.ahead else [in_line]
+                if process.pid not in scene.ahead:
+                    found.append(in_line)
     return found
 
 
@@ -204,7 +206,8 @@ def choose(victims: Iterable[Victim], shortfall: int) -> list[Victim] | None:
         by_size = list(group)
         while by_size and shortfall > 0:
             enough = bisect_left(by_size, min(shortfall, by_size[-1].size), key=attrgetter("size"))
-            chosen.append(victim := by_size.pop(enough))
+            victim = by_size.pop(enough)
+            chosen.append(victim)
             shortfall -= victim.size
     if shortfall > 0:
         return None
@@ -222,7 +225,10 @@ def quickest(victims: list[Victim], shortfall: int, park: Cost) -> list[Victim] 
         return sum(park.of(victim.size) for victim in some)
 
     chosen = choose(victims, shortfall)
-    if not chosen or (worst := max(victim.harm for victim in chosen)) > Harm.BURSTER:
+    if not chosen:
+        return chosen
+    worst = max(victim.harm for victim in chosen)
+    if worst > Harm.BURSTER:
         return chosen
     largest = max(victim.size for victim in chosen)
     others = choose((v for v in victims if v.size < largest and v.harm <= worst), shortfall)

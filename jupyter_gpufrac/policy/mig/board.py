@@ -146,12 +146,14 @@ class Board:
         before = self.tenants
         for where in choices:
             blockers = sorted(self.in_the_way(where), key=lambda tenant: -tenant.slot.width)
-            if not (loss := sum(tenant.loss for tenant in blockers)) < most:
+            loss = sum(tenant.loss for tenant in blockers)
+            if not loss < most:
                 continue
             self.take("", Way(where, tuple((tenant, None) for tenant in blockers)))
             moves = []
             for tenant in blockers:
-                moves.append((tenant, home := self.home_for(tenant)))
+                home = self.home_for(tenant)
+                moves.append((tenant, home))
                 if home:
                     self.take(tenant.id, Way(home))
             cost, self.tenants = sum(map(self._cost, self.gpus)), before

@@ -69,9 +69,8 @@ def profiles_of(layouts: Iterable[Layout]) -> list[str]:
 
 def _why_none_fits(candidates: list[Gpu], share: Share) -> BadInput:
     names = ", ".join(sorted({gpu.name for gpu in candidates}))
-    if not (
-        layouts := [gpu.mig for gpu in candidates if gpu.mig and is_model(gpu.name, share.model)]
-    ):
+    layouts = [gpu.mig for gpu in candidates if gpu.mig and is_model(gpu.name, share.model)]
+    if not (layouts):
         return BadInput(f"No GPU in MIG mode is a {share.model!r}. Give words from: {names}.")
     if share.size.profile:
         return BadInput(
@@ -92,9 +91,11 @@ def as_granted(gpus: Collection[Gpu], share: Share, without_mig: str = "") -> Sh
     if not needs_instance(gpus, share):
         check_share(gpus, share)
         return share
-    if not (candidates := [gpu for gpu in gpus if gpu.mig]):
+    candidates = [gpu for gpu in gpus if gpu.mig]
+    if not candidates:
         raise Unavailable(without_mig or NO_MIG)
-    if not (slots := [slot for gpu in candidates if (slot := smallest(gpu, share))]):
+    slots = [slot for gpu in candidates if (slot := smallest(gpu, share))]
+    if not slots:
         raise _why_none_fits(candidates, share)
     least = min(slots, key=lambda slot: slot.size)
     size = Amount(least.profile, size=least.size, profile=least.profile)

@@ -85,7 +85,8 @@ class _Round:
                     self.actions += [Stop(process.pid) for process in left]
                 stop = Requeue(job.id)
                 leaves = job.borrows and not job.stopping and (wants_it or job.slot != owner.slot)
-                self.actions += [stop] * bool(leaves and stop not in self.actions)
+                if leaves and stop not in self.actions:
+                    self.actions.append(stop)
 
     def move_off_drained(self) -> None:
         for uuid, gpu in self.board.gpus.items():
@@ -122,22 +123,37 @@ class _Round:
             self.board.take(job.id, Way(where), job=False)
         return bool(clearing)
 
+    def _way_for(self, job: QueuedJob, choices: Choices) -> Way | None:
+        """Make room by moving jobs, or for a guaranteed job by evicting borrowers."""
+        way = self.board.by_moving(choices) if self._may_move else None
+        self._may_move = way is not None  # once that has failed, later jobs do not try it
+        if way is None and job.guaranteed:
+            return self.board.by_evicting(choices)
+        return way
+
+    def _find_slot(self, job: QueuedJob, aged: bool) -> Cause | None:
+        """Give a job a slot to wait for. If it gets none, return what became of it."""
+        choices = slots_for((gpu for gpu in self.board.gpus.values() if gpu.lends), job.share)
+        if not choices:
+            return Cause.CLOSED
+        free = self.board.free_slot(choices)
+        loan = self._loan(choices) if free is None and _borrows(job) else None
+        if loan:
+            return self._start(job, loan)
+        way = Way(free) if free else self._way_for(job, choices)
+        if way is None:
+            return Cause.NEXT if aged and self._reserve_slot(job, choices) else Cause.INSTANCE
+        self._give(job.id, way)
+        return None
+
     def offer(self, job: QueuedJob, aged: bool) -> Cause:
-        board = self.board
-        if job.id not in self.awaited_slots:
-            if not (choices := slots_for((g for g in board.gpus.values() if g.lends), job.share)):
-                return Cause.CLOSED
-            way = (where := board.free_slot(choices)) and Way(where)
-            if not way and _borrows(job) and (loan := self._loan(choices)):
-                return self._start(job, loan)
-            if not way and self._may_move:
-                self._may_move = bool(way := board.by_moving(choices))
-            if not (way := way or (board.by_evicting(choices) if job.guaranteed else None)):
-                return Cause.NEXT if aged and self._reserve_slot(job, choices) else Cause.INSTANCE
-            self._give(job.id, way)
+        cause = None if job.id in self.awaited_slots else self._find_slot(job, aged)
+        if cause:
+            return cause
         where = self.awaited_slots[job.id]
-        if board.gpus[where.gpu].lends and self._is_empty(where):
-            return Cause.CLEARING if overlapping(self.state, where) else self._start(job, where)
+        is_ready = self.board.gpus[where.gpu].lends and self._is_empty(where)
+        if is_ready and not overlapping(self.state, where):
+            return self._start(job, where)
         return Cause.CLEARING
 
     def changes(self) -> Iterator[Create | Destroy]:

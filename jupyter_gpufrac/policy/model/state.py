@@ -202,9 +202,13 @@ class Claim:
     def ran_for(self, now: float) -> float:
         return self.ran + (0 if self.running_since is None else now - self.running_since)
 
+    @property
+    def reserved_now(self) -> int:
+        """Its reservation, or nothing while it is paused."""
+        return self.reservation if self.reserved else 0
+
     def _on_this_gpu(self, held: int) -> int:
-        reserved = self.reservation * self.reserved
-        return max(reserved, self.reservation if held and self.gang else held)
+        return max(self.reserved_now, self.reservation if held and self.gang else held)
 
     def may_lend(self, activity: Activity, now: float) -> bool:
         return now >= self.kept_until and activity.idle(self.idle_after, now)
