@@ -46,7 +46,7 @@ WAITS: dict[WaitCause, WaitWords] = {
     "resume": WaitWords("resuming", "its memory to come back from host RAM"),
     "room": WaitWords("waiting for room", "room to be made"),
     "line": WaitWords("in line", "other notebooks to end their turns"),
-    "turn": WaitWords("waiting for a turn", "a turn above its guarantee"),
+    "turn": WaitWords("waiting for a turn", "its turn above the guarantee"),
     "loan": WaitWords("waiting for room", "room that it can borrow"),
     "time": WaitWords("waiting for GPU time", "GPU time"),
 }

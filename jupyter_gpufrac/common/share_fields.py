@@ -165,8 +165,8 @@ def _converted(kind: Kind, value: object) -> str | bool | float | None:
         return _FLAGS.get(text.lower())
     if isinstance(value, (bool, list, tuple, set, dict)):
         return None
-    if kind is Kind.WHOLE:
-        return text if text.lstrip("+-").isdecimal() else None
+    if kind is Kind.WHOLE and isinstance(value, float):
+        return None
     if kind is not Kind.SECONDS:
         return str(value)
     try:

@@ -16,8 +16,9 @@ from .workload import Setup
 
 # The broker plans in two ways: at once for a GPU on which someone waits, and for the whole node,
 # which also starts jobs. So does a replay. But its whole plans are at least this many seconds
-# apart for each GPU, so that a large node does not take all day.
+# apart for each GPU after the first, so that a large node does not take all day.
 WHOLE_PLANS_APART = 1.0
+ONE_ROUND = 0.001
 TICK = 300.0  # while jobs wait, the whole node is planned at least this often
 
 
@@ -84,7 +85,7 @@ class Node:
     def plan(self, devices: Iterable[VirtualGpu] = ()) -> None:
         """Call this after any change, with the GPUs on which it was."""
         self._touch(devices)
-        now, apart = self.clock.now, WHOLE_PLANS_APART * len(self.devices)
+        now, apart = self.clock.now, ONE_ROUND + WHOLE_PLANS_APART * (len(self.devices) - 1)
         if now >= self._last_whole_plan + apart:
             self._last_whole_plan = now
             self._next_whole_plan = math.inf

@@ -19,6 +19,7 @@ T = TypeVar("T")
 MOST_BYTES, MOST_ROWS, HEADER_WITHIN = 2**29, 5_000_000, 20
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_DAY_COUNT = re.compile(r"[45]\d{4}[.,]\d{5,}")  # as a spreadsheet keeps a date
 _TIME = re.compile(
     r"(\d{4})[-/](\d\d?)[-/](\d\d?)[ T]"
     r"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(Z|UTC|[-+]\d\d:?\d\d)?"
@@ -81,6 +82,8 @@ class Row:
     def moment(self, name: str) -> tuple[bool, float]:
         """Whether it is a date, and its seconds. With no zone, a date is taken as UTC."""
         text = self.text(name)
+        if _DAY_COUNT.fullmatch(text):
+            self.fail(name, f"{text} may be a spreadsheet's date. Write it as one, or round it.")
         if _NUMBER.fullmatch(text):
             return False, self.number(name)
         with suppress(ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""Turns in live gates. How exact they are is for tests/policy/test_turns.py and the benchmarks."""
+"""Time slices in live gates. tests/policy and the benchmarks show how exact they are."""
 
 import os
 import signal

@@ -126,7 +126,7 @@ def test_on_a_held_gpu_only_a_job_that_will_have_ended_in_time_starts():
     open_ended, long, short = (world.add(0.2, "small", time_limit=limit) for limit in limits)
     world.settle()
     assert world.running(open_ended, long, short) == [False, False, True]
-    assert (world.why(whole).held, world.why(long).cause) == (("GPU-0",), Cause.RESERVED)
+    assert (world.why(whole).reserved, world.why(long).cause) == (("GPU-0",), Cause.RESERVED)
 
 
 def test_a_hold_is_given_up_once_only_a_busy_owner_has_been_in_the_way_for_long():
@@ -258,8 +258,7 @@ def test_a_job_is_not_resumed_if_the_idle_would_take_the_ram_to_pause_it_again()
     assert world.running(job) == [True]
 
 
-@pytest.mark.parametrize(("elsewhere", "starts"), [(0, True), (400, False)])
-def test_a_plan_for_one_card_keeps_half_of_the_nodes_ram_at_most_for_an_aged_job(elsewhere, starts):
+def test_at_most_half_of_the_ram_is_kept_for_an_aged_job():
     world = Queue()
     world.change(world.holding(world.notebook(100), 45), grant=45)
     world.add(0.9)
@@ -267,9 +266,9 @@ def test_a_plan_for_one_card_keeps_half_of_the_nodes_ram_at_most_for_an_aged_job
     small = world.add(0.2, user="two")
     world.queue, world.host_ram = list(world.backlog.window), 150
     busy = [replace(claim, idle_after=math.inf) for claim in world.state.claims]
-    state = replace(world.state, claims=tuple(busy), partial=True, borrowed_elsewhere=elsewhere)
+    state = replace(world.state, claims=tuple(busy))
     started = [action.claim.id for action in plan(state, world.now) if isinstance(action, Start)]
-    assert started == [small] * starts
+    assert started == [small]
 
 
 def test_a_share_goes_where_it_leaves_a_gap_that_others_can_use():

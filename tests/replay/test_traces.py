@@ -62,6 +62,7 @@ def test_a_trace_is_the_same_however_it_was_saved(tmp_path, how):
         ("2027-03-02 10:00,5,0.5,a", "line 4, column 1.*some times are dates"),
         ('1,5,0.5,"a', "line 4.*quotes"),
         ("Total,5,1,", "line 4, column 1.*not a time"),
+        ("46418.583333,5,1,a", "line 4, column 1.*spreadsheet"),
         ("1,1 500,1,a", "line 4, column 2.*not a number"),
         (HEADER, "line 4, column"),
     ],

@@ -64,7 +64,8 @@ def _claim_for(node: Node, gone: ClaimRecord) -> ClaimRecord:
 
 async def _look_for_children(node: Node, departed: Departed) -> None:
     watches = node.gpus.of(departed.claim)
-    if not any(watch.gpu.draining or departed.unseen or watch.instances for watch in watches):
+    in_doubt = departed.unseen or departed.moving
+    if not any(watch.gpu.draining or in_doubt or watch.instances for watch in watches):
         return
     children = await asyncio.to_thread(_children_of, departed.identity, departed.claim.uid)
     untracked = [child for child in children if procfs.pid_of(child) not in node.store.processes]

@@ -53,6 +53,7 @@ class Departed(NamedTuple):
     size: int
     at: float
     unseen: bool = False  # it ended while no broker was running, so its size is not known
+    moving: bool = False  # it ended during a move, so its memory may already count as foreign
 
 
 class Store:
@@ -243,7 +244,8 @@ class Store:
             process.link.close()
         if process.phase is not Phase.PARKED and process.used:
             identity = process.left_by or process.id
-            self.departed.append(Departed(identity, claim, process.used, time.monotonic()))
+            now, moving = time.monotonic(), process.phase in MOVING
+            self.departed.append(Departed(identity, claim, process.used, now, moving=moving))
             for listener in self.on_departure:
                 listener(self.departed[-1])
         if claim.ended or (claim.login and not claim.processes):
