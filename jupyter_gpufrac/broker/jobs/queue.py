@@ -13,6 +13,7 @@ from ...policy.model.actions import QueueAction
 from ...policy.model.state import NEVER, QueuedJob
 from ..devices.gpus import Gpus
 from ..settings import Options
+from ..store.fields import Cached
 from ..store.records import JobRecord
 from ..store.store import Store
 
@@ -29,6 +30,7 @@ class JobQueue:
         self.watched: dict[str, JobRecord] = {}  # these end when a process does
         self.explained: list[JobRecord] = []  # these have a `reason`
         self.explained_at = NEVER
+        self.listing: Cached[list[bytes | JobRecord]] = Cached()  # see `all_jobs_json`
         for job in store.jobs.values():
             self.file(job)
 

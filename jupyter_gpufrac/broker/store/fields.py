@@ -2,45 +2,40 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from enum import Flag, auto
 from functools import cache
 from itertools import count
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 versions = count(1)
 
 
-class Effect(Flag):
+class Effect(NamedTuple):
     """What the store does when a field changes. It always tells the record's owner, too."""
 
-    NONE = 0
-    SAVE = auto()
-    PLAN = auto()
+    saves: bool
+    plans: bool
 
 
 def live(default: T, plans: bool = False) -> T:
     """Declare a field that is not stored. With `plans`, a change to it asks for a new plan."""
-    effect = Effect.PLAN if plans else Effect.NONE
-    return field(default=default, init=False, metadata={"effect": effect})
+    return field(default=default, init=False, metadata={"effect": Effect(False, plans)})
 
 
 def live_from(factory: Callable[[], T], plans: bool = False) -> T:
     """Declare a field that is not stored, and whose first value is made for each record."""
-    effect = Effect.PLAN if plans else Effect.NONE
-    return field(default_factory=factory, init=False, metadata={"effect": effect})
+    return field(default_factory=factory, init=False, metadata={"effect": Effect(False, plans)})
 
 
 def saved_with_moves(factory: Callable[[], T], plans: bool = False) -> T:
     """Declare a stored field that is written only by `Store.save`, or along with another."""
-    effect = Effect.PLAN if plans else Effect.NONE
-    return field(default_factory=factory, metadata={"effect": effect})
+    return field(default_factory=factory, metadata={"effect": Effect(False, plans)})
 
 
 @cache
 def effects_of(kind: type) -> dict[str, Effect]:
     """Return the effect of each field. An ordinary field is saved at once, and asks for a plan."""
-    return {f.name: f.metadata.get("effect", Effect.SAVE | Effect.PLAN) for f in fields(kind)}
+    return {f.name: f.metadata.get("effect", Effect(True, True)) for f in fields(kind)}
 
 
 def from_stored(kind: type[T], value: T | dict[str, Any]) -> T:

@@ -22,7 +22,7 @@ from ...policy.model.state import NEVER, Phase
 from ...policy.model.transitions import NEXT_PHASES
 from ..system import clock, procfs
 from ..system.log import log
-from .fields import Effect, effects_of, versions
+from .fields import effects_of, versions
 from .ledger import UNWRITABLE, Ledger
 from .records import (
     MOVING,
@@ -69,6 +69,7 @@ class Store:
         self.processes: dict[int, ProcessRecord] = {}
         self.jobs: dict[str, JobRecord] = {}
         self.jobs_of: dict[str, dict[str, JobRecord]] = defaultdict(dict)  # by user
+        self.jobs_version = 0  # of the last change to any job
         self.departed: deque[Departed] = deque()  # until `leftovers` has looked for their children
         # These are called when a claim's memory begins or ends a move, and when a process ends.
         self.on_move: list[Callable[[ClaimRecord], None]] = []
@@ -96,10 +97,12 @@ class Store:
             return self._nothing_to_save
         if self._set(record, changes) and isinstance(record, ProcessRecord):
             self._note_new_phase(record)
+        if isinstance(record, JobRecord):
+            self.jobs_version = record.version
         self._tell_owner(record)
-        if any(Effect.PLAN in effect for effect in needed):
+        if any(effect.plans for effect in needed):
             self.signals.wake()
-        if save and any(Effect.SAVE in effect for effect in needed):
+        if save and any(effect.saves for effect in needed):
             return self.save(record)
         return self._nothing_to_save
 
@@ -278,6 +281,7 @@ class Store:
     # Jobs, GPUs and bookings
 
     def _index_job(self, job: JobRecord) -> None:
+        self.jobs_version = next(versions)
         self.jobs[job.id] = job
         self.jobs_of[job.user][job.id] = job
 
@@ -290,6 +294,7 @@ class Store:
         return job
 
     def drop_job(self, job: JobRecord) -> None:
+        self.jobs_version = next(versions)
         del self.jobs[job.id]
         del self.jobs_of[job.user][job.id]
         self.ledger.delete(job)

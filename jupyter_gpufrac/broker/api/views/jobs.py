@@ -4,6 +4,7 @@ import json
 import shlex
 import time
 from collections.abc import Iterable
+from itertools import groupby
 
 from ....clients import wire
 from ....common.units import MiB
@@ -100,6 +101,17 @@ def loan_views(node: Node, caller: Caller | None) -> list[wire.Job]:
 def jobs_json(node: Node, jobs: Iterable[JobRecord]) -> list[bytes]:
     """Return each job's JSON. Most of a long queue never changes, so that is kept."""
     return [j.view.value if j.view.version == j.version else _job_json(node, j) for j in jobs]
+
+
+def all_jobs_json(node: Node) -> list[bytes]:
+    """Return the JSON of every job. While no job changes, only the running ones are looked at."""
+    listing = node.jobs.queue.listing
+    if listing.version != node.store.jobs_version:
+        pieces: list[bytes | JobRecord] = []
+        for running, jobs in groupby(node.store.jobs.values(), lambda j: j.stage is Stage.RUNNING):
+            pieces += jobs if running else [b",".join(jobs_json(node, jobs))]
+        listing.keep(node.store.jobs_version, pieces)
+    return [each if isinstance(each, bytes) else _job_json(node, each) for each in listing.value]
 
 
 def _job_json(node: Node, job: JobRecord) -> bytes:

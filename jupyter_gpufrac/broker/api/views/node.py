@@ -10,7 +10,7 @@ from ...node import Node
 from ...system import clock, procfs
 from .claims import claim_json
 from .gpus import gpu_views
-from .jobs import explain_queue, jobs_json, loan_views
+from .jobs import all_jobs_json, explain_queue, jobs_json, loan_views
 
 
 def _may_see(caller: Caller, stray: Stray) -> bool:
@@ -76,9 +76,9 @@ def status_json(node: Node, caller: Caller, used: dict[str, int]) -> bytes:
     pairs = ((node.store.claims[c.id], c) for c in state.claims if not c.gang or c.gpu == c.gang[0])
     claims = ",".join([claim_json(node, r, claim) for r, claim in pairs if caller.may_touch(r)])
     own = filter(caller.may_touch, node.store.jobs_of[caller.user].values())
-    listed = node.store.jobs.values() if caller.admin else own
+    listed = all_jobs_json(node) if caller.admin else jobs_json(node, own)
     loans = [json.dumps(view).encode() for view in loan_views(node, caller)]
-    jobs = b",".join(jobs_json(node, listed) + loans)
+    jobs = b",".join(listed + loans)
     about = {"node": node.options.name, "mode": node.mode}
     rest = json.dumps({**about, "gpus": gpus, "strays": stray_views(node, caller)})
     return b"".join([f'{rest[:-1]}, "claims": [{claims}], "jobs": ['.encode(), jobs, b"]}"])
