@@ -108,7 +108,8 @@ def all_jobs_json(node: Node) -> list[bytes]:
     listing = node.jobs.queue.listing
     if listing.version != node.store.jobs_version:
         pieces: list[bytes | JobRecord] = []
-        for running, jobs in groupby(node.store.jobs.values(), lambda j: j.stage is Stage.RUNNING):
+        for running, group in groupby(node.store.jobs.values(), lambda j: j.stage is Stage.RUNNING):
+            jobs = list(group)
             pieces += jobs if running else [b",".join(jobs_json(node, jobs))]
         listing.keep(node.store.jobs_version, pieces)
     return [each if isinstance(each, bytes) else _job_json(node, each) for each in listing.value]
