@@ -3,6 +3,7 @@
 from typing import Any
 
 from jupyter_gpufrac.common.share_fields import ShareRequest
+from jupyter_gpufrac.errors import BadInput
 from jupyter_gpufrac.hub.profiles import Profile
 
 from . import _form
@@ -23,6 +24,8 @@ class ClusterMixin(GPUFracMixin):
         return request
 
     async def _take_claim(self, profile: Profile) -> None:
+        if profile.share and profile.share.only_borrows:
+            raise BadInput("On a cluster a profile needs a guarantee above 0. Tell your admin.")
         await self._take_share(profile)
         self._gpu_news = self._gpu_news or "This profile has no GPU."
 

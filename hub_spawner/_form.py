@@ -9,7 +9,7 @@ from jupyter_gpufrac.common.units import format_size
 from jupyter_gpufrac.hub.profiles import Profile, default_of
 from jupyter_gpufrac.policy.model.share import Amount
 
-OPTION, BURST_OPTION = "gpu_profile", "gpu_burst"
+OPTION, BURST_OPTION, BORROW_OPTION = "gpu_profile", "gpu_burst", "gpu_borrow"
 
 
 def _percent(fraction: float) -> str:
@@ -38,12 +38,20 @@ def render(
     shared: Container[str] = (),
     instances: Mapping[str, Slot | None] | None = None,
     live: bool = True,
+    borrowable: Container[str] = (),
 ) -> str:
-    """Return the form's HTML. `refusals` says why a profile cannot be had, by its slug."""
-    available = [profile for profile in profiles if profile.slug not in refusals]
+    """Return the form's HTML. `refusals` says why a profile cannot be had, by its slug.
+
+    A profile that is `borrowable` can be chosen all the same, and its server starts as a borrower.
+    """
+    available = [p for p in profiles if p.slug not in refusals]
+    if not any(profile.share for profile in available):
+        available = [p for p in profiles if p.slug in borrowable] or available
     return _templates.get_template("_form.html").render(
         option=OPTION,
         burst_option=BURST_OPTION,
+        borrow_option=BORROW_OPTION,
+        borrowable=borrowable,
         profiles=profiles,
         refusals=refusals,
         checked=default_of(available) if available else None,

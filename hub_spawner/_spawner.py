@@ -18,23 +18,27 @@ from traitlets.config import LoggingConfigurable
 
 from jupyter_gpufrac.clients.http import Client, Json
 from jupyter_gpufrac.clients.wire import NewClaim, Offers
+from jupyter_gpufrac.clients.wording import describe_awaited
 from jupyter_gpufrac.common import environment
 from jupyter_gpufrac.common.share_fields import ShareRequest
 from jupyter_gpufrac.common.units import format_size
 from jupyter_gpufrac.errors import BrokerAway, GPUFracError, Unavailable
 from jupyter_gpufrac.hub.config import obstacle_in
 from jupyter_gpufrac.hub.profiles import (
+    BOOKING,
     DEFAULT_PROFILES,
     KEYS,
     Profile,
+    booking_profile,
     choose,
+    may_borrow,
     may_burst,
     open_to,
     parse_profiles,
 )
 
 from . import _form
-from ._form import BURST_OPTION, OPTION
+from ._form import BORROW_OPTION, BURST_OPTION, OPTION
 
 BROKER_TIMEOUT = 3.0
 BROKER_AWAY = (
@@ -111,9 +115,22 @@ class GPUFracMixin(LoggingConfigurable):
         return {**profile.request, "burst": bursts}
 
     async def _offers(self, profiles: list[Profile]) -> Offers:
-        asker = {"user": self._spawner.user.name, "groups": self._hub_groups}
         requests = [profile.request for profile in profiles]
-        return await asyncio.to_thread(self._broker.offers, self._gpu_key, requests, **asker)
+        return await asyncio.to_thread(self._broker.offers, self._gpu_key, requests, **self._asker)
+
+    @property
+    def _asker(self) -> Json:
+        return {"user": self._spawner.user.name, "groups": self._hub_groups}
+
+    def _open_requests(self) -> list[ShareRequest]:
+        """The shares up to which this user may later resize."""
+        return [profile.request for profile in self._open_profiles() if profile.share]
+
+    async def _chosen_profile(self) -> Profile:
+        slug, profiles = self._spawner.user_options.get(OPTION), self._open_profiles()
+        if slug == BOOKING and (booked := (await self._offers([])).get("booked")):
+            profiles.append(booking_profile(booked))
+        return choose(profiles, slug)
 
     async def get_options_form(self) -> str:
         own = await self._gpu_form() if self._is_managed else ""
@@ -138,7 +155,17 @@ class GPUFracMixin(LoggingConfigurable):
         refusals = {slug: offer["refusal"] for slug, offer in by_slug.items() if offer["refusal"]}
         shared = {slug for slug, offer in by_slug.items() if offer["turns"]}
         instances = {slug: offer["instance"] for slug, offer in by_slug.items()}
-        return _form.render(profiles, refusals, offers["gpus"], shared=shared, instances=instances)
+        borrowable = {slug for slug, offer in by_slug.items() if offer.get("can_borrow")}
+        if booked := offers.get("booked"):
+            profiles = [booking_profile(booked), *profiles]
+        return _form.render(
+            profiles,
+            refusals,
+            offers["gpus"],
+            shared=shared,
+            instances=instances,
+            borrowable=borrowable,
+        )
 
     async def run_options_from_form(self, form_data: dict[str, list[str]]) -> Json:
         return await _with_choice(self._base.run_options_from_form, form_data)
@@ -164,9 +191,7 @@ class GPUFracMixin(LoggingConfigurable):
             return await maybe_future(self._base.start())
         # The checks are here because a REST spawn skips the form, and saved options are replayed.
         try:
-            claim = await self._take_claim(
-                choose(self._open_profiles(), self._spawner.user_options.get(OPTION))
-            )
+            claim = await self._take_claim(await self._chosen_profile())
         except GPUFracError as error:
             if isinstance(error, BrokerAway):
                 self.log.warning("%s", error)
@@ -186,6 +211,9 @@ class GPUFracMixin(LoggingConfigurable):
             }
             with suppress(GPUFracError):
                 self._gpu_environment = (await self._offers([]))["without_gpu"]
+                self._gpu_environment = await asyncio.to_thread(
+                    self._broker.create_ticket, self._gpu_key, self._open_requests(), **self._asker
+                )
             self._gpu_news = "This profile has no GPU."
             return None
         if obstacle := obstacle_in(lambda name: getattr(self, name, None)):
@@ -194,8 +222,10 @@ class GPUFracMixin(LoggingConfigurable):
             self._broker.create_claim,
             **self._request_for(profile),
             key=self._gpu_key,
-            user=self._spawner.user.name,
-            groups=self._hub_groups,
+            **self._asker,
+            profiles=self._open_requests(),
+            borrow=may_borrow(self._spawner.user_options.get(BORROW_OPTION)),
+            booked=profile.slug == BOOKING,
             start_timeout=self._spawner.start_timeout + self._spawner.http_timeout,
         )
         self._gpu_environment = claim["environment"]
@@ -217,15 +247,18 @@ def _news_of(claim: NewClaim, rounded: bool) -> str:
     """Tell the user what they have been given, while their server starts."""
     device = claim["card"]
     assert device
-    where = f"GPU {device['index']}, {device['name']}"
-    if len(claim["gpus"]) > 1:
-        where += f", and {len(claim['gpus']) - 1} more"
+    where = f"{len(claim['gpus'])} GPUs" if len(claim["gpus"]) > 1 else "a GPU"
+    where += f" ({device['name']})"
     news = f"{format_size(claim['guarantee'])} is yours on {where}."
     if claim["instance"]:
         ending = ", the smallest for your share." if rounded else "."
         return f"{news} It is a MIG instance, {claim['instance']['profile']}{ending}"
     if claim["deferred"]:
         return f"You borrow on {where}, until your group's booking is the next."
+    if not claim["guarantee"]:
+        return (
+            f"You borrow on {where}. {describe_awaited(claim) if claim['awaited'] else ''}".strip()
+        )
     if device["overcommit"] > 1:
         return f"{news} When more notebooks are active than fit, they take turns."
     return news
@@ -233,9 +266,17 @@ def _news_of(claim: NewClaim, rounded: bool) -> str:
 
 async def _with_choice(parse: Any, data: dict[str, list[str]]) -> Json:
     """The other spawner's parser sees only its own fields."""
-    ours = (OPTION, BURST_OPTION)
+    ours = (OPTION, BURST_OPTION, BORROW_OPTION)
     options = await maybe_future(parse({key: data[key] for key in data if key not in ours}))
-    return {**(options or {}), **{key: data[key][0] for key in ours if data.get(key)}}
+    own: Json = {key: data[key][0] for key in ours if data.get(key)}
+    # The form names each profile for which it has offered borrowing. A query gives true or false.
+    if offered := data.get(BORROW_OPTION):
+        own[BORROW_OPTION] = own.get(OPTION) in offered or offered[0].lower() in (
+            "true",
+            "1",
+            "yes",
+        )
+    return {**(options or {}), **own}
 
 
 class GPUFracSpawner(GPUFracMixin, hub.LocalProcessSpawner):  # type: ignore[misc]

@@ -18,7 +18,11 @@ _launch = LocalProvisioner.launch_kernel
 
 
 async def _launch_under_gate(self: LocalProvisioner, cmd: list[str], **options: Any) -> Any:
-    options["env"] = environment.keeping_gate(options.get("env") or os.environ, os.environ)
+    variables = options.get("env") or os.environ
+    # A restart uses the variables of the kernel's first start.
+    if environment.lacks_its_share(variables) and not environment.lacks_its_share(os.environ):
+        variables = environment.with_late_share(variables, os.environ)
+    options["env"] = environment.keeping_gate(variables, os.environ)
     return await _launch(self, cmd, **options)
 
 

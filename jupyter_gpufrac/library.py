@@ -25,7 +25,7 @@ def share() -> FreshClaim:
 
 
 def park() -> FreshClaim:
-    """Move this kernel's GPU memory to host RAM, and wait for that. Returns the claim."""
+    """Move this kernel's GPU memory to host RAM, until its next CUDA call. Returns the claim."""
     Client().move("park", kernel=True)
     return share()
 
@@ -49,8 +49,19 @@ def resize(
     compute_limit: float | str | None = None,
     priority: int | None = None,
 ) -> OwnClaim:
-    """Change the claim's share, within its profile. What is not given stays. Returns the claim."""
-    return Client().resize("own", **read_share(locals(), by="option"))
+    """Change the claim's share, up to your largest profile. What is not given stays.
+
+    In a server that started with no GPU, this takes a share. Returns the claim.
+    """
+    return resize_own(read_share(locals(), by="option"))
+
+
+def resize_own(change: Json) -> OwnClaim:
+    """Resize this process's claim, and put the process under it if it is new."""
+    client = Client()
+    claim = client.resize("own", **change)
+    client.enter_late_share()
+    return claim
 
 
 def _words(command: Sequence[str | os.PathLike[str]]) -> list[str]:
@@ -103,15 +114,21 @@ def submit(
     time: float | str | None = None,
     isolated: bool = False,
     mig: str | None = None,
+    idle_after: float | str | None = None,
 ) -> Job:
     """Queue a command, or a notebook and its options, in this folder and environment.
 
     The arguments are the options of `gpufrac submit`; `gpu` or `mig` is needed. Returns the job.
     """
     asked = read_share(locals(), by="option")
-    seconds = parse_duration(time) if isinstance(time, str) else time
     flags = {"guaranteed": guaranteed, "restartable": restartable}
-    return queue(Client(), command, {**asked, **flags, "name": name, "time_limit": seconds})
+    times = {"time_limit": seconds_of(time), "idle_after": seconds_of(idle_after)}
+    return queue(Client(), command, {**asked, **flags, **times, "name": name})
+
+
+def seconds_of(duration: float | str | None) -> float | None:
+    """Return a duration in seconds, whether it is given as a number or as text such as "30m"."""
+    return parse_duration(duration) if isinstance(duration, str) else duration
 
 
 def queue(client: Client, command: Sequence[str | os.PathLike[str]], request: Json) -> Job:
@@ -138,7 +155,7 @@ def logs(job: str | int) -> str:
 
 
 def wait(job: str | int) -> Job:
-    """Wait for a job to end, and return it."""
+    """Wait for a job to end, and return it. This kernel's GPU memory may be lent meanwhile."""
     client = Client()
     return client.await_job(client.job(str(job)), "ended")
 

@@ -26,6 +26,7 @@ def timeline(events: list[Event], live: set[str], now: float) -> Timeline:
     `events` has the newest first. A claim that is not `live` ends with its last event.
     """
     recent = [event for event in events if event["gpu"] and event["time"] > now - 60 * MINUTES]
+    recent = [event for event in recent if event["kind"] not in ("lapsed", "guaranteed")]
     minutes = min(MINUTES, math.ceil((now - recent[-1]["time"] + 5) / 60)) if recent else MINUTES
     lanes = []
     for claim in list(dict.fromkeys(event["claim"] for event in recent))[:MOST_LANES]:

@@ -8,8 +8,10 @@ import re
 import resource
 import signal
 import socket
+from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tornado.httpserver import HTTPServer
@@ -21,10 +23,11 @@ from . import maintenance
 from .api.server import Server, application, tcp_application
 from .claims import bookings
 from .config import Broker
-from .devices.discovery import watch_gpus
+from .devices.discovery import put_in_pools, watch_gpus
 from .gate import files
 from .maintenance import bring_all_back, report
 from .node import Node
+from .parking.blocked_calls import BlockedCalls
 from .reconcile import Reconciler
 from .settings import Options
 from .store.ledger import Ledger
@@ -35,6 +38,7 @@ from .system.log import log
 from .system.tasks import finish_tasks
 
 STOP_PATIENCE = 120.0
+Loop = Callable[[], Coroutine[None, None, None]]
 
 
 def main(arguments: list[str], rescue: bool = False) -> None:
@@ -47,7 +51,7 @@ def main(arguments: list[str], rescue: bool = False) -> None:
     # The broker makes few cycles, and a search for them through a long queue holds up every call.
     gc.set_threshold(20_000, 20, 100)
     broker.log.debug("The broker is starting")  # traitlets sets the log up when it is first used
-    asyncio.run(_serve(replace(options, rescue=rescue)))
+    asyncio.run(_serve(replace(options, rescue=rescue), arguments))
 
 
 def _take_state_dir(folder: Path, stack: ExitStack) -> None:
@@ -134,7 +138,24 @@ def _require_nothing_managed(ledger: Ledger) -> None:
         )
 
 
-async def _serve(options: Options) -> None:
+def _reload(node: Node, arguments: list[str]) -> None:
+    """Read the settings again, and take the quotas and the pools from them."""
+    try:
+        fresh = Broker().read(arguments).reloadable
+        bookings.check_pools(node, fresh.pools)
+        put_in_pools(node.gpus.values(), fresh.pools, node.options)
+    except GPUFracError as error:
+        log.error("THE SETTINGS WERE NOT RELOADED, and the old ones still hold. %s", error)
+        return
+    node.options.reloadable.quotas, node.options.reloadable.pools = fresh.quotas, fresh.pools
+    log.info("The quotas and the pools have been reloaded. Other settings need a restart.")
+    node.signals.tell_everyone()
+    node.signals.wake()
+
+
+async def _serve(options: Options, arguments: list[str]) -> None:
+    asked_to_reload = asyncio.Event()  # from the very start, since SIGHUP would otherwise kill us
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, asked_to_reload.set)
     check_socket_is_free(options.socket)
     for_everyone = _may_serve_everyone(options)
     with ExitStack() as stack:
@@ -153,13 +174,19 @@ async def _serve(options: Options) -> None:
         node = Node.of(options, store, gpus)
         try:
             await node.mover.start()
-            await _run(node, for_everyone)
+            await _run(node, for_everyone, partial(_reload_when, asked_to_reload, node, arguments))
         finally:
             await finish_tasks(STOP_PATIENCE)
             await node.mover.stop()
 
 
-async def _run(node: Node, for_everyone: bool) -> None:
+async def _reload_when(asked: asyncio.Event, node: Node, arguments: list[str]) -> None:
+    while await asked.wait():
+        asked.clear()
+        _reload(node, arguments)
+
+
+async def _run(node: Node, for_everyone: bool, reloading: Loop) -> None:
     reconciler = Reconciler(node)
     bookings.review(node)
     maintenance.apply(node)
@@ -181,7 +208,7 @@ async def _run(node: Node, for_everyone: bool) -> None:
     _tell_systemd()
     if node.passive:
         log.warning("This broker only looks on: it hands out no shares, and starts no jobs.")
-    loops = [reconciler.run, reconciler.watch_compute]
+    loops = [reconciler.run, reconciler.watch_compute, BlockedCalls(node.store).watch, reloading]
     if not node.options.observes:
         loops.append(reconciler.watch_driver)
     tasks = [asyncio.create_task(run()) for run in loops]

@@ -36,7 +36,7 @@ from ..policy.admission.pools import parse_pools
 from ..policy.admission.quotas import parse_accounts, parse_quotas
 from ..policy.model.share import parse_amount, share_in_profile
 from ..policy.model.state import Settings
-from .settings import EVERY_GPU, LoginProfile, Options
+from .settings import EVERY_GPU, LoginProfile, Options, Reloadable
 
 
 class Broker(Application):
@@ -103,7 +103,18 @@ class Broker(Application):
         "By default the broker measures it.",
     ).tag(config=True)
     idle_after = Float(
-        300, help="Seconds with no cell and no GPU work after which a kernel's memory may be lent."
+        300, help="Seconds with no GPU work after which a kernel's memory may be lent."
+    ).tag(config=True)
+    release_after = Float(
+        0,
+        help="Seconds with no GPU work after which a server gives up its guarantee, if someone "
+        "else needs it. The server goes on as a borrower, and loses nothing. 0 means never.",
+    ).tag(config=True)
+    placement = CaselessStrEnum(
+        ["spread", "pack"],
+        "spread",
+        help="With 'spread', a server goes at its first CUDA call to the GPU where it will compete "
+        "least for compute. With 'pack' it stays where it was admitted, to keep whole GPUs free.",
     ).tag(config=True)
     min_stay = Float(
         10,
@@ -169,6 +180,11 @@ class Broker(Application):
         "rest: dicts of `guarantee` and `compute` (in GPUs), `priority`, and unended `jobs`. "
         "`total` bounds all a user's guarantees, those from the hub and from logins too."
     ).tag(config=True)
+    group_quotas = Dict(
+        help="Quotas by the name of a group on the hub, or of a Unix group. Each member gets the "
+        "keys that `quotas` has. The further key `together` bounds all the members' guarantees "
+        "together, in GPUs."
+    ).tag(config=True)
     max_log = Int(
         100 * 2**20, min=1024, help="The bytes of a job's output that are kept, beside its end."
     ).tag(config=True)
@@ -198,7 +214,9 @@ class Broker(Application):
             return "/var/lib/gpufrac"
         return os.path.join(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "gpufrac")
 
-    @validate("idle_after", "min_stay", "max_wait", "max_keep", "ageing", "max_time")
+    @validate(
+        "idle_after", "release_after", "min_stay", "max_wait", "max_keep", "ageing", "max_time"
+    )
     def _seconds(self, proposal: Any) -> float:
         if not 0 <= proposal.value < math.inf:
             raise TraitError(f"{proposal.trait.name} is {proposal.value}; give seconds, 0 or more.")
@@ -237,7 +255,7 @@ class Broker(Application):
             raise BadInput("Broker.admin_token_file needs a port. Set Broker.metrics_port.")
         return Options(
             observes=self.mode == "observe",
-            pools=pools,
+            reloadable=Reloadable(parse_quotas(self.quotas, self.group_quotas), pools),
             zone=parse_zone(self.time_zone),
             accounts=parse_accounts(self.accounts),
             login=parse_login_profile(self.login_profile),
@@ -250,6 +268,8 @@ class Broker(Application):
             gpus=frozenset(self.gpus),
             outside_memory=parse_outside_memory(self.outside_memory),
             idle_after=self.idle_after,
+            release_after=self.release_after,
+            spreads=self.placement == "spread",
             policy=Settings(self.min_stay, self.max_wait, self.ageing, self.slow_loan_factor),
             use_gate=self.use_gate,
             park_ungated=self.park_ungated,
@@ -260,7 +280,6 @@ class Broker(Application):
             metrics_port=self.metrics_port,
             metrics_token=self.metrics_token or admin_token,
             admin_token=admin_token,
-            quotas=parse_quotas(self.quotas),
             max_log=self.max_log,
             max_logs=self.max_logs,
             admin_users=frozenset(self.admin_users),

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from ..clients.wire import Mode
 from ..errors import Unavailable
-from ..policy.model.state import Claim, State
+from ..policy.model.state import Claim, State, changed
+from ..policy.model.transitions import on_each_gpu
 from .devices.gpus import Gpus
 from .devices.strays import Watchdog
 from .gate.time_slicer import TimeSlicer
@@ -14,7 +15,7 @@ from .parking.mover import Mover
 from .settings import Options
 from .store.records import ClaimRecord
 from .store.signals import Signals
-from .store.snapshot import claim_state, on_each_gpu
+from .store.snapshot import claim_state
 from .store.store import Store
 
 
@@ -74,6 +75,9 @@ class Node:
             without = None
         records, backlog = self.store.claims, self.jobs.queue.backlog
         claims = (claim_state(c, self.options) for c in records.values() if c is not without)
+        if departed := {each.claim.id for each in self.store.departed}:
+            # A process that has just ended may have left a child that keeps its memory.
+            claims = (changed(c, floats=False) if c.id in departed else c for c in claims)
         return State(
             settings=self.options.policy,
             host_ram=self.gpus.host_ram,

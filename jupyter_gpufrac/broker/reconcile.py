@@ -16,7 +16,7 @@ from ..policy.model.state import Claim, Phase, State
 from ..policy.plan import next_deadline, plan
 from . import maintenance
 from .actions import carry_out
-from .claims import bookings, explanations, leftovers
+from .claims import bookings, explanations, leftovers, standing
 from .devices import footprints, partitioner
 from .gate.link import ANSWER_TIME
 from .gate.views import show_views
@@ -115,7 +115,7 @@ class Reconciler:
         await self.observe()
         await leftovers.review(node)
         node.mover.call_off_for_those_back_at_work()
-        state, now = node.snapshot(), time.monotonic()
+        state, now = standing.review(node), time.monotonic()
         planned = self._act(state, now)
         self._review_instances()
         node.history.meter(state, node.store.claims, node.watchdog.outsiders.found)
@@ -256,7 +256,7 @@ class Reconciler:
 
 def _quiet(claim: Claim, state: State, now: float) -> bool:
     """Nothing of it can fall due without an event that wakes the loop."""
-    at_rest = not (claim.job or claim.reservation) and claim.activity.idle(QUIET_TICK, now)
+    at_rest = not (claim.job or claim.reservation) and claim.activity.quiet(QUIET_TICK, now)
     asking = any(p.pinning or p.park_asked for p in claim.processes)
     return at_rest and not asking and not any(requests_of(claim, state.settings, now))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..common.environment import GATE
 from ..common.share_fields import ShareRequest
 from ..policy.admission.pools import Pool
-from ..policy.admission.quotas import Quota
+from ..policy.admission.quotas import Quotas
 from ..policy.model.share import Share
 from ..policy.model.state import Settings
 
@@ -27,6 +27,14 @@ class LoginProfile:
         return str(self.request.get("pool", ""))
 
 
+@dataclass
+class Reloadable:
+    """The settings that SIGHUP replaces while the broker runs."""
+
+    quotas: Quotas
+    pools: list[Pool]
+
+
 @dataclass(frozen=True)
 class Options:
     """Every setting, in the form in which the broker uses it. `config` explains each one."""
@@ -37,6 +45,8 @@ class Options:
     gpus: frozenset[str]
     outside_memory: Mapping[str, int]  # by a GPU's index or UUID, or for EVERY_GPU
     idle_after: float
+    release_after: float  # 0 is never
+    spreads: bool  # claims go to the least busy GPU at their first CUDA call
     policy: Settings
     use_gate: bool
     park_ungated: bool
@@ -48,11 +58,10 @@ class Options:
     metrics_token: str
     admin_token: str
     admin_users: frozenset[str]
-    quotas: Mapping[str, Quota]
+    reloadable: Reloadable
     max_log: int
     max_logs: int
     observes: bool
-    pools: list[Pool]
     zone: tzinfo | None
     accounts: Mapping[str, str]
     login: LoginProfile | None

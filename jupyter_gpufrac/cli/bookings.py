@@ -9,29 +9,48 @@ from ..common.units import format_duration, parse_duration
 from ..errors import BadInput
 from .tables import show_table
 
-EXAMPLE = "gpufrac reserve class --group students --from 'monday 14:00' --for 2h --weekly"
+EXAMPLES = (
+    "gpufrac reserve --user teacher --gpu 2 --for 3d",
+    "gpufrac reserve class --group students --from 'monday 14:00' --for 2h --weekly",
+)
+_PASSED_ON = ("pool", "group", "user", "weekly", "until", "make_borrowers")
 
 
 def _row(booking: Booking) -> list[str]:
     repeats = f"weekly until {booking['until']}" if booking["until"] else "weekly"
     length = format_duration(booking["end"] - booking["start"])
-    named = [booking["id"], booking["pool"], booking["group"], booking["when"]]
-    return [*named, length, repeats if booking["weekly"] else "once"]
+    what = f"{booking['share']} GPU" if booking["share"] else f"pool {booking['pool']}"
+    whom = booking["user"] or f"group {booking['group']}"
+    return [
+        booking["id"],
+        what,
+        whom,
+        booking["when"],
+        length,
+        repeats if booking["weekly"] else "once",
+    ]
 
 
 def _book(client: Client, arguments: Namespace) -> Booking:
-    needed = {"POOL": "pool", "--group": "group", "--from": "start", "--for": "length"}
-    if missing := [shown for shown, name in needed.items() if getattr(arguments, name) is None]:
-        raise BadInput(f"A booking needs {' and '.join(missing)} too, as in: {EXAMPLE}")
-    given = {
-        name: getattr(arguments, name) for name in ("pool", "group", "start", "weekly", "until")
+    needed = {
+        "a POOL or --gpu": arguments.pool or arguments.gpu,
+        "--group or --user": arguments.group or arguments.user,
+        "--for": arguments.length,
     }
-    return client.book(**given, seconds=parse_duration(arguments.length))
+    if missing := [shown for shown, value in needed.items() if value is None]:
+        example = EXAMPLES[bool(arguments.pool or arguments.group)]
+        raise BadInput(f"A booking needs {', and '.join(missing)} too, as in: {example}")
+    given = {name: getattr(arguments, name) for name in _PASSED_ON}
+    start, seconds = (
+        "now" if arguments.start is None else arguments.start,
+        parse_duration(arguments.length),
+    )
+    return client.book(**given, size=arguments.gpu, start=start, seconds=seconds)
 
 
 def reserve(arguments: Namespace) -> None:
     """Run `gpufrac reserve`."""
-    client, parts = Client(), ("pool", "group", "start", "length", "weekly", "until")
+    client, parts = Client(), (*_PASSED_ON, "gpu", "start", "length")
     books = any(getattr(arguments, name) not in (None, False) for name in parts)
     if arguments.cancel is not None:
         if books:
@@ -41,4 +60,4 @@ def reserve(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(listed, indent=2))
     else:
-        show_table("BOOKING,POOL,GROUP,NEXT,FOR,REPEATS", map(_row, listed), "No bookings.")
+        show_table("BOOKING,WHAT,WHOSE,NEXT,FOR,REPEATS", map(_row, listed), "No bookings.")

@@ -87,12 +87,17 @@ def build_parser() -> Parser:
         command("resume", "cli.moves", "bring a notebook server's GPU memory back now"),
     ):
         move.add_argument("claim", nargs="?", metavar="CLAIM", help="default: your own")
-    resize = command("resize", "cli.moves", "change a running claim's share, within its profile")
+    resize = command("resize", "cli.moves", "change a running share, up to your largest profile")
     resize.add_argument(
-        "claim", nargs="?", metavar="CLAIM", help="or a job's id; default: your own"
+        "claim",
+        nargs="?",
+        metavar="CLAIM",
+        help="or a job's id, or a user's name; default: your own",
     )
     add_resize_options(resize)
-    resize.epilog = "A limit that equals its guarantee follows it."
+    resize.epilog = (
+        "A limit that equals its guarantee follows it. An admin may go past the profiles."
+    )
     keep = command("keep", "cli.moves", "do not lend a notebook server's idle memory for a while")
     keep.add_argument("duration", metavar="DURATION", help="such as 30m or 2h; `off` ends it")
     keep.add_argument("claim", nargs="?", metavar="CLAIM", help="default: your own")
@@ -114,14 +119,26 @@ def build_parser() -> Parser:
     drain.add_argument("--undo", action="store_true", help="let it take them again")
     clear = command("clear", "cli.node", "let handoff go on, after the driver has lost a process")
     clear.add_argument("gpu", metavar="GPU", help="its index or UUID")
-    reserve = command("reserve", "cli.bookings", "book a pool for a group, or list the bookings")
+    reserve = command(
+        "reserve", "cli.bookings", "book GPUs for a user or a group, or list the bookings"
+    )
     reserve.add_argument("pool", nargs="?", metavar="POOL", help="of Broker.pools, or `default`")
+    reserve.epilog = "For example: gpufrac reserve --user teacher --gpu 2 --for 3d"
+    reserve.add_argument(
+        "--gpu", metavar="AMOUNT", help="book this much, such as 0.5 or 2, not a pool"
+    )
+    reserve.add_argument("--user", metavar="NAME", help="a user, as named on the hub")
     reserve.add_argument("--group", metavar="NAME", help="a group on the hub, or a Unix group")
-    when = "such as '2027-01-31 14:00' or 'monday 14:00', in the broker's time zone"
+    when = "such as '2027-01-31 14:00' or 'monday 14:00', in the broker's time zone; default: now"
     reserve.add_argument("--from", dest="start", metavar="WHEN", help=when)
     reserve.add_argument("--for", dest="length", metavar="DURATION", help="such as 2h")
     reserve.add_argument("--weekly", action="store_true", help="and then each week")
     reserve.add_argument("--until", metavar="DATE", help="the last day of a weekly booking")
+    reserve.add_argument(
+        "--make-borrowers",
+        action="store_true",
+        help="turn the servers that are in the way into borrowers",
+    )
     reserve.add_argument("--cancel", metavar="ID", help="cancel this booking")
     reserve.add_argument("--json", action="store_true", help="print JSON")
     hook = command("login-hook", "cli.node", "print what puts logins under their users' claims")

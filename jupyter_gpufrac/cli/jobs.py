@@ -23,7 +23,6 @@ from ..common.children import (
     run_in_foreground,
 )
 from ..common.text import printable
-from ..common.units import parse_duration
 from ..errors import BadInput, GPUFracError
 from ..policy.model.share import share_from
 
@@ -78,7 +77,8 @@ def run(arguments: Namespace) -> int:
     share_from(share)
     with library.prepared(arguments.command) as (command, name):
         flags = {"guaranteed": arguments.guaranteed, "restartable": arguments.restartable}
-        flags["time_limit"] = arguments.time and parse_duration(arguments.time)
+        flags["time_limit"] = library.seconds_of(arguments.time)
+        flags["idle_after"] = library.seconds_of(arguments.idle_after)
         job = client.submit(**share, **flags, command=command, name=name)
     _tell_rounding(job)
     if sys.stderr.isatty():

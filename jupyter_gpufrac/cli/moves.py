@@ -1,10 +1,12 @@
 """`gpufrac park`, `resume`, `keep` and `resize`."""
 
+import os
 from argparse import Namespace
 
 from ..clients.http import Client
 from ..clients.options import share_in
-from ..clients.wording import describe, describe_keep, describe_move
+from ..clients.wording import LATE_SHARE, describe, describe_keep, describe_move
+from ..common import environment
 from ..common.units import parse_duration
 from ..errors import BadInput, NotFound
 
@@ -38,6 +40,8 @@ def resize(arguments: Namespace) -> None:
     client = Client()
     claim, share = _meant(client, arguments), share_in(arguments)
     print(describe(client.resize(claim, burst=not arguments.no_burst, **share)))
+    if environment.lacks_its_share(os.environ):
+        print(LATE_SHARE)
 
 
 def keep(arguments: Namespace) -> None:

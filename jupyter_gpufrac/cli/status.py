@@ -7,7 +7,14 @@ from argparse import Namespace
 from ..clients.http import Client
 from ..clients.states import ENDED
 from ..clients.wire import Gpu, Job, Status
-from ..clients.wording import MODES, describe_compute, describe_instances, describe_pool, job_share
+from ..clients.wording import (
+    MODES,
+    describe_awaited,
+    describe_compute,
+    describe_instances,
+    describe_pool,
+    job_share,
+)
 from ..common.units import format_duration, format_size
 from .tables import show_table
 
@@ -102,6 +109,8 @@ def _claim_table(node: Status) -> None:
     show_table("CLAIM,USER,GPU,GUARANTEE,LIMIT,USED,PARKED,STATE,COMPUTE", claims, "No claims.")
     shown = set()
     for claim in node["claims"]:
+        if claim["awaited"]:
+            print(f"{claim['id']} borrows. {describe_awaited(claim)}")
         for process in claim["processes"]:
             if process["note"]:
                 print(f"{claim['id']}, process {process['pid']}: {process['note']}")

@@ -14,6 +14,7 @@ from http.client import HTTPConnection, HTTPException
 from typing import TYPE_CHECKING, Any, Dict, cast  # noqa: UP035
 from urllib.parse import quote, urlencode
 
+from ..common import environment
 from ..errors import BadInput, BrokerAway, Forbidden, GPUFracError, NotFound, TooMuch, Unavailable
 from . import remote
 from .states import ENDED
@@ -63,12 +64,18 @@ def peer_of(connection: socket.socket) -> tuple[int, int, int]:
     return layout.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))
 
 
+def _own_secret() -> str:
+    if environment.lacks_its_share(os.environ):
+        return os.environ[environment.TICKET]
+    return os.environ.get("GPUFRAC_CLAIM", "")
+
+
 class Client:
     """Calls the broker's routes. Threads can share one, as each call makes its own connection."""
 
     def __init__(self, path: str = "", secret: str | None = None, timeout: float = 10) -> None:
         self.path = path or find_socket()
-        self.secret = os.environ.get("GPUFRAC_CLAIM", "") if secret is None else secret
+        self.secret = _own_secret() if secret is None else secret
         self.timeout, self.is_remote = timeout, remote.is_url(self.path)
         self._through_hub = self.is_remote and not path
 
@@ -134,6 +141,22 @@ class Client:
         """A broker that hangs is given up on sooner than one that makes a MIG instance."""
         self.bookings()
         return cast("wire.NewClaim", self._json("POST", "/claims", request, INSTANCE_PATIENCE))
+
+    def create_ticket(
+        self, key: str, shares: list[ShareRequest], **asker: object
+    ) -> dict[str, str]:
+        """Return the variables for a server with no GPU, which may take such a share later."""
+        body = {"key": key, "shares": shares, **asker}
+        return dict(self._json("POST", "/tickets", body)["environment"])
+
+    def enter_late_share(self) -> None:
+        """Put this process and its later children under the claim that its server has taken."""
+        if environment.lacks_its_share(os.environ):
+            variables = self._json("GET", "/environment")["environment"]
+            os.environ.update(environment.with_late_share(os.environ, variables))
+
+    def interrupt(self, kernel: int) -> None:
+        self._json("POST", "/claims/own/interrupt", {"kernel": kernel})
 
     def release_claim(self, key: str) -> None:
         self._json("POST", "/release", {"key": key})

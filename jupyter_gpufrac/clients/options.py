@@ -8,7 +8,13 @@ from typing import Any, NoReturn
 from ..common.share_fields import JOB_FIELDS, RESIZE_FIELDS, Field, Kind, ShareRequest, read_share
 from ..errors import BadInput
 
-_JOB_OPTIONS = [*(field.option for field in JOB_FIELDS), "time", "guaranteed", "restartable"]
+_JOB_OPTIONS = [
+    *(field.option for field in JOB_FIELDS),
+    "time",
+    "idle_after",
+    "guaranteed",
+    "restartable",
+]
 
 
 class Parser(ArgumentParser):
@@ -37,6 +43,12 @@ def add_job_options(parser: ArgumentParser) -> None:
             _add(parser, field)
     parser.add_argument(
         "--time", metavar="DURATION", help="Stop the job once it has run for this long."
+    )
+    parser.add_argument(
+        "--idle-after",
+        metavar="DURATION",
+        help="Lend the job's memory once it has done no GPU work for this long, and take it back "
+        "at its next CUDA call. This suits an inference server.",
     )
     parser.add_argument(
         "--guaranteed",

@@ -32,7 +32,7 @@ STATES: dict[ProcessState, StateWords] = {
     "parking": StateWords("lending", "Your GPU memory is being moved to host RAM."),
     "idle": StateWords(
         "idle",
-        "Nothing has run for a while, so your GPU memory may be lent. Nothing is lost if it is.",
+        "You have not used the GPU for a while, so your memory may be lent. Nothing is lost.",
     ),
     "parked": StateWords(
         "lent", "Your GPU memory is safe in host RAM. It comes back when a cell uses the GPU."
@@ -46,7 +46,7 @@ WAITS: dict[WaitCause, WaitWords] = {
     "resume": WaitWords("resuming", "its memory to come back from host RAM"),
     "room": WaitWords("waiting for room", "room to be made"),
     "line": WaitWords("in line", "other notebooks to end their turns"),
-    "turn": WaitWords("waiting for a turn", "its turn above the guarantee"),
+    "turn": WaitWords("waiting for a turn", "its turn with borrowed memory"),
     "loan": WaitWords("waiting for room", "room that it can borrow"),
     "time": WaitWords("waiting for GPU time", "GPU time"),
 }

@@ -128,6 +128,8 @@ class Claim(TypedDict):
     instance: Annotated[ClaimInstance | None, "Its MIG instance, if it has one."]
     guarantee: Annotated[int, "The memory that it can always have."]
     deferred: Annotated[int, "Its guarantee, while another group's booking comes first."]
+    awaited: Annotated[int, "The guarantee that it is to have, while it borrows for lack of one."]
+    place: Annotated[int | None, "Its position in the line for a guarantee, counting from 1."]
     login: Annotated[bool, "It is for its owner's logins."]
     limit: Annotated[int, "The most memory that it may use."]
     compute: Annotated[float | None, "Its fraction of the GPU's time."]
@@ -144,8 +146,8 @@ class OwnClaim(Claim):
     """A claim, with what its owner needs to know in order to change it."""
 
     card: Annotated[Device | None, "Its first GPU, unless that has gone."]
-    max_guarantee: Annotated[int, "The largest guarantee that it can be resized to."]
-    max_limit: Annotated[int, "The largest limit that it can be resized to."]
+    max_guarantee: Annotated[int, "The largest guarantee that its owner may resize it to."]
+    max_limit: Annotated[int, "The largest limit that its owner may resize it to."]
     max_keep: Annotated[float, "The most seconds for which it can be kept."]
 
 
@@ -188,6 +190,7 @@ class Job(_Runnable):
     interrupted: Annotated[bool, "It failed because the machine was shut down."]
     model: Annotated[str | None, "The GPU model that it asked for."]
     time_limit: Annotated[float | None, "The seconds for which it may run."]
+    idle_after: Annotated[float | None, "The seconds without GPU work after which it lends."]
     timed_out: Annotated[bool, "It was stopped at its time limit."]
     stopping: Annotated[bool, "It has been told to end."]
     reason: Annotated[str | None, "Why it is waiting, for people."]
@@ -233,11 +236,14 @@ class Watched(TypedDict):
 
 
 class Booking(TypedDict):
-    """A time for which a pool belongs to one group."""
+    """A time for which a pool or an amount belongs to one group or one user."""
 
     id: Annotated[str, "Its id."]
-    pool: Annotated[str, "The pool."]
-    group: Annotated[str, "The group."]
+    pool: Annotated[str, "The pool, or empty text if an amount is booked."]
+    group: Annotated[str, "The group, or empty text if it is for a user."]
+    user: Annotated[str | None, "The user."]
+    share: Annotated[str | None, "The amount that is booked, as it was typed."]
+    gpus: Annotated[list[str], "The UUIDs of the GPUs on which that amount is kept."]
     start: Annotated[float, "When its present or next time begins."]
     end: Annotated[float, "When that time ends."]
     when: Annotated[str, "Its start, for people."]
@@ -252,18 +258,19 @@ class Bookings(TypedDict):
 
 
 class Event(TypedDict):
-    """Something that happened to a process or a job."""
+    """Something that happened to a process, a claim or a job."""
 
     time: Annotated[float, "When it happened."]
     kind: Annotated[
         str,
         "For a process: `parked`, `resumed` or `lost`. "
+        "For a claim's guarantee: `lapsed` or `guaranteed`. "
         "For a job: `started`, `done`, `failed`, `cancelled` or `requeued`.",
     ]
     gpu: Annotated[str | None, "The UUID of the GPU."]
     user: Annotated[str, "The owner."]
     claim: Annotated[str, "The id of the claim or job."]
-    size: Annotated[int, "The memory that was moved, or that the job had."]
+    size: Annotated[int, "The memory that was moved or guaranteed, or that the job had."]
     seconds: Annotated[float, "How long a move took, or how long a job waited to start."]
 
 
@@ -324,6 +331,7 @@ class Offer(TypedDict):
     refusal: Annotated[str | None, "Why it could not."]
     turns: Annotated[bool, "It would take turns with other notebooks."]
     instance: Annotated[Slot | None, "The MIG instance that it would get."]
+    can_borrow: Annotated[bool, "Although it is refused, it could start as a borrower."]
 
 
 class Offers(TypedDict):
@@ -332,10 +340,11 @@ class Offers(TypedDict):
     gpus: Annotated[list[Gpu], "The node's GPUs."]
     offers: Annotated[list[Offer], "One for each share that was asked about."]
     without_gpu: Annotated[dict[str, str], "The variables for a server with no GPU."]
+    booked: Annotated[str | None, "The largest share that the user's bookings could hold now."]
 
 
-class Login(TypedDict):
-    """What a login hook sets."""
+class Variables(TypedDict):
+    """What is to be set in the environment of a login or a server."""
 
     environment: Annotated[dict[str, str], "The variables."]
 
@@ -380,11 +389,12 @@ class KernelProcess(Process):
     interrupted: Annotated[bool, "Its cell has been interrupted, and has not ended yet."]
 
 
-class _Unreachable(TypedDict, total=False):
+class _Sometimes(TypedDict, total=False):
     problem: Annotated[str, "Why a server on a hub does not answer."]
+    may_take_share: Annotated[bool, "The server started with no GPU, and may take a share."]
 
 
-class WidgetState(_Unreachable):
+class WidgetState(_Sometimes):
     """What the server extension sends to the widget."""
 
     link: Annotated[Literal["up", "no broker", "no server"], "How far the connection reaches."]

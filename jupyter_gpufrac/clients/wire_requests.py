@@ -46,6 +46,7 @@ class NewJob(TypedDict):
     restartable: Annotated[bool | None, "It may be stopped and queued again."]
     name: Annotated[str | None, "A name for people."]
     time_limit: Annotated[float | None, "The seconds for which it may run."]
+    idle_after: Annotated[float | None, "Lend its memory after so many seconds without GPU work."]
 
 
 class Drain(TypedDict):
@@ -61,10 +62,13 @@ class Disable(TypedDict):
 
 
 class NewBooking(TypedDict):
-    """A booking to make."""
+    """A booking to make. It needs `pool` or `size`, and `group` or `user`."""
 
-    pool: Annotated[str, "The pool."]
-    group: Annotated[str, "The group."]
+    pool: Annotated[str | None, "The pool. With `size`, the pool to take that from."]
+    size: Annotated[str | float | None, "An amount, such as 0.5, '20GiB' or 2."]
+    group: Annotated[str | None, "The group."]
+    user: Annotated[str | None, "The user."]
+    make_borrowers: Annotated[bool | None, "Take the guarantees of servers that are in the way."]
     start: Annotated[str, "When it begins, such as '2027-01-31 14:00' or 'monday 14:00'."]
     seconds: Annotated[float, "How long it lasts."]
     weekly: Annotated[bool | None, "Repeat it every week."]
@@ -75,12 +79,15 @@ class NewBooking(TypedDict):
 
 
 class Admit(TypedDict):
-    """A notebook server's claim. Only the hub and administrators may give the first four keys."""
+    """A notebook server's claim. Only the hub and administrators may give the first five keys."""
 
     key: Annotated[str | None, "The hub's name for it. It replaces a claim with the same key."]
     user: Annotated[str | None, "Its owner, if that is not the caller."]
     groups: Annotated[list[str] | None, "Its owner's groups."]
     start_timeout: Annotated[float | None, "It is for a server that must start within this time."]
+    profiles: Annotated[list[dict[str, object]] | None, "The shares that its owner may choose."]
+    borrow: Annotated[bool | None, "If its guarantee cannot be had, start it as a borrower."]
+    booked: Annotated[bool | None, "Take its guarantee out of its owner's booking."]
     burst: Annotated[bool | None, "False makes the limit equal to the guarantee."]
 
 
@@ -118,6 +125,12 @@ class Kernels(TypedDict):
     """A server's report."""
 
     kernels: Annotated[list[KernelReport], "All of its kernels."]
+
+
+class Interrupt(TypedDict):
+    """The news that a cell has been interrupted."""
+
+    kernel: Annotated[int, "Its kernel's process id, as its server sees it."]
 
 
 class Finish(TypedDict):

@@ -14,6 +14,10 @@ MODES = {
     "observe": "gpufrac only observes this node: it records use, and touches no process.",
     "disabled": "gpufrac is disabled on this node: nothing is lent, and no limit is enforced.",
 }
+LATE_SHARE = (
+    "Kernels and terminals that began before this server had a share do not see the GPU. "
+    "Restart them to use it."
+)
 _ISOLATED = "a MIG instance, whose processes cannot be parked"
 
 
@@ -68,6 +72,14 @@ def describe_instances(mig: Mig) -> str:
     return f"MIG: {', '.join(listed) or 'no instances yet'}"
 
 
+def describe_awaited(claim: Claim) -> str:
+    """Say how a borrowing server is going to get its guarantee."""
+    size = format_size(claim["awaited"])
+    if claim["place"]:
+        return f"It is number {claim['place']} in line for {size}."
+    return f"Its {size} lapsed while it was unused, and it joins the line when it is next used."
+
+
 def _kept_for(claim: OwnClaim) -> str:
     return format_duration(claim["kept_until"] - time.time()) if claim["kept_until"] else ""
 
@@ -87,6 +99,8 @@ def facts(claim: OwnClaim) -> list[tuple[str, str]]:
     if claim["deferred"]:
         deferred = amount(claim["deferred"])
         guarantee = f"{deferred} once your group's booking is next; until then it borrows"
+    elif claim["awaited"]:
+        guarantee = f"none now, so it borrows. {describe_awaited(claim)}"
     shared = device and device["overcommit"] > 1
     rows = [
         ("GPU", model),

@@ -1,5 +1,7 @@
 """The environment variables that put a process under a claim."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,8 +11,9 @@ GATE = NATIVE / "gate" / "libcuda.so.1"
 NVML_VIEW = GATE.with_name("libnvidia-ml.so.1")
 NO_GPU = "none"  # as GPUFRAC_CLAIM, tells the gate to hide every GPU
 LOGIN = "login"  # likewise, stands for the claim of this account's logins, made when it is needed
+TICKET = "GPUFRAC_TICKET"  # the secret with which a server that has no GPU can take a share
 
-_NOT_PASSED_ON = ("GPUFRAC_SHOW_ALL_GPUS", "GPUFRAC_GATE")
+_NOT_PASSED_ON = ("GPUFRAC_SHOW_ALL_GPUS", "GPUFRAC_GATE", TICKET)
 LISTS = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 # JAX takes 75% of the limit at once and never more, TensorFlow nearly all of it, and cudf.pandas
 # 80% as managed memory. Each setting is left out if the user has set it, or a name beside it.
@@ -91,6 +94,21 @@ def extend(base: Mapping[str, str], added: Mapping[str, str]) -> dict[str, str]:
             entries = [*added[name].split(":"), *base[name].split(":")]
             result[name] = ":".join(dict.fromkeys(filter(None, entries)))
     return result
+
+
+def lacks_its_share(variables: Mapping[str, str]) -> bool:
+    """Say whether these are from a server that started with no GPU, and may have one by now."""
+    return variables.get("GPUFRAC_CLAIM") == NO_GPU and TICKET in variables
+
+
+def with_late_share(base: Mapping[str, str], claims: Mapping[str, str]) -> dict[str, str]:
+    """Add the variables of a claim that a server has taken since it started.
+
+    A gate that is loaded already will not turn the mask into numbers again, so that is done here.
+    """
+    mask = {"CUDA_VISIBLE_DEVICES": "0"} if base.get("GPUFRAC_GATE") else {}
+    own = {name: claims[name] for name in ("GPUFRAC_CLAIM", "GPUFRAC_GPUS", "CUDA_VISIBLE_DEVICES")}
+    return extend(base, {**own, **mask})
 
 
 def without_claim(base: Mapping[str, str]) -> dict[str, str]:

@@ -52,7 +52,8 @@ FIELDS = (
         "gpu_guarantee",
         Kind.NUMBER,
         "The GPU memory that is guaranteed to a notebook, or reserved for a job: a fraction of a "
-        "GPU (0.25, 25%), a size (10GiB), or a number of whole GPUs (2).",
+        "GPU (0.25, 25%), a size (10GiB), or a number of whole GPUs (2). A notebook server may "
+        "have 0 and a limit, and then only borrows.",
         option="gpu",
         metavar="AMOUNT",
         resizable=True,
@@ -136,7 +137,7 @@ FIELDS = (
         "idle_after",
         "idle_after",
         Kind.SECONDS,
-        "The seconds without work after which a kernel's GPU memory may be lent. The default is "
+        "The seconds without GPU work after which a kernel's memory may be lent. The default is "
         "Broker.idle_after, and only an administrator can set a longer time.",
         in_kubernetes="idleAfter",
         in_slurm=True,
@@ -149,6 +150,14 @@ FIELDS = (
         "Broker.max_keep, and only an administrator can set a longer time.",
         in_kubernetes="maxKeep",
         in_slurm=True,
+    ),
+    Field(
+        "release_after",
+        "release_after",
+        Kind.SECONDS,
+        "The seconds without GPU work after which a server gives up its guarantee, if someone else "
+        "needs it. 0 means never. The default is Broker.release_after, and only an administrator "
+        "can set a longer time.",
     ),
 )
 JOB_FIELDS = tuple(field for field in FIELDS if field.option)

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +11,11 @@ from ..common import environment
 from ..errors import Unavailable
 from .checkpoint import START_TIMEOUT, DriverError, Helper
 from .nvml import Device, Nvml
+from .stacks import Stacks
 
 OLDEST_DRIVER = 580
 NO_DEVICE = 100
+LOOKS, LOOK_EVERY = 200, 0.01
 SEE_DOCTOR = "Run `gpufrac doctor`."
 
 
@@ -23,6 +27,7 @@ class Trial:
     gate_problem: str = ""
     handoff_problem: str = ""
     own_pids: bool | None = None  # whether NVML listed the process by the pid that we know
+    sees_blocked_calls: bool | None = None  # see `stacks`
 
 
 def too_old(driver: str) -> str:
@@ -49,6 +54,41 @@ async def _is_in_the_way(gate: Path, gpu: str) -> bool:
     return False
 
 
+async def _is_seen_to_block(pid: int, call: Callable[[], object]) -> bool:
+    """Say whether the stacks of a parked process show no call at first, and then this one."""
+    with suppress(OSError):
+        stacks = Stacks(pid)
+        if stacks.calls():
+            return False
+        call()
+        for _ in range(LOOKS):
+            await asyncio.sleep(LOOK_EVERY)
+            if stacks.calls():
+                return True
+    return False
+
+
+async def _try_handoff(subject: Helper, mover: Helper, pid: int) -> bool:
+    """Park and resume the subject. Return whether a call that it made meanwhile could be seen."""
+    checks: list[asyncio.Task[int]] = []
+
+    def check() -> None:
+        checks.append(asyncio.create_task(subject.call("Check", patience=3 * START_TIMEOUT)))
+
+    try:
+        for verb in ("Lock", "Checkpoint"):
+            await mover.call(verb, pid, patience=START_TIMEOUT)
+        seen = await _is_seen_to_block(pid, check)
+        for verb in ("Restore", "Unlock"):
+            await mover.call(verb, pid, patience=START_TIMEOUT)
+    except DriverError:
+        subject.kill()
+        raise
+    finally:
+        await asyncio.gather(*checks, return_exceptions=True)
+    return seen
+
+
 async def _try_subject(nvml: Nvml, device: Device, gate: Path | None, handoff: bool) -> Trial:
     """Raises if the subject cannot even use the GPU."""
     subject = Helper(
@@ -64,8 +104,8 @@ async def _try_subject(nvml: Nvml, device: Device, gate: Path | None, handoff: b
         trial.context = after.processes[pid] if trial.own_pids else max(0, after.used - before.used)
         await subject.call("Fill", patience=START_TIMEOUT)
         try:
-            for verb in ("Lock", "Checkpoint", "Restore", "Unlock") if handoff else ():
-                await mover.call(verb, pid, patience=START_TIMEOUT)
+            if handoff:
+                trial.sees_blocked_calls = await _try_handoff(subject, mover, pid)
             await subject.call("Check", patience=START_TIMEOUT)
         except DriverError as error:
             trial.handoff_problem = f"in a trial, {error}. {SEE_DOCTOR}"

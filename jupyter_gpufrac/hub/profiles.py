@@ -35,6 +35,7 @@ _OWN_KEYS = {
 # Every key of a profile, with its help. A profile with no guarantee has no GPU.
 KEYS = {name: key.about for name, key in _OWN_KEYS.items()} | {f.setting: f.help for f in FIELDS}
 
+BOOKING = "your-booking"  # the slug of `booking_profile`
 DEFAULT_PROFILES = [
     {"slug": "quarter", "display_name": "0.25 guaranteed", "gpu_guarantee": 0.25},
     {"slug": "half", "display_name": "0.5 guaranteed", "gpu_guarantee": 0.5, "default": True},
@@ -102,6 +103,13 @@ def parse_profiles(configured: object) -> list[Profile]:
     return list(profiles.values())
 
 
+def booking_profile(amount: str) -> Profile:
+    """Return the profile that a user is offered while they have this much booked."""
+    about = "It is guaranteed until the booking ends. The server then borrows, and loses nothing."
+    raw = {"slug": BOOKING, "display_name": "Your booking", "description": about, "default": True}
+    return _parse(raw | {"gpu_guarantee": amount, "release_after": 0})
+
+
 def open_to(profiles: list[Profile], groups: Collection[str]) -> list[Profile]:
     """Return the profiles that a member of these groups may choose."""
     allowed = [p for p in profiles if p.groups is None or not p.groups.isdisjoint(groups)]
@@ -131,3 +139,8 @@ def choose(allowed: list[Profile], slug: object) -> Profile:
 def may_burst(option: object) -> bool:
     """Read the spawn option `gpu_burst`, from JSON, a form or a query."""
     return option is None or bool(checked(Kind.FLAG, "gpu_burst", option))
+
+
+def may_borrow(option: object) -> bool:
+    """Read the spawn option `gpu_borrow`, likewise."""
+    return option is not None and bool(checked(Kind.FLAG, "gpu_borrow", option))

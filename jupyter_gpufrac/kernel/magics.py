@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 import sys
@@ -14,7 +15,14 @@ from .. import library
 from ..clients.http import Client, Json
 from ..clients.options import Parser, add_job_options, add_resize_options, job_in, share_in
 from ..clients.states import ENDED
-from ..clients.wording import describe_keep, describe_move, describe_rounding, job_standing
+from ..clients.wording import (
+    LATE_SHARE,
+    describe_keep,
+    describe_move,
+    describe_rounding,
+    job_standing,
+)
+from ..common import environment
 from ..common.text import without_escapes
 from ..common.units import parse_duration
 from ..errors import BadInput, GPUFracError
@@ -25,7 +33,7 @@ _USAGE = """\
 %gpufrac park             move this kernel's GPU memory to host RAM now
 %gpufrac resume           bring it back now; using the GPU does that too
 %gpufrac keep 30m         do not lend it for that long; `keep off` ends that
-%gpufrac resize [AMOUNT]  change your share, within its profile:
+%gpufrac resize [AMOUNT]  change your share, up to your largest profile:
 {resize}
 %gpufrac jobs             list your jobs
 %gpufrac logs [ID]        show the end of a job's output; by default the last job's
@@ -130,9 +138,11 @@ def _answer(shell: Any, words: list[str], cell: str | None) -> str | Json:
         return describe_keep(seconds, library.keep(seconds))
     if verb == "resize":
         arguments.gpu = arguments.gpu or arguments.amount
-        return display.of_claim(
-            Client().resize("own", burst=not arguments.no_burst, **share_in(arguments))
-        )
+        was_without = environment.lacks_its_share(os.environ)
+        claim = library.resize_own({"burst": not arguments.no_burst, **share_in(arguments)})
+        if was_without:
+            print(f"This kernel can use the GPU now, unless it has tried before. {LATE_SHARE}")
+        return display.of_claim(claim)
     if verb == "jobs":
         return display.of_jobs(library.jobs())
     if verb == "logs":

@@ -13,10 +13,14 @@ from pathlib import Path
 from ..broker.app import check_socket_is_free
 from ..clients.http import own_socket
 from ..errors import BadInput, Unavailable
+from ..hub.profiles import DEFAULT_PROFILES
 from .stack import Stack, copy_tour, free_port, local_stack
 
 TOUR = "gpufrac-tour"
 USUAL_PORT = 8000
+# Short enough to be seen in a first visit.
+SETTINGS = ("--Broker.idle_after=10", "--Broker.release_after=120")
+BORROWING = {"slug": "borrow", "display_name": "Only borrow", "gpu_guarantee": 0, "gpu_limit": 1}
 
 
 def _public_port(asked: int | None) -> int:
@@ -47,6 +51,8 @@ def _start_hub(stack: Stack, port: int, token: str, notebooks: Path) -> None:
     while len(ports) < 4:
         ports = list(dict.fromkeys([*ports, free_port()]))
     config = hub_config(ports, _user(), token, notebooks)
+    config["JupyterHub"]["allow_named_servers"] = True
+    config["GPUFracMixin"] = {"gpu_profiles": [*DEFAULT_PROFILES, BORROWING]}
     config["Spawner"]["default_url"] = f"/lab/tree/{TOUR}/tour.ipynb"
     config["JupyterHub"]["services"][0]["environment"]["GPUFRAC_SOCKET"] = own_socket()
     (stack.folder / "hub.json").write_text(json.dumps(config))
@@ -61,7 +67,7 @@ def up(arguments: Namespace) -> None:
     with suppress(KeyboardInterrupt), local_stack("1x2GiB") as stack:
         notebooks = Path.cwd() if os.access(".", os.W_OK) else Path.home()
         copy_tour(notebooks / TOUR)
-        stack.start_broker(own_socket(), "--Broker.idle_after=10", quiet=False)
+        stack.start_broker(own_socket(), *SETTINGS, quiet=False)
         _start_hub(stack, port, token, notebooks)
         # Without `next` the hub would pass the token on as a spawn option, and skip the form.
         link = f"http://127.0.0.1:{port}/hub/login?next=/hub/&token={token}"

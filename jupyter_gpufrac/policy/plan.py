@@ -4,6 +4,8 @@ It keeps nothing between calls, so asking again is always safe. Memory counts as
 park has ended, so one request may take several plans: one trims grants, the next orders parks, and
 a later one hands the memory over.
 
+A plan takes each claim's GPU and guarantee as given. `admission/standing.py` changes those first.
+
 A plan is drawn up on scratch paper, with one `Budget` for each GPU. Each action is entered there
 as it is chosen, so every later step sees its effect. The steps are:
 
@@ -12,8 +14,9 @@ as it is chosen, so every later step sees its effect. The steps are:
 2. Answer allocations inside open graph captures. A park waits for its capture to end, so leaving
    these for later would make each wait for the other.
 3. Serve the processes that wait for memory, from the strongest right to the weakest: guarantees
-   and grace runs, then bursts, then cells that may never use the GPU, then loans. Memory that an
-   earlier request waits for is set aside, so a small late request cannot starve it.
+   and grace runs, then bursts and borrowing servers, then cells that may never use the GPU, then
+   loans. Memory that an earlier request waits for is set aside, so a small late request cannot
+   starve it.
 4. Start queued jobs. They come after paused jobs, which already use host RAM and have work to lose.
    The exception is a job that has aged: it goes before the paused jobs that once passed it.
 5. Call off queued parks whose memory nobody wants any more, and end grace runs. This is last,
@@ -32,13 +35,15 @@ import math
 from collections.abc import Callable, Container
 from dataclasses import replace
 
+from .admission.guarantees import owed_ram
+from .admission.rearrange import wants_the_gpu
 from .jobs.placement import Cause
 from .jobs.schedule import Obstacle, start_jobs
 from .memory import grace
 from .memory.allocate import let_captures_finish, serve_all, tidy, waiting_in
-from .memory.budget import Budget, Draft, owed_ram
+from .memory.budget import Budget, Draft
 from .memory.finish import call_off_needless_parks, close_grace_run
-from .memory.overcommit import line_on
+from .memory.overcommit import borrowers_line, line_on
 from .memory.requests import Request, deadlines
 from .mig.board import Board
 from .mig.plan import plan_instances
@@ -137,7 +142,11 @@ def next_deadline(state: State, now: float) -> float | None:
         if gpu.costs.park.of(gpu.usable) > SLOW_LOAN:
             owners = (claim for claim in state.claims_on(gpu) if claim.idle_after < math.inf)
             factor = state.settings.slow_loan_factor
-            due += [c.activity.last_at + c.idle_after * factor + 1e-6 for c in owners]
+            due += [c.activity.idle_from(c.idle_after * factor) + 1e-6 for c in owners]
         if line := line_on(gpu, state.claims_on(gpu), state.settings):
             due += line.deadlines(state.claims_on(gpu))
+        borrowers = [claim for claim in state.claims_on(gpu) if claim.is_borrowing_server]
+        if len(borrowers) > 1 and any(map(wants_the_gpu, borrowers)):
+            due += borrowers_line(state.settings).deadlines(borrowers)
+            due += [p.moved_at + state.settings.min_stay for c in borrowers for p in c.processes]
     return min((time for time in due if time > now), default=None)

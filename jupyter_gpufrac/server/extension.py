@@ -32,7 +32,7 @@ from .progress import Progress
 KERNEL_EVENTS = "https://events.jupyter.org/jupyter_server/kernel_actions/v1"
 STARTUP_FILE = str(Path(__file__).with_name("kernel_startup.py"))
 DEFAULT_SIZE, DEFAULT_LIMIT = "0.25", "1"
-_ASK_FOR_A_SHARE = ("gpu_guarantee", "mig_profile", "isolated")
+_ASK_FOR_MIG = ("mig_profile", "isolated")
 # A new broker knows nothing of kernels, so the report is repeated: often while it matters.
 REPEAT_WHILE_BUSY, REPEAT_WHILE_IDLE = 2.0, 60.0
 
@@ -83,25 +83,28 @@ class GPUFrac(ExtensionApp):
             os.environ["GPUFRAC_USER_PYTHONSTARTUP"] = os.environ.get("PYTHONSTARTUP", "")
             os.environ["PYTHONSTARTUP"] = STARTUP_FILE
         # Under a hub the spawner decides; but one that knows nothing of us, as on Binder, cannot.
-        asked = any(getattr(self, name) for name in _ASK_FOR_A_SHARE)
+        settings = {name: getattr(self, name) for name in SETTINGS}
+        asked = settings["gpu_guarantee"] is not None or any(settings[n] for n in _ASK_FOR_MIG)
         wanted = asked or "JUPYTERHUB_SERVICE_PREFIX" not in os.environ
         # Under the login hook it is like any other program, unless it is told to take a share.
         login = os.environ.get("GPUFRAC_CLAIM") == environment.LOGIN
         if asked if login else wanted and "GPUFRAC_CLAIM" not in os.environ:
-            self._take_claim()
+            self._take_claim(settings)
         assert self.serverapp
         self._changed = asyncio.Event()
         self._feed = Feed(Kernels(self.serverapp.kernel_manager, self._changed.set))
         self.settings["gpufrac_feed"] = self._feed
         if os.environ.get("GPUFRAC_CLAIM") not in (None, environment.NO_GPU, environment.LOGIN):
             IOLoop.current().add_callback(self._follow_kernels)
+        elif environment.lacks_its_share(os.environ):
+            IOLoop.current().add_callback(self._await_a_share)
 
     def initialize_handlers(self) -> None:
         self.handlers.extend(self._relayed or ROUTES)
 
-    def _take_claim(self) -> None:
+    def _take_claim(self, settings: dict[str, object]) -> None:
         try:
-            share = read_share({name: getattr(self, name) for name in SETTINGS}, by="setting")
+            share = read_share(settings, by="setting")
             if "size" not in share and "mig" not in share:
                 share["size"] = DEFAULT_SIZE
                 if not share["isolated"]:
@@ -117,6 +120,22 @@ class GPUFrac(ExtensionApp):
             sizes = share["size"], share.get("limit", share["size"])
             self.log.info("This server has %s of a GPU guaranteed, and a limit of %s.", *sizes)
 
+    async def _await_a_share(self) -> None:
+        """A server that starts with no GPU may be given a share at any time."""
+        news = asyncio.Event()
+        self._feed.listeners.add(news.set)
+        self._feed.start()
+        while environment.lacks_its_share(os.environ):
+            await news.wait()
+            news.clear()
+            if self._feed.state["claim"]:
+                with suppress(GPUFracError):
+                    await asyncio.to_thread(Client().enter_late_share)
+        self._feed.listeners.discard(news.set)
+        self.log.info("This server now has a GPU share, for the kernels that start from now on.")
+        self._follow_kernels()
+        self._feed.kernels.reconcile()
+
     def _follow_kernels(self) -> None:
         assert self.serverapp
         assert self.serverapp.event_logger
@@ -128,6 +147,8 @@ class GPUFrac(ExtensionApp):
             if watch and watch.cell and data.get("action") == "interrupt":
                 watch.interrupted = True
                 self._feed.announce()
+                with suppress(GPUFracError):
+                    await asyncio.to_thread(Client().interrupt, watch.pid)
 
         Progress(self._feed)
         self._feed.start()

@@ -1,6 +1,7 @@
 """Follows the broker's view of this server's claim and jobs, for the widget and for progress."""
 
 import asyncio
+import os
 import threading
 import time
 from collections import deque
@@ -10,6 +11,7 @@ from typing import Literal
 
 from ..clients.http import Client
 from ..clients.wire import KernelProcess, Process, Watched, WidgetState
+from ..common import environment
 from ..errors import GPUFracError
 from .kernels import Kernels
 
@@ -91,6 +93,7 @@ class Feed:
             "link": self._link,
             "mode": self._view["mode"],
             "now": time.time(),
+            "may_take_share": environment.TICKET in os.environ,
             "claim": {**claim, "processes": [*self.processes]} if claim else None,
             "jobs": [
                 {**job, "command": []} for job in self._view["jobs"]

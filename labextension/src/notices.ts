@@ -1,4 +1,4 @@
-/** Notifications: of a long wait, and of nearing the limit. */
+/** Notifications: of a long wait, of nearing the limit, and of gaining or losing a guarantee. */
 import { Notification } from '@jupyterlab/apputils';
 
 import { notify } from './actions';
@@ -13,6 +13,7 @@ export class Notices {
   private shown: { id: string; message: string } | null = null;
   private timer: number | undefined;
   private warned = false;
+  private guarantee: number | undefined;
 
   constructor(private model: Model) {
     model.changed.connect(() => this.update());
@@ -23,6 +24,7 @@ export class Notices {
     this.followWait(claim ? waiter(claim) : undefined);
     if (claim && this.model.state?.mode === 'manage') {
       this.watchLimit(claim);
+      this.watchGuarantee(claim);
     }
   }
 
@@ -53,6 +55,16 @@ export class Notices {
       Notification.dismiss(this.shown.id);
     }
     this.shown = message ? { message, id: Notification.emit(message, 'in-progress', { autoClose: false }) } : null;
+  }
+
+  private watchGuarantee({ guarantee, awaited }: IClaim): void {
+    if (guarantee && this.guarantee === 0) {
+      notify(`Your guarantee of ${size(guarantee)} of GPU memory is now yours. You no longer borrow.`, 'success');
+    } else if (awaited && this.guarantee) {
+      const message = 'Your GPU guarantee has gone to someone else, so you borrow for now. Nothing is lost.';
+      Notification.emit(message, 'info', { autoClose: false });
+    }
+    this.guarantee = guarantee;
   }
 
   private watchLimit({ used, parked, limit }: IClaim): void {

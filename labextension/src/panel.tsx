@@ -5,8 +5,8 @@ import { Actions } from './actions';
 import { Meter, Plot } from './charts';
 import { Job } from './jobs';
 import { IClaim, IProcess, Model } from './model';
-import { Resize } from './resize';
-import { compute, sentence, size, stateOf, summary, timeOfDay } from './words';
+import { Resize, TakeShare } from './resize';
+import { compute, guarantee, sentence, size, stateOf, summary, timeOfDay } from './words';
 
 interface IProps {
   model: Model;
@@ -52,7 +52,7 @@ function Share(props: IProps & { claim: IClaim }): React.ReactElement {
     ['On the GPU', size(claim.used), 'gpufrac-used'],
     ['In host RAM', claim.instance ? '' : size(claim.parked), 'gpufrac-parked'],
     ['MIG instance', claim.instance?.profile ?? ''],
-    ['Guarantee', size(claim.guarantee)],
+    ['Guarantee', guarantee(claim)],
     ['Limit', size(claim.limit)],
     ['GPU time', compute(claim)],
     ['Kept until', claim.kept_until ? timeOfDay(claim.kept_until) : '']
@@ -132,6 +132,7 @@ export function Panel(props: IProps): React.ReactElement | null {
       {link === 'up' && (
         <>
           {claim && <Share {...props} claim={claim} />}
+          {!claim && model.state.may_take_share && word === 'no share' && <TakeShare model={model} />}
           <h3>Jobs</h3>
           {!jobs.length && (
             <p className="gpufrac-detail">

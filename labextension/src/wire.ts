@@ -64,6 +64,8 @@ export interface IJob {
   model: string | null;
   /** The seconds for which it may run. */
   time_limit: number | null;
+  /** The seconds without GPU work after which it lends. */
+  idle_after: number | null;
   /** It was stopped at its time limit. */
   timed_out: boolean;
   /** It has been told to end. */
@@ -112,6 +114,10 @@ export interface IOwnClaim {
   guarantee: number;
   /** Its guarantee, while another group's booking comes first. */
   deferred: number;
+  /** The guarantee that it is to have, while it borrows for lack of one. */
+  awaited: number;
+  /** Its position in the line for a guarantee, counting from 1. */
+  place: number | null;
   /** It is for its owner's logins. */
   login: boolean;
   /** The most memory that it may use. */
@@ -134,9 +140,9 @@ export interface IOwnClaim {
   processes: IProcess[];
   /** Its first GPU, unless that has gone. */
   card: IDevice | null;
-  /** The largest guarantee that it can be resized to. */
+  /** The largest guarantee that its owner may resize it to. */
   max_guarantee: number;
-  /** The largest limit that it can be resized to. */
+  /** The largest limit that its owner may resize it to. */
   max_limit: number;
   /** The most seconds for which it can be kept. */
   max_keep: number;
@@ -176,6 +182,8 @@ export interface IWait {
 export interface IWidgetState {
   /** Why a server on a hub does not answer. */
   problem?: string;
+  /** The server started with no GPU, and may take a share. */
+  may_take_share?: boolean;
   /** How far the connection reaches. */
   link: 'up' | 'no broker' | 'no server';
   /** What gpufrac does on the node. */
@@ -205,7 +213,7 @@ export const STATES = {
   },
   "idle": {
     "label": "idle",
-    "meaning": "Nothing has run for a while, so your GPU memory may be lent. Nothing is lost if it is."
+    "meaning": "Nothing has used the GPU for a while, so your memory may be lent. Nothing is lost if it is."
   },
   "parked": {
     "label": "lent",

@@ -54,7 +54,7 @@ export function summary({ link, mode, claim, problem }: IState): { word: string;
     return claim.instance.lent ? { word: 'lent', meaning: ON_MIG.lent } : { word, meaning: ON_MIG.own };
   }
   if (word === 'idle' && claim.kept_until) {
-    return { word: 'idle, kept', meaning: 'Nothing has run for a while, but you have kept your memory.' };
+    return { word: 'idle, kept', meaning: 'Nothing has used the GPU for a while, but you have kept your memory.' };
   }
   if (waiting?.note) {
     return { word, meaning: sentence(waiting.note) };
@@ -65,9 +65,19 @@ export function summary({ link, mode, claim, problem }: IState): { word: string;
   return { word, meaning: STATES[claim.state].meaning };
 }
 
+export function guarantee({ guarantee, awaited, place }: IClaim): string {
+  if (guarantee) {
+    return size(guarantee);
+  }
+  if (awaited) {
+    return place ? `number ${place} in line for ${size(awaited)}` : `${size(awaited)}, lapsed while unused`;
+  }
+  return 'none: it borrows';
+}
+
 export function use(claim: IClaim): string {
   const parked = claim.parked ? `, ${size(claim.parked)} in host RAM` : '';
-  const bounds = `guarantee ${size(claim.guarantee)}, limit ${size(claim.limit)}`;
+  const bounds = `guarantee ${guarantee(claim)}, limit ${size(claim.limit)}`;
   return `${size(claim.used)} on the GPU${parked}; ${bounds}`;
 }
 

@@ -91,7 +91,10 @@ static CUresult ask_broker(struct ask ask) {
     signals |= ASKING;
     account_settle();
     link_report_soon();
-    while (account.ask.pending) pthread_cond_wait(&gate_changed, &gate_lock);
+    for (unsigned seen = interrupts; account.ask.pending;) {
+        pthread_cond_wait(&gate_changed, &gate_lock);
+        if (self->allocating && interrupt_ends_wait(&seen) && account.ask.pending) account_answer(interrupted());
+    }
     asking = false;
     pthread_cond_broadcast(&gate_changed);
     return account.ask.answer;

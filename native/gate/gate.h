@@ -55,6 +55,7 @@ enum {
     ASKING = 32, /* an allocation waits, and a free may be enough for it */
     OVER_LIMIT = 64,
     A_QUESTION = 128, /* never set: heeded by a call that the gate may answer by itself */
+    INTERRUPTIBLE = 256, /* never set: heeded by a call that may fail if its cell is interrupted */
 };
 
 enum { BINDING_DEPTH = 16, UNKNOWN_DEPTH = -1 };
@@ -70,6 +71,7 @@ struct binding {
 struct thread {
     _Alignas(64) _Atomic uint32_t inside;
     bool taken, paced;
+    bool allocating; /* in cuMemAlloc, whose wait for room an interrupt may end */
     _Atomic uint64_t purse; /* the part of the grant that it has freed, and may use again */
     struct binding binding;
     struct thread *next;
@@ -89,6 +91,14 @@ void forget_other_threads(void);
 bool create_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 bool start_thread(void *(*run)(void *));
 struct timespec time_of_day_in(uint64_t ns);
+
+/* interrupts.c: ending a wait. These need the lock held. */
+
+extern unsigned interrupts; /* how many the broker has told of */
+
+/* Whether there has been one since `*seen`, and this call may fail for it. It may unlock for a moment. */
+bool interrupt_ends_wait(unsigned *seen);
+CUresult interrupted(void);
 
 /* say.c: tells the user, and never blocks for long */
 
@@ -112,6 +122,8 @@ static inline CUresult enter_heeding(uint32_t weight, unsigned heeded) {
 static inline CUresult enter(uint32_t weight) {
     return enter_heeding(weight, CLOSED | HELD | LOST | (weight == WORK ? RESTING : 0));
 }
+
+static inline CUresult enter_interruptibly(void) { return enter_heeding(WORK, CLOSED | HELD | LOST | RESTING | INTERRUPTIBLE); }
 
 static inline CUresult leave(uint32_t weight, CUresult result) {
     mark(self, -weight);
@@ -241,7 +253,7 @@ void turn_begin(uint64_t depth_ns);
 void turn_yield(void);
 void turn_end(void);
 
-static inline CUresult enter_launch(void) { return enter_heeding(WORK, CLOSED | HELD | LOST | RESTING | PACED); }
+static inline CUresult enter_paced(unsigned also) { return enter_heeding(WORK, CLOSED | HELD | LOST | RESTING | PACED | also); }
 
 static inline CUresult leave_launch(CUresult result) {
     if (UNLIKELY(self->paced)) turn_launched();
@@ -249,7 +261,7 @@ static inline CUresult leave_launch(CUresult result) {
 }
 
 /* A whole launch. If it needs more room, that is made outside the turn. */
-#define LAUNCH(call) WITH_ROOM(enter_launch() ?: leave_launch(call))
+#define LAUNCH(call) WITH_ROOM(enter_paced(INTERRUPTIBLE) ?: leave_launch(call))
 
 /* captures.c: the gate's own driver calls must keep clear of captures, and of contexts that go */
 

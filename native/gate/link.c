@@ -90,6 +90,7 @@ static void obey(const char *line) {
     if (is(line, "refuse")) refuse(arguments);
     if (is(line, "pin")) account.pinned = (enum pin)number;
     if (is(line, "polled")) account.polls_answered = number;
+    if (is(line, "interrupt")) interrupts++;
     if (is(line, "hold")) signals |= HELD;
     if (is(line, "release")) signals &= ~(unsigned)HELD;
     if (is(line, "wary")) account.most_unasked = number ? number : UINT64_MAX;

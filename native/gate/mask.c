@@ -30,6 +30,8 @@ static const char *named_by(const char *entry, size_t length, const char *uuids)
     bool numbered = length && end == entry + length && *entry != '-';
     /* A script that picks the freest GPU from nvidia-smi must not hide the only one that it has. */
     if (!strchr(uuids, ',')) number = 0;
+    /* Nor must one that read the UUID before its claim was moved to another GPU. */
+    if (*uuids && !strchr(uuids, ',') && length > strlen("GPU-") && !strncmp(entry, "GPU-", strlen("GPU-"))) return uuids;
     for (unsigned long i = 0; *uuids; i++) {
         if (numbered ? i == number : length > strlen("GPU-") && !strncmp(entry, uuids, length)) return uuids;
         uuids += strcspn(uuids, ",");

@@ -85,9 +85,11 @@ static void pass_address(uint64_t key, word *place, void *visit) {
 void blocks_visit(void (*visit)(CUdeviceptr)) { table_visit(&blocks, pass_address, visit); }
 
 API cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
-    TRY(enter(WORK));
+    TRY(enter_interruptibly());
     struct block block;
+    self->allocating = true;
     CUresult result = block_begin(size, &block);
+    self->allocating = false;
     if (!result) result = WITH_ROOM(REAL(cuMemAlloc_v2, CUdeviceptr *, size_t)(address, size));
     return block_finish(result, address, block);
 }

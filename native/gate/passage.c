@@ -58,16 +58,24 @@ static void enrol(void) {
     pthread_setspecific(at_thread_exit, self = thread);
 }
 
-static void wait_to_pass(bool launch) {
-    bool waited_for_turn = false;
-    for (;; pthread_cond_wait(&gate_changed, &gate_lock)) {
-        if (signals & LOST) break;
-        if (signals & (CLOSED | HELD)) continue;
-        if (!launch || !(signals & PACED) || (self->paced = turn_admit())) break;
-        if (!waited_for_turn && !turn.waiters++ && turn.state == NO_TURN) link_report_soon();
-        waited_for_turn = true;
+static bool may_pass(bool launch) {
+    if (signals & LOST) return true;
+    return !(signals & (CLOSED | HELD)) && (!launch || !(signals & PACED) || (self->paced = turn_admit()));
+}
+
+/* False if an interrupt has ended the wait. */
+static bool wait_to_pass(unsigned heeded) {
+    bool waited_for_turn = false, passes;
+    for (unsigned seen = interrupts; !(passes = may_pass(heeded & PACED));) {
+        if (!waited_for_turn && !(signals & (CLOSED | HELD))) {
+            if (!turn.waiters++ && turn.state == NO_TURN) link_report_soon();
+            waited_for_turn = true;
+        }
+        pthread_cond_wait(&gate_changed, &gate_lock);
+        if (heeded & INTERRUPTIBLE && interrupt_ends_wait(&seen)) break;
     }
     turn.waiters -= waited_for_turn;
+    return passes;
 }
 
 /* A question waits without being counted as inside, since that is what wakes a parked process. */
@@ -96,7 +104,12 @@ CUresult enter_slowly(uint32_t weight, unsigned heeded) {
     if (heeded & A_QUESTION && !nested && wait_to_answer()) return IS_PARKED;
     mark(self, weight);
     if (signals & CLOSED) link_report_soon();
-    if (!nested) wait_to_pass(heeded & PACED);
+    if (!nested && !wait_to_pass(heeded)) {
+        mark(self, -weight);
+        CUresult result = interrupted();
+        answering_end();
+        return result;
+    }
     if (weight == WORK) signals &= ~(unsigned)RESTING;
     bool lost = signals & LOST;
     pthread_mutex_unlock(&gate_lock);

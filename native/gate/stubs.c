@@ -90,12 +90,14 @@ enum {
 #define STUB_ADVICE(name) API name(ANY_PARAMS) { if (is_substitute(a)) return CUDA_SUCCESS; PASS(ID_##name, QUERY); }
 #define STUB_ATTACH(name) API name(ANY_PARAMS) { if (is_substitute(b)) return CUDA_SUCCESS; PASS(ID_##name, QUERY); }
 #define STUB_PREFETCH(name) API name(ANY_PARAMS) { return is_substitute(a) ? CUDA_SUCCESS : LAUNCH(CALL(ID_##name)); }
-#define STUB_SETTLE(name)                  \
-    API name(ANY_PARAMS) {                 \
-        ENTER_UNLESS_EXITING(WORK);        \
-        CUresult result = CALL(ID_##name); \
-        caches_settle();                   \
-        return leave(WORK, result);        \
+#define TRIMS(id) (id == ID_cuMemPoolTrimTo || id == ID_cuDeviceGraphMemTrim)
+#define STUB_SETTLE(name)                                            \
+    API name(ANY_PARAMS) {                                           \
+        SKIP_IF_EXITING();                                           \
+        TRY(TRIMS(ID_##name) ? enter(WORK) : enter_interruptibly()); \
+        CUresult result = CALL(ID_##name);                           \
+        caches_settle();                                             \
+        return leave(WORK, result);                                  \
     }
 #define PINNING(name, reason)                                    \
     API name(ANY_PARAMS) {                                       \
@@ -108,7 +110,7 @@ enum {
 #define STUB_GRAPHICS(name) PINNING(name, PIN_GRAPHICS)
 #define STUB_CAPTURE(name)                                   \
     API name(ANY_PARAMS) {                                   \
-        TRY(enter_launch());                                 \
+        TRY(enter_paced(0));                                 \
         capture_begin(captured_stream(a));                   \
         CUresult result = CALL(ID_##name);                   \
         if (result) capture_end(captured_stream(a));         \

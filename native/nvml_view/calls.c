@@ -1,5 +1,6 @@
 /* The calls whose answers change for a claim. Any GPU can still be looked up by its UUID. */
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,9 +23,20 @@ static int number_of(nvmlDevice_t device, const struct share *share) {
     return -1;
 }
 
+/* A monitor keeps the handle that it got for its GPU, while the claim may move on to another. */
+static _Atomic(nvmlDevice_t) given_out[MAX_GPUS];
+
+static bool was_given_out(nvmlDevice_t device, bool remember) {
+    for (int i = 0; i < MAX_GPUS; i++) {
+        if (remember) atomic_compare_exchange_strong(&given_out[i], &(nvmlDevice_t){NULL}, device);
+        if (given_out[i] == device) return true;
+    }
+    return false;
+}
+
 /* Whether the claim has a part of this GPU. If so, `share` has its figures. */
 static bool has_part_of(nvmlDevice_t device, struct share *share) {
-    return share_gpus(share) && number_of(device, share) >= 0 && share_now(share) && share->limit;
+    return device && share_now(share) && share->limit && (number_of(device, share) >= 0 || was_given_out(device, false));
 }
 
 /* In a share of one GPU, whichever index the user's mask begins with means that GPU. */
@@ -59,7 +71,9 @@ static nvmlReturn_t handle_with(nvmlReturn_t (*real)(unsigned, nvmlDevice_t *), 
     if (!renumbers(&share)) return real(index, device);
     if (index <= index_in_mask(&share)) index = 0;
     if (index >= share.gpu_count) return NVML_ERROR_INVALID_ARGUMENT;
-    return REAL(nvmlDeviceGetHandleByUUID)(share.gpus[index], device);
+    nvmlReturn_t result = REAL(nvmlDeviceGetHandleByUUID)(share.gpus[index], device);
+    if (!result) was_given_out(*device, true);
+    return result;
 }
 
 API nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device) {

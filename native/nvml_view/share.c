@@ -93,8 +93,9 @@ static bool node_is_disabled(void) {
 bool share_gpus(struct share *share) {
     const char *claim = secret(), *uuids = getenv("GPUFRAC_GPUS");
     if (!claim) return false;
-    /* A login's GPU is chosen at its first CUDA call, so the broker is asked which it would be. */
-    if (!strcmp(claim, "login")) return !node_is_disabled() && latest_answer(share);
+    /* A claim's GPU can change until its first CUDA call, so the broker is asked which it is now. */
+    if (share_now(share)) return true;
+    if (!strcmp(claim, "login")) return false;
     if (!strcmp(claim, "none")) uuids = "";
     if (uuids) read_gpus(uuids, share);
     return uuids;

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from jupyter_gpufrac.local.jupyter_api import call
+from jupyter_gpufrac.local.jupyter_api import CellError, call
 from tests.support.jupyter import TOKEN, Server, pid_of
 from tests.support.waiting import until
 
@@ -107,3 +107,23 @@ def test_expandable_segments_on_a_node_with_a_fabric_can_be_parked(machine, brok
     program(f"from ballast import Ballast; data = Ballast({0.2 * machine.total})")
     assert claim.park()["state"] == "parked"
     assert program("data.intact()")
+
+
+@pytest.mark.parametrize("code", ["copied.add_(0)", "torch.cuda.synchronize()", "copied.cpu()"])
+def test_an_interrupt_ends_its_wait_and_leaves_the_kernel_whole(machine, code):
+    broker = machine.broker(idle_after=600, max_wait=600)
+    options = "--GPUFrac.gpu_guarantee=0", "--GPUFrac.gpu_limit=1"
+    kernel = Server(machine, *options, lab=False).kernel()
+    kernel.run(PREPARE.format(size=0.5 * machine.total))
+    kernel.run(code)
+    owner = broker.claim(1).program()
+    owner.fill(0.6 * machine.total)
+    cell = kernel.begin(code)
+    until(lambda: broker.claims()[0]["processes"][0]["wait"])
+    call(f"{kernel.url}/interrupt", TOKEN, "POST")
+    with pytest.raises(CellError):
+        kernel.output(cell)
+    assert broker.claims()[0]["state"] == "parked"
+    owner.kill()
+    kernel.run(code)
+    assert kernel.run("data.intact()").endswith("True")

@@ -6,7 +6,8 @@ from itertools import pairwise
 import pytest
 
 from jupyter_gpufrac.errors import BadInput, Forbidden, Unavailable
-from jupyter_gpufrac.policy.admission.resize import Change, Sizes, resize
+from jupyter_gpufrac.policy.admission.resize import Change, Sizes, room_to_grow
+from jupyter_gpufrac.policy.admission.resize import resized as with_change
 from jupyter_gpufrac.policy.model.actions import Refuse, Requeue, Resume
 from jupyter_gpufrac.policy.model.share import Compute, parse_amount
 from jupyter_gpufrac.policy.model.state import Claim, Gpu, Process, State
@@ -112,7 +113,8 @@ PROFILE = Sizes(500, 800, Compute(0.5, 0.9, 1))
 def resized(now, others=(), **change):
     amounts = {key: parse_amount(change.pop(key)) for key in ("size", "limit") if key in change}
     claim = Claim("nb", "GPU", now.size, now.limit, compute=now.compute)
-    after = resize(GPU, claim, others, PROFILE, Change(**amounts, **change))
+    after = with_change(GPU, claim, PROFILE, Change(**amounts, **change))
+    room_to_grow(State(SETTINGS, (GPU,), (claim, *others)), GPU, claim, after, 0)
     return Sizes(after.guarantee, after.limit, after.compute)
 
 
@@ -132,7 +134,7 @@ def test_a_limit_that_equals_its_guarantee_follows_it():
 @pytest.mark.parametrize(
     ("change", "error", "says"),
     [
-        ({"size": 0.6}, Forbidden, "share of 600 B is above the 500 B that its profile allows"),
+        ({"size": 0.6}, Forbidden, "share of 600 B is above the 500 B that your profiles allow"),
         ({"limit": 0.9}, Forbidden, "limit of 900 B"),
         ({"compute": 0.6}, Forbidden, "compute share of 0.6"),
         ({"compute_limit": 1}, Forbidden, "compute limit of 1"),

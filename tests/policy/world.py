@@ -8,7 +8,8 @@ from itertools import count
 
 from jupyter_gpufrac.errors import Unavailable
 from jupyter_gpufrac.policy.admission.guarantees import admit, sizes_on
-from jupyter_gpufrac.policy.admission.resize import Change, Sizes, resize
+from jupyter_gpufrac.policy.admission.resize import Change, Sizes, resized, room_to_grow
+from jupyter_gpufrac.policy.admission.standing import review
 from jupyter_gpufrac.policy.model import actions
 from jupyter_gpufrac.policy.model.costs import Cost, MoveCosts
 from jupyter_gpufrac.policy.model.share import Compute, parse_amount, parse_share
@@ -22,7 +23,7 @@ from jupyter_gpufrac.policy.model.state import (
     Settings,
     State,
 )
-from jupyter_gpufrac.policy.model.transitions import NEXT_PHASES, apply, on_arrival
+from jupyter_gpufrac.policy.model.transitions import NEXT_PHASES, apply, on_arrival, on_standing
 from jupyter_gpufrac.policy.plan import plan
 
 SETTINGS = Settings(min_stay=5, max_wait=30)
@@ -93,9 +94,10 @@ class World:
         """Within a ceiling of the whole card."""
         claim = self.claims[claim_id]
         gpu = next(gpu for gpu in self.gpus if gpu.uuid == claim.gpu)
-        others = [other for other in self.state.claims_on(gpu) if other is not claim]
         change = Change(parse_amount(f"{size}%"), parse_amount(f"{limit}%"))
-        self.claims[claim_id] = resize(gpu, claim, others, Sizes(100, 100, Compute()), change)
+        after = resized(gpu, claim, Sizes(100, 100, Compute()), change)
+        self.rearrange(room_to_grow(self.state, gpu, claim, after, self.now))
+        self.claims[claim_id] = replace(after, gpu=self.claims[claim_id].gpu)
 
     def spawn(self, claim_id):
         claim, process = (
@@ -193,7 +195,13 @@ class World:
 
     # What the broker does
 
+    def rearrange(self, changes):
+        for action in changes:
+            claim = self.claims[action.claim]
+            self.claims[claim.id] = replace(claim, **on_standing(claim, action, self.now))
+
     def plan(self):
+        self.rearrange(review(self.state, self.now))
         return plan(self.state, self.now)
 
     def carry_out(self, action):

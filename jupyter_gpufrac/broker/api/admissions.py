@@ -1,12 +1,14 @@
 """Routes that make and release the claims of notebook servers and logins."""
 
 import os
+from contextlib import suppress
 
 from ...clients import wire, wire_requests
 from ...common import environment
 from ...common.share_fields import read_share
 from ...errors import GPUFracError, Unavailable
-from ..claims.admission import Applicant, admit_server, placement_for, state_for
+from ...policy.admission.servers import Applicant, booked_amount
+from ..claims.admission import Way, admit_server, placement_for, state_for
 from ..gate.files import environment_of, newest
 from ..system import clock, procfs
 from .base import ASK_THE_HUB, Handler
@@ -23,19 +25,27 @@ class Offers(Handler):
         who = Applicant(asked["user"] or "", asked["groups"] or (), asked["key"])
         state = state_for(node, node.store.claim_by_key(who.key))
 
+        def can_borrow(share: dict[str, object]) -> bool:
+            with suppress(GPUFracError):
+                return placement_for(node, state, read_share(share), who, Way.BORROWING).borrows
+            return False
+
         def offer(share: dict[str, object]) -> wire.Offer:
             try:
                 found = placement_for(node, state, read_share(share), who)
             except GPUFracError as error:
-                return {"refusal": str(error), "turns": False, "instance": None}
-            turns = len(found.gpus) == 1 and found.gpus[0].overcommit > 1
+                refusal, borrow = str(error), can_borrow(share)
+                return {"refusal": refusal, "turns": False, "instance": None, "can_borrow": borrow}
+            gpus = found.admission.gpus
+            turns = len(gpus) == 1 and gpus[0].overcommit > 1 and not found.borrows
             instance = slot_view(found.slot) if found.slot else None
-            return {"refusal": None, "turns": turns, "instance": instance}
+            return {"refusal": None, "turns": turns, "instance": instance, "can_borrow": False}
 
         offers = wire.Offers(
             gpus=gpu_views(node, state),
             offers=[offer(share) for share in asked["shares"]],
             without_gpu=environment_of(None, node.options),
+            booked=booked_amount(state, who),
         )
         self.answer(offers)
 
@@ -47,7 +57,8 @@ class Claims(Handler):
         """With `start_timeout` it is for a server yet to start; without, for the caller itself."""
         node, caller, asked = self.node, self.caller, self.body(wire_requests.Admit)
         timeout, groups = asked["start_timeout"], asked["groups"]
-        if any(value is not None for value in (asked["key"], asked["user"], groups, timeout)):
+        for_the_hub = asked["key"], asked["user"], groups, timeout, asked["profiles"]
+        if any(value is not None for value in for_the_hub):
             caller.require_admin(ASK_THE_HUB)
         groups = list(caller.groups) if groups is None else groups
         claim = await admit_server(
@@ -56,6 +67,12 @@ class Claims(Handler):
             self.share_request(),
             Applicant(asked["user"] or caller.user, groups, asked["key"] or ""),
             given_up=lambda: self.gone,
+            way=Way.BOOKED
+            if asked["booked"]
+            else Way.OR_BORROWING
+            if asked["borrow"]
+            else Way.GUARANTEED,
+            profiles=[read_share(profile) for profile in asked["profiles"] or ()],
             bursts=asked["burst"] is not False,
             uid=caller.uid if timeout is None else None,
             owner=procfs.identity(caller.pid) if timeout is None else None,
@@ -69,6 +86,21 @@ class Claims(Handler):
         self.node.signals.wake()
 
 
+class Tickets(Handler):
+    """Serves `POST /tickets`."""
+
+    def post(self) -> None:
+        self.caller.require_admin(ASK_THE_HUB)
+        node, asked = self.node, self.body(wire_requests.Ask)
+        variables = environment_of(None, node.options)
+        if replaced := node.store.claim_by_key(asked["key"]):
+            node.store.end_claim(replaced)
+        profiles = [read_share(profile) for profile in asked["shares"]]
+        user, groups = asked["user"] or self.caller.user, asked["groups"] or []
+        ticket = node.store.add_ticket(asked["key"], user=user, groups=groups, profiles=profiles)
+        self.answer(wire.Variables(environment=variables | {environment.TICKET: ticket.secret}))
+
+
 class Login(Handler):
     """Serves `GET /login`."""
 
@@ -80,7 +112,7 @@ class Login(Handler):
         count = options.login.share.size.count if options.login else 1
         mask, gate = ",".join(map(str, range(count))), newest(options.gate)
         added = environment.for_claim(os.environ, options.socket, environment.LOGIN, mask, gate)
-        self.answer(wire.Login(environment=added))
+        self.answer(wire.Variables(environment=added))
 
 
 class Release(Handler):
@@ -88,7 +120,8 @@ class Release(Handler):
 
     def post(self) -> None:
         self.caller.require_admin("Stop your server to give up its share.")
-        claim = self.node.store.claim_by_key(self.body(wire_requests.Release)["key"])
-        if claim:
+        key = self.body(wire_requests.Release)["key"]
+        self.node.store.drop_ticket(key)
+        if claim := self.node.store.claim_by_key(key):
             self.node.store.end_claim(claim)
         self.answer({})

@@ -7,6 +7,9 @@ from collections.abc import Iterable
 from ...clients import wire, wire_requests
 from ...errors import BadInput, Forbidden, NotFound
 from ...policy.admission.bookings import Booking, parse_day, parse_start, show, upcoming
+from ...policy.admission.pools import gpus_of_pool
+from ...policy.model.share import Share, parse_share
+from ...policy.model.state import State
 from ..claims import bookings
 from ..claims.admission import state_for
 from .base import Handler
@@ -15,7 +18,7 @@ from .base import Handler
 class _BookingHandler(Handler):
     def require_admin(self) -> None:
         if not self.caller.admin:
-            raise Forbidden("Only admins book a pool, or cancel a booking. Ask yours.")
+            raise Forbidden("Only admins make or cancel a booking. Ask yours.")
 
 
 class Bookings(_BookingHandler):
@@ -28,6 +31,9 @@ class Bookings(_BookingHandler):
                 "id": booking.id,
                 "pool": booking.pool,
                 "group": booking.group,
+                "user": booking.user or None,
+                "share": booking.amount or None,
+                "gpus": list(booking.gpus),
                 "start": start,
                 "end": end,
                 "when": show(start, zone),
@@ -40,14 +46,26 @@ class Bookings(_BookingHandler):
     def get(self) -> None:
         self.answer(wire.Bookings(bookings=self._views(self.node.store.bookings.values())))
 
-    def _asked(self) -> Booking:
+    def _share(self, state: State) -> Share | None:
+        """A pool that is booked for one user is booked as so many whole GPUs."""
         asked = self.body(wire_requests.NewBooking)
-        if not asked["group"].strip() or len(asked["group"]) > 255:
-            raise BadInput("A booking needs a group. Give its name on the hub.")
+        if asked["size"] is not None:
+            return parse_share(asked["size"])
+        if not asked["pool"]:
+            raise BadInput("A booking needs a pool, or an amount such as --gpu 2.")
+        return parse_share(len(gpus_of_pool(state, asked["pool"]))) if asked["user"] else None
+
+    def _asked(self, share: Share | None) -> Booking:
+        asked = self.body(wire_requests.NewBooking)
+        user, group = asked["user"] or "", asked["group"] or ""
+        if bool(user.strip()) == bool(group.strip()) or len(user + group) > 255:
+            raise BadInput("A booking needs a group or a user. Give one name, as it is on the hub.")
         return Booking(
             id=secrets.token_hex(3),
-            pool=asked["pool"],
-            group=asked["group"],
+            pool=asked["pool"] or "",
+            group=group,
+            user=user,
+            amount=share.size.text if share else "",
             start=parse_start(asked["start"], time.time(), self.node.options.zone),
             seconds=asked["seconds"],
             weekly=bool(asked["weekly"]),
@@ -56,8 +74,13 @@ class Bookings(_BookingHandler):
 
     async def post(self) -> None:
         self.require_admin()
-        booking = self._asked()
-        await bookings.book(self.node, state_for(self.node, None), booking)
+        await self.node.store.ledger.require_space()
+        state, by_force = (
+            state_for(self.node, None),
+            self.body(wire_requests.NewBooking)["make_borrowers"],
+        )
+        share = self._share(state)
+        booking = await bookings.book(self.node, state, self._asked(share), share, bool(by_force))
         views = self._views([booking])  # a very short one may be over already
         self.answer(views[0] if views else {})
 

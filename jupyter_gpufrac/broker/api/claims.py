@@ -5,13 +5,14 @@ import time
 from ...clients import wire, wire_requests
 from ...clients.http import LONG_POLL
 from ...common.share_fields import RESIZE_FIELDS
-from ...errors import NotFound
+from ...errors import BadInput, NotFound
 from ...policy.admission.resize import change_from
 from ...policy.memory.estimates import free_to_claim
 from ..claims import kernels, moves
-from ..claims.resizing import resize_claim
+from ..claims.resizing import resize_claim, take_share
+from ..gate.files import environment_of
 from ..gate.views import refresh
-from ..store.records import ClaimRecord, ProcessRecord
+from ..store.records import ClaimRecord, ProcessRecord, TicketRecord
 from ..system import procfs
 from .base import ASK_THE_HUB, Handler
 from .views.claims import own_claim_view
@@ -22,16 +23,33 @@ class _ClaimHandler(Handler):
         if claim_id == "own":
             if self.caller.claim is None and self.caller.login:
                 raise NotFound("You have no GPU share now. Your next CUDA program takes one.")
+            if self.caller.claim is None and self.caller.ticket:
+                raise NotFound(
+                    "This process is under no GPU share. To take one now, run "
+                    "`%gpufrac resize 0.25` in a cell, or `gpufrac resize --gpu 0.25`."
+                )
             if self.caller.claim is None:
                 raise NotFound(
                     "This process is under no GPU share. Start your server with a GPU profile; "
                     "from outside it, name a claim that `gpufrac status` lists."
                 )
             return self.caller.claim
-        claim = self.node.store.claims.get(claim_id)
+        claim = self.node.store.claims.get(claim_id) or self._server_of(claim_id)
         if claim is None or not self.caller.may_touch(claim):
             raise NotFound(f"You have no claim {claim_id!r}. `gpufrac status` lists yours.")
         return claim
+
+    def _server_of(self, user: str) -> ClaimRecord | None:
+        claims = (claim for claim in self.node.store.claims.values() if claim.user == user)
+        servers = [claim for claim in claims if claim.is_server and self.caller.may_touch(claim)]
+        if len(servers) > 1:
+            names = ", ".join(claim.id for claim in servers)
+            raise BadInput(f"{user!r} has several servers. Name the claim of one: {names}.")
+        return next(iter(servers), None)
+
+    def kernel_pid(self, claim: ClaimRecord, known_as: int) -> int:
+        """Return our pid for a kernel, given the one by which its server knows it."""
+        return next((pid for pid, n in claim.inner_pids.items() if n == known_as), known_as)
 
 
 class OneClaim(_ClaimHandler):
@@ -49,9 +67,22 @@ class OneClaim(_ClaimHandler):
 class Resize(_ClaimHandler):
     """Serves `POST /claims/{id}/resize`."""
 
+    def _ticket(self, name: str) -> TicketRecord | None:
+        if name == "own" or not self.caller.admin:
+            return self.caller.ticket if name in ("own", self.caller.user) else None
+        return next((t for t in self.node.store.tickets.values() if t.user == name), None)
+
     async def post(self, claim_id: str) -> None:
-        claim, bursts = self.find(claim_id), self.body(wire_requests.Resize)["burst"] is not False
-        await resize_claim(self.node, claim, change_from(self.share_request(RESIZE_FIELDS), bursts))
+        bursts = self.body(wire_requests.Resize)["burst"] is not False
+        change = change_from(self.share_request(RESIZE_FIELDS), bursts)
+        try:
+            claim = self.find(claim_id)
+        except NotFound:
+            if not (ticket := self._ticket(claim_id)):
+                raise
+            claim = await take_share(self.node, self.caller, ticket, change)
+        else:
+            await resize_claim(self.node, self.caller, claim, change)
         self.answer(own_claim_view(self.node, claim))
 
 
@@ -65,7 +96,7 @@ class _MoveHandler(_ClaimHandler):
         if kernel is True:
             kernel = claim.kernel_in(procfs.lineage(self.caller.pid)) or self.caller.pid
         elif kernel:
-            kernel = next((pid for pid, n in claim.inner_pids.items() if n == kernel), kernel)
+            kernel = self.kernel_pid(claim, kernel)
         return await moves.processes_to_move(claim, kernel)
 
     def answer_move(self, claim: ClaimRecord, chosen: list[ProcessRecord], settled: bool) -> None:
@@ -101,6 +132,22 @@ class Keep(_ClaimHandler):
         claim = self.find(claim_id)
         await moves.keep(self.node, claim, self.body(wire_requests.Keep)["seconds"])
         self.answer(own_claim_view(self.node, claim))
+
+
+class Interrupt(_ClaimHandler):
+    """Serves `POST /claims/{id}/interrupt`."""
+
+    def post(self, claim_id: str) -> None:
+        claim = self.find(claim_id)
+        moves.interrupt(claim, self.kernel_pid(claim, self.body(wire_requests.Interrupt)["kernel"]))
+        self.answer({})
+
+
+class Environment(_ClaimHandler):
+    """Serves `GET /environment`."""
+
+    def get(self) -> None:
+        self.answer(wire.Variables(environment=environment_of(self.find("own"), self.node.options)))
 
 
 class Confirm(_ClaimHandler):

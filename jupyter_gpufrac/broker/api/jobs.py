@@ -8,6 +8,7 @@ from ...common.share_fields import JOB_FIELDS
 from ...errors import BadInput, Forbidden, NotFound, Unavailable
 from ...policy.jobs.life_cycle import Stage
 from ...policy.model.share import share_from
+from ..claims.moves import lending_while_it_waits
 from ..claims.submissions import submit
 from ..gate.files import environment_of
 from ..store.records import JobRecord
@@ -53,12 +54,22 @@ class _JobHandler(Handler):
 class OneJob(_JobHandler):
     """Serves `GET /jobs/{id}`."""
 
+    def on_connection_close(self) -> None:
+        super().on_connection_close()
+        self.node.signals.wake()
+
     async def get(self, job_id: str) -> None:
         job, until = self.find(job_id), self.get_query_argument("until", "")
-        if until == "started":
-            await self.node.signals.until(lambda: job.stage is not Stage.QUEUED, LONG_POLL)
-        elif until == "ended":
-            await self.node.signals.until(lambda: job.ended, LONG_POLL)
+
+        def waits() -> bool:
+            return job.stage is Stage.QUEUED if until == "started" else not job.ended
+
+        if until in ("started", "ended") and waits():
+            node, caller = self.node, self.caller
+            async with lending_while_it_waits(
+                node, caller.claim, caller.pid, lambda: waits() and not self.gone
+            ):
+                await node.signals.until(lambda: self.gone or not waits(), LONG_POLL)
         if job.stage is Stage.QUEUED and not until:
             explain_queue(self.node)
         view = job_view(self.node, job)

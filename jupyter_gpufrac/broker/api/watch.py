@@ -48,7 +48,7 @@ class Watch(Handler):
             return LONG_POLL
         claim, now = self.node.state_of(self.caller.claim), time.monotonic()
         activities = [claim.activity, *(process.activity for process in claim.processes)]
-        due = [claim.kept_until, *(activity.last_at + claim.idle_after for activity in activities)]
+        due = [claim.kept_until, *(activity.idle_from(claim.idle_after) for activity in activities)]
         if any(process["wait"] for process in view["claim"]["processes"]):
             due.append(now + WHILE_WAITING)
         return min((moment - now for moment in due if moment > now), default=LONG_POLL)
@@ -58,6 +58,9 @@ class Watch(Handler):
         while not self.gone:
             if self.caller.login:  # its claim comes and goes
                 claim = self.node.store.claim_by_secret(environment.LOGIN, self.caller.uid)
+                self.caller = replace(self.caller, claim=claim)
+            elif self.caller.ticket:  # it may take a share at any time
+                claim = self.node.store.claim_by_secret(self.caller.ticket.secret, self.caller.uid)
                 self.caller = replace(self.caller, claim=claim)
             changed, view = self.node.signals.next_change_of(self.caller.user), self._view()
             version = hashlib.blake2s(json.dumps(view).encode(), digest_size=8).hexdigest()

@@ -2,6 +2,7 @@
 
 `callers` says who is asking. `admission`, `logins`, `external` and `submissions` admit servers,
 logins, the jobs of Slurm and Kubernetes, and our own jobs, within `quotas` and `bookings`.
-`resizing` and `moves` act on a running claim. `sessions`, `kernels` and `leftovers` follow its
+`standing` relocates claims, and gives and takes their guarantees. `resizing` and `moves` act on a
+running claim. `sessions`, `kernels` and `leftovers` follow its
 processes, and `explanations` tells their owners why they wait.
 """

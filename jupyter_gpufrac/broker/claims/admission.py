@@ -5,45 +5,49 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from ...clients.http import INSTANCE_PATIENCE
 from ...common.share_fields import ShareRequest, seconds_in
 from ...errors import Unavailable
+from ...policy.admission import servers
 from ...policy.admission.guarantees import check_share, sizes_on
-from ...policy.admission.pools import admit_to_pool, open_to
+from ...policy.admission.pools import open_to
 from ...policy.admission.quotas import no_longer_than
 from ...policy.admission.resize import Sizes, require_no_compute
+from ...policy.admission.servers import Admission, Applicant, admit_borrower, fits_in_booking
 from ...policy.mig.admission import admit_to_instance
 from ...policy.mig.fitting import as_granted, needs_instance
 from ...policy.model.mig_layout import Slot
-from ...policy.model.share import Share, share_from
+from ...policy.model.share import Share, server_share
 from ...policy.model.state import Gpu, State
 from ..node import Node
 from ..store.records import ClaimRecord
+from ..system import clock
 from ..system.log import log
-from . import bookings
+from . import bookings, standing
 from .callers import Caller
 from .quotas import check_quota, check_total
 
 TRIES = 3  # slots, where the driver refuses to make an instance
 
 
-@dataclass(frozen=True)
-class Applicant:
-    """Whom a new claim is for."""
+class Way(Enum):
+    """On what terms a server is to be admitted."""
 
-    user: str
-    groups: Sequence[str]
-    key: str = ""  # a claim that has this key is replaced
+    GUARANTEED = auto()
+    OR_BORROWING = auto()  # if its guarantee cannot be had, it borrows and is in line for it
+    BORROWING = auto()  # it begins as a borrower, whatever is free
+    BOOKED = auto()  # out of its user's booking, and for as long as that lasts
 
 
 @dataclass(frozen=True)
 class Placement:
     """Where a share would go."""
 
-    gpus: tuple[Gpu, ...]
-    group: str = ""  # whose booking it would fall under
+    admission: Admission
+    borrows: bool = False
     slot: Slot | None = None
 
 
@@ -52,7 +56,8 @@ def state_for(node: Node, replaced: ClaimRecord | None) -> State:
     node.require_managing()
     node.store.reap()
     bookings.review(node)
-    return node.snapshot(without=replaced)
+    state = standing.review(node)  # those in line come before a newcomer
+    return node.snapshot(without=replaced) if replaced else state
 
 
 def granted(node: Node, share: Share, pool: str | None = None, groups: Sequence[str] = ()) -> Share:
@@ -76,48 +81,74 @@ def _pool_in(request: ShareRequest) -> str:
     return str(request.get("pool", ""))
 
 
-def placement_for(node: Node, state: State, request: ShareRequest, who: Applicant) -> Placement:
+def _place_borrower(node: Node, state: State, share: Share, pool: str, who: Applicant) -> Placement:
+    if not node.options.use_gate:
+        raise Unavailable("Borrowing needs the gate, which is off on this node. Ask your admin.")
+    return Placement(admit_borrower(state, share, pool, who), borrows=True)
+
+
+def placement_for(
+    node: Node, state: State, request: ShareRequest, who: Applicant, way: Way = Way.GUARANTEED
+) -> Placement:
     """Say where a share would be admitted now, or refuse it. This reserves nothing."""
-    share, pool = share_from(request), _pool_in(request)
+    share, pool, now = server_share(request), _pool_in(request), time.monotonic()
     rounded = granted(node, share, pool, who.groups)
+    if way is not Way.BOOKED:
+        check_total(node, who, rounded, without=node.store.claim_by_key(who.key))
+    elif not fits_in_booking(state, share, who):
+        raise Unavailable("Your booking has ended, or is in use. Choose another profile.")
     if rounded.isolated:
-        among = open_to(state, pool, who.groups)
-        uuid, slot = admit_to_instance(state, share, among, time.monotonic())
-        placement = Placement((node.gpus[uuid].gpu,), slot=slot)
-    else:
-        placement = Placement(*admit_to_pool(state, share, pool, who.groups))
-    check_total(node, who.user, rounded, without=node.store.claim_by_key(who.key))
-    return placement
+        uuid, slot = admit_to_instance(state, share, open_to(state, pool, who.groups), now)
+        return Placement(Admission((node.gpus[uuid].gpu,)), slot=slot)
+    if share.only_borrows or way is Way.BORROWING:
+        return _place_borrower(node, state, share, pool, who)
+    try:
+        return Placement(servers.admit_server(state, share, pool, who, now))
+    except Unavailable:
+        if way is not Way.OR_BORROWING:
+            raise
+    return _place_borrower(node, state, share, pool, who)
 
 
 def times_in(node: Node, request: ShareRequest, trusted: bool) -> dict[str, Any]:
     """Return a claim's own times. Unless the asker is trusted, they can only be shortened."""
-    usual = {"idle_after": node.options.idle_after, "max_keep": node.options.max_keep}
-    return {
+    options = node.options
+    usual = {"idle_after": options.idle_after, "max_keep": options.max_keep}
+    times = {
         name: no_longer_than(seconds_in(request, name), math.inf if trusted else most)
         for name, most in usual.items()
     }
+    release_after = seconds_in(request, "release_after")
+    is_longer = options.release_after and not 0 < (release_after or 0) <= options.release_after
+    return times | {"release_after": None if is_longer and not trusted else release_after}
 
 
 def admit(
-    node: Node, request: ShareRequest, who: Applicant, bursts: bool = True, **fields: Any
+    node: Node,
+    request: ShareRequest,
+    who: Applicant,
+    way: Way = Way.GUARANTEED,
+    bursts: bool = True,
+    **fields: Any,
 ) -> ClaimRecord:
-    """Make a claim with a guarantee, or refuse it."""
+    """Make a claim for a server or a login, or refuse it."""
     replaced = node.store.claim_by_key(who.key)
-    placement = placement_for(node, state_for(node, replaced), request, who)
+    placement = placement_for(node, state_for(node, replaced), request, who, way)
     if replaced:
         node.store.end_claim(replaced)
-    gpu, slot, group = placement.gpus[0], placement.slot, placement.group
+    standing.carry_out(node, placement.admission.actions)
+    gpus, group, slot = placement.admission.gpus, placement.admission.group, placement.slot
     fields |= {"user": who.user, "groups": list(who.groups), "key": who.key}
     if slot is None:
-        deferred = bool(group) and group != gpu.booked_for[0]
-        share = share_from(request)
-        return new_guarantee(
-            node, share, placement.gpus, bursts, group=group, deferred=deferred, **fields
-        )
-    claim = new_claim(node, gpu, guarantee=slot.size, limit=slot.size, slot=slot, **fields)
+        fields |= {"group": group, "deferred": bool(group) and group != gpus[0].booked_for[0]}
+        fields |= {
+            "needs_booking": way is Way.BOOKED,
+            "floats": None if node.options.use_gate else False,
+        }
+        return new_share(node, server_share(request), gpus, bursts, placement.borrows, **fields)
+    claim = new_claim(node, gpus[0], guarantee=slot.size, limit=slot.size, slot=slot, **fields)
     node.store.update(claim, clear_by=math.inf)
-    log.info("Claim %s of %r: %s on %s", claim.id, who.user, slot.profile, gpu.uuid)
+    log.info("Claim %s of %r: %s on %s", claim.id, who.user, slot.profile, claim.gpu)
     return claim
 
 
@@ -133,25 +164,33 @@ def new_claim(node: Node, gpu: Gpu, **fields: Any) -> ClaimRecord:
     )
 
 
-def new_guarantee(
-    node: Node, share: Share, gpus: Sequence[Gpu], bursts: bool = True, **fields: Any
+def new_share(
+    node: Node,
+    share: Share,
+    gpus: Sequence[Gpu],
+    bursts: bool = True,
+    borrows: bool = False,
+    **fields: Any,
 ) -> ClaimRecord:
     """Add a claim that has been admitted to these GPUs, which are not in MIG mode."""
-    guarantee, limit = sizes_on(gpus[0], share)
-    several = len(gpus) > 1
+    size, limit = sizes_on(gpus[0], share)
+    guarantee, several = 0 if share.only_borrows else size, len(gpus) > 1
     claim = new_claim(
         node,
         gpus[0],
-        guarantee=guarantee,
-        limit=limit if bursts or several else guarantee,
+        guarantee=0 if borrows else guarantee,
+        awaited=guarantee if borrows else 0,
+        in_line_since=clock.now() if borrows and guarantee else None,
+        limit=limit if bursts or several else size,
         compute=share.compute,
         ceiling=Sizes(guarantee, limit, share.compute),
         gang=[gpu.uuid for gpu in gpus] if several else [],
-        reservation=0 if node.options.use_gate and not several else guarantee,
+        reservation=0 if node.options.use_gate and not several else size,
         reserved=not (node.options.use_gate or node.options.park_ungated),
         **fields,
     )
-    log.info("Claim %s of %r: %s guaranteed on %s", claim.id, claim.user, share.size, claim.gpu)
+    terms = "borrowed" if borrows else "guaranteed"
+    log.info("Claim %s of %r: %s %s on %s", claim.id, claim.user, share.size, terms, claim.gpu)
     return claim
 
 
@@ -180,11 +219,11 @@ async def admit_server(
     **fields: Any,
 ) -> ClaimRecord:
     """Admit a server within the caller's quota, and wait until its claim can be used."""
-    share = share_from(request)
+    share = server_share(request)
     node.require_managing()
     await node.store.ledger.require_space()
     rounded = granted(node, share, _pool_in(request), who.groups)
-    check_quota(node, caller, rounded, guaranteed=True, job=False)
+    check_quota(node, caller, rounded, guaranteed=not share.only_borrows, job=False)
     fields |= times_in(node, request, trusted=caller.admin)
     trouble = ""
     for _ in range(TRIES):
@@ -192,6 +231,11 @@ async def admit_server(
             claim = admit(node, request, who, self_made=not caller.admin, **fields)
         except Unavailable as error:
             raise Unavailable(trouble or str(error)) from None
+        node.store.drop_ticket(who.key)
+        if claim.owner:
+            node.store.confirm_claim(claim, claim.owner)
+        if claim.awaited:
+            standing.review(node)
         await node.store.keep_if_saved(claim)
         trouble = await _await_instance(node, claim, given_up)
         if not trouble:

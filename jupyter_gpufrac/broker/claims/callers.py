@@ -9,7 +9,7 @@ from ...common import environment
 from ...errors import Forbidden
 from ...policy.admission import quotas
 from ..node import Node
-from ..store.records import ClaimRecord, JobRecord
+from ..store.records import ClaimRecord, JobRecord, TicketRecord
 from ..system import peers, procfs
 from ..system.accounts import account_name, groups_of
 
@@ -25,10 +25,13 @@ class Caller:
     admin: bool
     claim: ClaimRecord | None
     login: bool = False  # it has the login hook's word for a secret
+    ticket: TicketRecord | None = None  # its server has started with no GPU
 
     @property
     def groups(self) -> tuple[str, ...]:
-        return groups_of(self.uid)
+        """Its account's groups, and those that the hub has named for its server."""
+        server = self.claim or self.ticket
+        return tuple(dict.fromkeys([*groups_of(self.uid), *(server.groups if server else ())]))
 
     def may_touch(self, record: ClaimRecord | JobRecord) -> bool:
         """In containers everyone has one uid, so the name must match too."""
@@ -55,5 +58,7 @@ async def identify(node: Node, connection: socket.socket, secret: str) -> Caller
     admin = (
         uid in (0, os.geteuid()) and procfs.is_beside_us(pid)
     ) or account in node.options.admin_users
-    user = claim.user if claim else quotas.user_of(account, node.options.accounts)
-    return Caller(pid, uid, gid, user, admin, claim, secret == environment.LOGIN)
+    ticket = None if claim else node.store.ticket_by_secret(secret)
+    server = claim or ticket
+    user = server.user if server else quotas.user_of(account, node.options.accounts)
+    return Caller(pid, uid, gid, user, admin, claim, secret == environment.LOGIN, ticket)

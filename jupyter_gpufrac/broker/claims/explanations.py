@@ -88,8 +88,13 @@ def _why_it_waits(
 ) -> str:
     if request.right is Right.LOAN:
         return "it borrows, and its room is needed by others. It goes on when there is room again"
-    if request.right is Right.GUARANTEE:
+    if request.right is Right.GUARANTEE or claim.borrows:
         return _making_room(node, record)
+    if claim.is_borrowing_server:
+        return (
+            "your server has no guarantee now, so it borrows, and others are using the memory. "
+            f"It goes on when there is room{_next_grace_run(node, claim, request, now)}"
+        )
     return (
         f"it is parked because you hold {format_size(sum(p.used for p in claim.processes))}, above "
         f"your guarantee of {format_size(claim.guarantee)}, and others need their room. It goes on "
@@ -121,7 +126,13 @@ def wait_of(
         return Wait("line", request.since if request else process.asked_at, words)
     if request:
         words = _why_it_waits(node, record, claim, request, now)
-        return Wait(_CAUSES.get(request.right, "turn"), request.since, words)
+        return Wait(
+            "room"
+            if claim.borrows and request.right is Right.BURST
+            else _CAUSES.get(request.right, "turn"),
+            request.since,
+            words,
+        )
     if process.want and now - process.asked_at > NOTICEABLE:
         return Wait("room", process.asked_at, _making_room(node, record))
     if link and link.wants_slice and now - link.slice_wanted_at > LONG_FOR_A_SLICE:
@@ -149,4 +160,9 @@ def note_on(record: ProcessRecord, wait: Wait | None, gpu_problem: str, on_mig: 
         return record.problem or (wait.words if wait else "")
     if record.link and record.link.pinned and not on_mig:
         return f"it cannot be parked: {_PINS.get(record.link.pinned, _PINS[2])}"
+    if record.first_limit:
+        return (
+            f"JAX or TensorFlow in it started with a limit of {format_size(record.first_limit)}, "
+            "and will use no more. Restart it to use your larger share"
+        )
     return ""

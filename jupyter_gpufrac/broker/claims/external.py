@@ -10,7 +10,6 @@ from ...common.share_fields import ShareRequest
 from ...errors import GPUFracError, NotFound
 from ...policy.admission.external import check_guarantee, gpu_for_loan, within_rights
 from ...policy.admission.guarantees import sizes_on
-from ...policy.admission.quotas import quota_of
 from ...policy.admission.resize import Sizes
 from ...policy.model.share import Share, share_from
 from ...policy.model.state import Gpu
@@ -18,7 +17,7 @@ from ...policy.plan import lendable
 from ..node import Node
 from ..store.records import ClaimRecord
 from ..system.log import log
-from .admission import new_guarantee, state_for, times_in
+from .admission import new_share, state_for, times_in
 
 
 def _gpus_named(node: Node, names: Sequence[int | str]) -> list[Gpu]:
@@ -60,7 +59,7 @@ def _admit(node: Node, asked: AdmitExternal, request: ShareRequest, gpus: list[G
         raise GPUFracError("A share needs the gate, which is off on this node. Tell your admin.")
     if borrows:
         gpus = [gpu_for_loan(gpus, lendable(state, time.monotonic()), share)]
-    share = within_rights(share, gpus[0], quota_of(node.options.quotas, asked["user"]), borrows)
+    share = within_rights(share, gpus[0], node.options.reloadable.quotas.of(asked["user"]), borrows)
     if not borrows:
         check_guarantee(state, share, gpus)
     if replaced:
@@ -73,7 +72,7 @@ def _admit(node: Node, asked: AdmitExternal, request: ShareRequest, gpus: list[G
     }
     if borrows:
         return _new_loan(node, share, gpus[0], **fields)
-    return new_guarantee(node, share, gpus, **fields)
+    return new_share(node, share, gpus, **fields)
 
 
 def _is_the_same(claim: ClaimRecord, share: Share, gpus: list[Gpu], borrows: bool) -> bool:

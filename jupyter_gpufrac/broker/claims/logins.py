@@ -5,10 +5,12 @@ from contextlib import suppress
 from ...errors import GPUFracError, NotFound
 from ...policy.admission.guarantees import gpu_to_borrow_on, sizes_on
 from ...policy.admission.pools import admit_to_pool
+from ...policy.admission.servers import Applicant
 from ...policy.model.state import Claim, Gpu
 from ..node import Node
 from ..store.records import ClaimRecord
-from .admission import Applicant, admit, new_claim, state_for, times_in
+from ..system import procfs
+from .admission import admit, new_claim, state_for, times_in
 from .callers import Caller
 
 
@@ -26,9 +28,13 @@ def admit_login(node: Node, caller: Caller) -> tuple[ClaimRecord | None, str]:
     fields = {"uid": caller.uid, "login": True, **times}
     if profile:
         try:
-            return admit(node, profile.request, Applicant(caller.user, caller.groups), **fields), ""
+            claim = admit(node, profile.request, Applicant(caller.user, caller.groups), **fields)
         except GPUFracError as error:
             news = f"this login only borrows GPU memory. {error}"
+        else:
+            if claim.floats is None:
+                node.store.update(claim, floats=procfs.is_on_the_host(caller.pid))
+            return claim, ""
     state = state_for(node, None)
     if all(gpu.mig for gpu in state.gpus):
         refusal = news.partition(". ")[2] or "Use `gpufrac run --gpu AMOUNT -- COMMAND`."
@@ -43,7 +49,7 @@ def admit_login(node: Node, caller: Caller) -> tuple[ClaimRecord | None, str]:
 def next_login(node: Node, caller: Caller) -> Claim:
     """Return the claim that a login would get if it called CUDA now. This reserves nothing."""
     state, profile = state_for(node, None), node.options.login
-    if profile and not profile.share.isolated:
+    if profile and not (profile.share.isolated or profile.share.only_borrows):
         with suppress(GPUFracError):
             gpus, _ = admit_to_pool(state, profile.share, profile.pool, caller.groups)
             gang = tuple(gpu.uuid for gpu in gpus) if len(gpus) > 1 else ()

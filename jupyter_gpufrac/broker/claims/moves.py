@@ -1,7 +1,9 @@
-"""What an owner may ask for: to park a notebook server, to resume it, or to keep it."""
+"""What an owner may ask for: to park a notebook server, resume it, keep it, or end its wait."""
 
 import math
 import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 from ...clients.http import LONG_POLL
 from ...errors import BadInput, Unavailable
@@ -11,6 +13,7 @@ from ...policy.model.state import NEVER, Phase
 from ..gate.views import refresh
 from ..node import Node
 from ..store.records import MOVING, ClaimRecord, ProcessRecord
+from ..system import procfs
 from .explanations import note_on
 
 
@@ -51,7 +54,8 @@ def _ask_to_park(node: Node, process: ProcessRecord) -> None:
     elif process.phase in MOVING:
         node.store.update(process, park_asked=True, resume_asked=False)
     elif process.phase is Phase.PARKED:  # the cell that asks is no reason to resume
-        node.store.update(process, parked_at=time.monotonic())
+        now = time.monotonic()
+        node.store.update(process, parked_at=now, rests_since=now if process.watched else NEVER)
 
 
 async def park(node: Node, chosen: list[ProcessRecord], patience: float) -> bool:
@@ -81,7 +85,7 @@ async def park(node: Node, chosen: list[ProcessRecord], patience: float) -> bool
 
 def _ask_back(node: Node, processes: list[ProcessRecord]) -> None:
     for process in processes:
-        node.store.update(process, park_asked=False)
+        node.store.update(process, park_asked=False, rests_since=NEVER)
         if process.phase in (Phase.PARKED, *MOVING):
             woken_at = process.woken_at or time.monotonic()
             node.store.update(process, resume_asked=True, woken_at=woken_at)
@@ -121,3 +125,33 @@ async def keep(node: Node, claim: ClaimRecord, seconds: float) -> None:
         kept_until = time.time() + keep_for(seconds, max_keep(node, claim))
         _ask_back(node, claim.processes)
     await node.store.update(claim, kept_until=kept_until)
+
+
+def interrupt(claim: ClaimRecord, kernel: int) -> None:
+    """Tell the gates of an interrupted kernel, which end their waits where that is safe."""
+    for process in claim.processes:
+        if process.link and kernel in process.lineage:
+            process.link.order("interrupt")
+
+
+@asynccontextmanager
+async def lending_while_it_waits(
+    node: Node, claim: ClaimRecord | None, pid: int, goes_on: Callable[[], bool]
+) -> AsyncIterator[None]:
+    """Let the memory of a process that waits for a job be lent at once, and that of its kernel.
+
+    `goes_on` says afterwards whether the process is going to ask again.
+    """
+    lineage, waiting = procfs.lineage(pid) if claim and claim.is_server else (), []
+    if claim and lineage and claim.processes:
+        await refresh([claim])  # so that all its work so far is known
+        kernel = claim.kernel_in(lineage)
+        waiting = [p for p in claim.processes if p.pid in lineage or kernel in p.lineage]
+    for process in waiting:
+        node.store.update(process, rests_since=time.monotonic())
+    try:
+        yield
+    finally:
+        for process in () if goes_on() else waiting:
+            if not (process.watched and process.phase is not Phase.RUNNING):
+                node.store.update(process, rests_since=NEVER)

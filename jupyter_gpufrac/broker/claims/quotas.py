@@ -1,52 +1,79 @@
 """Adds up what a user has, so that the policy can check it against their quota."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from ...policy.admission import quotas
+from ...policy.admission.servers import Applicant
 from ...policy.model.share import Share
 from ..node import Node
 from ..store.records import ClaimRecord
 from .callers import Caller
 
 
-def _whole(share: Share, usable: int) -> int:
-    return share.size.count * share.size.of(usable)
-
-
-def check_total(node: Node, user: str, share: Share, without: ClaimRecord | None = None) -> None:
-    """Refuse a guarantee that would take all of a user's above their total."""
-    quota = quotas.quota_of(node.options.quotas, user)
-    if quota.total == math.inf:
-        return
+def _in_gpus(node: Node, share: Share) -> float:
     smallest = min(watch.usable for watch in node.gpus.values())
-    jobs = (job for job in node.store.jobs_of[user].values() if job.guaranteed and not job.ended)
-    total = (
-        sum(_whole(asked, smallest) for asked in (share, *(job.granted for job in jobs))) / smallest
-    )
-    for claim in node.store.claims.values():
-        counts = claim.user == user and claim.kind == "notebook" and claim is not without
-        if counts and claim.guarantee and claim.gpu in node.gpus:
-            total += len(claim.gpus) * claim.most.size / node.gpus[claim.gpu].usable
-    quotas.check_total(quota, total)
+    return 0 if share.only_borrows else share.size.count * share.size.of(smallest) / smallest
 
 
-def check_quota(node: Node, caller: Caller, share: Share, guaranteed: bool, job: bool) -> None:
+def _guaranteed_to(node: Node, claim: ClaimRecord) -> float:
+    """What it awaits counts, since it may get that at any moment. A booking does not count."""
+    if claim.gpu not in node.gpus or claim.needs_booking:
+        return 0
+    return len(claim.gpus) * (claim.guarantee + claim.awaited) / node.gpus[claim.gpu].usable
+
+
+def _total(
+    node: Node, counts: Callable[[str, Sequence[str]], bool], but: ClaimRecord | None
+) -> float:
+    """Add up the guarantees of the servers, logins and jobs of everyone who counts."""
+    jobs = (job for job in node.store.jobs.values() if job.guaranteed and not job.ended)
+    servers = (c for c in node.store.claims.values() if c.kind == "notebook" and c is not but)
+    total = sum(_in_gpus(node, job.granted) for job in jobs if counts(job.user, job.groups))
+    return total + sum(_guaranteed_to(node, c) for c in servers if counts(c.user, c.groups))
+
+
+def check_total(
+    node: Node, who: Applicant, share: Share, without: ClaimRecord | None = None
+) -> None:
+    """Refuse a guarantee that would take a user, or one of their groups, above its total."""
+    configured, more = node.options.reloadable.quotas, _in_gpus(node, share)
+    quota = configured.of(who.user, who.groups)
+    if more and quota.total < math.inf:
+        quotas.check_total(quota, more + _total(node, lambda user, _: user == who.user, without))
+    for group, most in configured.shared_by(who.groups if more else ()).items():
+        is_member = partial(_is_member, group)
+        quotas.check_together(group, most, more + _total(node, is_member, without))
+
+
+def _is_member(group: str, user: str, groups: Sequence[str]) -> bool:
+    return group in groups
+
+
+def check_quota(
+    node: Node,
+    caller: Caller,
+    share: Share,
+    guaranteed: bool,
+    job: bool,
+    without: ClaimRecord | None = None,
+) -> None:
     """Refuse what a user who is not an administrator may not take for themselves."""
     if caller.admin:
         return
-    smallest = min(watch.usable for watch in node.gpus.values())
     jobs = [j for j in node.store.jobs_of[caller.user].values() if not j.ended]
-    promised = [(_whole(j.granted, smallest), j.compute) for j in jobs if j.guaranteed]
+    promised = [(_in_gpus(node, j.granted), j.compute) for j in jobs if j.guaranteed]
     promised += [
-        (claim.most.size * len(claim.gpus), claim.most.compute)
+        (_guaranteed_to(node, claim), claim.compute)
         for claim in node.store.claims.values()
-        if claim.self_made and claim.user == caller.user and not claim.ended
+        if claim.self_made and claim.user == caller.user and claim is not without
     ]
-    promised.append((_whole(share, smallest), share.compute))
+    promised.append((_in_gpus(node, share), share.compute))
     quotas.check(
-        quotas.quota_of(node.options.quotas, caller.user),
+        node.options.reloadable.quotas.of(caller.user, caller.groups),
         quotas.Quota(
-            guarantee=sum(size for size, _ in promised) / smallest if guaranteed else 0,
+            guarantee=sum(size for size, _ in promised) if guaranteed else 0,
             compute=sum(compute.share or 0 for _, compute in promised) if guaranteed else 0,
             priority=share.compute.priority,
             jobs=len(jobs) + 1 if job else 0,

@@ -11,7 +11,7 @@ from tornado.iostream import IOStream
 from ...common import environment
 from ...common.text import printable
 from ...gpu.host import SPARE_RAM, ram_available_to
-from ...policy.memory.budget import owed_ram
+from ...policy.admission.guarantees import owed_ram
 from ...policy.memory.estimates import reach
 from ...policy.model.share import Compute
 from ...policy.model.state import Phase
@@ -20,11 +20,12 @@ from ..gate.link import Link, Report
 from ..gate.time_slicer import UNHEARD_AFTER
 from ..gate.views import FEW_PROCESSES, refresh, show_views
 from ..node import Node
+from ..parking.blocked_calls import can_be_watched
 from ..store.records import ClaimRecord, ProcessRecord
 from ..system import procfs
 from ..system.log import log
 from ..system.tasks import spawn
-from . import leftovers
+from . import leftovers, standing
 from .callers import Caller
 from .logins import admit_login
 
@@ -54,6 +55,7 @@ async def serve(node: Node, stream: IOStream, caller: Caller, past: Past, versio
         elif claim is None:
             claim, news = admit_login(node, caller)
         caller = replace(caller, claim=claim)
+    caller = replace(caller, claim=_on_the_right_gpu(node, caller.claim, past))
     process = _attach(node, link, caller, past)
     if process and news:
         link.order(f"say {printable(news)[:400]}")
@@ -81,6 +83,18 @@ async def serve(node: Node, stream: IOStream, caller: Caller, past: Past, versio
         if process.phase is Phase.RUNNING:
             node.store.drop_process(process)
         node.signals.wake()
+
+
+def _on_the_right_gpu(node: Node, claim: ClaimRecord | None, past: Past) -> ClaimRecord | None:
+    """Choose the GPU for a new process's claim, or check it for a process that links again."""
+    if not (claim and claim.floats and node.store.tracks(claim)):
+        return claim
+    uuids = past.gpu.split(",")
+    if not past.gpu:
+        standing.at_first_call(node, claim)
+    elif set(uuids) != set(claim.gpus) and not standing.follow_its_process(node, claim, uuids):
+        return None
+    return claim
 
 
 def _orphan(node: Node, report: Report, caller: Caller, past: Past) -> ClaimRecord | None:
@@ -143,6 +157,7 @@ def _attach(node: Node, link: Link, caller: Caller, past: Past) -> ProcessRecord
     if process.link:
         process.link.close()
     node.store.update(process, link=link, escaped=False)
+    node.store.update(process, watched=can_be_watched(process.pid, node.gpus))
     link.order(f"mark {leftovers.mark_of(process.id)}")
     open_if_unenforced(node, process)
     gpu = node.store.claims[process.claim].gpu

@@ -7,10 +7,11 @@ import re
 from typing import Any
 
 from ...clients.wire_requests import JobSetting, NewJob
-from ...errors import BadInput, Forbidden, TooMuch
+from ...errors import BadInput, Forbidden, TooMuch, Unavailable
 from ...gpu.host import SPARE_RAM, cgroup_ram_of
 from ...policy.admission.guarantees import with_time_for
 from ...policy.admission.quotas import time_limit_for
+from ...policy.admission.servers import Applicant, fits_in_booking
 from ...policy.model.share import Share
 from ..node import Node
 from ..store.records import JobRecord
@@ -29,19 +30,8 @@ def _check_text(values: list[str], what: str) -> None:
         raise BadInput(f"A job's {what} must be text, with no null characters.")
 
 
-def _is_on_the_host(pid: int) -> bool:
-    """A mount namespace alone makes no container: systemd gives one to many services."""
-    try:
-        return all(
-            os.path.samefile(f"/proc/{pid}/{part}", f"/proc/self/{part}")
-            for part in ("root", "ns/pid", "ns/user")
-        )
-    except OSError:
-        return False
-
-
 def _for_the_runner(setting: JobSetting, caller: Caller) -> dict[str, Any]:
-    if os.geteuid() not in (0, caller.uid) or not _is_on_the_host(caller.pid):
+    if os.geteuid() not in (0, caller.uid) or not procfs.is_on_the_host(caller.pid):
         raise Forbidden(
             "This broker cannot run a job as you, where you are: it is another user's, or you "
             "are in a container. Use `gpufrac run` instead."
@@ -59,13 +49,31 @@ def _for_the_runner(setting: JobSetting, caller: Caller) -> dict[str, Any]:
     }
 
 
-def _check_share(node: Node, caller: Caller, share: Share, guaranteed: bool) -> None:
-    rounded = granted(node, share)
-    if guaranteed:
-        if not rounded.isolated:
-            with_time_for(node.snapshot(), share)
-        check_total(node, caller.user, rounded)
-    check_quota(node, caller, rounded, guaranteed, job=True)
+def _check_share(node: Node, caller: Caller, share: Share, guaranteed: bool) -> bool:
+    """Return whether the job is queued as a guaranteed one."""
+    rounded, who = granted(node, share), Applicant(caller.user, caller.groups)
+    if guaranteed and not rounded.isolated:
+        with_time_for(node.snapshot(), share)
+    try:
+        if guaranteed:
+            check_total(node, who, rounded)
+        check_quota(node, caller, rounded, guaranteed, job=True)
+    except Forbidden:
+        if not (guaranteed and fits_in_booking(node.snapshot(), share, who)):
+            raise
+        return _check_share(node, caller, share, guaranteed=False)  # the booking guarantees it
+    return guaranteed
+
+
+def _idle_after(node: Node, share: Share, asked: float | None) -> float | None:
+    if asked is not None and asked < 0:
+        raise BadInput("--idle-after must be a time, such as 5m.")
+    if asked is not None and (granted(node, share).isolated or not node.options.use_gate):
+        raise Unavailable(
+            "A job can lend its memory only under the gate, and not on a MIG instance. "
+            "Leave out --idle-after."
+        )
+    return asked
 
 
 async def submit(node: Node, caller: Caller, share: Share, asked: NewJob) -> JobRecord:
@@ -74,7 +82,7 @@ async def submit(node: Node, caller: Caller, share: Share, asked: NewJob) -> Job
     node.require_managing()
     await node.store.ledger.require_space()
     ram = math.inf if setting else await asyncio.to_thread(cgroup_ram_of, caller.pid)
-    _check_share(node, caller, share, guaranteed)
+    guaranteed = _check_share(node, caller, share, guaranteed)
     if len(node.store.jobs) >= MOST_JOBS:
         raise TooMuch(f"This node has {MOST_JOBS} jobs, its most. Wait for some to end.")
     if not asked["command"]:
@@ -92,6 +100,8 @@ async def submit(node: Node, caller: Caller, share: Share, asked: NewJob) -> Job
         isolated=share.isolated,
         time_limit=time_limit_for(asked["time_limit"], node.options.max_time, caller.admin),
         guaranteed=guaranteed,
+        groups=caller.groups,
+        idle_after=_idle_after(node, share, asked["idle_after"]),
         restartable=bool(asked["restartable"]),
         command=asked["command"],
         name=(asked["name"] or "")[:200],

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 from dataclasses import replace
 
 from ...common.units import MiB, format_size
@@ -20,9 +21,9 @@ from .set_aside import SetAside
 TYPICAL_CONTEXT = 520 * MiB
 
 
-def _pools_of(devices: list[Device], options: Options) -> dict[str, Pool]:
+def _pools_of(devices: list[Device], configured: list[Pool], options: Options) -> dict[str, Pool]:
     names = {name: device.uuid for device in devices for name in (str(device.index), device.uuid)}
-    pools = assign(options.pools, names, ", ".join(str(device.index) for device in devices))
+    pools = assign(configured, names, ", ".join(str(device.index) for device in devices))
     for device in (device for device in devices if device.slots):  # nobody can take turns there
         pools[device.uuid] = replace(pools[device.uuid], overcommit=1)
     if not options.rescue:
@@ -35,6 +36,15 @@ def _pools_of(devices: list[Device], options: Options) -> dict[str, Pool]:
             f"Broker.login_profile names the pool {login.pool!r}. Add it to Broker.pools."
         )
     return pools
+
+
+def put_in_pools(watches: Collection[GpuWatch], configured: list[Pool], options: Options) -> None:
+    """Tell each GPU its pool. If the pools are refused, nothing has changed."""
+    pools = _pools_of([watch.device for watch in watches], configured, options)
+    least = min((pools[w.device.uuid].overcommit for w in watches if not w.instances), default=1)
+    for watch in watches:
+        watch.pool = pools[watch.device.uuid]
+        watch.by_name = watch.pool.overcommit > max(least, configured[0].overcommit)
 
 
 def _outside_memory(devices: list[Device], options: Options) -> dict[str, int | None]:
@@ -79,20 +89,17 @@ async def watch_gpus(options: Options, store: Store) -> tuple[Gpus, bool]:
         )
     in_use = {uuid for claim in store.claims.values() for uuid in claim.gpus}
 
-    pools, gate_works = _pools_of(devices, options), True
-    pids, outside_memory = PidCheck(nvml), _outside_memory(devices, options)
-    least = min(
-        (pools[device.uuid].overcommit for device in devices if not device.slots), default=1
-    )
+    pids, outside_memory, gate_works = PidCheck(nvml), _outside_memory(devices, options), True
 
-    async def watch(device: Device) -> GpuWatch:
-        nonlocal gate_works
+    def new_watch(device: Device) -> GpuWatch:
         record = store.gpu_record(device.uuid, TYPICAL_CONTEXT)
         set_aside = SetAside(device, outside_memory[device.uuid], options.policy.max_wait)
-        watched = GpuWatch(nvml, device, record, pids, set_aside, store)
+        return GpuWatch(nvml, device, record, pids, set_aside, store)
+
+    async def look_at(watched: GpuWatch) -> GpuWatch:
+        nonlocal gate_works
+        device, record = watched.device, watched.record
         watched.unfit = "" if device.slots else too_old(nvml.driver)
-        watched.pool = pool = pools[device.uuid]
-        watched.by_name = pool.overcommit > max(least, options.pools[0].overcommit)
         since = record.managed_since or (None if options.observes else time.time())
         store.update(record, name=device.name, usable=device.usable, managed_since=since)
         if device.slots:  # the instance is the limit, and the gate counts nothing against it
@@ -104,6 +111,8 @@ async def watch_gpus(options: Options, store: Store) -> tuple[Gpus, bool]:
             watched.unfit = watched.unfit or trial.handoff_problem
             watched.context = trial.context or record.context
             store.update(record, context=watched.context)
+            if trial.sees_blocked_calls is not None:
+                store.update(record, sees_blocked_calls=trial.sees_blocked_calls)
             if trial.own_pids is not None:
                 pids.conclude(trial.own_pids)
             if trial.gate_problem:
@@ -115,4 +124,6 @@ async def watch_gpus(options: Options, store: Store) -> tuple[Gpus, bool]:
             log.error("HANDOFF IS OFF on GPU %d: %s", device.index, watched.problem)
         return watched
 
-    return Gpus(store, await asyncio.gather(*map(watch, devices))), gate_works
+    watches = [new_watch(device) for device in devices]
+    put_in_pools(watches, options.reloadable.pools, options)
+    return Gpus(store, await asyncio.gather(*map(look_at, watches))), gate_works

@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from ...common.units import format_size
 from ...gpu.nvml import ComputeMode, Device, Nvml, Sample
 from ...policy.admission.pools import Pool
 from ...policy.model.costs import MoveCosts
-from ...policy.model.state import DEFAULT_POOL, NEVER, Gpu, Phase, Protection
+from ...policy.model.state import DEFAULT_POOL, NEVER, BookedPart, Gpu, Phase, Protection
 from ..store.records import ClaimRecord, GpuRecord, ProcessRecord
 from ..store.store import Departed, Store
 from ..system.log import log
@@ -60,6 +61,7 @@ class GpuWatch:
         self.pool, self.by_name = Pool(DEFAULT_POOL, 1), False
         self.booked_for: tuple[str, ...] = ()
         self.booking_on = False
+        self.booked_parts: tuple[BookedPart, ...] = ()
         self.costs = MoveCosts()
         self.protection = Protection()
         self.epoch = 0  # counts the changes that make a sample of it out of date
@@ -187,6 +189,7 @@ class GpuWatch:
             by_name=self.by_name,
             booked_for=self.booked_for,
             booking_on=self.booking_on,
+            booked_parts=tuple(replace(p, size=min(p.size, usable)) for p in self.booked_parts),
             mig=self.instances.layout if self.instances else None,
             costs=self.costs,
             protection=self.protection,

@@ -21,6 +21,7 @@ call has to wait, and five times a second while anything changes. The broker sen
     close / open                            calls wait, also while no broker is there / go on
     hold / release                          the same, but ended by the loss of the link
     parked                                  the park is over, so all the process's work has run
+    interrupt                               a call that waits fails, if that is safe
     unbind 1 / unbind 0                     grant itself whatever it asks for / ask again
     lost                                    every call fails from now on
     room REACH RAM                          the most that it could use now, and its spare host RAM

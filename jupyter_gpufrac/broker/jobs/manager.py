@@ -129,6 +129,9 @@ class Jobs:
             running_since=clock.now(),
             in_line_since=clock.from_monotonic(planned.in_line_since),
             slot=planned.slot,
+            idle_after=job.idle_after,
+            groups=list(job.groups),
+            needs_booking=planned.needs_booking,
             instance_uuid=instance.uuid if instance else "",
         )
         self._enter(job, Stage.RUNNING, save=job.foreground)

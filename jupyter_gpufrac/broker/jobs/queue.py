@@ -64,6 +64,8 @@ class JobQueue:
             user=job.user,
             time_limit=job.time_limit or math.inf,
             host_ram=job.host_ram,
+            groups=tuple(job.groups),
+            idle_after=math.inf if job.idle_after is None else job.idle_after,
         )
         gpus = [watch.gpu for watch in self._gpus.values()] if self._has_mig else []
         if not needs_instance(gpus, job.share):

@@ -221,7 +221,7 @@ class Mover:
         claim = claim_state(self._store.claims[process.claim], self._options)
         activity = claim.process(process.pid).activity
         now = time.monotonic()
-        rests = claim.may_lend(activity, now) if order.if_idle else activity.idle(QUIET_AFTER, now)
+        rests = claim.may_lend(activity, now) if order.if_idle else activity.quiet(QUIET_AFTER, now)
         return rests and process.woken_at is None
 
     async def _check_ram(self, process: ProcessRecord) -> None:

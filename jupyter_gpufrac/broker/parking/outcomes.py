@@ -57,11 +57,16 @@ class Outcomes:
     def arrive(self, process: ProcessRecord, phase: Phase, moved: bool = True) -> None:
         """End a move in this phase."""
         now, woken_at = time.monotonic(), process.woken_at
+        kind = "resumed" if phase is Phase.RUNNING else phase.value
+        if moved and phase is not Phase.LOST:  # before the gate opens, and the process goes on
+            about = kind.capitalize(), process.pid, process.claim, format_size(process.used)
+            log.info("%s process %d of claim %s (%s)", *about)
+        if phase is Phase.PARKED and process.park_asked and process.watched:
+            self._store.update(process, rests_since=now)
         saved = self._end_move(process, on_arrival(process, phase, self._settings, now, moved))
         if not (moved and self._store.tracks(process)):
             return
         claim = self._store.claims[process.claim]
-        kind = "resumed" if phase is Phase.RUNNING else phase.value
         seconds = now - process.moving_since
         self._history.note(kind, claim.gpu, claim.user, claim.id, process.used, seconds)
         if phase is Phase.LOST:
@@ -74,8 +79,6 @@ class Outcomes:
             saved.add_done_callback(lambda _: self._forget_restore(process, claim.gpu))
             if claim.guarantee and woken_at is not None:
                 self._history.metrics.waited(now - woken_at)
-        size = format_size(process.used)
-        log.info("%s process %d of claim %s (%s)", kind.capitalize(), process.pid, claim.id, size)
 
     def _end_move(self, process: ProcessRecord, changes: Changes) -> Saved:
         self._store.update(process, helper=None, queued_move=None, delay_cause="", **changes)

@@ -32,6 +32,11 @@ def saved_with_moves(factory: Callable[[], T], plans: bool = False) -> T:
     return field(default_factory=factory, metadata={"effect": Effect(False, plans)})
 
 
+def added(default: T) -> T:
+    """Declare a stored field that format 1 did not begin with. See `ledger` for where it goes."""
+    return field(default=default, metadata={"added": True})
+
+
 @cache
 def effects_of(kind: type) -> dict[str, Effect]:
     """Return the effect of each field. An ordinary field is saved at once, and asks for a plan."""

@@ -24,6 +24,7 @@ from .records import (
     JobRecord,
     NodeRecord,
     ProcessRecord,
+    TicketRecord,
 )
 from .spare_space import SpareSpace
 
@@ -35,6 +36,7 @@ TABLES = {
     GpuRecord: "gpus",
     NodeRecord: "node",
     Booking: "bookings",
+    TicketRecord: "tickets",
 }
 HISTORY_TABLES = (
     "events (time REAL, kind TEXT, gpu TEXT, user TEXT, claim TEXT, size INTEGER, seconds REAL)",
@@ -50,25 +52,23 @@ UNWRITABLE = "The broker cannot write its ledger. Tell your admin: is its disk f
 # Format 1 has other names for these fields.
 STORED_NAMES = {"external": "placed", "instance_uuid": "device"}
 FIELD_NAMES = {stored: name for name, stored in STORED_NAMES.items()}
-# Release 1 cannot read a record with a key that it does not know, so these are left out if empty.
-STORED_ONLY_IF_SET = {"left_by"}
+# The first release cannot read a record with a key that it does not know. So that an upgrade can be
+# rolled back, the fields that were added since are kept in a table of their own.
+ADDITIONS = "additions (kind TEXT, id TEXT, record TEXT NOT NULL, PRIMARY KEY (kind, id))"
 
-Row = ProcessRecord | ClaimRecord | JobRecord | GpuRecord | NodeRecord | Booking
+Row = ProcessRecord | ClaimRecord | JobRecord | GpuRecord | NodeRecord | TicketRecord | Booking
+Statement = tuple[str, Sequence[Sequence[object]]]
 R = TypeVar("R", bound=Row)
 
 
-def _to_json(row: Row) -> str:
-    values = {f.name: getattr(row, f.name) for f in fields(row) if f.init}
-    stored = {
-        STORED_NAMES.get(name, name): value
-        for name, value in values.items()
-        if value or name not in STORED_ONLY_IF_SET
-    }
+def _to_json(row: Row, added: bool) -> str:
+    chosen = (f for f in fields(row) if f.init and f.metadata.get("added", False) == added)
+    stored = {STORED_NAMES.get(f.name, f.name): getattr(row, f.name) for f in chosen}
     return json.dumps(stored, default=lambda v: v.value if isinstance(v, Enum) else asdict(v))
 
 
-def _from_json(kind: type[R], text: str) -> R:
-    stored = dict(json.loads(text))
+def _from_json(kind: type[R], text: str, additions: str | None) -> R:
+    stored = dict(json.loads(text)) | dict(json.loads(additions or "{}"))
     return from_stored(kind, {FIELD_NAMES.get(key, key): value for key, value in stored.items()})
 
 
@@ -108,7 +108,7 @@ class Ledger:
                 f"{VERSION}. Upgrade gpufrac, or choose another Broker.state_dir."
             )
         tables = [f"{name} (id TEXT PRIMARY KEY, record TEXT NOT NULL)" for name in TABLES.values()]
-        tables += HISTORY_TABLES
+        tables += [*HISTORY_TABLES, ADDITIONS]
         # NORMAL survives the death of any process; what a power cut loses died with the machine.
         self._db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
@@ -119,8 +119,12 @@ class Ledger:
     def load(self, kind: type[R]) -> list[R]:
         """For start-up only: it blocks."""
         try:
-            rows = self._db.execute(f"SELECT record FROM {TABLES[kind]}").fetchall()
-            return [_from_json(kind, text) for (text,) in rows]
+            rows = self._db.execute(
+                f"SELECT own.record, more.record FROM {TABLES[kind]} own LEFT JOIN additions more "
+                "ON more.kind = ? AND more.id = own.id ORDER BY own.rowid",
+                [TABLES[kind]],
+            )
+            return [_from_json(kind, *texts) for texts in rows.fetchall()]
         except (sqlite3.Error, ValueError, TypeError) as error:
             raise self._unreadable(error) from None
 
@@ -141,24 +145,33 @@ class Ledger:
 
     def save(self, record: Row) -> "asyncio.Future[bool]":
         """Await the result where the next step must not happen unless this is stored."""
-        row = [record.id, _to_json(record)]
-        return self.write(f"REPLACE INTO {TABLES[type(record)]} VALUES (?, ?)", row)
-
-    def delete(self, record: Row) -> "asyncio.Future[bool]":
-        return self.write(f"DELETE FROM {TABLES[type(record)]} WHERE id = ?", [record.id])
-
-    def write(self, statement: str, *rows: Sequence[object]) -> "asyncio.Future[bool]":
-        values = [_storable(row) for row in rows]
-        return asyncio.get_running_loop().run_in_executor(
-            self._writer, self._execute, statement, values
+        table, own, more = TABLES[type(record)], _to_json(record, False), _to_json(record, True)
+        return self._write_together(
+            (f"REPLACE INTO {table} VALUES (?, ?)", [[record.id, own]]),
+            ("REPLACE INTO additions VALUES (?, ?, ?)", [[table, record.id, more]]),
         )
 
-    def _execute(self, statement: str, rows: list[list[object]]) -> bool:
+    def delete(self, record: Row) -> "asyncio.Future[bool]":
+        table = TABLES[type(record)]
+        return self._write_together(
+            (f"DELETE FROM {table} WHERE id = ?", [[record.id]]),
+            ("DELETE FROM additions WHERE kind = ? AND id = ?", [[table, record.id]]),
+        )
+
+    def write(self, statement: str, *rows: Sequence[object]) -> "asyncio.Future[bool]":
+        return self._write_together((statement, rows))
+
+    def _write_together(self, *statements: Statement) -> "asyncio.Future[bool]":
+        storable = [(text, [_storable(row) for row in rows]) for text, rows in statements]
+        return asyncio.get_running_loop().run_in_executor(self._writer, self._execute, storable)
+
+    def _execute(self, statements: Sequence[Statement]) -> bool:
         while True:
             try:
                 with self._db:
                     self._db.execute("BEGIN")
-                    self._db.executemany(statement, rows)
+                    for text, rows in statements:
+                        self._db.executemany(text, rows)
                 return True
             except sqlite3.Error as error:
                 if "disk is full" not in str(error) or not self.spare_space.give_up_a_piece():

@@ -1,8 +1,8 @@
 """What the broker keeps about claims, processes, jobs and GPUs.
 
 Records are read everywhere, but they are frozen: every change goes through `Store`. The ledger
-keeps the fields that the constructors take. A new one needs a default, and any other change to them
-is a new format. Fields marked `live` start afresh in each broker.
+keeps the fields that the constructors take. A new one is declared with `added`, and any other
+change to them is a new format. Fields marked `live` start afresh in each broker.
 
 Live times are monotonic. Stored ones are times of day, and those that decide when something is
 stopped are read from `clock`.
@@ -10,12 +10,14 @@ stopped are read from `clock`.
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ...clients.wire import ClaimKind
+from ...common.share_fields import ShareRequest
 from ...policy.admission.resize import Sizes
 from ...policy.jobs.life_cycle import NEXT_STAGES, Stage
 from ...policy.model.actions import Park, Resume
@@ -23,7 +25,7 @@ from ...policy.model.mig_layout import Slot
 from ...policy.model.share import Compute, Share, parse_share
 from ...policy.model.state import NEVER, Activity, Claim, Phase, Process
 from ..system import clock, procfs
-from .fields import Cached, Record, from_stored, live, live_from, saved_with_moves
+from .fields import Cached, Record, added, from_stored, live, live_from, saved_with_moves
 
 if TYPE_CHECKING:
     from ..gate.link import Link
@@ -47,7 +49,7 @@ class ProcessRecord(Record):
     footprints: dict[str, int] = saved_with_moves(dict)  # when parked off several GPUs
     unbound: bool = False  # its gate was opened by `gpufrac disable`, so it may be past its limit
     # The dead process from which it was forked, and whose memory it keeps. See `leftovers`.
-    left_by: str = ""
+    left_by: str = added("")
 
     handle: procfs.Handle | None = live(None)  # while the broker tracks it
     link: "Link | None" = live(None)
@@ -58,6 +60,9 @@ class ProcessRecord(Record):
     # When it lost its link, or when the driver was last asked about it.
     checked_at: float = live_from(time.monotonic)
     worked_at: float = live_from(time.monotonic)
+    watched: bool = live(False)  # see `blocked_calls`
+    rests_since: float = live(NEVER, plans=True)  # see `Activity.rests`
+    first_limit: int = live(0)  # its claim's limit when it began, if its framework goes by that
     woken_at: float | None = live(None)
     resume_asked: bool = live(False, plans=True)
     park_asked: bool = live(False, plans=True)
@@ -130,7 +135,7 @@ class ClaimRecord(Record):
     expires: float | None = None  # unless its server has started by then
     ended: bool = False
     compute: Compute = Compute()
-    ceiling: Sizes | None = None  # how far it may be resized, if not just to what it is
+    ceiling: Sizes | None = None  # the most that it has been, or began with
     restartable: bool = False
     stop_by: float | None = None  # its job is to be queued again; what is left then is killed
     kept_until: float | None = None
@@ -150,10 +155,20 @@ class ClaimRecord(Record):
     slot: Slot | None = None  # on a GPU in MIG mode
     instance_uuid: str = ""  # the UUID of its instance there, once that has been made
     external: str = ""  # what Slurm or Kubernetes calls it; it then ends only on their word
+    # Whether it may be relocated while it has no process. None until its server has been seen.
+    floats: bool | None = added(False)
+    awaited: int = added(0)  # these four are explained in the policy's `Claim`
+    release_after: float | None = added(None)
+    booked: bool = added(False)
+    needs_booking: bool = added(False)
+    profiles: Sequence[ShareRequest] = added(())  # those that its user may choose on the hub
 
     lent: bool = live(False)  # a job is on its slot
     clear_by: float = live(NEVER)  # its processes wait for its instance, until then at the latest
     moved_at: float = live(NEVER, plans=True)
+    worked_at: float = live_from(time.monotonic, plans=True)  # apart from its present processes
+    standing_since: float = live_from(time.monotonic)
+    position: int | None = live(None)  # in the line for guarantees
     since: float = field(init=False)
     processes: list[ProcessRecord] = live_from(list)
     # By server, then by kernel pid: a terminal can start a second server under one claim.
@@ -180,6 +195,10 @@ class ClaimRecord(Record):
         if self.stop_by is not None:
             return ClaimState.STOPPING
         return ClaimState.ACTIVE if self.expires is None else ClaimState.STARTING
+
+    @property
+    def is_server(self) -> bool:
+        return self.kind == "notebook" and not (self.ended or self.login)
 
     @property
     def gpus(self) -> list[str]:
@@ -238,6 +257,8 @@ class JobRecord(Record):
     timed_out: bool = False
     interrupted: bool = False  # it failed because its machine went down, or it was cut off
     isolated: bool = False
+    groups: Sequence[str] = added(())  # its user's
+    idle_after: float | None = added(None)
 
     host_ram: float = live(math.inf)  # what its runner's memory limit had left, in the foreground
     view: Cached[bytes] = live_from(Cached)
@@ -276,6 +297,18 @@ class GpuRecord(Record):
     usable: int = 0
     managed_since: float | None = None  # older processes are never stopped as strays
     made: list[str] = field(default_factory=list)  # our MIG instances; see `partitioner`
+    sees_blocked_calls: bool = added(False)  # according to the last trial; see `blocked_calls`
+
+
+@dataclass(frozen=True, eq=False)
+class TicketRecord(Record):
+    """A server that has started with no GPU. If it takes a share, its claim gets this secret."""
+
+    id: str  # the hub's key for the server
+    secret: str
+    user: str
+    groups: list[str]
+    profiles: list[ShareRequest]
 
 
 @dataclass(frozen=True, eq=False)

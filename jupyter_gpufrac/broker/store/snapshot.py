@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...policy.model.state import NEVER, Activity, Claim, Phase, Process
@@ -12,15 +12,24 @@ from ..system import clock, procfs
 from .records import ClaimRecord, ProcessRecord
 
 
-def _together(activities: Iterable[Activity]) -> Activity:
-    last_at, cell_at, busy = NEVER, NEVER, False
-    for activity in activities:
-        if activity.last_at > last_at:
-            last_at = activity.last_at
-        if activity.cell_at > cell_at:
-            cell_at = activity.cell_at
-        busy |= activity.busy
-    return Activity(last_at, cell_at, busy)
+def _together(activities: Sequence[Activity]) -> Activity:
+    if len(activities) < 2:
+        return activities[0] if activities else Activity()
+    worked = [activity.worked_at for activity in activities if activity.worked_at is not None]
+    at_work = [activity for activity in activities if activity.worked_at != NEVER]
+    return Activity(
+        last_at=max(activity.last_at for activity in activities),
+        cell_at=max(activity.cell_at for activity in activities),
+        busy=any(activity.busy for activity in activities),
+        worked_at=max(worked) if len(worked) == len(activities) else None,
+        rests=bool(at_work) and all(activity.rests for activity in at_work),
+    )
+
+
+def _own_activity(process: ProcessRecord) -> Activity:
+    worked_at = process.worked_at if process.watched else None
+    rests = process.rests_since >= process.worked_at
+    return Activity(process.worked_at, worked_at=worked_at, rests=rests)
 
 
 def _lendable(claim: ClaimRecord, options: Options) -> bool:
@@ -66,9 +75,16 @@ def _process(p: ProcessRecord, claim: ClaimRecord, options: Options, activity: A
 
 def _idle_after(claim: ClaimRecord, options: Options) -> float:
     ungated = not claim.gated and (claim.ended or claim.slot)  # nothing could ask for it back
-    if claim.kind == "job" or not _lendable(claim, options) or ungated:
+    if not _lendable(claim, options) or ungated:
         return math.inf
+    if claim.kind == "job":
+        return math.inf if claim.idle_after is None or claim.external else claim.idle_after
     return options.idle_after if claim.idle_after is None else claim.idle_after
+
+
+def _release_after(claim: ClaimRecord, options: Options) -> float:
+    seconds = options.release_after if claim.release_after is None else claim.release_after
+    return seconds or math.inf
 
 
 def _version_of(process: ProcessRecord) -> object:
@@ -93,12 +109,13 @@ def _kernels_activities(claim: ClaimRecord) -> tuple[dict[int, Activity], dict[i
     families: dict[int, list[Activity]] = defaultdict(list)
     for kernels in claim.kernels.values():
         for pid, activity in kernels.items():
-            families[pid].append(activity)
+            # Under the gate, cells are no GPU work. Only the kernel's processes can show that.
+            families[pid].append(replace(activity, worked_at=NEVER) if claim.gated else activity)
     kernel_of = {}
     for process in claim.processes if families else ():
         if kernel := next(filter(families.__contains__, process.lineage), None):
             kernel_of[process.pid] = kernel
-            families[kernel].append(Activity(process.worked_at))
+            families[kernel].append(_own_activity(process))
     return {kernel: _together(members) for kernel, members in families.items()}, kernel_of
 
 
@@ -109,9 +126,12 @@ def _claim_state(claim: ClaimRecord, options: Options, of_processes: list[object
         shared = activities.get(kernel_of.get(record.pid, 0))
         version = own, shared, claim.version
         if record.snapshot.version != version:
-            activity = shared or Activity(record.worked_at)
+            activity = shared or _own_activity(record)
             record.snapshot.keep(version, _process(record, claim, options, activity))
     processes = tuple(record.snapshot.value for record in claim.processes)
+    parts = [*activities.values(), *(process.activity for process in processes)]
+    if claim.kind == "job" and not processes:  # it is not idle while it starts up
+        parts.append(Activity(claim.worked_at))
     return Claim(
         id=claim.id,
         gpu=claim.gpu,
@@ -134,15 +154,19 @@ def _claim_state(claim: ClaimRecord, options: Options, of_processes: list[object
         reserved=claim.reserved,
         since=claim.since,
         moved_at=claim.moved_at,
-        activity=_together([*activities.values(), *(process.activity for process in processes)]),
+        activity=_together(parts),
+        server=claim.is_server and claim.gated and not claim.external,
+        floats=bool(claim.floats) and not (processes or claim.ended or claim.deferred),
+        awaited=claim.awaited,
+        release_after=_release_after(claim, options),
+        worked_at=max([claim.worked_at, *(process.worked_at for process in claim.processes)]),
+        standing_since=claim.standing_since,
+        groups=tuple(claim.groups),
+        booked=claim.booked,
+        needs_booking=claim.needs_booking,
         processes=processes,
         compute=claim.compute,
         restartable=claim.restartable and not claim.ended,
         stopping=claim.stop_by is not None,
         kept_until=time.monotonic() + claim.kept_until - time.time() if claim.kept_until else NEVER,
     )
-
-
-def on_each_gpu(claim: Claim) -> Iterable[Claim]:
-    """Return a claim once for each of its GPUs, as the policy expects."""
-    return (replace(claim, gpu=uuid) for uuid in claim.gang) if claim.gang else (claim,)

@@ -9,7 +9,7 @@ import asyncio
 import secrets
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, cast
 
@@ -33,6 +33,7 @@ from .records import (
     JobRecord,
     NodeRecord,
     ProcessRecord,
+    TicketRecord,
 )
 from .signals import Signals
 
@@ -65,6 +66,7 @@ class Store:
         self.node = next(iter(ledger.load(NodeRecord)), NodeRecord("node"))
         self.gpus = {gpu.id: gpu for gpu in ledger.load(GpuRecord)}
         self.bookings = {booking.id: booking for booking in ledger.load(Booking)}
+        self.tickets = {ticket.id: ticket for ticket in ledger.load(TicketRecord)}
         self.claims: dict[str, ClaimRecord] = {}
         self.processes: dict[int, ProcessRecord] = {}
         self.jobs: dict[str, JobRecord] = {}
@@ -83,6 +85,8 @@ class Store:
             self._index_job(job)
         for process in ledger.load(ProcessRecord):
             self._load_process(process)
+        for claim in self.claims.values():  # or being loaded would look like its user's return
+            vars(claim).update(standing_since=time.monotonic())
 
     # Changes to any record
 
@@ -150,8 +154,8 @@ class Store:
             self._claims_on[uuid][claim.id] = claim
 
     def add_claim(self, *, save: bool = True, **fields: Any) -> ClaimRecord:
-        """Make a claim with these fields, and a secret of its own."""
-        claim = ClaimRecord(secret=secrets.token_hex(16), **fields)
+        """Make a claim with these fields, and a new secret unless it is given one."""
+        claim = ClaimRecord(**{"secret": secrets.token_hex(16), **fields})
         self._index_claim(claim)
         if save:
             self.save(claim)
@@ -169,6 +173,16 @@ class Store:
         """Note that a claim's server has started. The claim now ends when `owner` does."""
         if claim.state is ClaimState.STARTING or not claim.external:
             self.update(claim, expires=None, owner=claim.owner or owner)
+        if claim.floats is None and owner:  # a container may have been given just the one GPU
+            self.update(claim, floats=procfs.is_on_the_host(procfs.pid_of(owner)))
+
+    def relocate(self, claim: ClaimRecord, gpu: str, gang: Sequence[str]) -> None:
+        """Put a claim that has no process on other GPUs."""
+        assert not claim.processes
+        for uuid in claim.gpus:
+            del self._claims_on[uuid][claim.id]
+        self.update(claim, gpu=gpu, gang=list(gang))
+        self._index_claim(claim)
 
     def end_claim(self, claim: ClaimRecord) -> None:
         """Free a claim's guarantee at once. Processes that outlive it go on as borrowers."""
@@ -179,6 +193,7 @@ class Store:
             save=bool(claim.processes),
             ended=True,
             guarantee=0,
+            awaited=0,
             reservation=claim.reservation if claim.gang else 0,  # several GPUs still move as one
             compute=Compute(limit=claim.compute.limit, priority=min(0, claim.compute.priority)),
         )
@@ -208,6 +223,21 @@ class Store:
 
     def claim_by_key(self, key: str) -> ClaimRecord | None:
         return next((c for c in self.claims.values() if key and c.key == key and not c.ended), None)
+
+    # Servers with no GPU
+
+    def add_ticket(self, key: str, **fields: Any) -> TicketRecord:
+        ticket = self.tickets[key] = TicketRecord(key, secrets.token_hex(16), **fields)
+        self.ledger.save(ticket)
+        return ticket
+
+    def drop_ticket(self, key: str) -> None:
+        if key in self.tickets:
+            self.ledger.delete(self.tickets.pop(key))
+
+    def ticket_by_secret(self, secret: str) -> TicketRecord | None:
+        tickets = self.tickets.values() if secret and secret.isascii() else ()
+        return next((each for each in tickets if secrets.compare_digest(each.secret, secret)), None)
 
     # Processes
 
@@ -240,6 +270,7 @@ class Store:
         claim = self.claims[process.claim]
         del self.processes[process.pid]
         claim.processes.remove(process)
+        self.update(claim, worked_at=max(claim.worked_at, process.worked_at))
         self.ledger.delete(process)
         if process.handle:
             process.handle.close()
@@ -303,13 +334,11 @@ class Store:
         """Return the record of a GPU. One that is new has this size for a CUDA context."""
         return self.gpus.setdefault(uuid, GpuRecord(uuid, context))
 
-    async def add_booking(self, booking: Booking) -> None:
+    def add_booking(self, booking: Booking) -> Saved:
         """The booking counts at once, or an outsider could be admitted while it is written."""
         self.bookings[booking.id] = booking
-        if not await self.ledger.save(booking):
-            self.bookings.pop(booking.id, None)
-            raise GPUFracError(UNWRITABLE)
         self.signals.wake()
+        return self.ledger.save(booking)
 
     async def cancel_booking(self, booking: Booking) -> None:
         if not await self.ledger.delete(booking):
@@ -319,4 +348,5 @@ class Store:
 
     def forget_booking(self, name: str) -> None:
         """Remove a booking that is over."""
-        self.ledger.delete(self.bookings.pop(name))
+        if name in self.bookings:
+            self.ledger.delete(self.bookings.pop(name))

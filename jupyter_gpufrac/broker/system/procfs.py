@@ -127,6 +127,20 @@ def is_beside_us(pid: int) -> bool:
     return len(_status(pid, "NSpid")) <= len(_status(os.getpid(), "NSpid")) and bool(_stat(pid))
 
 
+def is_on_the_host(pid: int) -> bool:
+    """Say whether a process is outside any container, as seen from the broker.
+
+    A mount namespace alone makes no container: systemd gives one to many services.
+    """
+    try:
+        return all(
+            os.path.samefile(f"/proc/{pid}/{part}", f"/proc/self/{part}")
+            for part in ("root", "ns/pid", "ns/user")
+        )
+    except OSError:
+        return False
+
+
 def gains_no_privileges(pid: int) -> bool:
     """Say whether a process is barred from gaining privileges, as through sudo."""
     return _status(pid, "NoNewPrivs") == ["1"]

@@ -1,23 +1,28 @@
-"""Bookings of a pool for a group, once or weekly, by the site's clock.
+"""When bookings are, by the site's clock, and bookings of a whole pool for a group.
 
 On a booked pool, guarantees belong to one group at a time: the one whose booking is on, or comes
-next. Everyone else borrows there. A zone of None is the machine's.
+next. Everyone else borrows there. `booked_parts` has the bookings of an amount. A zone of None is
+the machine's.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta, tzinfo
 from itertools import count, islice
 
 from ...common.units import format_size
 from ...errors import BadInput, Unavailable
-from ..model.state import State
+from ..model.actions import Lapse
+from ..model.state import Claim, State
 from .pools import gpus_of_pool
+from .rearrange import could_borrow, is_abandoned, with_ram_to_borrow
 
 WEEK = 7 * 86400
 LONGEST = 366 * 86400
+MOST_NAMED = 10
+_ADDED = {"added": True}  # marks the fields that the ledger keeps apart; see its `ADDITIONS`
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DATE = r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
 _MOMENT = (
@@ -27,7 +32,7 @@ _MOMENT = (
 
 @dataclass(frozen=True)
 class Booking:
-    """A time for which a pool belongs to one group."""
+    """A time for which a pool, or else a part of some GPUs, belongs to a group or a user."""
 
     id: str
     pool: str
@@ -36,6 +41,13 @@ class Booking:
     seconds: float
     weekly: bool = False
     last_day: str = ""
+    user: str = field(default="", metadata=_ADDED)
+    gpus: tuple[str, ...] = field(default=(), metadata=_ADDED)
+    size: int = field(default=0, metadata=_ADDED)  # on each of those
+    amount: str = field(default="", metadata=_ADDED)  # as it was typed
+
+    def __post_init__(self) -> None:
+        vars(self).update(gpus=tuple(self.gpus))  # the ledger gives a list
 
 
 def spans(booking: Booking, after: float, zone: tzinfo | None) -> Iterator[tuple[float, float]]:
@@ -120,7 +132,7 @@ def check_time(new: Booking, others: Iterable[Booking], now: float, zone: tzinfo
     coming = upcoming([new], now, zone)
     if not coming:
         raise BadInput("That booking is over before it begins, or already. Check its dates.")
-    for other in (other for other in others if other.pool == new.pool):
+    for other in (other for other in others if new.pool and other.pool == new.pool):
         # Two that are weekly repeat together, apart from what summer time does within a year.
         begun = max(coming[0][0], *(start for start, *_ in upcoming([other], now, zone)), now)
         for start, end in islice(spans(new, begun, zone), 54):
@@ -132,31 +144,60 @@ def check_time(new: Booking, others: Iterable[Booking], now: float, zone: tzinfo
                 )
 
 
-def check_memory(
-    state: State, new: Booking, members: Collection[str], users: Mapping[str, str]
-) -> None:
-    """Refuse a booking if guarantees that are already on its GPUs are in its way.
+def names_of(claims: Iterable[Claim]) -> str:
+    """List the users of these claims, for a message."""
+    names = sorted({repr(claim.user) for claim in claims})
+    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more
 
-    `members` are the group's claims. A guarantee made under no booking is never deferred.
+
+def in_the_way(servers: Collection[Claim]) -> Unavailable:
+    """Return the refusal of a booking that could be made if these servers only borrowed."""
+    return Unavailable(
+        f"The servers of {names_of(servers)} hold guarantees that are in the way. Add "
+        "--make-borrowers to turn them into borrowers. They lose nothing, but may then have to "
+        "wait for the GPU."
+    )
+
+
+def clear_pool(state: State, new: Booking, make_borrowers: bool, now: float) -> list[Lapse]:
+    """Return the guarantees that must lapse for a booking of a pool, or refuse it.
+
+    A guarantee that was made under no booking is never deferred, so it has to go.
     """
+    blocking: dict[str, Claim] = {}
     for gpu in gpus_of_pool(state, new.pool):
         if gpu.mig:
             raise BadInput(
                 f"The pool {new.pool!r} has a GPU in MIG mode, where a server could not make way "
                 "for a booking. Put those GPUs in a pool of their own, in Broker.pools."
             )
+        if gpu.booked_parts:
+            raise Unavailable(
+                f"A part of the pool {new.pool!r} is booked already. Cancel that booking, or book "
+                "an amount with --gpu."
+            )
         claims = state.claims_on(gpu)
         plain = [claim for claim in claims if claim.promised and not claim.group]
-        if blocking := [claim for claim in plain if claim.id not in members]:
-            names = ", ".join(sorted({repr(users[claim.id]) for claim in blocking})[:5])
+        outside = [claim for claim in plain if new.group not in claim.groups]
+        if staying := [c for c in outside if not (c.server and could_borrow(c, gpu, now))]:
             raise Unavailable(
-                f"{format_size(sum(claim.promised for claim in blocking))} of a GPU in the pool "
-                f"{new.pool!r} is guaranteed outside the group, to {names}. Drain the pool's GPUs, "
-                "and book it once those servers and jobs have ended."
+                f"{format_size(sum(claim.promised for claim in staying))} of a GPU in the pool "
+                f"{new.pool!r} is guaranteed outside the group, to {names_of(staying)}, and cannot "
+                "be taken back. Drain the pool's GPUs, and book it once that work has ended."
             )
-        theirs = [*plain, *(claim for claim in claims if claim.group == new.group)]
+        blocking |= {claim.id: claim for claim in outside}
+        theirs = [c for c in claims if c.group == new.group or (c in plain and c not in outside)]
         if sum(claim.guarantee + claim.deferred for claim in theirs) > gpu.promisable:
             raise Unavailable(
                 f"The servers that {new.group!r} has running are together more than a GPU in the "
                 f"pool {new.pool!r} can guarantee. Stop some first."
             )
+    if not (make_borrowers or all(is_abandoned(claim, now) for claim in blocking.values())):
+        raise in_the_way([c for c in blocking.values() if not is_abandoned(c, now)])
+    if len(with_ram_to_borrow(state, blocking.values(), now)) < len(blocking):
+        raise Unavailable(
+            f"There is too little host RAM to park the servers of {names_of(blocking.values())}, "
+            "so they cannot become borrowers. Ask them to stop some kernels."
+        )
+    return [Lapse(name) for name in blocking]

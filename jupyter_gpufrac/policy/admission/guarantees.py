@@ -75,6 +75,36 @@ def _promised(claims: Iterable[Claim]) -> int:
     return sum(claim.promised for claim in claims)
 
 
+def unused_bookings(gpu: Gpu, claims: Collection[Claim]) -> list[int]:
+    """Return what is left of each booked part of a GPU, after its owners' guarantees there."""
+    uncounted = {claim.id: claim.promised for claim in claims} if gpu.booked_parts else {}
+    unused = []
+    for part in gpu.booked_parts:
+        left = part.size
+        for claim in (claim for claim in claims if part.is_for(claim.user, claim.groups)):
+            counted = min(left, uncounted[claim.id])
+            uncounted[claim.id] -= counted
+            left -= counted
+        unused.append(left)
+    return unused
+
+
+def left_in_booking(gpu: Gpu, claims: Collection[Claim], user: str, groups: Collection[str]) -> int:
+    """Return what this user could still take on a GPU, out of bookings that have begun."""
+    unused = zip(gpu.booked_parts, unused_bookings(gpu, claims), strict=True)
+    own = sum(left for part, left in unused if part.has_begun and part.is_for(user, groups))
+    return min(own, gpu.usable - _promised(claims)) if own else 0
+
+
+def is_overfull(gpu: Gpu, claims: Collection[Claim]) -> bool:
+    """Say whether these claims and the GPU's bookings are more than it can promise."""
+    if _promised(claims) + sum(unused_bookings(gpu, claims)) > gpu.promisable:
+        return True
+    in_turn = max((claim.guarantee for claim in claims if not claim.fixed), default=0)
+    time = round(sum(claim.compute_guarantee for claim in claims), 9)
+    return sum(claim.fixed for claim in claims) + in_turn > gpu.usable or time > 1
+
+
 def unpromised(gpu: Gpu, claims: Collection[Claim], fixed: bool = False) -> int:
     """Return what one more claim can be guaranteed. A `fixed` one will never be parked.
 
@@ -83,7 +113,8 @@ def unpromised(gpu: Gpu, claims: Collection[Claim], fixed: bool = False) -> int:
     beside = sum(claim.fixed for claim in claims)
     if fixed:
         beside += max((claim.guarantee for claim in claims if not claim.fixed), default=0)
-    return max(0, min(gpu.promisable - _promised(claims), gpu.usable - beside))
+    taken = _promised(claims) + sum(unused_bookings(gpu, claims))
+    return max(0, min(gpu.promisable - taken, gpu.usable - beside))
 
 
 def ram_for_lines(state: State) -> int:
@@ -98,10 +129,20 @@ def ram_for_lines(state: State) -> int:
     return total
 
 
+def owed_ram(state: State) -> int:
+    """Return the host RAM that must stay free, so that every loan can be taken back."""
+    return sum(claim.owed_ram for claim in state.claims) + ram_for_lines(state)
+
+
+def has_ram_for(before: State, after: State) -> bool:
+    """Say whether owners who take turns would still have the RAM that they need."""
+    return ram_for_lines(after) <= max(after.host_ram, ram_for_lines(before))
+
+
 def check_ram(before: State, after: State) -> None:
     """Refuse a change after which owners who take turns would need more RAM than there is."""
-    needed = ram_for_lines(after)
-    if needed > max(after.host_ram, ram_for_lines(before)):
+    if not has_ram_for(before, after):
+        needed = ram_for_lines(after)
         raise Unavailable(
             f"Notebooks on this GPU would take turns, which needs {format_size(needed)} of host "
             f"RAM, and {format_size(max(0, int(after.host_ram)))} is available. "
@@ -189,7 +230,7 @@ def admit(state: State, share: Share, among: Collection[Gpu] | None = None) -> G
 def admit_several(state: State, share: Share, among: Collection[Gpu]) -> tuple[Gpu, ...]:
     """Return whole GPUs that are promised to nobody, and prefer those with least on loan."""
     suited = (gpu for gpu in among if suits(gpu, share) and not gpu.drained)
-    free = [gpu for gpu in suited if not _promised(state.claims_on(gpu))]
+    free = [gpu for gpu in suited if not (_promised(state.claims_on(gpu)) or gpu.booked_parts)]
     free.sort(key=lambda gpu: (gpu.foreign, sum(claim.held for claim in state.claims_on(gpu))))
     if gang := alike(free, share.size.count):
         return gang

@@ -1,6 +1,6 @@
 """Pools of GPUs: how the admin writes them, and which of them a share may go to."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -106,24 +106,38 @@ def as_booked_by(state: State, pool: str, group: str) -> State:
     return replace(state, claims=tuple(map(then, state.claims)))
 
 
+def tiers(
+    state: State, share: Share, pool: str, groups: Collection[str]
+) -> Iterator[tuple[State, list[Gpu], str]]:
+    """Yield the sets of GPUs that could guarantee a share, from the first choice to the last.
+
+    Each comes with the group whose booking it is under, if any, and the state during that booking.
+    """
+    in_pool = gpus_of_pool(state, pool) if pool else state.gpus
+    check_share(in_pool, share)
+    booked = {g.pool: name for g in in_pool for name in reversed(g.booked_for) if name in groups}
+    choices = [(gpus_of_pool(state, name), group) for name, group in booked.items()]
+    choices += [([gpu for gpu in in_pool if not gpu.booked_for and (pool or not gpu.by_name)], "")]
+    for among, group in choices:
+        if any(suits(gpu, share) for gpu in among):
+            yield as_booked_by(state, among[0].pool, group) if group else state, among, group
+
+
+def admit_among(state: State, share: Share, among: Collection[Gpu]) -> tuple[Gpu, ...]:
+    """Return those of these GPUs that will guarantee a share, or refuse it."""
+    if share.size.count > 1:
+        return admit_several(state, share, among)
+    return (admit(state, share, among),)
+
+
 def admit_to_pool(
     state: State, share: Share, pool: str, groups: Collection[str]
 ) -> tuple[tuple[Gpu, ...], str]:
     """Return the GPUs for a new guarantee, and the group whose booking it falls under, if any."""
-    in_pool = gpus_of_pool(state, pool) if pool else state.gpus
-    check_share(in_pool, share)
-    booked = {g.pool: name for g in in_pool for name in reversed(g.booked_for) if name in groups}
-    tiers = [(gpus_of_pool(state, name), group) for name, group in booked.items()]
-    tiers += [([gpu for gpu in in_pool if not gpu.booked_for and (pool or not gpu.by_name)], "")]
     refusals: list[GPUFracError] = []
-    for among, group in tiers:
-        if not any(suits(gpu, share) for gpu in among):
-            continue
+    for then, among, group in tiers(state, share, pool, groups):
         try:
-            then = as_booked_by(state, among[0].pool, group) if group else state
-            if share.size.count > 1:
-                return admit_several(then, share, among), group
-            return (admit(then, share, among),), group
+            return admit_among(then, share, among), group
         except Unavailable as refusal:
             refusals.append(refusal)
     if refusals:

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
 from typing import Any
 
 from ...common.share_fields import check_keys
@@ -11,6 +11,7 @@ from ...common.units import format_duration
 from ...errors import BadInput, Forbidden, TooMuch
 
 EVERYONE = "*"
+TOGETHER = "together"
 
 
 @dataclass(frozen=True)
@@ -24,27 +25,50 @@ class Quota:
     jobs: int = 1000  # that have not ended
 
 
-def parse_quotas(configured: Mapping[Any, Any]) -> dict[str, Quota]:
-    """Check `Broker.quotas`. A user's own keys add to those for everyone."""
-    keys = [field.name for field in fields(Quota)]
-    for user, given in configured.items():
+_KEYS = tuple(field.name for field in fields(Quota))
+Given = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Quotas:
+    """The quotas of users and of groups, with just the keys that the administrator gave."""
+
+    users: Given
+    groups: Given
+
+    def of(self, user: str, groups: Collection[str] = ()) -> Quota:
+        """A user's own keys come first, then the most that any group has, and then everyone's."""
+        theirs = [self.groups[name] for name in groups if name in self.groups]
+        best = {
+            key: max(values) for key in _KEYS if (values := [g[key] for g in theirs if key in g])
+        }
+        return Quota(**{**self.users.get(EVERYONE, {}), **best, **self.users.get(user, {})})
+
+    def shared_by(self, groups: Collection[str]) -> dict[str, float]:
+        """Return those of the groups whose members' guarantees are bounded together."""
+        bounded = (name for name in groups if TOGETHER in self.groups.get(name, ()))
+        return {name: self.groups[name][TOGETHER] for name in bounded}
+
+
+def _checked(configured: Mapping[Any, Any], setting: str, keys: Collection[str]) -> Given:
+    for name, given in configured.items():
         if not isinstance(given, dict):
-            raise BadInput(f"Broker.quotas[{user!r}] must be a dict, such as {{'guarantee': 0.5}}.")
-        check_keys(given, keys, "a key of Broker.quotas")
+            raise BadInput(f"{setting}[{name!r}] must be a dict, such as {{'guarantee': 0.5}}.")
+        check_keys(given, keys, f"a key of {setting}")
         for key, value in given.items():
             if type(value) not in (int, float) or not 0 <= value < 2**31:
                 raise BadInput(
-                    f"Broker.quotas[{user!r}] has {key} {value!r}. Give a number, 0 or more."
+                    f"{setting}[{name!r}] has {key} {value!r}. Give a number, 0 or more."
                 )
-    usual = Quota(**configured.get(EVERYONE, {}))
-    return {EVERYONE: usual} | {
-        str(user): replace(usual, **own) for user, own in configured.items()
-    }
+    return {str(name): dict(given) for name, given in configured.items()}
 
 
-def quota_of(quotas: Mapping[str, Quota], user: str) -> Quota:
-    """Return this user's quota."""
-    return quotas.get(user, quotas[EVERYONE])
+def parse_quotas(users: Mapping[Any, Any], groups: Mapping[Any, Any]) -> Quotas:
+    """Check `Broker.quotas` and `Broker.group_quotas`."""
+    return Quotas(
+        _checked(users, "Broker.quotas", _KEYS),
+        _checked(groups, "Broker.group_quotas", (*_KEYS, TOGETHER)),
+    )
 
 
 def parse_accounts(configured: Mapping[Any, Any]) -> dict[str, str]:
@@ -75,6 +99,15 @@ def check_total(quota: Quota, total: float) -> None:
         raise Forbidden(
             f"That would bring your guarantees to {total:.3g} of a GPU, above your quota of "
             f"{quota.total:.3g} for servers, logins and jobs together. Stop something first."
+        )
+
+
+def check_together(group: str, most: float, total: float) -> None:
+    """Refuse guarantees that add up to more than a group's members may have, in GPUs."""
+    if round(total, 6) > most:
+        raise Forbidden(
+            f"That would bring the guarantees of the group {group!r} to {total:.3g} of a GPU, "
+            f"above its quota of {most:.3g}. Ask for less, or try again when a server has stopped."
         )
 
 

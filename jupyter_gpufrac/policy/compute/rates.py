@@ -27,7 +27,7 @@ class Terms:
 
 def terms_of(claim: Claim, gpu: Gpu) -> Terms:
     """Return a claim's terms. With no compute share, its weight is its part of the memory."""
-    memory = max(claim.guarantee, claim.reservation) or claim.charge  # one that has ended has none
+    memory = max(claim.guarantee, claim.awaited, claim.reservation) or claim.charge
     weight = claim.compute.share or max(memory / gpu.usable, LEAST_TIME)
     return Terms(weight, claim.compute_guarantee, claim.compute.limit, claim.compute.priority)
 

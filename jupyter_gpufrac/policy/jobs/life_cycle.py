@@ -7,7 +7,7 @@ to make way or to move to another GPU. It is then queued again, up to `RESTARTS`
 from dataclasses import replace
 from enum import Enum
 
-from ..model.state import Claim, QueuedJob, Settings
+from ..model.state import Activity, Claim, QueuedJob, Settings
 
 RESTARTS = 3
 
@@ -72,4 +72,8 @@ def claim_for(job: QueuedJob, gpu: str, size: int, limit: int, now: float) -> Cl
         time_limit=job.time_limit,
         running_since=now,
         in_line_since=min(now, job.first_since),
+        idle_after=job.idle_after,
+        activity=Activity(now),
+        groups=job.groups,
+        needs_booking=job.needs_booking,
     )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from ..admission.guarantees import alike, choose_gpu, has_time_for, sizes_on, suits
+from ..admission.guarantees import alike, choose_gpu, has_time_for, left_in_booking, sizes_on, suits
 from ..admission.packing import added_waste, mix_on
 from ..memory.budget import Budget, Clearance
 from ..memory.requests import Kind, Request, Right
@@ -79,6 +79,29 @@ def _without_borrowing(options: Sequence[_Option]) -> list[_Option]:
     compute = replace(claim.compute, share=None)
     firm = replace(claim, guarantee=claim.held, compute=compute, restartable=False)
     return [replace(option, claim=replace(firm, gpu=option.claim.gpu)) for option in options]
+
+
+def start_in_booking(budgets: list[Budget], job: QueuedJob) -> bool:
+    """Start a job with a guarantee out of its user's booking, and say whether it fitted there.
+
+    It begins without its reservation, and then asks for that with the right of any owner.
+    """
+
+    def has_room(budget: Budget) -> bool:
+        gpu, claims = budget.gpu, budget.claims.values()
+        fits = job.share.size.of(gpu.usable) <= left_in_booking(gpu, claims, job.user, job.groups)
+        return fits and suits(gpu, job.share) and has_time_for(job.share, claims)
+
+    roomy = sorted(filter(has_room, budgets), key=lambda budget: -budget.free)
+    gpus = alike((budget.gpu for budget in roomy), job.share.size.count)
+    if not gpus:
+        return False
+    draft = roomy[0].draft
+    job = replace(job, guaranteed=True, needs_booking=not job.guaranteed)
+    claim = claim_for(job, gpus[0].uuid, *sizes_on(gpus[0], job.share), draft.now)
+    gang = tuple(gpu.uuid for gpu in gpus) if len(gpus) > 1 else ()
+    draft.budgets[claim.gpu].start(replace(claim, gang=gang, reserved=False))
+    return True
 
 
 def place(budgets: list[Budget], job: QueuedJob, queue: Sequence[QueuedJob], aged: bool) -> Cause:

@@ -13,7 +13,7 @@ from ..memory.budget import Budget, Draft
 from ..model.state import QueuedJob, State
 from . import backfill
 from .life_cycle import has_aged
-from .placement import Cause, place
+from .placement import Cause, place, start_in_booking
 from .queue import age_of, in_order
 
 _BLOCKED = (Cause.ROOM, Cause.RAM, Cause.PROMISED)
@@ -91,6 +91,12 @@ class _Round:
 
     def _has_reserved(self, job: QueuedJob) -> bool:
         return self._reserved is not None and self._reserved.job == job.id
+
+    def start_those_with_bookings(self) -> set[str]:
+        """Start the jobs that fit in their users' bookings, ahead of everything in the queue."""
+        booked = [budget for budget in self._budgets if budget.gpu.booked_parts]
+        queue = self._state.queue if booked else ()
+        return {job.id for job in queue if start_in_booking(booked, job)}
 
     def worth_ordering(self) -> list[QueuedJob]:
         """Return the jobs that might start now, and those for which room may be made."""
@@ -197,7 +203,9 @@ def start_jobs(
     if not (state.queue or state.reserved_gpus or any(gpu.drained for gpu in state.gpus)):
         return {}
     this = _Round(draft, state)
+    booked = this.start_those_with_bookings()
     jobs = list(state.queue) if explain else this.worth_ordering()
+    jobs = [job for job in jobs if job.id not in booked]
     jobs = this.in_order(jobs) if jobs else jobs
     aged = [has_aged(job, state.settings, draft.now) for job in jobs]
     after_the_aged = max((n for n, is_aged in enumerate(aged, 1) if is_aged), default=0)

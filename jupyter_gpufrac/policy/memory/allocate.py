@@ -10,7 +10,7 @@ from ..model.actions import ClaimAction, Grant, Park, Pin, Refuse, Reserve, Resu
 from ..model.state import Claim, Phase, Process
 from ..model.transitions import preview
 from .budget import Budget, Clearance, Draft
-from .overcommit import serving_order
+from .overcommit import borrowers_line, serving_order
 from .requests import Kind, Request, Right, recalls_of, requests_of, rests
 from .victims import parkable
 
@@ -166,12 +166,13 @@ def _fulfilment(claim: Claim, request: Request) -> list[ClaimAction]:
 
 
 def _with_turn(budget: Budget, claim: Claim, action: ClaimAction) -> ClaimAction:
-    if not (budget.line and isinstance(action, Grant | Resume)):
+    line = borrowers_line(budget.settings) if claim.is_borrowing_server else budget.line
+    if not (line and isinstance(action, Grant | Resume)):
         return action
     process = claim.process(action.pid)
     if isinstance(action, Grant):
-        return replace(action, served_at=budget.line.served_at(process, budget.now))
-    return replace(action, interrupted=budget.line.is_interrupted(process, budget.now))
+        return replace(action, served_at=line.served_at(process, budget.now))
+    return replace(action, interrupted=line.is_interrupted(process, budget.now))
 
 
 def _with_slack(budget: Budget, claim: Claim, action: ClaimAction, spare: int) -> ClaimAction:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ..admission.guarantees import ram_for_lines
+from ..admission.guarantees import unused_bookings
 from ..admission.packing import Mix
 from ..model.actions import Action, ClaimAction, Park, SetProtection, Start, Trim
 from ..model.costs import SLOW_LOAN
-from ..model.state import Claim, Gpu, Phase, Process, Protection, Settings, State
+from ..model.state import Claim, Gpu, Phase, Process, Protection, Settings
 from ..model.transitions import preview
 from . import grace, victims
-from .overcommit import line_on
+from .overcommit import borrowers_line, line_on
 from .requests import Kind, Request, Right
 
 # A gate allocates and frees within its grant without a word, so what it uses is known exactly only
@@ -22,11 +22,6 @@ FRESH_FOR = 1.0
 PARK_PATIENCE = 5.0
 _OWNERS = (Right.GUARANTEE, Right.GRACE_RUN)
 _BORROWERS = (Right.BURST, Right.LOAN)
-
-
-def owed_ram(state: State) -> int:
-    """The host RAM that must stay free, so that every loan can be taken back."""
-    return sum(claim.owed_ram for claim in state.claims) + ram_for_lines(state)
 
 
 @dataclass(frozen=True)
@@ -142,7 +137,8 @@ class Budget:
     @property
     def unshared(self) -> int:
         """What is promised to nobody, now or by a booking."""
-        return 0 if self.gpu.booked_for else max(0, self.gpu.usable - self._promised)
+        booked = sum(unused_bookings(self.gpu, self.claims.values()))
+        return 0 if self.gpu.booked_for else max(0, self.gpu.usable - self._promised - booked)
 
     @property
     def has_a_job(self) -> bool:
@@ -202,8 +198,7 @@ class Budget:
 
     def _keeps(self, claim: Claim) -> int:
         if claim.reservation:
-            idle = not claim.job and claim.may_lend(claim.activity, self.now)
-            return 0 if idle else claim.held_after_parks
+            return 0 if claim.may_lend_all(self.now) else claim.held_after_parks
         staying = (p for p in claim.processes if p.staying)
         in_use = sum(p.used for p in staying if not claim.may_lend(p.activity, self.now))
         return in_use + claim.cushion(claim.used_on_gpu, self.now)
@@ -244,7 +239,9 @@ class Budget:
             return []
         patience = min(PARK_PATIENCE, self.settings.max_wait / 2)
         impatient = request.right is Right.GUARANTEE and self.now - request.since >= patience
-        scene = victims.Scene(self.now, self.line, self.ahead, self.gpu.may_park, impatient)
+        asker = self.claims.get(request.claim)
+        turns = borrowers_line(self.settings) if asker and asker.is_borrowing_server else None
+        scene = victims.Scene(self.now, self.line, self.ahead, self.gpu.may_park, impatient, turns)
         return victims.candidates(claims, request, scene)
 
     def obtainable(self, request: Request) -> int:

@@ -2,8 +2,9 @@
 
 from collections.abc import Container, Iterator
 
+from ..admission.guarantees import owed_ram
 from ..model.state import Claim, Phase, Process, State
-from .budget import Budget, Draft, owed_ram
+from .budget import Budget, Draft
 from .requests import Kind, Request, Right
 
 PAGE = 2 * 2**20
@@ -30,7 +31,7 @@ def reach(state: State, claim: Claim, process: Process, now: float) -> int:
         return budget.obtainable(Request(Kind.GROW, right, now, claim.id, process.pid)) - to_resume
 
     own = max(claim.guarantee, claim.reservation) - on_gpu
-    borrowed = obtainable(Right.BURST if claim.guarantee else Right.LOAN)
+    borrowed = obtainable(Right.BURST if claim.guarantee or claim.server else Right.LOAN)
     if claim.reserved:
         borrowed += max(0, claim.reservation - claim.used_on_gpu)
     if not (claim.reservation or budget.line):
@@ -62,7 +63,7 @@ def expected_wait(state: State, claim: Claim, process: Process, now: float) -> f
 def is_slow_to_return(state: State, claim: Claim, process: Process, now: float) -> bool:
     """Say whether a parked process should start to come back as soon as its owner does."""
     within_guarantee = claim.gang or claim.used_on_gpu + process.used <= claim.guarantee
-    if process.phase is not Phase.PARKED or not within_guarantee:
+    if process.phase is not Phase.PARKED or process.activity.rests or not within_guarantee:
         return False
     return expected_wait(state, claim, process, now) > SLOW
 

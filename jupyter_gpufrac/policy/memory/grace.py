@@ -1,5 +1,7 @@
 """When a parked burster gets a grace run: a short stay on the GPU, in which it can free memory.
 
+A borrowing server counts as a burster here.
+
 Anyone but a guaranteed job makes way for a grace run, so busy owners pay for it: the run itself,
 the burster's moves and their own. A GPU therefore has one at a time, and only after its owners have
 had nine times as long as it is expected to cost them. If it costs more, the next one comes later.
@@ -27,7 +29,8 @@ class GraceRun:
 
 
 def _bursts(claim: Claim) -> bool:
-    return 0 < claim.guarantee < max(claim.charge, claim.reservation) and not claim.gang
+    above = 0 < claim.guarantee < max(claim.charge, claim.reservation)
+    return (above or claim.is_borrowing_server) and not claim.gang
 
 
 def _waiting(claims: Collection[Claim], settings: Settings, now: float) -> Iterator[Request]:

@@ -53,6 +53,11 @@ def line_on(gpu: Gpu, claims: Iterable[Claim], settings: Settings) -> Line | Non
     return Line(max(settings.min_stay, settings.max_wait / max(2, rounds)))
 
 
+def borrowers_line(settings: Settings) -> Line:
+    """Return the rules by which borrowing servers take turns, when they do not all fit."""
+    return Line(max(settings.min_stay, settings.max_wait / 2))
+
+
 def serving_order(
     claim: Claim, request: Request, line: Line | None, settings: Settings, now: float
 ) -> tuple[float, ...]:

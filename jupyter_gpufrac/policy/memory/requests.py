@@ -5,10 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ..model.state import Claim, Phase, Process, Settings
-
-# A cell that has run this long may be blocked in a call that the gate cannot see.
-CELL_PATIENCE = 2.0
+from ..model.state import CELL_PATIENCE, Claim, Phase, Process, Settings
 
 
 class Kind(Enum):
@@ -24,7 +21,7 @@ class Right(Enum):
 
     GRACE_RUN = auto()  # a parked burster whose grace run is due: anyone makes way, briefly
     GUARANTEE = auto()  # the idle and all borrowers make way; in a line, other owners too
-    BURST = auto()  # the idle and borrowing jobs make way
+    BURST = auto()  # the idle and borrowing jobs make way. Borrowing servers have this right too
     HINT = auto()  # a cell began, and may never use the GPU: nobody makes way
     LOAN = auto()  # the idle make way
 
@@ -42,9 +39,9 @@ class Request:
 
 
 def _right(claim: Claim, on_gpu_after: int, waited: float, settings: Settings) -> Right:
-    if not claim.guarantee:
+    if not (claim.guarantee or claim.server):
         return Right.LOAN
-    if on_gpu_after <= claim.guarantee or claim.gang:
+    if claim.guarantee and (on_gpu_after <= claim.guarantee or claim.gang):
         return Right.GUARANTEE
     return Right.GRACE_RUN if waited >= settings.max_wait else Right.BURST
 
@@ -54,7 +51,7 @@ def _needed_since(process: Process, now: float) -> float | None:
     times = [] if process.woken_at is None else [process.woken_at]
     if process.want:  # it was parked while it waited, and keeps its place
         times.append(process.asked_at)
-    if process.activity.busy:
+    if process.activity.may_be_blocked:
         times.append(max(process.activity.cell_at, process.moved_at) + CELL_PATIENCE)
     return min((time for time in times if time <= now), default=None)
 
@@ -62,16 +59,21 @@ def _needed_since(process: Process, now: float) -> float | None:
 def _hinted(process: Process, now: float) -> bool:
     activity = process.activity
     recent = activity.busy or now - activity.cell_at < CELL_PATIENCE
-    return recent and activity.cell_at > process.parked_at
+    return recent and activity.cell_at > process.parked_at and not activity.rests
+
+
+def _has_lent(claim: Claim) -> bool:
+    """Whether a paused job was idle when it was paused."""
+    return claim.serves and claim.activity.idle(claim.idle_after, claim.moved_at)
 
 
 def _reservation_needed_since(claim: Claim, now: float) -> float | None:
     """Without the gate nobody can wait for room, so any sign of life is a need."""
-    if claim.job:
+    if claim.job and not _has_lent(claim):
         return max(claim.since, claim.moved_at)
     parked = [p for p in claim.processes if p.phase is Phase.PARKED]
     times = [since for p in parked if (since := _needed_since(p, now)) is not None]
-    if claim.gang:
+    if claim.gang or claim.job:
         times += [p.asked_at for p in claim.processes if p.want]
     elif not claim.activity.idle(claim.idle_after, now):
         if claim.activity.cell_at > claim.moved_at:
@@ -90,6 +92,9 @@ def _of_paused(claim: Claim, settings: Settings, now: float) -> Iterator[Request
         right = _right(claim, max(claim.reservation, claim.charge), now - since, settings)
         if not claim.borrows:
             yield Request(Kind.RESERVE, right, since, claim.id)
+            return
+        if _has_lent(claim):  # the jobs to which it has lent make way again
+            yield Request(Kind.RESERVE, Right.BURST, since, claim.id)
             return
         aged = now - claim.in_line_since - claim.ran >= settings.ageing
         passed_since = claim.in_line_since if aged else math.inf
@@ -152,7 +157,7 @@ def deadlines(claims: Iterable[Claim], settings: Settings) -> Iterator[float]:
     """Yield the times at which a request may change with nothing else happening."""
     for p in (process for claim in claims for process in claim.processes):
         yield from (p.grace_until, p.rest_until)
-        if p.phase is Phase.PARKED and p.activity.busy:
+        if p.phase is Phase.PARKED and p.activity.may_be_blocked:
             yield max(p.activity.cell_at, p.moved_at) + CELL_PATIENCE
         if p.woken_at is not None:
             yield p.woken_at + settings.max_wait

@@ -7,6 +7,7 @@ from enum import IntEnum, auto
 from itertools import groupby
 from operator import attrgetter
 
+from ..admission.rearrange import wants_the_gpu
 from ..model.actions import ClaimAction, Park, Requeue, Stop, Unreserve
 from ..model.costs import Cost
 from ..model.state import NEVER, Claim, Phase, Process
@@ -22,7 +23,7 @@ class Harm(IntEnum):
     BURSTER = auto()
     SUSPENDED = auto()
     RESTART = auto()
-    # Owners within their guarantees, who make way only where there is a line.
+    # These make way only for their equals: owners in a line, and borrowing servers for each other.
     QUIET = auto()
     SERVED = auto()  # its turn is over
     WAITING = auto()  # for more, and further back
@@ -61,6 +62,7 @@ class Scene:
     ahead: Container[int]  # in the line
     may_park: bool
     impatient: bool  # an owner has waited long enough for parks that fail
+    borrowers_line: Line | None  # if it is a borrowing server that asks
 
 
 def _can_be_parked(process: Process, now: float) -> bool:
@@ -96,10 +98,10 @@ def _whole(claim: Claim, request: Request, scene: Scene) -> Iterator[Victim]:
             requeue = (Requeue(claim.id),)
             yield Victim(claim.id, Harm.RESTART, claim.held_after_parks, NEVER, requeue)
         return
-    if claim.borrows:
-        harm = Harm.JOB
-    elif claim.may_lend(claim.activity, now):
+    if claim.may_lend_all(now) and not (claim.job and wants_the_gpu(claim)):
         harm = Harm.IDLE
+    elif claim.borrows:
+        harm = Harm.JOB
     else:
         harm = Harm.BURSTER if claim.used_on_gpu > claim.guarantee else Harm.GUARANTEED
     if harm not in _BORROWING and not all(parkable(p, now) for p in to_park):
@@ -149,12 +151,21 @@ def _one_by_one(claim: Claim, request: Request, scene: Scene) -> Iterator[tuple[
 def _in_line(victim: Victim, process: Process, line: Line, now: float) -> Victim:
     if process.want:
         return replace(victim, harm=Harm.WAITING, since=-process.asked_at)
-    if process.activity.idle(QUIET_AFTER, now):
+    if process.activity.quiet(QUIET_AFTER, now):
         parks = (Park(process.pid, if_quiet=True),)
         return replace(victim, harm=Harm.QUIET, since=process.activity.last_at, actions=parks)
     if not line.has_turn(process, now):
         return replace(victim, harm=Harm.SERVED, since=process.served_at)
     return victim
+
+
+def _among_borrowers(victim: Victim, process: Process, scene: Scene) -> list[Victim]:
+    """One borrowing server makes way for another when it is quiet, or has had its turn."""
+    if not scene.borrowers_line or process.pid in scene.ahead:
+        return []
+    in_line = _in_line(victim, process, scene.borrowers_line, scene.now)
+    has_turn = in_line is victim
+    return [replace(victim, harm=Harm.GUARANTEED, ready=False) if has_turn else in_line]
 
 
 def has_passed(claim: Claim, request: Request) -> bool:
@@ -189,6 +200,8 @@ def candidates(claims: Iterable[Claim], request: Request, scene: Scene) -> list[
             if victim.harm > WORST_HARM[request.right]:
                 if victim.harm is Harm.JOB and has_passed(claim, request):
                     found.append(victim)
+                elif process and claim.is_borrowing_server and claim.id != request.claim:
+                    found += _among_borrowers(victim, process, scene)
             elif victim.harm < Harm.GUARANTEED or request.right is not Right.GUARANTEE:
                 found.append(victim)
             elif scene.line and process and claim.id != request.claim:

@@ -147,6 +147,36 @@ class GiveUp:
     claim: str
 
 
+@dataclass(frozen=True)
+class Relocate:
+    """Put a claim that has no process on other GPUs."""
+
+    claim: str
+    gpus: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Lapse:
+    """Take a claim's guarantee, or its position in the line for one. It goes on as a borrower."""
+
+    claim: str
+
+
+@dataclass(frozen=True)
+class JoinLine:
+    """Put a borrowing server at the end of the line for guarantees."""
+
+    claim: str
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """Give a borrowing server the guarantee that it awaits."""
+
+    claim: str
+
+
+StandingAction = Relocate | Lapse | JoinLine | Guarantee
 QueueAction = ReserveGpus | AwaitSlots
 MigAction = Create | Destroy | GiveUp
 ProcessAction = Grant | Pin | Refuse | Trim | Park | CallOff | Stop | Resume

@@ -1,7 +1,7 @@
 """Amounts of GPU memory and time as people write them, and the shares that they make up."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -14,6 +14,7 @@ _NUMBER = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
 # Powers of 1024 however they are spelt, as in JupyterHub's mem_limit and on a GPU's box.
 _UNITS = {"k": KiB, "m": MiB, "g": GiB, "t": TiB}
 _PROFILE = r"\dg\.(\d{1,4})gb(?:[-+][a-z.]+)?"
+_NOTHING = r"(0+\.?0*|\.0+)\s*(%|[kmgt]i?b?)?"
 _HOW = "Write a fraction of a GPU (0.25 or 25%) or a size (10GiB)."
 LEAST_TIME, MOST_PRIORITY, MOST_GPUS = 0.001, 1000, 16
 
@@ -149,6 +150,7 @@ class Share:
     compute: Compute = Compute()
     model: str = ""
     isolated: bool = False  # it must have a MIG instance
+    only_borrows: bool = False  # a server's guarantee is 0, and `size` just repeats its limit
 
 
 def _words(name: str) -> list[str]:
@@ -222,10 +224,22 @@ def share_from(request: ShareRequest) -> Share:
     return parse_share(**{field.name: request.get(field.name) for field in JOB_FIELDS})
 
 
+def server_share(request: ShareRequest) -> Share:
+    """Parse the share of a notebook server, which unlike a job may have a guarantee of 0."""
+    if not re.fullmatch(_NOTHING, str(request.get("size", "")).strip(), re.IGNORECASE):
+        return share_from(request)
+    if "limit" not in request:
+        raise BadInput("A guarantee of 0 needs a limit. Add one, such as a gpu_limit of 0.5.")
+    share = share_from({**request, "size": request["limit"]})
+    if share.isolated:
+        raise BadInput("A server cannot borrow a MIG instance. Give it a guarantee above 0.")
+    return replace(share, only_borrows=True)
+
+
 def share_in_profile(request: ShareRequest) -> Share | None:
     """Parse the share of a hub's profile or a login profile. Return None if it has no GPU."""
     if "size" in request or "mig" in request:
-        return share_from(request)
+        return server_share(request)
     for field in FIELDS:
         if request.get(field.name) and field.kind is not Kind.SECONDS:
             raise BadInput(f"It has a {field.setting} but no gpu_guarantee. Add one.")

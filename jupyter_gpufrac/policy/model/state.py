@@ -1,7 +1,7 @@
 """What the policy knows. Sizes are bytes, and times are seconds on any steady clock."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -16,6 +16,8 @@ NEVER = -math.inf
 DEFAULT_POOL = "default"
 # An active owner's cushion is this part of its guarantee, up to this size. See `Claim.cushion`.
 CUSHION_PART, LARGEST_CUSHION = 1 / 8, 2**30
+# A cell that is going to use the GPU usually begins to within this many seconds.
+CELL_PATIENCE = 2.0
 
 
 def changed(value: T, **changes: object) -> T:
@@ -66,6 +68,19 @@ class Protection:
 
 
 @dataclass(frozen=True)
+class BookedPart:
+    """Memory of one GPU that is guaranteed to nobody but one user, or the members of one group."""
+
+    size: int
+    user: str = ""
+    group: str = ""
+    has_begun: bool = True
+
+    def is_for(self, user: str, groups: Collection[str]) -> bool:
+        return user == self.user if self.user else self.group in groups
+
+
+@dataclass(frozen=True)
 class Gpu:
     """One GPU, apart from the claims on it."""
 
@@ -85,6 +100,7 @@ class Gpu:
     by_name: bool = False  # it takes only shares that name its pool, or whose group has booked it
     booked_for: tuple[str, ...] = ()  # groups, from the one whose booking is on or comes next
     booking_on: bool = False
+    booked_parts: tuple[BookedPart, ...] = ()
     mig: Layout | None = None
     costs: MoveCosts = field(default_factory=MoveCosts)
     protection: Protection = Protection()
@@ -106,9 +122,31 @@ class Activity:
     last_at: float = NEVER  # the last cell or GPU work
     cell_at: float = NEVER  # when the last cell began
     busy: bool = False  # that cell still runs
+    # The last GPU work. It is None where a call could be blocked without the broker's knowing, so
+    # that any cell has to be taken for GPU work.
+    worked_at: float | None = None
+    rests: bool = False  # its owner has parked it, or it waits for a job; it has not worked since
+
+    def idle_from(self, idle_after: float) -> float:
+        """Return when its memory may be lent, if nothing more happens."""
+        if self.rests and idle_after < math.inf:
+            return NEVER
+        if self.worked_at is None:
+            never_used = self.last_at == NEVER
+            return math.inf if self.busy else NEVER if never_used else self.last_at + idle_after
+        return max(self.worked_at + idle_after, self.cell_at + min(idle_after, CELL_PATIENCE))
 
     def idle(self, idle_after: float, now: float) -> bool:
-        return not self.busy and now - self.last_at >= idle_after
+        return now >= self.idle_from(idle_after)
+
+    def quiet(self, seconds: float, now: float) -> bool:
+        """Say whether it has run no cell and no GPU work for so long."""
+        return not self.busy and now - self.last_at >= seconds
+
+    @property
+    def may_be_blocked(self) -> bool:
+        """Whether its cell could be waiting in a call that nobody can see."""
+        return self.busy and self.worked_at is None and not self.rests
 
 
 @dataclass(frozen=True)
@@ -193,8 +231,19 @@ class Claim:
     time_limit: float = math.inf
     ran: float = 0  # before `running_since`
     running_since: float | None = None
-    in_line_since: float = math.inf  # since it started, or else was the first of its user's queue
+    # For a job, since it started or was the first of its user's queue. For a server, since it has
+    # been in line for its `awaited` guarantee.
+    in_line_since: float = math.inf
     slot: Slot | None = None  # on a GPU in MIG mode
+    server: bool = False  # it is for a notebook server that still runs
+    floats: bool = False  # nothing ties it to its GPU, so it may be relocated
+    awaited: int = 0  # the guarantee that it does not have yet, or has given up for now
+    release_after: float = math.inf
+    worked_at: float = NEVER  # the last GPU work of any process that it has ever had
+    standing_since: float = NEVER  # when it last gained or lost its guarantee, or left the line
+    groups: tuple[str, ...] = ()  # its user's
+    booked: bool = False  # it has had a part of a GPU that was booked for its user
+    needs_booking: bool = False  # it is entitled to its guarantee only while that booking lasts
 
     def process(self, pid: int | None) -> Process:
         return next(p for p in self.processes if p.pid == pid)
@@ -212,6 +261,10 @@ class Claim:
 
     def may_lend(self, activity: Activity, now: float) -> bool:
         return now >= self.kept_until and activity.idle(self.idle_after, now)
+
+    def may_lend_all(self, now: float) -> bool:
+        """Say whether a claim that moves as one is idle."""
+        return (self.serves or not self.job) and self.may_lend(self.activity, now)
 
     def cushion(self, held: int, now: float, whole: bool = False) -> int:
         """How much of its unused guarantee is not lent, beyond the `held` bytes that it has.
@@ -232,6 +285,15 @@ class Claim:
     @property
     def borrows(self) -> bool:
         return self.job and not self.guarantee
+
+    @property
+    def is_borrowing_server(self) -> bool:
+        return self.server and not self.guarantee
+
+    @property
+    def serves(self) -> bool:
+        """Whether it is a job that lends its memory between requests."""
+        return self.job and self.idle_after < math.inf
 
     @property
     def paused(self) -> bool:
@@ -311,6 +373,9 @@ class QueuedJob:
     first_since: float = math.inf  # since when it has been the first of its user's
     restarts: int = 0
     host_ram: float = math.inf  # what the memory limit under which it will run has left
+    groups: tuple[str, ...] = ()  # its user's
+    idle_after: float = math.inf
+    needs_booking: bool = False  # it is `guaranteed` only because its user has a booking
 
 
 @dataclass(frozen=True)

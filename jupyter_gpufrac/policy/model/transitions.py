@@ -13,17 +13,22 @@ from .actions import (
     CallOff,
     ClaimAction,
     Grant,
+    Guarantee,
+    JoinLine,
+    Lapse,
     Park,
     Pin,
     Refuse,
+    Relocate,
     Requeue,
     Reserve,
     Resume,
+    StandingAction,
     Stop,
     Trim,
     Unreserve,
 )
-from .state import NEVER, Claim, Phase, Process, Settings, changed
+from .state import NEVER, Claim, Phase, Process, Settings, State, changed
 
 Changes = dict[str, Any]
 
@@ -124,6 +129,34 @@ def on_reservation(action: Reserve | Unreserve, ran: float, now: float) -> Chang
     reserved = isinstance(action, Reserve)
     running_since = now if reserved else None
     return {"reserved": reserved, "moved_at": now, "ran": ran, "running_since": running_since}
+
+
+def on_standing(claim: Claim, action: StandingAction, now: float) -> Changes:
+    """Return what changes in a claim that is relocated, or gains or loses a guarantee."""
+    if isinstance(action, Relocate):
+        return {"gpu": action.gpus[0], "gang": action.gpus if claim.gang else ()}
+    if isinstance(action, JoinLine):
+        return {"in_line_since": now}
+    if claim.job:  # it ran in a booking, and now borrows like any other job
+        return {"guarantee": 0, "booked": False, "needs_booking": False}
+    size = claim.guarantee or claim.awaited
+    changes: Changes = {"standing_since": now, "in_line_since": math.inf, "booked": False}
+    if isinstance(action, Guarantee):
+        return changes | {"guarantee": size, "awaited": 0}
+    assert isinstance(action, Lapse)
+    return changes | {"guarantee": 0, "awaited": size}
+
+
+def on_each_gpu(claim: Claim) -> tuple[Claim, ...]:
+    """Return a claim once for each of its GPUs, as a `State` holds it."""
+    return tuple(changed(claim, gpu=uuid) for uuid in claim.gang) or (claim,)
+
+
+def apply_standing(state: State, action: StandingAction, now: float) -> State:
+    """Return the node as it is after this action."""
+    claim = next(claim for claim in state.claims if claim.id == action.claim)
+    after = on_each_gpu(changed(claim, **on_standing(claim, action, now)))
+    return changed(state, claims=(*(c for c in state.claims if c.id != claim.id), *after))
 
 
 def _on_answer(process: Process, action: Grant | Pin | Refuse | Stop | Trim) -> Changes:

@@ -9,6 +9,7 @@ from ....clients.states import STATES
 from ....policy.model.state import Claim, Phase, Process
 from ...claims.explanations import note_on, wait_of
 from ...claims.moves import max_keep
+from ...claims.resizing import own_ceiling
 from ...node import Node
 from ...store.records import ClaimRecord, ProcessRecord
 from ...system import clock
@@ -80,6 +81,8 @@ def claim_view(node: Node, record: ClaimRecord) -> wire.Claim:
         "instance": _instance_view(record),
         "guarantee": claim.guarantee * claim.count,
         "deferred": claim.deferred,
+        "awaited": record.awaited * claim.count,
+        "place": record.position,
         "login": record.login,
         "limit": record.limit,
         "compute": record.compute.share,
@@ -109,11 +112,11 @@ def claim_json(node: Node, record: ClaimRecord, claim: Claim) -> str:
 
 def own_claim_view(node: Node, record: ClaimRecord) -> wire.OwnClaim:
     """Describe a claim, with what its owner needs in order to act on it."""
-    watch = node.gpus.get(record.gpu)
+    watch, most = node.gpus.get(record.gpu), own_ceiling(node, record)
     return {
         **claim_view(node, record),
         "card": device_view(watch) if watch else None,
-        "max_guarantee": record.most.size * len(record.gpus),
-        "max_limit": record.most.limit,
+        "max_guarantee": most.size * len(record.gpus),
+        "max_limit": most.limit,
         "max_keep": max_keep(node, record),
     }

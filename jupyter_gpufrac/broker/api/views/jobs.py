@@ -8,6 +8,7 @@ from itertools import groupby
 
 from ....clients import wire
 from ....common.units import MiB
+from ....policy.admission.rearrange import wants_the_gpu
 from ....policy.jobs.life_cycle import Stage
 from ....policy.jobs.placement import Cause
 from ....policy.jobs.schedule import Obstacle
@@ -20,6 +21,7 @@ from ...store.records import ClaimRecord, JobRecord
 FRESH_FOR = 1.0
 BEHIND = "your earlier jobs come first"
 PAUSED = "owners need its room; it goes on when there is room again"
+LENT = "it is idle, so its memory is lent; it comes back when it next uses the GPU"
 _WORDS = {
     Cause.CLEARING: "room is being made for it",
     Cause.ROOM: "no GPU that suits it has that much free or idle; a smaller --gpu may fit",
@@ -48,10 +50,12 @@ def job_view(node: Node, job: JobRecord) -> wire.Job:
     """Describe a job."""
     state: wire.JobState = job.stage.value
     profile = job.granted.size.profile
-    stopping = False
+    stopping, why_paused = False, PAUSED
     if job.stage is Stage.RUNNING and (claim := node.store.claims.get(job.id)):
         stopping = job.cancelling or claim.stop_by is not None
         state, profile = _state_of(claim), claim.slot.profile if claim.slot else ""
+        if job.idle_after is not None and not wants_the_gpu(known := node.state_of(claim)):
+            why_paused = LENT if known.may_lend_all(time.monotonic()) else PAUSED
     return {
         "id": job.id,
         "user": job.user,
@@ -66,9 +70,10 @@ def job_view(node: Node, job: JobRecord) -> wire.Job:
         "interrupted": job.interrupted,
         "model": job.model or None,
         "time_limit": job.time_limit,
+        "idle_after": job.idle_after,
         "timed_out": job.timed_out,
         "stopping": stopping,
-        "reason": {"queued": job.reason or BEHIND, "paused": PAUSED}.get(state),
+        "reason": {"queued": job.reason or BEHIND, "paused": why_paused}.get(state),
     }
 
 
