@@ -1,4 +1,4 @@
-"""Reruns the benchmarks, one after the other. All of them take about an hour."""
+"""Reruns the benchmarks, one after the other. All of them take about two hours."""
 
 import argparse
 import subprocess
@@ -10,7 +10,7 @@ NEEDS: dict[str, tuple[list[str], list[str]]] = {
     **dict.fromkeys(
         ("startup", "resume", "widget", "idle", "scale", "crowd", "classroom"), ([], [])
     ),
-    **dict.fromkeys(("engines", "chaos", "shares", "training", "gate"), ([], [])),
+    **dict.fromkeys(("lab", "engines", "chaos", "shares", "training", "gate"), ([], [])),
     "replay": (["philly*"], []),
     "packing": (["openb_node_list*", "openb_pod_list_default*"], ["openb_pod_list_[!d]*"]),
     "mig": ([], ["azure*"]),

@@ -1,4 +1,4 @@
-"""Twenty notebooks, careless jobs and bursters, and an admin, all under random faults.
+"""Twenty notebooks, careless jobs and bursters, visitors and an admin, all under random faults.
 
     python -m benchmarks.chaos [--handoffs 10000] [--faults 1000] [--seed 0]
     tests/with-frameworks python -m benchmarks.chaos --pytorch
@@ -36,6 +36,7 @@ from ..bench import read_line, show
 from ..notebook import Server
 from .borrowers import CHECKED, Borrowers
 from .owners import BOUND, MAX_WAIT, Broken, Notebook, Outages
+from .visitors import Visitors
 
 NOTEBOOKS_A_GPU = 4
 PATIENCE = 120
@@ -67,6 +68,7 @@ class Chaos:
         ]
         self.borrowers = Borrowers(self.client, self.variables, self.rng, self.tally)
         self.park_a_sleeper()
+        self.visitors = Visitors(self.client, self.variables, self.rng, self.tally)
         under = (environment.extend(self.variables, claim["environment"]) for claim in self.claims)
         servers = [Server(variables, self.folder) for variables in under]
         self.notebooks = [Notebook(s, self.rng.getrandbits(32), self.outages) for s in servers]
@@ -121,6 +123,7 @@ class Chaos:
         if submit and self.sleeper.poll() is not None:
             raise Broken(f"the sleeper ended with {self.sleeper.returncode}")
         self.borrowers.check(status)
+        self.visitors.check(status)
         for gpu in (gpu for gpu in status["gpus"] if "cut short" in (gpu["problem"] or "")):
             with self.outages.during(since=self.looked_at):
                 self.client.clear(gpu["uuid"])
@@ -128,6 +131,7 @@ class Chaos:
         self.looked_at = time.monotonic()
         if submit:
             self.borrowers.top_up(status)
+            self.visitors.top_up()
         return status
 
     def count_handoffs(self) -> int:
@@ -137,6 +141,8 @@ class Chaos:
                 if kind == "lost":
                     raise Broken("a process was lost")
                 self.tally["handoffs"] += kind in ("parked", "resumed")
+                if kind in ("lapsed", "guaranteed"):
+                    self.tally[f"guarantees: {kind}"] += 1
         return self.tally["handoffs"]
 
     _seen = 0
@@ -176,6 +182,12 @@ class Chaos:
     def start_short_programs(self, status: Status) -> None:
         self.borrowers.start_short_programs()
 
+    def stir_the_visitors(self, status: Status) -> None:
+        self.visitors.stir()
+
+    def reload_the_settings(self, status: Status) -> None:
+        self.broker.send_signal(signal.SIGHUP)
+
     def step_in_as_the_admin(self, status: Status) -> None:
         """In the middle of a move, if one comes soon."""
         for _ in range(20):
@@ -214,6 +226,7 @@ class Chaos:
         kinds = [self.kill_the_broker, self.kill_a_kernel, self.kill_a_job, self.stop_a_kernel]
         kinds += [self.kill_a_helper] * 2 + [self.inject_into_a_call] * 4
         kinds += [self.lose_a_launcher, self.start_short_programs, *[self.step_in_as_the_admin] * 3]
+        kinds += [self.reload_the_settings, *[self.stir_the_visitors] * 4]
         struck = 0
         while (done := self.count_handoffs()) < handoffs or struck < faults:
             status = self.look()
@@ -233,7 +246,10 @@ class Chaos:
             status = self.look(submit=False)
             left = any(c["processes"] or c["kind"] == "job" for c in status["claims"])
             return not (
-                self.borrowers.any_left or left or any(gpu["memory_used"] for gpu in status["gpus"])
+                self.borrowers.any_left
+                or self.visitors.any_left
+                or left
+                or any(gpu["memory_used"] for gpu in status["gpus"])
             )
 
         self.until("every process to end, and its memory to come back", all_ended)
@@ -241,6 +257,9 @@ class Chaos:
         self.look(submit=False)
         self.tally["cells"] = sum(len(notebook.waits) for notebook in self.notebooks)
         self.count_handoffs()
+        self.tally["relocations"] = (
+            (self.folder / "broker.log").read_text().count(" is now on GPU ")
+        )
         if "Traceback" in (self.folder / "broker.log").read_text():
             raise Broken("the broker met a bug")
 
@@ -255,7 +274,9 @@ def main() -> None:
     arguments, began = parser.parse_args(), time.monotonic()
     adopt_orphans()
     with ExitStack() as exits:
-        variables = exits.enter_context(simulated(f"{arguments.gpus}x256MiB", faults=True))
+        variables = exits.enter_context(
+            simulated(f"{arguments.gpus + 1}x256MiB", faults=True)
+        )  # one is for visitors
         exits.callback(end_descendants, 2)
         chaos = Chaos(variables, arguments.seed, arguments.gpus)
         chaos.borrowers.with_pytorch = arguments.pytorch

@@ -54,6 +54,7 @@ class Borrowers:
         job = self._client.submit(
             size="2" if habit == "has_two_GPUs" else f"0.{tenths}",
             command=self._program(tenths * 20 * MiB, habit),
+            idle_after=0.05 if self._rng.random() < 0.2 else None,
             restartable=habit == "uses_managed_memory",
             setting={"cwd": "/", "environment": self._variables, "umask": 0o022},
         )

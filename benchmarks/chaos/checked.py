@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 
 WRITTEN, SCRATCH = 2**16, 2**21
-OUT_OF_MEMORY, CAPTURE_INVALIDATED = 2, 901
+OUT_OF_MEMORY, CAPTURE_INVALIDATED, INTERRUPTED = 2, 901, 909
 REFUSED = 42  # the exit code of a borrower that was refused memory, as it may be
 KERNELS = os.path.join(os.path.dirname(__file__), "../../jupyter_gpufrac/tour/kernels.ptx")
 
@@ -40,6 +40,8 @@ class Checked:
         while True:
             was_disabled = _is_disabled()
             code = self._cuda[name](*arguments)
+            if code == INTERRUPTED:  # a person would run the cell again
+                continue
             if code != OUT_OF_MEMORY or not (was_disabled or _is_disabled()):
                 break
             time.sleep(0.1)  # nothing is guaranteed on a disabled node
@@ -119,6 +121,14 @@ class Careless(Checked):
     def calls_exec(self) -> None:
         time.sleep(2)  # by when it has often been paused
         os.execvp("sleep", ["sleep", "2"])
+
+    def calls_past_the_gate(self) -> None:
+        """As a call through the driver's private tables does. It has often been parked by then."""
+        time.sleep(1)
+        with open("/proc/self/maps") as maps:
+            loaded = [line.split()[-1] for line in maps if "/libcuda.so" in line]
+        gate = os.path.dirname(os.environ["GPUFRAC_GATE"])
+        ctypes.CDLL(next(p for p in loaded if os.path.dirname(p) != gate)).cuCtxSynchronize()
 
     def ignores_sigterm(self) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -152,8 +152,10 @@ class Client:
     def enter_late_share(self) -> None:
         """Put this process and its later children under the claim that its server has taken."""
         if environment.lacks_its_share(os.environ):
-            variables = self._json("GET", "/environment")["environment"]
-            os.environ.update(environment.with_late_share(os.environ, variables))
+            os.environ.update(environment.with_late_share(os.environ, self.claim_environment()))
+
+    def claim_environment(self) -> dict[str, str]:
+        return dict(self._json("GET", "/environment")["environment"])
 
     def interrupt(self, kernel: int) -> None:
         self._json("POST", "/claims/own/interrupt", {"kernel": kernel})

@@ -28,7 +28,8 @@ PRESETS = {
 }
 
 
-def _cells(preset: Preset, seed: str) -> Iterator[tuple[float, float]]:
+def cells(preset: Preset, seed: str) -> Iterator[tuple[float, float]]:
+    """Yield the pause before each cell, and its length, for ever."""
     rng = random.Random(seed)
 
     def draw(median: float, sigma: float) -> float:
@@ -42,7 +43,7 @@ def _cells(preset: Preset, seed: str) -> Iterator[tuple[float, float]]:
 def notebooks(count: int, preset: str, share: Share, holds: float, seed: int) -> Workload:
     """Draw this many notebooks."""
     sessions = [
-        Session(f"notebook {n}", share, holds, partial(_cells, PRESETS[preset], f"{seed} {n}"))
+        Session(f"notebook {n}", share, holds, partial(cells, PRESETS[preset], f"{seed} {n}"))
         for n in range(count)
     ]
     about = f"{count} synthetic notebooks ({preset}), each holding {holds:.0%} of {share.size}"

@@ -111,7 +111,9 @@ class CheckedWorld(World):
             claim = self.claims[action.claim]
             assert claim.restartable, "promise 1: it did not say that it may be stopped"
             assert any(p.pinned for p in claim.processes), "promise 1: it could have been parked"
-            assert any(c and c.guarantee for c, *_ in self.needs(claim.gpu)), "stopped for a loan"
+            assert any(c and (c.guarantee or c.server) for c, *_ in self.needs(claim.gpu)), (
+                "stopped for a loan"
+            )
 
     def _check_parks(self, uuid, moves):
         parked = [self.find(move.pid) for move in moves if isinstance(move, Park)]
@@ -143,7 +145,7 @@ class CheckedWorld(World):
         if len(needs) == 1 and len(unasked) == len(parked):
             sizes = [*map(held, paused), *(p.grant for c, p in unasked if not c.reservation)]
             assert sum(sizes) - min(sizes) < short, "promise 5: more was parked than needed"
-        if not any(claim and claim.guarantee for claim, *_ in needs):
+        if not any(claim and (claim.guarantee or claim.server) for claim, *_ in needs):
             assert not paused, "a borrower paused a borrower"
             for _, p in unasked:
                 idle = not p.activity.busy and self.now - p.activity.last_at >= IDLE_AFTER
@@ -151,11 +153,13 @@ class CheckedWorld(World):
 
 
 class Node(RuleBasedStateMachine):
+    new_world = CheckedWorld
+
     @initialize(
         gpus=st.sampled_from([1, 1, 2]), shares=st.lists(st.tuples(SIZES, SIZES), max_size=3)
     )
     def boot(self, gpus, shares):
-        self.world = CheckedWorld(gpus)
+        self.world = self.new_world(gpus)
         for first, second in shares:
             self.start_notebook(first, second, min(first, second))
 

@@ -3,16 +3,19 @@
 What a process really uses (`real`) runs ahead of what the policy has been told, as it does live.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
 from jupyter_gpufrac.errors import Unavailable
+from jupyter_gpufrac.policy.admission.first_call import place_at_first_call
 from jupyter_gpufrac.policy.admission.guarantees import admit, sizes_on
 from jupyter_gpufrac.policy.admission.resize import Change, Sizes, resized, room_to_grow
+from jupyter_gpufrac.policy.admission.servers import Applicant, admit_borrower, admit_server
 from jupyter_gpufrac.policy.admission.standing import review
 from jupyter_gpufrac.policy.model import actions
 from jupyter_gpufrac.policy.model.costs import Cost, MoveCosts
-from jupyter_gpufrac.policy.model.share import Compute, parse_amount, parse_share
+from jupyter_gpufrac.policy.model.share import Compute, parse_amount, parse_share, server_share
 from jupyter_gpufrac.policy.model.state import (
     Activity,
     Claim,
@@ -45,7 +48,9 @@ class World:
         return State(
             SETTINGS,
             self.gpus,
-            tuple(self.claims.values()),
+            tuple(
+                replace(c, floats=not c.processes) if c.server else c for c in self.claims.values()
+            ),
             tuple(self.queue),
             self.host_ram,
             self.use,
@@ -81,6 +86,31 @@ class World:
         self.claims[claim.id] = claim
         return claim.id
 
+    def server(self, guarantee, limit, release_after=float("inf"), user=""):
+        """Unlike a `notebook`, it floats, may lapse, and borrows if it cannot be guaranteed."""
+        share = server_share({"size": f"{guarantee}%", "limit": f"{limit}%"})
+        self.rearrange(review(self.state, self.now))
+        who, admission = Applicant(user, ()), None
+        with suppress(Unavailable):
+            admission = admit_server(self.state, share, "", who, self.now) if guarantee else None
+        if admission:
+            self.rearrange(admission.actions)
+        elif all(gpu.drained for gpu in self.gpus):
+            return None
+        gpu = (admission or admit_borrower(self.state, share, "", who)).gpus[0]
+        claim = Claim(
+            f"nb{next(self._ids)}", gpu.uuid, guarantee if admission else 0, limit, IDLE_AFTER
+        )
+        self.claims[claim.id] = replace(
+            claim,
+            server=True,
+            user=user,
+            awaited=guarantee - claim.guarantee,
+            release_after=release_after,
+            worked_at=self.now,
+        )
+        return claim.id
+
     def submit(self, size, limit=None, guaranteed=False, restartable=False):
         share = parse_share(f"{size}%", f"{limit or size}%")
         self.queue.append(
@@ -92,14 +122,16 @@ class World:
 
     def resize(self, claim_id, size, limit):
         """Within a ceiling of the whole card."""
-        claim = self.claims[claim_id]
+        claim = next(claim for claim in self.state.claims if claim.id == claim_id)
         gpu = next(gpu for gpu in self.gpus if gpu.uuid == claim.gpu)
         change = Change(parse_amount(f"{size}%"), parse_amount(f"{limit}%"))
         after = resized(gpu, claim, Sizes(100, 100, Compute()), change)
         self.rearrange(room_to_grow(self.state, gpu, claim, after, self.now))
-        self.claims[claim_id] = replace(after, gpu=self.claims[claim_id].gpu)
+        self.claims[claim_id] = replace(after, gpu=self.claims[claim_id].gpu, floats=False)
 
     def spawn(self, claim_id):
+        known = next(claim for claim in self.state.claims if claim.id == claim_id)
+        self.rearrange(place_at_first_call(self.state, known, self.now))
         claim, process = (
             self.claims[claim_id],
             Process(next(self._ids), activity=Activity(self.now)),
@@ -115,6 +147,8 @@ class World:
             self.change(pid, woken_at=self.now if process.woken_at is None else process.woken_at)
             return False
         self._stir(pid)
+        claim = self.find(pid)[0]
+        self.claims[claim.id] = replace(claim, worked_at=self.now)
         return not (process.want or process.pinning)
 
     def allocate(self, pid, size):

@@ -73,6 +73,7 @@ class Budget:
         self.protection = gpu.protection
         self._borrower_waits = False
         self._earmarked = 0  # for earlier requests, which wait for trims and parks
+        self._for_borrowing_servers = 0  # the part of that which is theirs for one turn only
         draft.budgets[gpu.uuid] = self
 
     def budgets_of(self, claim: Claim) -> list["Budget"]:
@@ -234,13 +235,15 @@ class Budget:
         )
         return size + recent > self.most_for(request)
 
+    def _is_from_borrowing_server(self, request: Request) -> bool:
+        return request.claim in self.claims and self.claims[request.claim].is_borrowing_server
+
     def _candidates(self, claims: list[Claim], request: Request) -> list[victims.Victim]:
         if not (self.gpu.lends or request.right in _OWNERS):
             return []
         patience = min(PARK_PATIENCE, self.settings.max_wait / 2)
         impatient = request.right is Right.GUARANTEE and self.now - request.since >= patience
-        asker = self.claims.get(request.claim)
-        turns = borrowers_line(self.settings) if asker and asker.is_borrowing_server else None
+        turns = borrowers_line(self.settings) if self._is_from_borrowing_server(request) else None
         scene = victims.Scene(self.now, self.line, self.ahead, self.gpu.may_park, impatient, turns)
         return victims.candidates(claims, request, scene)
 
@@ -278,8 +281,10 @@ class Budget:
             # Rather than wait for those, others may go, if that is no worse than a park.
             ready = (v for v in allowed if v.ready and v.harm <= victims.Harm.BURSTER)
             chosen = victims.choose(ready, need - free)
-        postponed = chosen is None and sum(v.size for v in everyone) >= need - free
-        awaits_a_move = postponed and not all(victim.ready for victim in everyone)
+        takes_turns = self._is_from_borrowing_server(request)
+        later = sum(v.size for v in everyone) + takes_turns * self._for_borrowing_servers
+        postponed = chosen is None and later >= need - free
+        awaits_a_move = postponed and (takes_turns or not all(v.ready for v in everyone))
         return Clearance(request, stale, chosen, postponed, awaits_a_move)
 
     def _just_came(self, victim: victims.Victim) -> bool:
@@ -296,6 +301,7 @@ class Budget:
         """Trim first; park only on fresh figures. Keep what comes free from later requests."""
         request = clearance.request
         self._earmarked += need
+        self._for_borrowing_servers += need * self._is_from_borrowing_server(request)
         self._borrower_waits |= request.right in _BORROWERS
         for claim, pid in clearance.stale:
             self.act(claim, Trim(pid))

@@ -161,11 +161,11 @@ def _in_line(victim: Victim, process: Process, line: Line, now: float) -> Victim
 
 def _among_borrowers(victim: Victim, process: Process, scene: Scene) -> list[Victim]:
     """One borrowing server makes way for another when it is quiet, or has had its turn."""
-    if not scene.borrowers_line or process.pid in scene.ahead:
+    if not scene.borrowers_line:
         return []
     in_line = _in_line(victim, process, scene.borrowers_line, scene.now)
-    has_turn = in_line is victim
-    return [replace(victim, harm=Harm.GUARANTEED, ready=False) if has_turn else in_line]
+    goes_first = in_line is victim or process.pid in scene.ahead
+    return [replace(victim, harm=Harm.GUARANTEED, ready=False) if goes_first else in_line]
 
 
 def has_passed(claim: Claim, request: Request) -> bool:

@@ -1,0 +1,1 @@
+"""Forty people on four GPUs for a working week: replayed, and live."""
