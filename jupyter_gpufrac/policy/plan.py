@@ -142,7 +142,7 @@ def next_deadline(state: State, now: float) -> float | None:
         if gpu.costs.park.of(gpu.usable) > SLOW_LOAN:
             owners = (claim for claim in state.claims_on(gpu) if claim.idle_after < math.inf)
             factor = state.settings.slow_loan_factor
-            due += [c.activity.idle_from(c.idle_after * factor) + 1e-6 for c in owners]
+            due += [c.activity.last_at + c.idle_after * factor + 1e-6 for c in owners]
         if line := line_on(gpu, state.claims_on(gpu), state.settings):
             due += line.deadlines(state.claims_on(gpu))
         borrowers = [claim for claim in state.claims_on(gpu) if claim.is_borrowing_server]

@@ -213,7 +213,7 @@ export const STATES = {
   },
   "idle": {
     "label": "idle",
-    "meaning": "Nothing has used the GPU for a while, so your memory may be lent. Nothing is lost if it is."
+    "meaning": "You have not used the GPU for a while, so your memory may be lent. Nothing is lost."
   },
   "parked": {
     "label": "lent",

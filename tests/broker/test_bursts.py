@@ -92,7 +92,7 @@ def test_shrinking_below_what_is_used_loses_nothing_and_allows_no_more(machine):
     assert claim.resize(size="100MiB")  # answered once all before it is in the ledger
     broker.kill()
     broker.start()
-    assert "its profile allows" in machine.gpufrac("resize", "--gpu", "0.9").stderr
+    assert claim["max_guarantee"] == broker.usable * 4 // 5
     claim.resize(size=0.8)
     assert program("data.checksum()") == checksum
 

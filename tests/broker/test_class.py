@@ -87,7 +87,7 @@ def test_a_booked_pool_is_lent_until_then_and_guaranteed_to_its_group_alone(mach
     day = (datetime.now(ZoneInfo("Asia/Tokyo")) + timedelta(days=2)).date()
     outsider = broker.claim(0.5, pool="class", key="k", user="researcher", groups=[])
     refused = reserve(machine, "students", f"{day} 10:00", "--weekly")
-    assert "guaranteed outside the group, to 'researcher'" in refused.stderr
+    assert "The servers of 'researcher'" in refused.stderr
     assert (refused.returncode, broker.client.bookings(), outsider["deferred"]) == (1, [], 0)
     broker.client.release_claim("k")
 
@@ -141,7 +141,7 @@ def test_the_guarantees_pass_from_group_to_group_and_no_job_starts_during_a_book
 def test_a_booking_ends_by_itself_and_a_mistake_in_one_changes_nothing(machine):
     broker = machine.broker(pools={"class": {"gpus": [0]}})
     for words, says in [
-        (("class", "--group", "g"), "needs --from and --for"),
+        (("class", "--group", "g"), "needs --for"),
         (("lab", "--group", "g", "--from", "now", "--for", "1h"), "no pool 'lab'"),
         (("class", "--group", "g", "--from", "now", "--for", "8d", "--weekly"), "a week at most"),
         (("class", "--group", "g", "--from", "today 0:00", "--for", "0.001s"), "over"),

@@ -75,7 +75,8 @@ def test_shares_keep_their_size_during_a_slow_restore(machine):
     machine.program().fill(50 * MiB)
     broker = machine.broker()
     usable = broker.usable
-    program = (claim := broker.claim(0.5)).program()
+    # Unlike the usual claim, this one does not own everything that the test has started.
+    program = (claim := broker.claim(0.5, start_timeout=600)).program()
     program.fill(100 * MiB)
     claim.park()
     restore = machine.fault("in-Restore", "hang")

@@ -99,7 +99,9 @@ def test_a_server_with_two_gpus_sees_both_whole_and_lends_both_while_it_is_idle(
     assert (claim["state"], broker.claims("job")[0]["gpu"] in claim["gpus"]) == ("parked", True)
     assert [program("data.checksum()") for program in (first, second)] == checksums
     assert job.finishes_right()
-    assert "all together" in machine.gpufrac("resize", claim.id, "--gpu", "0.5").stderr
+    assert (
+        "cannot change how many GPUs" in machine.gpufrac("resize", claim.id, "--gpu", "0.5").stderr
+    )
 
 
 def test_a_job_is_stopped_at_its_time_limit_and_says_so(machine):

@@ -36,7 +36,7 @@ HOLD = "gpu = Gpu(); data = Array(gpu, {} * 2**30)"
 
 @pytest.fixture(scope="module")
 def broker(module_machine):
-    return module_machine.broker(idle_after=600)
+    return module_machine.broker(idle_after=600, placement="pack")
 
 
 @pytest.fixture(scope="module")
@@ -53,16 +53,21 @@ def test_the_form_follows_what_is_free_and_shows_the_spawns_progress(hub, broker
     whole, half = (page.get_by_role("radio", name=f"{name} GPU") for name in ("Whole", "Half"))
     expect(whole).to_be_checked()
     broker.claim(0.7, key="first"), broker.claim(0.4, key="second")
-    expect(whole).to_be_disabled()
-    expect(whole).not_to_be_checked()
-    expect(page.locator("label", has=whole)).to_contain_text("the most that is free is 2.35 GiB")
+    expect(page.locator("label", has=whole)).to_contain_text("start at once and borrow")
     half.check()
     student.shoot_both_themes("form")
+    for gpu in "01":
+        broker.client.drain(gpu)
+    expect(whole).to_be_disabled()
+    expect(half).not_to_be_checked()
+    for gpu in "01":
+        broker.client.drain(gpu, drained=False)
+    half.check()
     broker.client.release_claim("first"), broker.client.release_claim("second")
-    expect(whole).to_be_enabled()
+    expect(page.locator("label", has=whole)).to_contain_text("Available now")
     expect(half).to_be_checked()
     page.get_by_role("button", name="Start").click()
-    expect(page.locator("#progress-log")).to_contain_text("1.96 GiB is yours on GPU 0, Simulated")
+    expect(page.locator("#progress-log")).to_contain_text("1.96 GiB is yours on a GPU (Simulated")
     until(lambda: hub.servers("student")[""]["ready"])
     student.context.close()
     hub.stop_server("student")

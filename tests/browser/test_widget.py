@@ -131,7 +131,7 @@ def test_its_buttons_and_commands_park_resume_keep_and_resize(broker, student, l
     lab.command("Resize GPU Share")
     expect(lab.panel.get_by_label("Guarantee up to")).to_be_focused()
     lab.page.keyboard.type("0.9\n")
-    expect(lab.panel.get_by_role("alert")).to_contain_text("that its profile allows")
+    expect(lab.panel.get_by_role("alert")).to_contain_text("that your profiles allow")
     student.shoot("resize")
     lab.panel.get_by_label("Guarantee up to").fill("1GiB")
     lab.button("Apply").click()
@@ -143,10 +143,10 @@ def test_its_buttons_and_commands_park_resume_keep_and_resize(broker, student, l
     lab.page.route(re.compile("gpufrac/api/resize"), lambda route: held.append(route), times=1)
     lab.button("Resize").click()
     expect(lab.panel.get_by_label("Guarantee up to")).to_be_focused()
-    lab.button("Reset").click()
+    lab.button("Largest").click()
     (editor := lab.cell(USE).locator(".cm-content")).click()
     until(lambda: lab.page.title() and held)[0].continue_()
-    expect(lab.button("Reset")).to_have_count(0)
+    expect(lab.button("Largest")).to_have_count(0)
     lab.let_it_draw(frames=4)
     expect(editor).to_be_focused()
     assert broker.claims()[0]["guarantee"] == broker.usable // 2
@@ -161,6 +161,12 @@ def test_a_long_wait_is_shown_and_so_is_an_interrupt(broker, student, lab):
     expect(lab.state).to_have_text("waiting for a turn")
     expect(output).to_contain_text(re.compile(r"This cell has waited \d+ s for its turn"))
     lab.page.get_by_role("button", name="Interrupt the kernel").click()
+    expect(output).to_contain_text("KeyboardInterrupt")
+    expect(lab.state).to_have_text("lent")
+
+    output = lab.run(FREE)  # a free must not fail, so this wait goes on
+    expect(output).to_contain_text(re.compile(r"This cell has waited \d+ s for its turn"))
+    lab.page.get_by_role("button", name="Interrupt the kernel").click()
     expect(output).to_contain_text("Your interrupt takes effect after that.")
     expect(lab.toasts.filter(has_text="is waiting for a turn. Your interrupt")).to_be_visible()
     student.shoot("waiting")
@@ -170,7 +176,20 @@ def test_a_long_wait_is_shown_and_so_is_an_interrupt(broker, student, lab):
         re.compile(r"Waited [\d.]+ s for the GPU.*KeyboardInterrupt", re.S)
     )
     expect(lab.toasts.filter(has_text="is waiting")).to_have_count(0)
-    expect(lab.run(FREE)).to_contain_text("freed")
+    assert broker.claims()[0]["used"] < 2 * 2**30
+
+
+def test_it_tells_when_the_guarantee_goes_and_comes_back(broker, student, lab):
+    booking = broker.client.book(
+        user="visitor", size=1, start="now", seconds=600, make_borrowers=True
+    )
+    expect(lab.toasts.filter(has_text="has gone to someone else")).to_be_visible()
+    expect(lab.run(USE)).to_contain_text("word")
+    lab.command("Show GPU Share")
+    expect(lab.panel).to_contain_text("number 1 in line for 1.96 GiB")
+    student.shoot("borrowing")
+    broker.client.cancel_booking(booking["id"])
+    expect(lab.toasts.filter(has_text="is now yours")).to_be_visible()
 
 
 def test_names_stay_text(module_machine, hub, lab):
@@ -201,7 +220,7 @@ def test_typing_resumes_into_free_room_and_pauses_a_job_only_if_set_to(hub, brok
             editor.click() if clicks else lab.page.keyboard.type(" ")
         lab.page.evaluate("window.typedAt = Date.now()")
 
-    lab.command("Park GPU Memory")
+    assert broker.submit(0.9, "true").wait() == 0
     expect(lab.state).to_have_text("lent")
     type_in(clicks=True)
     becomes(lambda: broker.claims()[0]["parked"], 0)

@@ -31,8 +31,7 @@ def test_named_servers_in_containers_are_lent_and_woken_each_on_its_own(machine)
         assert first["processes"][0]["pid"] != inner
         assert "Use `gpufrac run`" in busy.run("%gpufrac submit --gpu 0.1 true")
 
-        # Only its server's word, in pids of its own, shows that a cell without GPU work runs.
-        cell = busy.begin("while not os.path.exists('enough'): time.sleep(0.05)")
+        cell = busy.begin("while not os.path.exists('enough'): gpu.spin(0.01), gpu.wait()")
         becomes(lambda: [claim["state"] for claim in broker.claims()], ["active", "idle"])
         broker.restart()
         becomes(lambda: broker.claims()[0]["processes"][0]["kernel"], inner)

@@ -85,7 +85,7 @@ def test_the_form_shows_what_is_free_and_starts_what_is_chosen(hub, broker):
     browser = Browser(hub, "student")
     assert browser.choices() == {
         "small": "checked",
-        "half": "disabled",
+        "half": "",  # it can start as a borrower
         "huge": "disabled",
         "cpu": "",
     }

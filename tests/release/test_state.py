@@ -36,7 +36,8 @@ def test_a_ledger_of_format_1_opens_whole(machine):
 def test_every_record_and_column_of_format_1_is_read_and_stored_again_unchanged(tmp_path):
     def rows(path):
         with closing(sqlite3.connect(path)) as ledger:
-            found = (ledger.execute(f"SELECT record FROM {t} ORDER BY id") for t in TABLES.values())
+            tables = ("claims", "processes", "jobs", "gpus", "node", "bookings")
+            found = (ledger.execute(f"SELECT record FROM {t} ORDER BY id") for t in tables)
             columns = "SELECT name FROM pragma_table_info(?)"
             history = [
                 ledger.execute(columns, [t]).fetchall() for t in ("events", "usage", "stints")
@@ -45,7 +46,7 @@ def test_every_record_and_column_of_format_1_is_read_and_stored_again_unchanged(
 
     async def copy(old, new):
         for kind in TABLES:
-            assert set(await asyncio.gather(*map(new.save, old.load(kind)))) == {True}
+            assert all(await asyncio.gather(*map(new.save, old.load(kind))))
         old.close(), new.close()
 
     with closing(sqlite3.connect(tmp_path / "old")) as ledger:
@@ -53,7 +54,5 @@ def test_every_record_and_column_of_format_1_is_read_and_stored_again_unchanged(
     before, columns = rows(tmp_path / "old")
     asyncio.run(copy(*(Ledger(tmp_path / name) for name in ("old", "new"))))
     after, fresh_columns = rows(tmp_path / "new")
-    assert [
-        {key: new[key] for key in old} for old, new in zip(before, after, strict=True)
-    ] == before
+    assert after == before  # with no new key, so the first release can still read them
     assert columns == fresh_columns

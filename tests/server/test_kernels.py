@@ -78,17 +78,6 @@ def test_a_kernel_whose_thread_uses_the_gpu_is_not_parked_until_that_ends(broker
     job.working()
 
 
-def test_a_silent_cell_is_not_idle_with_no_browser_whatever_else_has_ended(broker, kernel, state):
-    fill(kernel, SIZE)
-    kernel.begin(f"open('began', 'w').close()\n{UNTIL_SEEN}")
-    until((broker.machine.folder / "began").exists)
-    kernel.send("usage_request", {}, channel="control")  # its end makes the server say "idle"
-    kernel.socket.close()
-    assert (job := stays_on_the_card(broker, state))
-    (broker.machine.folder / "seen").touch()
-    job.working()
-
-
 def test_a_parked_kernel_wakes_for_a_threads_call(module_machine, broker, kernel):
     identity = fill(kernel, SIZE)
     kernel.run(f"""def later():
@@ -104,9 +93,7 @@ def test_a_parked_kernel_wakes_for_a_threads_call(module_machine, broker, kernel
     assert job.finishes_right()
 
 
-def test_a_cell_without_gpu_work_evicts_no_job_unless_it_runs_long(
-    module_machine, broker, kernel, state
-):
+def test_a_cell_without_gpu_work_evicts_no_job(module_machine, broker, kernel, state):
     fill(kernel, SIZE)
     job = broker.train()
     pid = job.working()
@@ -114,15 +101,11 @@ def test_a_cell_without_gpu_work_evicts_no_job_unless_it_runs_long(
     assert "parked" in kernel.run("%gpufrac")
     broker.let_it_plan()
     assert (state(), f"Parked process {pid} " in broker.log) == ("parked", False)
-    kernel.begin(UNTIL_SEEN)
-    job.becomes("paused")
-    becomes(state, "active")
 
 
 def test_a_cell_resumes_its_kernel_into_free_room(broker, kernel, state):
-    fill(kernel, 16 * MiB)
-    assert kernel.run("%gpufrac park").startswith("Parked 21 MiB")
-    broker.let_it_plan()
+    fill(kernel, SIZE)
+    assert broker.submit(0.8, "true").wait() == 0
     assert state() == "parked"
     kernel.run("1+1")
     until(lambda: broker.claims()[0]["used"])
@@ -213,13 +196,13 @@ def test_the_magic_works_in_a_kernel_that_cannot_import_the_package(module_machi
     assert "251 MiB (50%)" in server.kernel("other").run("%gpufrac")
 
 
-def test_the_magic_resizes_the_share_within_its_profile(kernel):
+def test_the_magic_resizes_the_share_of_a_server_with_no_hub(kernel):
     try:
         assert "guarantee   100 MiB" in kernel.run("%gpufrac resize 100MiB --limit 50%")
-        assert "its profile allows" in kernel.run("%gpufrac resize --gpu 0.9")
+        assert "guarantee   452 MiB" in kernel.run("%gpufrac resize --gpu 0.9")
         assert "Unrecognized arguments" in kernel.run("%gpufrac resize --gup 0.9")
     finally:
-        kernel.run("%gpufrac resize 50%")
+        kernel.run("%gpufrac resize 50% --no-burst")
 
 
 @pytest.mark.thorough

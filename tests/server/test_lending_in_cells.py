@@ -74,6 +74,20 @@ def test_where_threads_cannot_be_seen_a_running_cell_still_wakes_its_kernel(mach
     job.working()
     assert kernel.run("hidden_call()") == "0"
     assert "has a call blocked in the driver" not in broker.log
+    assert job.finishes_right()
+
+    # There a silent cell is not idle, even with no browser, and whatever other request has ended.
+    kernel.begin(f"open('began', 'w').close()\n{UNTIL_TOLD}")
+    until((machine.folder / "began").exists)
+    kernel.send("usage_request", {}, channel="control")  # its end makes the server say "idle"
+    kernel.socket.close()
+    job, other = broker.train(), broker.claim(0.1, idle_after=1.5)
+    (witness := other.program())("Gpu()")
+    other.becomes("idle")
+    assert (state(broker), job.state) == ("active", "queued")
+    witness.kill()
+    (machine.folder / "go on").touch()
+    job.working()
 
 
 def test_an_explicit_park_holds_through_later_cells_until_a_cuda_call(machine):

@@ -80,6 +80,8 @@ async def park(node: Node, chosen: list[ProcessRecord], patience: float) -> bool
         if done and process.phase is Phase.RUNNING and process.problem:
             raise Unavailable(f"Process {process.pid} stays on the GPU: {process.problem}.")
     _check_not_lost(chosen)
+    if done and patience and chosen and node.store.tracks(chosen[0]):
+        await node.signals.replanned(node.store.claims[chosen[0].claim].gpu)  # so jobs have started
     return done
 
 

@@ -83,7 +83,7 @@ def _allowed(node: Node, caller: Caller, claim: ClaimRecord, change: Change) -> 
     """Return the claim as it is to be, if this caller may make it so."""
     gpu, known = node.gpus[claim.gpu].gpu, node.state_of(claim)
     if _acts_as_admin(caller, claim):
-        return resized(gpu, known, no_ceiling(gpu), change)
+        return resized(gpu, known, no_ceiling(gpu), change, own_ceiling(node, claim))
     asked = change.size.of(gpu.usable) if change.size else sizes_now(known).size
     most = no_ceiling(gpu) if claim.self_made else own_ceiling(node, claim, asked)
     booked = _booked_size(node, claim)

@@ -153,13 +153,16 @@ def _check_resizable(claim: Claim, change: Change) -> None:
         raise BadInput("A limit and --no-burst both set the limit. Give one of them.")
 
 
-def resized(gpu: Gpu, claim: Claim, most: Sizes, change: Change) -> Claim:
+def resized(
+    gpu: Gpu, claim: Claim, most: Sizes, change: Change, shown: Sizes | None = None
+) -> Claim:
     """Return the claim with its new share. What it holds above that share, it now borrows.
 
-    A borrowing server only awaits its new guarantee, like the others in the line.
+    A borrowing server only awaits its new guarantee, like the others in the line. `shown` is the
+    ceiling that people see, if this caller may go past that.
     """
     _check_resizable(claim, change)
-    wanted = _changed(gpu, sizes_now(claim), most, change)
+    wanted = _changed(gpu, sizes_now(claim), shown or most, change)
     if wanted.size > gpu.usable:
         raise BadInput(
             f"{format_size(wanted.size)} is more than the {format_size(gpu.usable)} that this GPU "

@@ -4,6 +4,7 @@ A job is queued, runs under a claim, and ends. A restartable job may also be sto
 to make way or to move to another GPU. It is then queued again, up to `RESTARTS` times.
 """
 
+import math
 from dataclasses import replace
 from enum import Enum
 
@@ -73,7 +74,7 @@ def claim_for(job: QueuedJob, gpu: str, size: int, limit: int, now: float) -> Cl
         running_since=now,
         in_line_since=min(now, job.first_since),
         idle_after=job.idle_after,
-        activity=Activity(now),
+        activity=Activity(now) if job.idle_after < math.inf else Activity(),
         groups=job.groups,
         needs_booking=job.needs_booking,
     )

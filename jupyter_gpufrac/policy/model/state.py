@@ -132,11 +132,12 @@ class Activity:
         if self.rests and idle_after < math.inf:
             return NEVER
         if self.worked_at is None:
-            never_used = self.last_at == NEVER
-            return math.inf if self.busy else NEVER if never_used else self.last_at + idle_after
+            return math.inf if self.busy else self.last_at + idle_after
         return max(self.worked_at + idle_after, self.cell_at + min(idle_after, CELL_PATIENCE))
 
     def idle(self, idle_after: float, now: float) -> bool:
+        if self.worked_at is None and not self.rests:
+            return self.quiet(idle_after, now)
         return now >= self.idle_from(idle_after)
 
     def quiet(self, seconds: float, now: float) -> bool:
