@@ -284,8 +284,8 @@ def main() -> None:
             chaos.run(arguments.handoffs, arguments.faults)
         except Broken as broken:
             log = (chaos.folder / "broker.log").read_text()
-            start = log.find("Traceback") if "Traceback" in log else len(log) - 20000
-            sys.exit(f"{log[max(0, start) :][:20000]}\nBROKEN after {dict(chaos.tally)}: {broken}")
+            start = log.find("Traceback") if "Traceback" in log else len(log) - 60000
+            sys.exit(f"{log[max(0, start) :][:60000]}\nBROKEN after {dict(chaos.tally)}: {broken}")
     print(f"On simulated GPUs, in {time.monotonic() - began:.0f} s: nothing was lost.")
     waits = [wait for notebook in chaos.notebooks for wait in notebook.waits]
     print(

@@ -8,18 +8,22 @@ Nothing is unwound, so an old address that lies in an unused part of a frame can
 towards seeing a call, because a missed one would wait for ever.
 """
 
+import ctypes
 import os
+import platform
 import re
 from bisect import bisect_right
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 # The C library's own frames, between the system call and whoever called it, fit in so many bytes.
 NEAR = 512
-STACK_READ = 32 * 1024
-_SYSTEM = re.compile(r"/(libc|libpthread|librt|libdl|ld-linux)[-.][^/]*$|^\[")
-_CODE = re.compile(r"^(\w+)-(\w+) ..x. \S+ \S+ \S+ *(.*)$", re.MULTILINE)
+# The C library's record of a thread names the function in which it began, within so many bytes
+# after the head of its list of robust locks. Linux gives the address of that head.
+THREAD_RECORD = 1024
+_GET_ROBUST_LIST = {"x86_64": 274, "aarch64": 100, "ppc64le": 299}.get(platform.machine(), -1)
+_LIBC = ctypes.CDLL(None)
+_CODE = re.compile(r"^(\w+)-(\w+) ..x. \S+ \S+ \S+ *(.*/libcuda\.so.*)$", re.MULTILINE)
 
 
 class Call(NamedTuple):
@@ -31,8 +35,8 @@ class Call(NamedTuple):
 
 
 class _Ranges:
-    def __init__(self, ranges: list[tuple[int, int]]) -> None:
-        self._edges = [edge for bounds in sorted(ranges) for edge in bounds]
+    def __init__(self, mappings: list[tuple[str, str, str]]) -> None:
+        self._edges = sorted(int(edge, 16) for start, end, _ in mappings for edge in (start, end))
 
     def __contains__(self, address: int) -> bool:
         return bisect_right(self._edges, address) % 2 == 1
@@ -55,32 +59,36 @@ class Stacks:
         self._pid = pid
         self._seen: dict[int, tuple[str, Call | None]] = {}  # by thread, with where it was then
         _read(f"/proc/{pid}/syscall")
-        gate, driver, program, files = _gate_folder(pid), [], [], set()
-        for start, end, path in _CODE.findall(_read(f"/proc/{pid}/maps")):
-            bounds = int(start, 16), int(end, 16)
-            if "/libcuda.so" not in path:
-                program += [] if _SYSTEM.search(path) else [bounds]
-            elif os.path.dirname(path) != gate:
-                driver.append(bounds)
-                files.add(path)
-        if len(files) != 1:
+        gate, libraries = _gate_folder(pid), _CODE.findall(_read(f"/proc/{pid}/maps"))
+        driver = [each for each in libraries if os.path.dirname(each[2]) != gate]
+        if len({path for *_, path in driver}) != 1:
             raise OSError("The driver cannot be told from the gate.")
-        self._driver, self._program = _Ranges(driver), _Ranges(program)
+        self._driver, self._driver_or_gate = _Ranges(driver), _Ranges(libraries)
+
+    def _words_at(self, address: int, size: int) -> memoryview:
+        with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as memory:
+            data = os.pread(memory.fileno(), size, address)
+        return memoryview(data[: len(data) // 8 * 8]).cast("Q")
+
+    def _is_the_programs(self, thread: int) -> bool:
+        """The threads that the driver has started are always inside it."""
+        head, size = ctypes.c_void_p(), ctypes.c_size_t()
+        _LIBC.syscall(_GET_ROBUST_LIST, thread, ctypes.byref(head), ctypes.byref(size))
+        if thread == self._pid or not head.value:
+            return True
+        return not any(
+            word in self._driver_or_gate for word in self._words_at(head.value, THREAD_RECORD)
+        )
 
     def _call_in(self, thread: int, position: str) -> Call | None:
         if position.startswith("running"):
             return None
         stack_pointer, counter = (int(word, 16) for word in position.split()[-2:])
-        with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as memory:
-            stack = os.pread(memory.fileno(), STACK_READ, stack_pointer)
-        words = memoryview(stack[: len(stack) // 8 * 8]).cast("Q")
-        address = next((a for a in (counter, *words[: NEAR // 8]) if a in self._driver), None)
-        # The driver's own threads are always in it, but no program has called them there.
-        if address is None or not any(word in self._program for word in words):
+        words = counter, *self._words_at(stack_pointer, NEAR)
+        address = next((word for word in words if word in self._driver), None)
+        if address is None or not self._is_the_programs(thread):
             return None
-        name = Path(f"/proc/{self._pid}/task/{thread}/comm").read_bytes()
-        is_the_drivers = name.startswith(b"cuda") and thread != self._pid
-        return None if is_the_drivers else Call(thread, stack_pointer, address)
+        return Call(thread, stack_pointer, address)
 
     def calls(self, afresh: bool = False) -> set[Call]:
         """Return the calls that are blocked now. A thread that has not moved is not read again."""

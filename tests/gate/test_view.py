@@ -36,6 +36,7 @@ def test_only_the_claims_gpu_is_seen_as_number_0(module_machine, claim, mask):
 def test_another_gpu_cannot_be_named(module_machine, claim):
     other = module_machine.observer("pynvml.nvmlDeviceGetUUID(card(0))")
     program = claim.program(CUDA_VISIBLE_DEVICES=other)
+    program("Gpu()")
     assert program(UUID) == claim["gpu"] != other
     program = claim.program(CUDA_VISIBLE_DEVICES="mine")
     assert program("code_of(cuda.cuInit(0))") == 100

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from jupyter_gpufrac.gpu.stacks import Stacks
 from jupyter_gpufrac.local.jupyter_api import CellError, call
 from tests.support.jupyter import IDENTITY, TOKEN, Server, fill
 from tests.support.waiting import becomes, until
@@ -162,3 +163,16 @@ def test_a_call_that_must_not_fail_waits_in_spite_of_an_interrupt(machine):
     fault.lift()
     assert "interrupted" not in kernel.output(cell)
     becomes(lambda: broker.claims()[0]["used"] < 100 * MiB, True)
+
+
+@pytest.mark.any_driver
+def test_an_idle_process_is_not_taken_for_a_blocked_one(machine):
+    """The driver's threads may get the stacks of Python threads that have ended."""
+    program = machine.broker().claim(0.5).program()
+    program("""
+        used = [threading.Thread(target=time.sleep, args=[0.05]) for _ in range(8)]
+        [thread.start() for thread in used], [thread.join() for thread in used]
+    """)
+    program.fill(MiB)
+    program("threading.Thread(target=threading.Event().wait, daemon=True).start()")
+    becomes(lambda: Stacks(program.pid).calls(), set())
