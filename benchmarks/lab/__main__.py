@@ -4,6 +4,7 @@ python -m benchmarks.lab [replay] [live]
 """
 
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from statistics import mean
 
 from ..bench import show
@@ -24,6 +25,7 @@ if __name__ == "__main__":
     if set(sys.argv[1:]) - PARTS.keys():
         sys.exit(__doc__)
     for part in sys.argv[1:] or PARTS:
-        results = [PARTS[part](case) for case in CASES.values()]
+        with ProcessPoolExecutor() as pool:
+            results = list(pool.map(PARTS[part], CASES.values()))
         print(f"Simulated: {part}")
         show(["", *CASES], ([name, *(f"{r[name]:.1f}" for r in results)] for name in results[0]))

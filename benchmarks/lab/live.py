@@ -109,9 +109,9 @@ def _end(process: "subprocess.Popen[str] | None") -> None:
 
 
 def play(case: Case, seed: int = 0) -> dict[str, float]:
-    settings = {"idle_after": week.IDLE_AFTER / FASTER, "min_stay": 10 / FASTER}
-    settings["release_after"] = week.RELEASE_AFTER / FASTER if case.elastic else 0
-    options = [f"--Broker.{name}={value}" for name, value in settings.items()]
+    seconds = {"idle_after": week.IDLE_AFTER, "release_after": week.RELEASE_AFTER * case.elastic}
+    seconds |= {"min_stay": 10, "max_wait": 60}  # the defaults
+    options = [f"--Broker.{name}={value / FASTER}" for name, value in seconds.items()]
     options.append(f"--Broker.placement={'spread' if case.elastic else 'pack'}")
     with bench(f"{week.GPUS}x256MiB", *options, all_gpus=True) as on:
         lab, rng = Lab(on, case, seed), random.Random(seed)
