@@ -35,11 +35,12 @@ from jupyter_gpufrac.simulator import simulated
 from ..bench import read_line, show
 from ..notebook import Server
 from .borrowers import CHECKED, Borrowers
+from .checked import DISABLED
 from .owners import BOUND, MAX_WAIT, Broken, Notebook, Outages
 from .visitors import Visitors
 
 NOTEBOOKS_A_GPU = 4
-PATIENCE = 120
+PATIENCE, GIVING_BACK = 120, 1
 SETTINGS = ["--Broker.idle_after=0.05", "--Broker.min_stay=0", f"--Broker.max_wait={MAX_WAIT}"]
 STEPS = ["Lock", "Checkpoint", "Restore", "Unlock"]
 INJECTIONS = [
@@ -188,6 +189,16 @@ class Chaos:
     def reload_the_settings(self, status: Status) -> None:
         self.broker.send_signal(signal.SIGHUP)
 
+    def disable_for_a_moment(self) -> None:
+        """No promise holds until what was taken meanwhile has been given back."""
+        (marker := Path(self.client.path + DISABLED)).touch()
+        with self.outages.during():
+            with suppress(BrokerAway):  # it answers only when nothing has moved for a while
+                Client(self.client.path, "", 0.5).send("POST", "/disable", {"disabled": True})
+            self.client.disable(False)
+            time.sleep(GIVING_BACK)
+        marker.unlink()
+
     def step_in_as_the_admin(self, status: Status) -> None:
         """In the middle of a move, if one comes soon."""
         for _ in range(20):
@@ -197,10 +208,7 @@ class Chaos:
         action = self.rng.choice(["disable", "drain", "cancel", "park", "resume", "keep", "resize"])
         self.tally[f"admin: {action}"] += 1
         if action == "disable":
-            with self.outages.during():
-                with suppress(BrokerAway):  # it answers only when nothing has moved for a while
-                    Client(self.client.path, "", 0.5).send("POST", "/disable", {"disabled": True})
-                self.client.disable(False)
+            self.disable_for_a_moment()
         elif action == "drain":
             self.client.drain(gpu)
             self.client.drain(gpu, drained=False)

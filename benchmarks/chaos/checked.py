@@ -17,11 +17,13 @@ from contextlib import suppress
 WRITTEN, SCRATCH = 2**16, 2**21
 OUT_OF_MEMORY, CAPTURE_INVALIDATED, INTERRUPTED = 2, 901, 909
 REFUSED = 42  # the exit code of a borrower that was refused memory, as it may be
+DISABLED = ".disabled-by-chaos"  # ends the name of a file beside the socket
 KERNELS = os.path.join(os.path.dirname(__file__), "../../jupyter_gpufrac/tour/kernels.ptx")
 
 
 def _is_disabled() -> bool:
-    return os.path.exists(os.environ["GPUFRAC_SOCKET"] + ".off")
+    """The node's marker goes before the gates are bound again, so the run keeps its own."""
+    return os.path.exists(os.environ["GPUFRAC_SOCKET"] + DISABLED)
 
 
 class Checked:

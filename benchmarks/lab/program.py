@@ -15,6 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "chaos"))
 from checked import KERNELS, Checked  # type: ignore[import-not-found]
 
 KERNEL_SECONDS = 0.005
+KERNELS_A_STEP = 8  # the driver's whole queue would hold half an hour of the week's work
 
 
 def main(size: int, work: list[str]) -> None:
@@ -27,8 +28,10 @@ def main(size: int, work: list[str]) -> None:
     for seconds in work or sys.stdin:
         data.round()
         began, kernels = time.monotonic(), max(1, round(float(seconds) / KERNEL_SECONDS))
-        for _ in range(kernels):
+        for number in range(1, kernels + 1):
             assert not cuda.cuLaunchKernel(spin, 1, 1, 1, 1, 1, 1, 0, None, arguments, None)
+            if number % KERNELS_A_STEP == 0:
+                assert not cuda.cuCtxSynchronize()
         assert not cuda.cuCtxSynchronize()
         print(began, time.monotonic(), kernels * KERNEL_SECONDS, flush=True)
 
