@@ -23,7 +23,8 @@ PROGRAM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("program.py"
 class Lab:
     def __init__(self, on: Bench, case: Case, seed: int) -> None:
         self._on, self._case, self._seed = on, case, seed
-        self.results, self._opened = Results(), time.monotonic()
+        # Two looks at the status are most of a minute of the week apart.
+        self.results, self._opened = Results(long_wait=300), time.monotonic()
         self._usable = on.broker.status()["gpus"][0]["memory_usable"]
         self._waiting_since: dict[str, float] = {}  # for a guarantee, by claim
 

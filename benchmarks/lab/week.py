@@ -70,6 +70,7 @@ class Results:
     runs: list[Run] = field(default_factory=list)
     guarantee_waits: list[float] = field(default_factory=list)  # one for each visit
     most_parked: float = 0  # in GPUs' worth of memory
+    long_wait: float = 60  # a shorter wait for a guarantee is not counted
 
     def _is_uncrowded(self, run: Run) -> bool:
         beside = [r for r in self.runs if r.began < run.ended and r.ended > run.began]
@@ -80,14 +81,14 @@ class Results:
         calm = [run for run in self.runs if self._is_uncrowded(run)]
         fast = [run for run in calm if run.work >= 0.9 * (run.ended - run.began)]
         waits = sorted(run.began - run.asked for run in self.runs)
-        long_waits = [wait > 300 for wait in self.guarantee_waits]
+        long_waits = [wait > self.long_wait for wait in self.guarantee_waits]
         return {
             "people refused": len(self.refused),
             "kernels killed": self.killed,
             "runs": len(self.runs),
             "uncrowded runs at 90% speed or more, %": 100 * len(fast) / len(calm),
             "their mean speed, %": 100 * mean(r.work / (r.ended - r.began) for r in calm),
-            "visits that wait over 5 minutes for a guarantee, %": 100 * mean(long_waits),
+            "visits that wait for a guarantee, %": 100 * mean(long_waits),
             "the longest such wait, minutes": max(self.guarantee_waits) / 60,
             "a run's wait for memory, p99, s": waits[int(0.99 * len(waits))],
             "most host RAM, in GPUs' memory": self.most_parked,
