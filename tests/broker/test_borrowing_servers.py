@@ -43,6 +43,7 @@ def test_a_borrowing_server_comes_before_a_job_and_after_an_owner(machine):
     assert job.finishes_right()
 
 
+@pytest.mark.thorough
 def test_two_busy_borrowers_that_do_not_fit_together_take_turns(machine):
     broker = machine.broker(idle_after=600, max_wait=1)
     programs = [holding(broker.claim(0, 1), 300 * MiB) for _ in range(2)]

@@ -50,6 +50,7 @@ def test_a_notebook_bursts_over_the_idle_and_jobs_and_is_parked_for_a_guarantee(
     assert job.finishes_right()
 
 
+@pytest.mark.thorough
 def test_a_parked_burster_gets_a_turn_in_which_it_can_shrink(machine):
     broker = machine.broker(idle_after=600, max_wait=2)
     claim, owner = broker.claim(0.25, 0.8), broker.claim(0.5)

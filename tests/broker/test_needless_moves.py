@@ -139,6 +139,7 @@ def test_a_resume_that_is_asked_for_during_a_park_follows_it(machine):
 @pytest.mark.parametrize(
     ("delay", "begins"), [(0, False), pytest.param(8200, True, marks=pytest.mark.thorough)]
 )
+@pytest.mark.thorough
 def test_typing_takes_a_loan_back_only_if_that_has_been_slow(machine, delay, begins):
     broker = machine.broker()
     claim = broker.claim(0.5)

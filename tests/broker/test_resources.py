@@ -38,6 +38,7 @@ def test_job_logs_leave_disk_space_free(machine, small_disk):
     assert broker.claim(0.5)
 
 
+@pytest.mark.thorough
 def test_on_a_full_disk_new_work_is_refused_and_owners_still_get_their_memory(machine, small_disk):
     broker = machine.broker()
     kernel = broker.claim(0.5).program()

@@ -19,6 +19,7 @@ while request := open("requests").read():
 
 
 @pytest.mark.parametrize("kind", [[], ["--guaranteed"]])
+@pytest.mark.thorough
 def test_a_server_lends_between_requests_and_comes_back_for_each(machine, kind):
     broker, requests = machine.broker(), machine.folder / "requests"
     machine.run("mkfifo", requests)

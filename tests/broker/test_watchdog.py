@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from jupyter_gpufrac import simulator
 from tests.support.waiting import becomes, until
 
@@ -14,6 +16,7 @@ def strays(broker):
     return [(s["pid"], s["reason"], s["claim"]) for s in broker.client.status()["strays"]]
 
 
+@pytest.mark.thorough
 def test_one_that_escaped_is_charged_to_its_claim_and_never_parked(machine):
     broker = machine.broker()
     claim = broker.claim(0.5)

@@ -11,7 +11,7 @@ from tests.support.browser import HOSTILE
 from tests.support.jupyter import Hub
 from tests.support.waiting import becomes, until
 
-pytestmark = pytest.mark.gpus("2x4GiB")
+pytestmark = [pytest.mark.gpus("2x4GiB"), pytest.mark.thorough]
 
 PROFILES = [
     {

@@ -149,6 +149,8 @@ def autotuner(broker):
             arguments = ((int(seconds * 1e9),), (ctypes.c_uint64,))
             check(cuda.cuLaunchKernel(spin, 1, 1, 1, 1, 1, 1, 0, 0, arguments, 0))
     """)
+    # After the quick launches of its start, the gate may let many in at once. A long one ends that.
+    program("gpu.wait(); gpu.spin(0.1); gpu.wait()")
     return program
 
 

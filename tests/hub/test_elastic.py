@@ -8,6 +8,8 @@ from tests.support.waiting import becomes, until
 
 from .test_spawner import Browser
 
+pytestmark = pytest.mark.thorough
+
 PROFILES = [
     {"slug": "quarter", "gpu_guarantee": 0.25},
     {"slug": "half", "gpu_guarantee": 0.5},

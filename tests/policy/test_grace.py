@@ -34,7 +34,9 @@ def play(world, seconds, act):
         yield world.step()
 
 
-@pytest.mark.parametrize("count", [1, 5, 10])
+@pytest.mark.parametrize(
+    "count", [1, *(pytest.param(n, marks=pytest.mark.thorough) for n in (5, 10))]
+)
 @pytest.mark.parametrize(("believed", "real"), [(5, 5), (0.5, 0.5), (1, 5)])
 def test_bursters_take_at_most_a_tenth_of_a_busy_owners_time_and_all_get_a_run(
     count, believed, real

@@ -37,6 +37,7 @@ def interrupt(kernel):
 
 
 @pytest.mark.any_driver
+@pytest.mark.thorough
 def test_a_long_cell_with_no_gpu_work_lends_and_a_hidden_call_gets_it_back(machine):
     broker, kernel = start(machine)
     kernel.run(PAST_THE_GATE)
@@ -64,6 +65,7 @@ def test_a_hidden_call_wakes_a_program_in_a_terminal_too(machine, where):
     assert (claim["parked"], program("data.checksum()")) == (0, checksum)
 
 
+@pytest.mark.thorough
 def test_where_threads_cannot_be_seen_a_running_cell_still_wakes_its_kernel(machine):
     broker, kernel = start(machine)
     kernel.run(PAST_THE_GATE)
@@ -117,6 +119,7 @@ def test_a_kernel_that_waits_for_a_job_lends_to_it_at_once(machine, cell):
 
 @pytest.mark.any_driver
 @pytest.mark.parametrize("code", ["gpu.spin(0)", "gpu.wait()", "data[0]", "Array(gpu, 9)"])
+@pytest.mark.thorough
 def test_an_interrupt_ends_a_wait_and_leaves_the_kernel_parked_and_whole(machine, code):
     broker = machine.broker(idle_after=600, max_wait=600)
     options = "--GPUFrac.gpu_guarantee=0", "--GPUFrac.gpu_limit=1"
@@ -135,6 +138,7 @@ def test_an_interrupt_ends_a_wait_and_leaves_the_kernel_parked_and_whole(machine
     assert kernel.run(IDENTITY).endswith(identity)
 
 
+@pytest.mark.thorough
 def test_an_interrupt_ends_an_allocation_that_waits_for_a_slow_park(machine):
     broker, kernel = start(machine, idle_after=600)
     kernel.run("data.free()")
