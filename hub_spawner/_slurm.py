@@ -36,7 +36,7 @@ class GPUFracSlurmMixin(ClusterMixin):
             options.append(f"--partition={profile.pool}")
         text = shlex.join(options)
         if set("{}") & set(text):
-            raise BadInput("batchspawner cannot pass on a brace. Mend the profile's pool or model.")
+            raise BadInput("batchspawner cannot pass on a brace. Fix the profile's pool or model.")
         self._gpu_options, self._gpu_news = text, f"Slurm is asked for {gres}."
 
     async def submit_batch_script(self) -> Any:

@@ -176,7 +176,7 @@ class Broker(Application):
         "spared. By default all are only counted and reported.",
     ).tag(config=True)
     quotas = Dict(
-        help="What accounts that are no admins may take for themselves, by name or '*' for the "
+        help="What accounts that are not admins may take for themselves, by name or '*' for the "
         "rest: dicts of `guarantee` and `compute` (in GPUs), `priority`, and unended `jobs`. "
         "`total` bounds all a user's guarantees, those from the hub and from logins too."
     ).tag(config=True)

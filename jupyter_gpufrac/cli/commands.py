@@ -54,7 +54,7 @@ def build_parser() -> Parser:
         "--gpus", default="1x4GiB", help="such as 2x4GiB, 4xa100-40gb or h100-80gb:mig"
     )
     sim.epilog = "The command comes last, after `--`. All that it starts shares those GPUs."
-    sim.add_argument("--faults", action="store_true", help="heed the files in $GPUFRAC_SIM/faults")
+    sim.add_argument("--faults", action="store_true", help="read faults from $GPUFRAC_SIM/faults")
     sim.add_argument("--desktop", metavar="SIZE", help="memory that a desktop holds on GPU 0")
     run = command(
         "run",

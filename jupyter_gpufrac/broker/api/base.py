@@ -18,7 +18,7 @@ from ..node import Node
 from .checking import checked
 
 T = TypeVar("T")
-REQUESTS_A_SECOND = 200  # from one uid that is no admin's, after a burst of ten seconds' worth
+REQUESTS_A_SECOND = 200  # from one uid that is not an admin's, after a burst of ten seconds' worth
 ASK_THE_HUB = "Start your server from the hub, or borrow a GPU with `gpufrac run`."
 Rates = dict[tuple[str, int], Bucket]  # by the kind of request, and the uid
 

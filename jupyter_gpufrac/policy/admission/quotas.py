@@ -1,4 +1,4 @@
-"""What a user who is no admin may hold, and which accounts are one user."""
+"""What a user who is not an admin may hold, and which accounts are one user."""
 
 import math
 import re
