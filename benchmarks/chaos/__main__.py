@@ -293,7 +293,8 @@ def main() -> None:
         except Broken as broken:
             log = (chaos.folder / "broker.log").read_text()
             start = log.find("Traceback") if "Traceback" in log else len(log) - 60000
-            sys.exit(f"{log[max(0, start) :][:60000]}\nBROKEN after {dict(chaos.tally)}: {broken}")
+            print(f"BROKEN: {broken}\nThat was after {dict(chaos.tally)}.", flush=True)
+            sys.exit(log[max(0, start) :][:60000])
     print(f"On simulated GPUs, in {time.monotonic() - began:.0f} s: nothing was lost.")
     waits = [wait for notebook in chaos.notebooks for wait in notebook.waits]
     print(

@@ -118,7 +118,8 @@ class Careless(Checked):
         os.set_blocking(full, True)
         os.dup2(full, 2)
         handle = ctypes.create_string_buffer(64)
-        self._cuda.cuIpcGetMemHandle(handle, self._block)  # the gate explains its refusal
+        if not self._cuda.cuIpcGetMemHandle(handle, self._block):  # the gate explains its refusal
+            sys.exit(0)  # gpufrac was disabled. This could never be paused again, so it must leave
 
     def calls_exec(self) -> None:
         time.sleep(2)  # by when it has often been paused

@@ -112,8 +112,9 @@ class Reconciler:
         unclaimed = {key: s.used for key, s in node.watchdog.strays.items() if s.claim is None}
         await node.watchdog.outsiders.review(unclaimed)
         booking_changes_in = bookings.review(node)
+        sampled_from = time.monotonic()
         await self.observe()
-        await leftovers.review(node)
+        await leftovers.review(node, sampled_from)
         node.mover.call_off_for_those_back_at_work()
         state, now = standing.review(node), time.monotonic()
         planned = self._act(state, now)

@@ -222,6 +222,18 @@ def test_a_node_that_is_enabled_again_binds_its_gates_and_loses_nothing(machine)
     assert program("cuda.cuMemFree(large); data.checksum()") == checksum
 
 
+@pytest.mark.thorough
+def test_a_borrower_that_shared_memory_while_disabled_is_told_why_it_gets_no_more(machine):
+    broker = machine.broker()
+    program = broker.claim(0, 0.5, borrow=True).program()
+    program("gpu = Gpu(); block = check(cuda.cuMemAlloc(100 * MiB))")
+    broker.client.disable()
+    assert program("code_of(cuda.cuIpcGetMemHandle(block))") == 0
+    broker.client.disable(False)
+    assert not allocates(program, 120)
+    assert "cannot be parked" in program.stderr
+
+
 def test_a_foreground_job_counts_as_the_activity_of_the_server_above_it(machine):
     broker = machine.broker()
     server = Client(machine.socket, broker.claim(0.1).environment["GPUFRAC_CLAIM"])

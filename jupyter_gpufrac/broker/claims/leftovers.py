@@ -93,15 +93,15 @@ def _has_let_go(node: Node, process: ProcessRecord) -> bool:
     return unlisted < process.used / 2 or not _has_mark(process.pid, process.left_by)
 
 
-async def review(node: Node) -> None:
-    """Call this with fresh samples of the GPUs."""
+async def review(node: Node, sampled_from: float) -> None:
+    """Call this with fresh samples of the GPUs, and the time at which their reading began."""
     now = time.monotonic()
     for process in list(node.store.processes.values()):
         if process.left_by and _has_let_go(node, process):
             node.store.drop_process(process)
         elif NEVER < process.kill_at < now:
             spawn(_signal(node, process, signal.SIGKILL))
-    while node.store.departed and now - node.store.departed[0].at >= LOOK_AFTER:
+    while node.store.departed and sampled_from - node.store.departed[0].at >= LOOK_AFTER:
         try:
             await _look_for_children(node, node.store.departed[0])
         finally:

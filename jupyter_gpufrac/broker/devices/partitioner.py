@@ -18,6 +18,9 @@ from ..system.tasks import spawn
 from .gpus import Gpus, GpuWatch
 from .mig_instances import SETTLING, Instances, label_of
 
+# An owner waits so long for a borrower that has ended to give back the instance's memory.
+RETURN_PATIENCE = 15.0
+
 
 def carry_out(store: Store, gpus: Gpus, action: MigAction) -> None:
     """Begin to make or destroy an instance, or end a claim whose instance cannot be made."""
@@ -65,7 +68,7 @@ def _review_claim(store: Store, claim: ClaimRecord, slot: Slot, instances: Insta
     jobs = (other for other in store.claims_on(claim.gpu) + just_left if other.kind == "job")
     lent = any(job.slot and job.slot.mask & slot.mask for job in jobs)
     if lent or not found:
-        store.update(claim, lent=lent, clear_by=now + SETTLING)
+        store.update(claim, lent=lent, clear_by=now + (RETURN_PATIENCE if lent else SETTLING))
     elif not found.occupied or now > claim.clear_by:
         store.update(claim, lent=False, clear_by=NEVER)
     else:

@@ -53,7 +53,7 @@ class Departed(NamedTuple):
     claim: ClaimRecord
     size: int
     at: float
-    unseen: bool = False  # it ended while no broker was running, so its size is not known
+    unseen: bool = False  # its size is not known: no broker was running, or its gate was open
     moving: bool = False  # it ended during a move, so its memory may already count as foreign
 
 
@@ -276,10 +276,12 @@ class Store:
             process.handle.close()
         if process.link:
             process.link.close()
-        if process.phase is not Phase.PARKED and process.used:
+        # An open gate allocates without asking, so its process may end before the broker hears.
+        if process.phase is not Phase.PARKED and (process.used or process.unbound):
             identity = process.left_by or process.id
             now, moving = time.monotonic(), process.phase in MOVING
-            self.departed.append(Departed(identity, claim, process.used, now, moving=moving))
+            gone = Departed(identity, claim, process.used, now, process.unbound, moving)
+            self.departed.append(gone)
             for listener in self.on_departure:
                 listener(self.departed[-1])
         if claim.ended or (claim.login and not claim.processes):
