@@ -9,12 +9,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "Executor",
     "GPUFracError",
     "cancel",
     "jobs",
     "keep",
     "logs",
     "park",
+    "rerun",
     "resize",
     "resume",
     "share",
@@ -23,15 +25,16 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from .batch.executor import Executor
     from .errors import GPUFracError
-    from .library import cancel, jobs, keep, logs, park, resize, resume, share, submit, wait
+    from .library import cancel, jobs, keep, logs, park, rerun, resize, resume, share, submit, wait
 else:
 
     def __getattr__(name: str) -> object:
         """Not at import: every kernel and every command starts through here."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = "errors" if name == "GPUFracError" else "library"
+        module = {"GPUFracError": "errors", "Executor": "batch.executor"}.get(name, "library")
         return getattr(import_module(f".{module}", __name__), name)
 
     def __dir__() -> list[str]:

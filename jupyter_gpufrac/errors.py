@@ -41,3 +41,9 @@ class TooMuch(Unavailable):
 
 class BrokerAway(Unavailable):
     """No broker answers."""
+
+
+class StillRunning(GPUFracError, TimeoutError):
+    """A wait has reached its timeout."""
+
+    exit_code = 124

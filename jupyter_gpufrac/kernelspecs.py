@@ -1,7 +1,7 @@
 """Keeps kernels under the gate, whatever their kernelspecs set.
 
 A kernelspec's `env` replaces LD_PRELOAD and LD_LIBRARY_PATH, and so would drop the gate. Run as a
-module, this is papermill with that put right, for notebook jobs.
+module, this is papermill with that put right, which notebook jobs of release 1 rely on.
 """
 
 from __future__ import annotations

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import os
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
+from .batch import pickles
+from .batch.submission import Command, Meant, queue, request_for, seconds_of, words_for
+from .batch.waiting import until_ended
 from .clients.http import Client, Json
-from .clients.notebooks import notebook_job
+from .clients.job_lists import filtered
+from .clients.job_wording import label_of
+from .common import environment
 from .common.share_fields import read_share
 from .common.units import parse_duration
 from .errors import BadInput
 
 if TYPE_CHECKING:
     from .clients.wire import FreshClaim, Job, OwnClaim
-    from .clients.wire_requests import JobSetting
 
 
 def share() -> FreshClaim:
@@ -48,12 +50,17 @@ def resize(
     compute: float | str | None = None,
     compute_limit: float | str | None = None,
     priority: int | None = None,
-) -> OwnClaim:
+    job: Meant | None = None,
+) -> Any:
     """Change the claim's share, up to your largest profile. What is not given stays.
 
-    In a server that started with no GPU, this takes a share. Returns the claim.
+    In a server that started with no GPU, this takes a share. Returns the claim. With `job`, it
+    changes that queued job or array instead, and returns it.
     """
-    return resize_own(read_share(locals(), by="option"))
+    change = read_share(locals(), by="option")
+    if job is None:
+        return resize_own(change)
+    return _as_asked(job, Client().batch("resize", jobs=words_for(job), **change))
 
 
 def resize_own(change: Json) -> OwnClaim:
@@ -64,43 +71,8 @@ def resize_own(change: Json) -> OwnClaim:
     return claim
 
 
-def _words(command: Sequence[str | os.PathLike[str]]) -> list[str]:
-    if isinstance(command, (str, os.PathLike)):
-        command = [command]
-    return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
-
-
-@contextmanager
-def prepared(command: Sequence[str | os.PathLike[str]]) -> Iterator[tuple[list[str], str | None]]:
-    """Yield the command to run and a name for it. An error in the block undoes any preparing."""
-    words = _words(command)
-    if words and words[0].lower().endswith(".ipynb"):
-        with notebook_job(words) as job:
-            yield job
-    elif words and shutil.which(words[0]):
-        yield words, None
-    else:
-        raise BadInput(
-            f"There is no command {''.join(words[:1])!r} that can be run. Check its name and your "
-            "PATH; for a script, put its interpreter first, as in `-- python train.py`."
-        )
-
-
-def _setting() -> JobSetting:
-    try:
-        folder = os.getcwd()
-    except FileNotFoundError:
-        raise BadInput("The current folder no longer exists. Change to the job's folder.") from None
-    with open("/proc/self/status") as status:  # os.umask would change it, for every thread
-        umask = next((int(line.split()[1], 8) for line in status if "Umask:" in line), None)
-    if umask is None:
-        umask = os.umask(0o077)
-        os.umask(umask)
-    return {"cwd": folder, "environment": dict(os.environ), "umask": umask}
-
-
 def submit(
-    command: Sequence[str | os.PathLike[str]],
+    command: Command,
     *,
     gpu: float | str | None = None,
     limit: float | str | None = None,
@@ -115,52 +87,88 @@ def submit(
     isolated: bool = False,
     mig: str | None = None,
     idle_after: float | str | None = None,
-) -> Job:
+    after: Meant | None = None,
+    array: str | Iterable[int] | None = None,
+    at_once: int | None = None,
+    parameters: Mapping[str, object] | None = None,
+    sweep: Mapping[str, Iterable[object]] | None = None,
+) -> Any:
     """Queue a command, or a notebook and its options, in this folder and environment.
 
-    The arguments are the options of `gpufrac submit`; `gpu` or `mig` is needed. Returns the job.
+    The arguments are the options of `gpufrac submit`; `gpu` or `mig` is needed. A notebook also
+    takes `parameters`, and a `sweep` with a list of values for each parameter. Returns the job, or
+    for an array or a sweep, a list of them.
     """
-    asked = read_share(locals(), by="option")
-    flags = {"guaranteed": guaranteed, "restartable": restartable}
-    times = {"time_limit": seconds_of(time), "idle_after": seconds_of(idle_after)}
-    return queue(Client(), command, {**asked, **flags, **times, "name": name})
+    request = request_for(locals())
+    queued = queue(Client(), command, request)
+    return queued if queued[0].get("array") else queued[0]
 
 
-def seconds_of(duration: float | str | None) -> float | None:
-    """Return a duration in seconds, whether it is given as a number or as text such as "30m"."""
-    return parse_duration(duration) if isinstance(duration, str) else duration
+def jobs(*, state: str | None = None, name: str | None = None) -> list[Job]:
+    """Your jobs, the oldest first. `state` and `name` filter them, as for `gpufrac jobs`."""
+    return filtered(Client().own_jobs(), state, name)
 
 
-def queue(client: Client, command: Sequence[str | os.PathLike[str]], request: Json) -> Job:
-    """Send a job to the broker, with this process's folder and environment."""
-    if client.is_remote:  # the command is looked for there, where it will run
-        return client.submit(**{**request, "command": _words(command)})
-    setting = _setting()
-    with prepared(command) as (words, own_name):
-        own = {"command": words, "name": request.get("name") or own_name, "setting": setting}
-        return client.submit(**{**request, **own})
-
-
-def jobs() -> list[Job]:
-    """Your jobs, the oldest first."""
-    return Client().own_jobs()
-
-
-def logs(job: str | int) -> str:
+def logs(job: Meant) -> str:
     """All that a job has printed so far."""
-    client, output = Client(), bytearray()
-    while piece := client.logs(str(job), len(output)):
+    client, output, words = Client(), bytearray(), words_for(job)
+    if len(words) != 1:
+        raise BadInput(f"That is {len(words)} jobs. Ask for the log of one at a time.")
+    while piece := client.logs(words[0], len(output)):
         output += piece
     return output.decode(errors="replace")
 
 
-def wait(job: str | int) -> Job:
-    """Wait for a job to end, and return it. This kernel's GPU memory may be lent meanwhile."""
-    client = Client()
-    return client.await_job(client.job(str(job)), "ended")
+def _as_asked(meant: object, found: list[Job]) -> Any:
+    """Someone who names one job by its id gets one job back. Anyone else gets a list."""
+    is_one = isinstance(meant, (str, int, Mapping)) and len(found) == 1
+    names = (found[0]["id"], label_of(found[0])) if is_one else ()
+    return found[0] if is_one and words_for(meant)[0] in names else found
 
 
-def cancel(job: str | int) -> Job:
-    """Stop a job or take it off the queue, wait for that, and return it."""
+def _selected(client: Client, verb: str, meant: object, every: bool) -> list[Job]:
+    words = words_for(meant)
+    is_empty_list = meant is not None and not (words or every)
+    return [] if is_empty_list else client.batch(verb, jobs=words, all=every)
+
+
+def wait(
+    job: Meant | None = None,
+    *,
+    all: bool = False,
+    timeout: float | str | None = None,
+    progress: bool = True,
+) -> Any:
+    """Wait for a job to end, and return it. This kernel's GPU memory may be lent meanwhile.
+
+    For a list, an array, a name or `all`, it returns a list. After `timeout` it raises a
+    `TimeoutError`. A cell or a terminal shows a bar, unless `progress` is false.
+    """
     client = Client()
-    return client.await_job(client.cancel(str(job)), "ended")
+    ended = until_ended(client, _selected(client, "find", job, all), seconds_of(timeout), progress)
+    pickles.tidy(client)
+    return _as_asked(job, ended)
+
+
+def cancel(job: Meant | None = None, *, all: bool = False) -> Any:
+    """Stop jobs or take them off the queue, wait for that, and return them as `wait` does."""
+    client = Client()
+    ended = until_ended(client, _selected(client, "cancel", job, all), progress=False)
+    pickles.tidy(client)
+    return _as_asked(job, ended)
+
+
+def rerun(
+    job: Meant,
+    *,
+    gpu: float | str | None = None,
+    limit: float | str | None = None,
+    compute: float | str | None = None,
+    compute_limit: float | str | None = None,
+    priority: int | None = None,
+) -> Any:
+    """Repeat a job, or the failures of an array, as new jobs. Returns them as `submit` does."""
+    change, client = read_share(locals(), by="option"), Client()
+    secrets = {} if client.is_remote else environment.secrets_in(os.environ)
+    repeats = client.batch("rerun", jobs=words_for(job), secrets=secrets, **change)
+    return repeats if repeats[1:] or repeats[0]["array"] else repeats[0]

@@ -13,8 +13,9 @@ from jupyterhub.services.auth import HubOAuthCallbackHandler, HubOAuthenticated
 from tornado import web
 
 from ..clients.http import Client
+from ..clients.job_wording import job_share
 from ..clients.overview import PARTS, holder_of, read_overview, state_of
-from ..clients.wording import describe_compute, job_share
+from ..clients.wording import describe_compute
 from ..common.units import format_duration, format_size
 from ..errors import GPUFracError, NotFound
 from .nodes import all_metrics, clients, from_each

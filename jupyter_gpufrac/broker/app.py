@@ -20,6 +20,7 @@ from tornado.netutil import bind_unix_socket
 from ..clients.http import MAX_REQUEST
 from ..errors import GPUFracError, Unavailable
 from . import maintenance
+from .announcer import announce_ended_jobs
 from .api.server import Server, application, tcp_application
 from .claims import bookings
 from .config import Broker
@@ -211,6 +212,8 @@ async def _run(node: Node, for_everyone: bool, reloading: Loop) -> None:
     loops = [reconciler.run, reconciler.watch_compute, BlockedCalls(node.store).watch, reloading]
     if not node.options.observes:
         loops.append(reconciler.watch_driver)
+    if not node.options.rescue:
+        loops.append(partial(announce_ended_jobs, node))
     tasks = [asyncio.create_task(run()) for run in loops]
     if node.options.rescue:
         tasks.append(asyncio.create_task(bring_all_back(node)))

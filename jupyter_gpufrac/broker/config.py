@@ -90,6 +90,12 @@ class Broker(Application):
         help="The host RAM that a job may use, such as '16G', beside what is parked.",
     ).tag(config=True)
     job_cpu_limit = Float(0, min=0, max=1e6, help="The cores that a job may use.").tag(config=True)
+    job_end_command = Union(
+        [Unicode(), List(Unicode())],
+        help="A command that is run for each job that ends, for example to send mail. It gets the "
+        "job as JSON on its standard input, runs under the broker's account, and is stopped after "
+        "60 seconds. Give a list of words, or one line for the shell. By default there is none.",
+    ).tag(config=True)
     gpus = List(
         CUnicode(),
         help="The GPUs to manage, by NVML index or UUID. By default, all.",
@@ -262,6 +268,7 @@ class Broker(Application):
             job_cgroups=tuple(map(Path, self.job_cgroups)) or None,
             job_mem_limit=parse_ram(self.job_mem_limit),
             job_cpu_limit=self.job_cpu_limit,
+            job_end_command=_as_words(self.job_end_command),
             name=self.node_name or os.uname().nodename,
             socket=own_socket(),
             state_dir=Path(self.state_dir).expanduser().absolute(),
@@ -291,6 +298,12 @@ class Broker(Application):
             close = difflib.get_close_matches(name, known, 1)
             remedy = f"Did you mean {close[0]}?" if close else "See `gpufrac broker --help-all`."
             raise BadInput(f"{name} is not a setting. {remedy}")
+
+
+def _as_words(command: str | list[str] | None) -> tuple[str, ...]:
+    if command and isinstance(command, str):
+        return "/bin/sh", "-c", command
+    return tuple(command or ())
 
 
 def _names(config: Config) -> list[str]:

@@ -119,7 +119,7 @@ class Reconciler:
         state, now = standing.review(node), time.monotonic()
         planned = self._act(state, now)
         self._review_instances()
-        node.history.meter(state, node.store.claims, node.watchdog.outsiders.found)
+        node.history.meter(state, node.store.claims, node.store.jobs, node.watchdog.outsiders.found)
         for uuid in node.gpus:
             node.review_time_slices(uuid, state)
         self._number_the_lines(state, now)

@@ -68,5 +68,6 @@ class Options:
     job_cgroups: tuple[Path, ...] | None
     job_mem_limit: int
     job_cpu_limit: float
+    job_end_command: tuple[str, ...]
     gate: Path = GATE
     rescue: bool = False  # only bring back what is parked, then stop

@@ -2,14 +2,16 @@
 
 import argparse
 
-from ..clients.options import Parser, add_job_options, add_resize_options
+from ..clients import options
+from ..clients.options import Parser
 from .replay_options import ABOUT, add_replay_options
 
 SETTINGS = "It takes `--config FILE`, in Python or JSON, and any `--Broker.NAME=VALUE`."
 NOTEBOOKS = (
-    "The command comes last, after `--`. It may be a notebook: "
-    "`train.ipynb [-p NAME VALUE]... [--output FILE] [--kernel NAME]`. "
-    "A copy is run and kept, by default as train.out.ipynb."
+    "The command comes last, after `--`. It may be a notebook: `train.ipynb [-p NAME VALUE]... "
+    "[-r NAME TEXT]... [--sweep NAME VALUE...]... [--output FILE] [--kernel NAME]`. "
+    "A copy is run and kept, by default as train.out.ipynb. -r passes a value as text. "
+    "`submit` queues a job for each combination of the --sweep values."
 )
 
 
@@ -66,22 +68,27 @@ def build_parser() -> Parser:
         "submit", "cli.jobs", "queue a job, and print its id", "--gpu AMOUNT [OPTIONS]"
     )
     for job in (run, submit):
-        add_job_options(job)
+        options.add_job_options(job)
         job.epilog = NOTEBOOKS
+    options.add_array_options(submit)
     for runner in (sim, run, submit):
         runner.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
-    for listing in (
-        command("status", "cli.status", "show the GPUs, and your claims and jobs"),
-        command("jobs", "cli.status", "list your jobs"),
-    ):
+    status = command("status", "cli.status", "show the GPUs, and your claims and jobs")
+    jobs = command("jobs", "cli.jobs", "list your jobs, or show one in full")
+    options.add_listing_options(jobs)
+    for listing in (status, jobs):
         listing.add_argument("--json", action="store_true", help="print JSON, with sizes in bytes")
     logs = command("logs", "cli.jobs", "print a job's output")
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
-    wait = command("wait", "cli.jobs", "wait for a job, and exit with its exit code")
-    cancel = command("cancel", "cli.jobs", "stop a job, or take it off the queue")
-    for about_job in (logs, wait, cancel):
-        about_job.add_argument("job", metavar="ID", help="as `gpufrac jobs` lists it")
+    logs.add_argument("job", metavar="ID", help="a job's id or name, or 12_3 for one of an array")
+    wait = command("wait", "cli.jobs", "wait for jobs to end")
+    options.add_wait_options(wait)
+    wait.epilog = "It exits with the exit code of the first job that failed, or 124 at the timeout."
+    options.add_selection(command("cancel", "cli.jobs", "stop jobs, or take them off the queue"))
+    rerun = command("rerun", "cli.jobs", "repeat a job, or the failures of an array")
+    options.add_rerun_options(rerun)
+    rerun.epilog = "The new jobs get the folder, the environment and the options of the old ones."
     for move in (
         command("park", "cli.moves", "move a notebook server's GPU memory to host RAM now"),
         command("resume", "cli.moves", "bring a notebook server's GPU memory back now"),
@@ -92,9 +99,9 @@ def build_parser() -> Parser:
         "claim",
         nargs="?",
         metavar="CLAIM",
-        help="or a job's id, or a user's name; default: your own",
+        help="or a running or queued job, an array, or a user's name; default: your own",
     )
-    add_resize_options(resize)
+    options.add_resize_options(resize)
     resize.epilog = (
         "A limit that equals its guarantee follows it. An admin may go past the profiles."
     )
@@ -109,6 +116,9 @@ def build_parser() -> Parser:
     usage.add_argument("--until", metavar="WHEN", help="likewise, and included; default: now")
     usage.add_argument(
         "--by", choices=["day", "week", "month", "all"], default="all", help="a row's period"
+    )
+    usage.add_argument(
+        "--per", choices=["user", "group", "job"], default="user", help="whom a row is for"
     )
     usage.add_argument("--user", metavar="NAME", help="only this user")
     forms = usage.add_mutually_exclusive_group()

@@ -4,6 +4,7 @@ import os
 from argparse import Namespace
 
 from ..clients.http import Client
+from ..clients.job_wording import describe_resized
 from ..clients.options import share_in
 from ..clients.wording import LATE_SHARE, describe, describe_keep, describe_move
 from ..common import environment
@@ -39,7 +40,14 @@ def resize(arguments: Namespace) -> None:
     """Run `gpufrac resize`."""
     client = Client()
     claim, share = _meant(client, arguments), share_in(arguments)
-    print(describe(client.resize(claim, burst=not arguments.no_burst, **share)))
+    try:
+        print(describe(client.resize(claim, burst=not arguments.no_burst, **share)))
+    except NotFound as no_claim:
+        try:
+            print(describe_resized(client.batch("resize", jobs=[claim], **share)))
+        except NotFound:
+            raise no_claim from None
+        return
     if environment.lacks_its_share(os.environ):
         print(LATE_SHARE)
 

@@ -1,51 +1,24 @@
-"""`gpufrac status` and `gpufrac jobs`."""
+"""`gpufrac status`."""
 
 import json
 import time
 from argparse import Namespace
 
 from ..clients.http import Client
+from ..clients.job_lists import folded
 from ..clients.states import ENDED
-from ..clients.wire import Gpu, Job, Status
+from ..clients.wire import Gpu, Status
 from ..clients.wording import (
     MODES,
     describe_awaited,
     describe_compute,
     describe_instances,
     describe_pool,
-    job_share,
 )
 from ..common.units import format_duration, format_size
-from .tables import show_table
+from .tables import show_jobs, show_table
 
 RECENT = 5  # ended jobs that `status` shows
-
-
-def _job_table(listed: list[Job]) -> None:
-    waits = any(job["reason"] for job in listed)
-    rows = (
-        (
-            j["id"],
-            j["user"],
-            job_share(j),
-            "interrupted" if j["interrupted"] else "timed out" if j["timed_out"] else j["state"],
-            "" if j["exit_code"] is None else j["exit_code"],
-            *([j["reason"] or ""] if waits else []),
-            j["name"],
-        )
-        for j in listed
-    )
-    why = "WHY IT WAITS," if waits else ""
-    show_table(f"JOB,USER,SHARE,STATE,EXIT,{why}COMMAND", rows, "No jobs.")
-
-
-def jobs(arguments: Namespace) -> None:
-    """Run `gpufrac jobs`."""
-    listed = Client().status()["jobs"]
-    if arguments.json:
-        print(json.dumps(listed, indent=2))
-    else:
-        _job_table(listed)
 
 
 def _observed(node: Status) -> None:
@@ -135,5 +108,8 @@ def status(arguments: Namespace) -> None:
     print()
     _claim_table(node)
     print()
-    older = [job for job in node["jobs"] if job["state"] in ENDED][:-RECENT]
-    _job_table([job for job in node["jobs"] if job not in older])
+    groups = folded(node["jobs"])
+    ended = [jobs for jobs in groups if all(job["state"] in ENDED for job in jobs)]
+    ended.sort(key=lambda jobs: max(job["ended"] or 0 for job in jobs))
+    older = {jobs[0]["id"] for jobs in ended[:-RECENT]}
+    show_jobs([job for jobs in groups if jobs[0]["id"] not in older for job in jobs])

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from ..clients.job_wording import job_table
+from ..clients.wire import Job
 from ..common.text import printable
 
 if TYPE_CHECKING:  # rich takes a while to import, and `--json` does without it
@@ -30,3 +32,9 @@ def show_table(columns: str, rows: Iterable[Sequence[object]], if_empty: str) ->
     if not console.is_terminal:
         console.width = 4096  # one row, one line
     console.print(made if made.rows else if_empty)
+
+
+def show_jobs(jobs: Sequence[Job], expand: bool = False) -> None:
+    """Print a table of jobs, in which each array is one row unless `expand` is true."""
+    headings, rows = job_table(jobs, expand)
+    show_table(",".join(headings).upper(), rows, "No jobs.")

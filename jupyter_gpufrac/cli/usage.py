@@ -1,6 +1,5 @@
 """`gpufrac usage`."""
 
-import csv
 import json
 import re
 import sys
@@ -12,12 +11,13 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from ..clients.http import Client
-from ..common.text import spreadsheet_cell
+from ..clients.usage_files import MEASURES, write_usage
+from ..common.text import printable
 from ..common.units import parse_duration
 from ..errors import BadInput
 from .tables import show_table
 
-MEASURES = ("guaranteed", "used", "lent", "borrowed", "idle", "computing")
+_WHOSE = {"user": ("user",), "group": ("group",), "job": ("job", "user", "name")}
 
 
 def _moment(text: str, end: bool) -> float:
@@ -42,28 +42,32 @@ def usage(arguments: Namespace) -> None:
     until = _moment(arguments.until, end=True) if arguments.until else None
     if since is not None and until is not None and since >= until:
         raise BadInput("--since is not before --until. Swap them.")
-    found = Client().usage(since=since, until=until, by=arguments.by, user=arguments.user)
-    rows: list[Mapping[str, Any]] = [*found]  # its columns are looked up by name
+    query = {"by": arguments.by, "per": arguments.per, "user": arguments.user}
+    rows: list[Mapping[str, Any]] = [*Client().usage(since=since, until=until, **query)]
+    names = ("period", *_WHOSE[arguments.per])
     if arguments.json:
         print(json.dumps(rows, indent=2))
     elif arguments.csv:
-        writer = csv.writer(sys.stdout)
-        writer.writerow(["period", "user", *MEASURES])
-        for row in rows:
-            hours = (f"{row[measure]:.6f}" for measure in MEASURES)
-            writer.writerow([row["period"], spreadsheet_cell(row["user"]), *hours])
+        write_usage(sys.stdout, names, rows)
     else:
-        totals = {measure: sum(row[measure] for row in rows) for measure in MEASURES}
-        shown = [*rows, {"period": "total", "user": "", **totals}] if len(rows) > 1 else rows
-        show_table(
-            "PERIOD,USER,GUARANTEED,USED,LENT,BORROWED,IDLE,COMPUTING",
-            ((r["period"], r["user"], *(f"{r[m]:.3f}" for m in MEASURES)) for r in shown),
-            "No use in that time.",
-        )
-        if rows:
-            print("\nIn GPU-hours: one is all of a GPU's memory for an hour.")
-        if totals["used"]:
-            idle, used = totals["idle"], totals["used"]
-            print(
-                f"{idle:.3f} of the {used:.3f} that were used ({idle / used:.0%}) were held idle."
-            )
+        _show(names, rows)
+
+
+def _show(names: tuple[str, ...], rows: list[Mapping[str, Any]]) -> None:
+    totals = {measure: sum(row[measure] for row in rows) for measure in MEASURES}
+    adds_up = "group" not in names  # someone who is in two groups counts in both
+    total = {**dict.fromkeys(names, ""), "period": "total", **totals}
+    shown = [*rows, total] if len(rows) > 1 and adds_up else rows
+    show_table(
+        ",".join([*names, *MEASURES]).upper().replace("_", " "),
+        ([*(row[n] for n in names), *(f"{row[m]:.3f}" for m in MEASURES)] for row in shown),
+        "No use in that time.",
+    )
+    if rows:
+        print("\nIn GPU-hours: one is all of a GPU's memory for an hour.")
+    if totals["used"] and adds_up:
+        idle, used = totals["idle"], totals["used"]
+        print(f"{idle:.3f} of the {used:.3f} that were used ({idle / used:.0%}) were held idle.")
+    unused = dict.fromkeys(printable(row[names[1]]) for row in rows if row["never_used"])
+    if unused:
+        print(f"These held a guarantee on which nothing ever ran: {', '.join(unused)}.")

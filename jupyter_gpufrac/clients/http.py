@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Dict, cast  # noqa: UP035
 from urllib.parse import quote, urlencode
 
 from ..common import environment
+from ..common.text import without_escapes
 from ..errors import BadInput, BrokerAway, Forbidden, GPUFracError, NotFound, TooMuch, Unavailable
 from . import remote
 from .states import ENDED
@@ -30,6 +31,7 @@ NODE_SOCKET = "/run/gpufrac/broker.sock"
 LONG_POLL = 20.0
 MAX_REQUEST = 4 * 2**20  # twice the command and environment that Linux usually allows
 RESTART_PATIENCE = 60.0
+LOG_PIECE = 2**20  # the most of a log that one answer has
 INSTANCE_PATIENCE = 45.0  # for a job to be stopped, and a MIG instance to be made in its place
 _ERRORS = {kind.http_status: kind for kind in (BadInput, Forbidden, NotFound, Unavailable, TooMuch)}
 
@@ -123,6 +125,8 @@ class Client:
             message = json.loads(content)["message"]
         except (ValueError, KeyError, TypeError):
             message = f"The broker answered with status {status}. See its log."
+            if status == 404:
+                message = "The broker is older than this gpufrac. Ask your admin to restart it."
         raise _ERRORS.get(status, GPUFracError)(message)
 
     def _json(self, method: str, route: str, body: Json | None = None, wait: float = 0) -> Any:
@@ -254,6 +258,16 @@ class Client:
     def submit(self, **request: object) -> wire.Job:
         return cast("wire.Job", self._json("POST", "/jobs", request))
 
+    def batch(self, verb: str, **request: object) -> list[wire.Job]:
+        """Submit, find, cancel, resize or rerun any number of jobs, and return them."""
+        jobs: list[wire.Job] = self._json("POST", f"/batch/{verb}", request, LONG_POLL)["jobs"]
+        return jobs
+
+    def progress(self, ids: list[str], seconds: float, lending: str | None) -> wire.JobProgress:
+        """Wait until one of these jobs has ended, for so many seconds at most."""
+        body = {"ids": ids, "seconds": seconds, "lending": lending}
+        return cast("wire.JobProgress", self._json("POST", "/batch/wait", body, seconds))
+
     def job(self, job: str, until: str = "") -> wire.Job:
         """`until` is "started" or "ended"; the answer may still come before that."""
         return cast(
@@ -274,6 +288,14 @@ class Client:
                     raise
                 time.sleep(0.2)
         return job
+
+    def end_of_log(self, job: str, most: int) -> tuple[str, bool]:
+        """Return about so many characters of plain text, and whether there is more before them."""
+        tail = self.logs(job, -LOG_PIECE)
+        text = without_escapes(tail.decode(errors="replace")).rstrip()
+        if len(text) <= most and len(tail) < LOG_PIECE:
+            return text, False
+        return text[-most:].partition("\n")[2] or text[-most:], True
 
     def own_jobs(self) -> list[wire.Job]:
         jobs: list[wire.Job] = self._json("GET", "/jobs")["jobs"]

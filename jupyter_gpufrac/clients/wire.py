@@ -13,6 +13,7 @@ JobState = Literal["queued", "running", "paused", "done", "failed", "cancelled"]
 WaitCause = Literal["resume", "room", "line", "turn", "loan", "time"]
 InstanceState = Literal["owned", "lent", "borrowed", "free", "outside"]
 StrayReason = Literal["unclaimed", "escaped", "over_limit"]
+JobKind = Literal["command", "notebook", "cell", "call"]
 ClaimKind = Literal["notebook", "job"]
 
 
@@ -193,7 +194,40 @@ class Job(_Runnable):
     idle_after: Annotated[float | None, "The seconds without GPU work after which it lends."]
     timed_out: Annotated[bool, "It was stopped at its time limit."]
     stopping: Annotated[bool, "It has been told to end."]
-    reason: Annotated[str | None, "Why it is waiting, for people."]
+    reason: Annotated[str | None, "Why it is waiting, or why it was never started, for people."]
+    kind: Annotated[JobKind, "What was submitted. A `call` comes from an `Executor`."]
+    array: Annotated[str | None, "The id of its array. No job has that id."]
+    index: Annotated[int | None, "Its index in the array."]
+    after: Annotated[list[str], "The jobs and arrays that must succeed before it starts."]
+    parameters: Annotated[dict[str, str], "A notebook's parameters, as they are written in Python."]
+    output: Annotated[str | None, "The path of the notebook that it writes."]
+    rerun_as: Annotated[str | None, "The job that repeats it."]
+    started: Annotated[float | None, "When it first started."]
+    ended: Annotated[float | None, "When it ended."]
+    gpus: Annotated[list[int], "The numbers of the GPUs on which it runs, or last ran."]
+    time_paused: Annotated[
+        float, "The seconds for which it was paused, apart from a present pause."
+    ]
+    paused_since: Annotated[float | None, "When its present pause began."]
+    peak_memory: Annotated[int, "The most GPU memory that it has used at once."]
+    enough: Annotated[str | None, "A `--gpu` that would have been enough, once it has succeeded."]
+
+
+class JobArray(TypedDict):
+    """The jobs of one array, taken together."""
+
+    id: Annotated[str, "Its id."]
+    user: Annotated[str, "Who submitted it."]
+    name: Annotated[str, "Its name, or else its command."]
+    kind: Annotated[JobKind, "What was submitted."]
+    share: Annotated[str, "The amount of a GPU that each job asked for."]
+    counts: Annotated[dict[str, int], "How many of its jobs are in each state."]
+    submitted: Annotated[float, "When it was submitted."]
+    started: Annotated[float | None, "When its first job started."]
+    ended: Annotated[float | None, "When its last job ended, once all have."]
+    peak_memory: Annotated[int, "The most GPU memory that any of its jobs has used."]
+    enough: Annotated[str | None, "A `--gpu` that was enough for each job that has succeeded."]
+    reason: Annotated[str | None, "Why its next job is waiting, for people."]
 
 
 class Jobs(TypedDict):
@@ -231,7 +265,10 @@ class Watched(TypedDict):
 
     mode: Annotated[Mode, "What gpufrac does on the node."]
     claim: Annotated[OwnClaim | None, "The claim that the caller is under."]
-    jobs: Annotated[list[Job], "Up to 50 jobs that have not ended, and the last 10 that have."]
+    jobs: Annotated[list[Job], "Up to 50 jobs that have not ended, and the last 10 to end."]
+    arrays: Annotated[
+        list[JobArray], "Up to 50 arrays that have not ended, and the last 10 to end."
+    ]
     version: Annotated[str, "Send this with the next request."]
 
 
@@ -280,17 +317,24 @@ class Events(TypedDict):
     events: Annotated[list[Event], "The newest comes first."]
 
 
-class UsageRow(TypedDict):
-    """One user's GPU-hours in one period."""
+class _Whose(TypedDict, total=False):
+    group: Annotated[str, "The group, in a report with a row for each group."]
+    job: Annotated[str, "The job's id, in a report with a row for each job."]
+    name: Annotated[str, "That job's name."]
+
+
+class UsageRow(_Whose):
+    """The GPU-hours of one user, group or job in one period."""
 
     period: Annotated[str, "The day, week or month, or `all`."]
-    user: Annotated[str, "The user."]
+    user: Annotated[str, "The user. It is empty in a row for a group."]
     guaranteed: Annotated[float, "What was guaranteed to them."]
     used: Annotated[float, "What they had on the GPUs."]
     lent: Annotated[float, "What others used of their guarantee."]
     borrowed: Annotated[float, "What they used beyond their guarantee."]
     idle: Annotated[float, "What they had on the GPUs in idle processes."]
     computing: Annotated[float, "What they had on the GPUs in processes that were computing."]
+    never_used: Annotated[float, "What was guaranteed to servers and jobs that used none of it."]
 
 
 class Usage(TypedDict):
@@ -323,6 +367,14 @@ class Nothing(TypedDict):
 
 
 # The rest is private: it is only for the spawner, the server extension and the cluster adapters.
+
+
+class JobProgress(TypedDict):
+    """How far some jobs have come."""
+
+    ended: Annotated[list[Job], "Those that have ended."]
+    started: Annotated[list[str], "The ids of those that are running or paused."]
+    forgotten: Annotated[list[str], "The ids of those that the broker no longer knows."]
 
 
 class Offer(TypedDict):
@@ -391,6 +443,8 @@ class KernelProcess(Process):
 
 class _Sometimes(TypedDict, total=False):
     problem: Annotated[str, "Why a server on a hub does not answer."]
+    arrays: Annotated[list[JobArray], "Its owner's recent arrays."]
+    root: Annotated[str, "The folder whose files the server shows."]
     may_take_share: Annotated[bool, "The server started with no GPU, and may take a share."]
 
 

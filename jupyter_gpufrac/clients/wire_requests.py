@@ -47,6 +47,7 @@ class NewJob(TypedDict):
     name: Annotated[str | None, "A name for people."]
     time_limit: Annotated[float | None, "The seconds for which it may run."]
     idle_after: Annotated[float | None, "Lend its memory after so many seconds without GPU work."]
+    after: Annotated[list[str] | None, "Jobs or arrays that must succeed before it starts."]
 
 
 class Drain(TypedDict):
@@ -76,6 +77,47 @@ class NewBooking(TypedDict):
 
 
 # The rest is private: it is only for the spawner, the server extension and the cluster adapters.
+
+
+class Task(TypedDict):
+    """What is particular to one job of a submission."""
+
+    index: Annotated[int | None, "Its index. Only a job of an array has one."]
+    arguments: Annotated[list[str], "These follow the command."]
+    parameters: Annotated[dict[str, str], "A notebook's parameters, for people."]
+    output: Annotated[str, "The notebook that it writes."]
+
+
+class Submission(NewJob):
+    """One job, or an array."""
+
+    kind: Annotated[str | None, "One of `JobKind`."]
+    tasks: Annotated[list[Task] | None, "One for each job."]
+    at_once: Annotated[int | None, "How many jobs of the array may run at once."]
+    join: Annotated[str | None, "An array of the caller's to add the jobs to."]
+    once: Annotated[bool | None, "Its files are deleted when it ends, so it cannot be rerun."]
+
+
+class Selection(TypedDict):
+    """Some jobs."""
+
+    jobs: Annotated[list[str] | None, "Ids of jobs or arrays, ARRAY_INDEX, or names."]
+    all: Annotated[bool | None, "All the caller's jobs that have not ended."]
+    own: Annotated[bool | None, "Only the caller's own, even for an administrator."]
+
+
+class Wait(TypedDict):
+    """A wait until one of some jobs ends."""
+
+    ids: Annotated[list[str], "The jobs."]
+    seconds: Annotated[float, "Answer after so long at the latest."]
+    lending: Annotated[str | None, "`begin`, `continue` or `end` lending the caller's memory."]
+
+
+class Rerun(Selection):
+    """Jobs to repeat."""
+
+    secrets: Annotated[dict[str, str], "The caller's variables that are not kept for a rerun."]
 
 
 class Admit(TypedDict):

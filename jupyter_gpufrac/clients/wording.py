@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ..common.units import format_duration, format_size
 
 if TYPE_CHECKING:
-    from .wire import Claim, Gpu, Job, Mig, MovedClaim, OwnClaim
+    from .wire import Claim, Gpu, Mig, MovedClaim, OwnClaim
 
 MODES = {
     "observe": "gpufrac only observes this node: it records use, and touches no process.",
@@ -45,22 +45,6 @@ def describe_compute(claim: Claim) -> str:
     if claim["priority"]:
         parts.append(f"priority {claim['priority']}")
     return ", ".join(parts)
-
-
-def _is_rounded(job: Job) -> bool:
-    return job["mig_profile"] not in (None, job["share"])
-
-
-def describe_rounding(job: Job) -> str:
-    """Say that a job's amount was rounded up. This is empty if it was not."""
-    if not _is_rounded(job):
-        return ""
-    return f"{job['share']} is rounded up to a MIG instance, {job['mig_profile']}."
-
-
-def job_share(job: Job) -> str:
-    """Return a job's share as it was typed, and the MIG profile if it was rounded up."""
-    return f"{job['share']} ({job['mig_profile']})" if _is_rounded(job) else job["share"]
 
 
 def describe_instances(mig: Mig) -> str:
@@ -139,16 +123,3 @@ def describe_keep(seconds: float, claim: OwnClaim) -> str:
         return "Your GPU memory may be lent again while it is idle."
     capped = ", the most that your profile allows" if seconds > claim["max_keep"] else ""
     return f"Your GPU memory will not be lent for {_kept_for(claim)}{capped}."
-
-
-def job_state(job: Job) -> str:
-    """Return a job's state, with how it failed if it did."""
-    if job["interrupted"] or job["timed_out"]:
-        return "interrupted" if job["interrupted"] else "timed out"
-    failed = job["state"] == "failed" and job["exit_code"] is not None
-    return f"failed (exit {job['exit_code']})" if failed else str(job["state"])
-
-
-def job_standing(job: Job) -> str:
-    """Return a job's state, and why it waits."""
-    return ": ".join(filter(None, [job_state(job), job["reason"]]))

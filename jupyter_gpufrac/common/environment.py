@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,8 +13,17 @@ NVML_VIEW = GATE.with_name("libnvidia-ml.so.1")
 NO_GPU = "none"  # as GPUFRAC_CLAIM, tells the gate to hide every GPU
 LOGIN = "login"  # likewise, stands for the claim of this account's logins, made when it is needed
 TICKET = "GPUFRAC_TICKET"  # the secret with which a server that has no GPU can take a share
+JOB_ID, ARRAY_ID, ARRAY_INDEX = "GPUFRAC_JOB_ID", "GPUFRAC_ARRAY_ID", "GPUFRAC_ARRAY_INDEX"
+RERUN_OF = "GPUFRAC_RERUN_OF"
+OF_ONE_JOB = (JOB_ID, ARRAY_ID, ARRAY_INDEX, RERUN_OF)
+# A server sets these, so that kernels in other environments can use its papermill and cloudpickle.
+PAPERMILLS_PYTHON, CLOUDPICKLES_FOLDER = "GPUFRAC_PAPERMILL_PYTHON", "GPUFRAC_CLOUDPICKLE_FOLDER"
 
-_NOT_PASSED_ON = ("GPUFRAC_SHOW_ALL_GPUS", "GPUFRAC_GATE", TICKET)
+_NOT_PASSED_ON = ("GPUFRAC_SHOW_ALL_GPUS", "GPUFRAC_GATE", TICKET, *OF_ONE_JOB)
+_SECRET_NAME = re.compile(
+    r"TOKEN(?!IZ)|SECRET|PASSW|CREDENTIAL|AUTH|KEY(_|$)|^GPUFRAC_(CLAIM|TICKET)$"
+)
+_URL_WITH_PASSWORD = re.compile(r"://[^/\s]*@")
 LISTS = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 # JAX takes 75% of the limit at once and never more, TensorFlow nearly all of it, and cudf.pandas
 # 80% as managed memory. Each setting is left out if the user has set it, or a name beside it.
@@ -121,3 +131,12 @@ def closed_to_others(path: Path) -> Path | None:
     path = path.resolve()
     folders = (folder for folder in reversed(path.parents) if not folder.stat().st_mode & 0o001)
     return next(folders, None if path.stat().st_mode & 0o004 else path)
+
+
+def secrets_in(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that look as if they hold a password, a token or a key."""
+    return {
+        name: value
+        for name, value in variables.items()
+        if _SECRET_NAME.search(name.upper()) or _URL_WITH_PASSWORD.search(value)
+    }

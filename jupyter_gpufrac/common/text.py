@@ -16,9 +16,11 @@ def spreadsheet_cell(value: object) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
+def _last_drawn(line: str) -> str:
+    drawings = [each for each in re.split("[\r\b]+", line) if each.strip()]
+    return printable(drawings[-1].expandtabs()) if drawings else ""
+
+
 def without_escapes(output: str) -> str:
     """A program's output as plain lines: no colours, and only the last state of a progress bar."""
-    lines = _ESCAPE.sub("", output).replace("\r\n", "\n").split("\n")
-    return "\n".join(
-        printable(line.rstrip("\r").rpartition("\r")[2].expandtabs()) for line in lines
-    )
+    return "\n".join(map(_last_drawn, _ESCAPE.sub("", output).split("\n")))

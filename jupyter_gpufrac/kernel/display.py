@@ -7,13 +7,13 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from ..clients.http import Json
-from ..clients.wording import describe, facts, job_share, job_standing, job_state
+from ..clients.job_wording import job_facts, job_table
+from ..clients.wording import describe, facts
 from ..common.text import printable
 
 if TYPE_CHECKING:
     from ..clients.wire import Job, OwnClaim
 
-WAITS_SHOWN = 5
 _CELL = 'style="text-align: left; padding: 2px 12px 2px 0"'
 _OWN = "var(--jp-brand-color1, #1976d2)"
 _BURST = "var(--jp-warn-color1, #f57c00)"
@@ -53,13 +53,22 @@ def of_claim(claim: OwnClaim) -> Json:
     return {"text/plain": describe(claim), "text/html": _meter(claim) + _table(facts(claim))}
 
 
-def of_jobs(jobs: list[Job]) -> Json:
+def _as_text(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(lines)
+
+
+def of_jobs(jobs: list[Job], expand: bool) -> Json:
     """Return the display of a list of jobs."""
     if not jobs:
         return {"text/plain": "No jobs. Begin a cell with `%%gpufrac submit --gpu 0.5` to run one."}
-    head = ("job", "share", "state", "what")
-    rows = [(j["id"], job_share(j), job_state(j), printable(j["name"])[:200]) for j in jobs]
-    lines = [f"{a:<6} {b:<8} {c:<18} {d}" for a, b, c, d in (head, *rows)]
-    waits = [f"Job {j['id']} is {job_standing(j)}." for j in jobs if j["reason"]][:WAITS_SHOWN]
-    html = _table(rows, head) + "".join(f"<div><small>{escape(w)}</small></div>" for w in waits)
-    return {"text/plain": "\n".join(lines + waits), "text/html": html}
+    head, typed = job_table(jobs, expand, with_users=False)
+    rows = [[printable(cell)[:200] for cell in row] for row in typed]
+    return {"text/plain": _as_text([head, *rows]), "text/html": _table(rows, head)}
+
+
+def of_job(job: Job) -> Json:
+    """Return the display of one job."""
+    rows = [(printable(name), printable(value)[:1000]) for name, value in job_facts(job)]
+    return {"text/plain": _as_text(rows), "text/html": _table(rows)}

@@ -7,20 +7,26 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from ..common.borrowed_packages import offer_packages
+
 
 def install(shell: Any) -> None:
     """Add the magic and its hooks to a shell, unless they are there already."""
+    from IPython.core.magic import needs_local_scope, no_var_expand
+
     if getattr(shell, "_gpufrac_installed", False):  # by the server, and then by %load_ext
         return
     shell._gpufrac_installed = True
 
-    def gpufrac(line: str, cell: str | None = None) -> None:
+    offer_packages()
+
+    def gpufrac(line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> None:
         """Show your GPU share, or act on it. `%gpufrac help` lists how."""
         if not os.path.exists(__file__):
             return print("gpufrac has been uninstalled from this server.", file=sys.stderr)
         from .magics import run
 
-        run(shell, line, cell)
+        run(shell, line, cell, {**shell.user_ns, **(local_ns or {})})
 
     def complete(_: object, event: Any) -> list[str]:
         if not os.path.exists(__file__):
@@ -55,7 +61,7 @@ def install(shell: Any) -> None:
             ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD).gpufrac_exiting()
 
     shell.observe(before_exit, "exit_now")
-    shell.register_magic_function(gpufrac, "line_cell")
+    shell.register_magic_function(no_var_expand(needs_local_scope(gpufrac)), "line_cell")
     shell.set_hook("complete_command", complete, re_key=r"\s*%%?gpufrac\s")
     shell.events.register("pre_execute", before_cell)
     shell.events.register("post_run_cell", after_cell)

@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +26,8 @@ from ..common.share_fields import FIELDS, SETTINGS, Field, Kind, read_share
 from ..common.timeouts import wait_for
 from ..errors import BrokerAway, GPUFracError
 from ..kernelspecs import keep_gate_in_kernels
+from . import handlers, job_handlers
 from .feed import Feed
-from .handlers import ROUTES
 from .kernels import Kernels
 from .progress import Progress
 
@@ -44,6 +46,13 @@ def _trait_for(field: Field) -> "TraitType[object, object]":
         Kind.SECONDS: partial(Float, None, min=0, allow_none=True),
     }
     return kinds.get(field.kind, AnyTrait)(help=field.help).tag(config=True)
+
+
+def _offer_packages() -> None:
+    if find_spec("papermill"):
+        os.environ[environment.PAPERMILLS_PYTHON] = sys.executable
+    if (cloudpickle := find_spec("cloudpickle")) and cloudpickle.origin:
+        os.environ[environment.CLOUDPICKLES_FOLDER] = str(Path(cloudpickle.origin).parents[1])
 
 
 class GPUFrac(ExtensionApp):
@@ -76,9 +85,11 @@ class GPUFrac(ExtensionApp):
     def initialize_settings(self) -> None:
         if self._relayed:
             self.log.info("Kernels run on the hub; `gpufrac connect --undo` ends that.")
+            self.settings.setdefault("page_config_data", {})["gpufracOnAHub"] = True
             return
         # Kernels and terminals inherit this process's environment.
         keep_gate_in_kernels()
+        _offer_packages()
         if os.environ.get("PYTHONSTARTUP") != STARTUP_FILE:
             os.environ["GPUFRAC_USER_PYTHONSTARTUP"] = os.environ.get("PYTHONSTARTUP", "")
             os.environ["PYTHONSTARTUP"] = STARTUP_FILE
@@ -92,7 +103,8 @@ class GPUFrac(ExtensionApp):
             self._take_claim(settings)
         assert self.serverapp
         self._changed = asyncio.Event()
-        self._feed = Feed(Kernels(self.serverapp.kernel_manager, self._changed.set))
+        kernels = Kernels(self.serverapp.kernel_manager, self._changed.set)
+        self._feed = Feed(kernels, self.serverapp.root_dir)
         self.settings["gpufrac_feed"] = self._feed
         if os.environ.get("GPUFRAC_CLAIM") not in (None, environment.NO_GPU, environment.LOGIN):
             IOLoop.current().add_callback(self._follow_kernels)
@@ -100,7 +112,7 @@ class GPUFrac(ExtensionApp):
             IOLoop.current().add_callback(self._await_a_share)
 
     def initialize_handlers(self) -> None:
-        self.handlers.extend(self._relayed or ROUTES)
+        self.handlers.extend(self._relayed or [*handlers.ROUTES, *job_handlers.ROUTES])
 
     def _take_claim(self, settings: dict[str, object]) -> None:
         try:

@@ -17,14 +17,15 @@ from .kernels import Kernels
 
 RETRY_EVERY = 1.0
 # What is shown once gpufrac has been disabled, and the broker has been stopped.
-GONE: Watched = {"claim": None, "jobs": [], "mode": "disabled", "version": ""}
+GONE: Watched = {"claim": None, "jobs": [], "arrays": [], "mode": "disabled", "version": ""}
 HISTORY_SECONDS, HISTORY_STEP = 600, 2
 
 
 class Feed:
     """Keeps the broker's last answer, and calls its listeners when that changes."""
 
-    def __init__(self, kernels: Kernels) -> None:
+    def __init__(self, kernels: Kernels, root: str) -> None:
+        self._root = root
         self.kernels = kernels
         self.listeners: set[Callable[[], None]] = set()
         self._view: Watched = {**GONE, "mode": "manage"}
@@ -98,6 +99,8 @@ class Feed:
             "jobs": [
                 {**job, "command": []} for job in self._view["jobs"]
             ],  # it can be a whole cell
+            "arrays": self._view.get("arrays", []),
+            "root": self._root,
             "history": list(self._history),
         }
 

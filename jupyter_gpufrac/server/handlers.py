@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -13,15 +14,13 @@ from jupyter_server.base.websocket import WebSocketMixin
 from tornado import web
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
-from .. import library
+from ..batch.submission import queue
 from ..clients import remote
 from ..clients.http import LONG_POLL, Client, Json
-from ..common.text import without_escapes
+from ..common import environment
 from ..errors import BadInput, GPUFracError
 from .feed import Feed
 from .kernels import KernelWatch
-
-LOG_TAIL = 16_000
 
 
 class Api(APIHandler):
@@ -43,6 +42,12 @@ class Api(APIHandler):
     def feed(self) -> Feed:
         feed: Feed = self.settings["gpufrac_feed"]
         return feed
+
+    def json_object(self) -> Json:
+        body: Any = self.get_json_body() or {}
+        if not isinstance(body, dict):
+            raise web.HTTPError(400, "The request must be a JSON object.")
+        return body
 
     async def ask(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:
@@ -66,9 +71,7 @@ class Act(Api):
     @web.authenticated
     @authorized
     async def post(self, verb: str) -> None:
-        body: Any = self.get_json_body() or {}
-        if not isinstance(body, dict):
-            raise web.HTTPError(400, "The request must be a JSON object.")
+        body = self.json_object()
         client, kernel = Client(), self._kernel(body)
         if verb == "typing" and kernel:
             kernel.hint()
@@ -84,42 +87,16 @@ class Act(Api):
         self.write("{}")
 
 
-class _Job(Api):
-    async def own(self, job: str) -> Client:
-        """A server that runs as an admin's account still acts only for its own user."""
-        client = Client()
-        if job not in {shown["id"] for shown in (await self.ask(client.watch))["jobs"]}:
-            raise web.HTTPError(404, "You have no such job.")
-        return client
-
-
-class Logs(_Job):
-    """Serves the end of a job's output."""
-
-    @web.authenticated
-    @authorized
-    async def get(self, job: str) -> None:
-        tail = await self.ask((await self.own(job)).logs, job, -LOG_TAIL)
-        self.write(json.dumps({"text": without_escapes(tail.decode(errors="replace"))}))
-
-
-class Cancel(_Job):
-    """Cancels a job."""
-
-    @web.authenticated
-    @authorized
-    async def post(self, job: str) -> None:
-        await self.ask((await self.own(job)).cancel, job)
-        self.write("{}")
-
-
 def _pass_on(method: str, route: str, body: Json | None) -> bytes:
     """A job gets this server's folder and environment, as if it came from one of its terminals."""
-    if (method, route) != ("POST", "/jobs"):
+    if (method, route) == ("POST", "/batch/rerun") and isinstance(body, dict):
+        body = {**body, "secrets": environment.secrets_in(os.environ)}
+    if method != "POST" or route not in ("/jobs", "/batch/submit"):
         return Client().send(method, route, body, LONG_POLL)
     if not (isinstance(body, dict) and isinstance(body.get("command"), list)):
         raise BadInput("The job has no command. Give one after `--`.")
-    return json.dumps(library.queue(Client(), body["command"], body)).encode()
+    jobs = queue(Client(), body["command"], body)
+    return json.dumps(jobs[0] if route == "/jobs" else {"jobs": jobs}).encode()
 
 
 class Broker(Api):
@@ -177,7 +154,5 @@ _OF_ONE = "(?:jobs|claims)/[^/]+(?:/(?:logs|cancel|park|resume|keep|resize))?"
 ROUTES = [
     ("/gpufrac/api/updates", Updates),
     ("/gpufrac/api/(park|resume|typing|keep|resize)", Act),
-    (r"/gpufrac/api/jobs/(\d+)/logs", Logs),
-    (r"/gpufrac/api/jobs/(\d+)/cancel", Cancel),
-    (f"/gpufrac/api/broker/(status|watch|usage|events|jobs|{_OF_ONE})", Broker),
+    (f"/gpufrac/api/broker/(status|watch|usage|events|jobs|batch/[a-z]+|{_OF_ONE})", Broker),
 ]

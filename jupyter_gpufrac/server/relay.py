@@ -61,5 +61,5 @@ class Updates(OwnersSocket):
 
 ROUTES = [
     ("/gpufrac/api/updates", Updates),
-    (r"/gpufrac/api/(park|resume|typing|keep|resize|jobs/\d+/(?:logs|cancel))", Relayed),
+    (r"/gpufrac/api/(park|resume|typing|keep|resize|jobs/\d+(?:/(?:logs|cancel|rerun))?)", Relayed),
 ]

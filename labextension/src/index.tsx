@@ -1,17 +1,22 @@
 /** The plugin: it puts the parts into JupyterLab. */
 import { ILayoutRestorer, JupyterFrontEnd, JupyterFrontEndPlugin } from '@jupyterlab/application';
 import { ICommandPalette } from '@jupyterlab/apputils';
+import { IFileBrowserFactory } from '@jupyterlab/filebrowser';
 import { INotebookTracker } from '@jupyterlab/notebook';
 import { ISettingRegistry } from '@jupyterlab/settingregistry';
 import { IStatusBar } from '@jupyterlab/statusbar';
+import { ITranslator, nullTranslator } from '@jupyterlab/translation';
 import { LabIcon, ReactWidget } from '@jupyterlab/ui-components';
 import React from 'react';
 
-import { Actions } from './actions';
+import { Actions, RUNS_ON_A_HUB } from './actions';
+import { tellOfEndedJobs } from './jobNotices';
 import { ISettings, Model } from './model';
 import { Notices } from './notices';
 import { Panel } from './panel';
 import { Status } from './status';
+import { runAsJob } from './submit';
+import { trans, translateWith } from './translation';
 import { resumeOnTyping } from './typing';
 
 const ID = 'jupyter-gpufrac:plugin';
@@ -50,10 +55,13 @@ function activate(
   palette: ICommandPalette | null,
   registry: ISettingRegistry | null,
   notebooks: INotebookTracker | null,
-  restorer: ILayoutRestorer | null
+  restorer: ILayoutRestorer | null,
+  browsers: IFileBrowserFactory | null,
+  translator: ITranslator | null
 ): void {
+  translateWith(translator ?? nullTranslator);
   const model = new Model(app.serviceManager.serverSettings, app.serviceManager.sessions);
-  const actions = new Actions(model);
+  const actions = new Actions(model, path => void app.commands.execute('docmanager:open', { path }));
   new Notices(model);
 
   let resizing = false;
@@ -99,6 +107,26 @@ function activate(
     palette?.addItem({ command: `gpufrac:${name}`, category: 'GPU Share' });
   }
 
+  const showPanel = () => app.shell.activateById(panel.id);
+  tellOfEndedJobs(model, actions, showPanel);
+  app.commands.addCommand('gpufrac:run-as-job', {
+    label: args => (args.toolbar ? '' : trans.__('Run as GPU job…')),
+    caption: trans.__('Run as GPU job'),
+    icon: chip,
+    isVisible: () => !RUNS_ON_A_HUB,
+    isEnabled: args => !RUNS_ON_A_HUB && (!!args.selected || !!notebooks?.currentWidget),
+    execute: async args => {
+      const selected = () => [...(browsers?.tracker.currentWidget?.selectedItems() ?? [])].find(i => i.type === 'notebook');
+      const path = args.selected ? selected()?.path : notebooks?.currentWidget?.context.path;
+      // The job gets what is on the disk.
+      await notebooks?.find(({ context }) => context.path === path && context.model.dirty)?.context.save();
+      if (path && (await runAsJob(model, path))) {
+        showPanel();
+      }
+    }
+  });
+  palette?.addItem({ command: 'gpufrac:run-as-job', category: 'GPU Share' });
+
   if (notebooks) {
     resumeOnTyping(model, notebooks);
   }
@@ -116,7 +144,7 @@ const plugin: JupyterFrontEndPlugin<void> = {
   id: ID,
   description: "Shows this server's GPU share, and acts on it.",
   autoStart: true,
-  optional: [IStatusBar, ICommandPalette, ISettingRegistry, INotebookTracker, ILayoutRestorer],
+  optional: [IStatusBar, ICommandPalette, ISettingRegistry, INotebookTracker, ILayoutRestorer, IFileBrowserFactory, ITranslator],
   activate
 };
 

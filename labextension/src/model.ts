@@ -3,9 +3,8 @@ import { URLExt } from '@jupyterlab/coreutils';
 import { ServerConnection, Session } from '@jupyterlab/services';
 import { Signal } from '@lumino/signaling';
 
-import { IJob, IKernelProcess, IOwnClaim, IWidgetState } from './wire';
+import { IJob, IJobArray, IKernelProcess, IOwnClaim, IWidgetState } from './wire';
 
-export type { IJob };
 export type IProcess = IKernelProcess;
 export type IClaim = Omit<IOwnClaim, 'processes'> & { processes: IProcess[] };
 export type IState = Omit<IWidgetState, 'claim'> & { claim: IClaim | null };
@@ -41,6 +40,16 @@ export class Model {
     return Date.now() / 1000 + this.clockOffset;
   }
 
+  /** An array stands for its jobs. */
+  get jobsAndArrays(): (IJob | IJobArray)[] {
+    return [...(this.state?.jobs ?? []).filter(job => !job.array), ...(this.state?.arrays ?? [])];
+  }
+
+  /** A key for the browser's storage, since several servers may share one origin. */
+  storageKey(name: string): string {
+    return `jupyter-gpufrac:${this.server.baseUrl}:${name}`;
+  }
+
   nameOf(process: IProcess): string {
     const names = [...this.sessions.running()]
       .filter(session => session.kernel?.id === process.kernel_id)
@@ -48,8 +57,8 @@ export class Model {
     return names.join(', ') || `${process.kernel_id ? 'Kernel' : 'Process'} ${process.pid}`;
   }
 
-  async request<T>(route: string, body?: object): Promise<T> {
-    const url = URLExt.join(this.server.baseUrl, 'gpufrac/api', route);
+  async request<T>(route: string, body?: object, query: Record<string, string> = {}): Promise<T> {
+    const url = URLExt.join(this.server.baseUrl, 'gpufrac/api', route) + URLExt.objectToQueryString(query);
     const options = body ? { method: 'POST', body: JSON.stringify(body) } : {};
     const response = await ServerConnection.makeRequest(url, options, this.server);
     if (!response.ok) {

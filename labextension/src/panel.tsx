@@ -3,7 +3,7 @@ import React, { useEffect, useReducer } from 'react';
 
 import { Actions } from './actions';
 import { Meter, Plot } from './charts';
-import { Job } from './jobs';
+import { Jobs } from './jobs';
 import { IClaim, IProcess, Model } from './model';
 import { Resize, TakeShare } from './resize';
 import { compute, guarantee, sentence, size, stateOf, summary, timeOfDay } from './words';
@@ -118,7 +118,7 @@ export function Panel(props: IProps): React.ReactElement | null {
   if (!model.state) {
     return null;
   }
-  const { link, claim, jobs } = model.state;
+  const { link, claim } = model.state;
   const { word, meaning } = summary(model.state);
   return (
     <section aria-label="GPU share">
@@ -133,17 +133,7 @@ export function Panel(props: IProps): React.ReactElement | null {
         <>
           {claim && <Share {...props} claim={claim} />}
           {!claim && model.state.may_take_share && word === 'no share' && <TakeShare model={model} />}
-          <h3>Jobs</h3>
-          {!jobs.length && (
-            <p className="gpufrac-detail">
-              None. Begin a cell with <code>%%gpufrac submit --gpu 0.5</code> to run it as one.
-            </p>
-          )}
-          <ul aria-label="Jobs">
-            {[...jobs].reverse().map(job => (
-              <Job key={job.id} model={model} actions={actions} job={job} />
-            ))}
-          </ul>
+          <Jobs model={model} actions={actions} />
         </>
       )}
     </section>

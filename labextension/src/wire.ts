@@ -70,7 +70,63 @@ export interface IJob {
   timed_out: boolean;
   /** It has been told to end. */
   stopping: boolean;
-  /** Why it is waiting, for people. */
+  /** Why it is waiting, or why it was never started, for people. */
+  reason: string | null;
+  /** What was submitted. A `call` comes from an `Executor`. */
+  kind: 'command' | 'notebook' | 'cell' | 'call';
+  /** The id of its array. No job has that id. */
+  array: string | null;
+  /** Its index in the array. */
+  index: number | null;
+  /** The jobs and arrays that must succeed before it starts. */
+  after: string[];
+  /** A notebook's parameters, as they are written in Python. */
+  parameters: Record<string, string>;
+  /** The path of the notebook that it writes. */
+  output: string | null;
+  /** The job that repeats it. */
+  rerun_as: string | null;
+  /** When it first started. */
+  started: number | null;
+  /** When it ended. */
+  ended: number | null;
+  /** The numbers of the GPUs on which it runs, or last ran. */
+  gpus: number[];
+  /** The seconds for which it was paused, apart from a present pause. */
+  time_paused: number;
+  /** When its present pause began. */
+  paused_since: number | null;
+  /** The most GPU memory that it has used at once. */
+  peak_memory: number;
+  /** A `--gpu` that would have been enough, once it has succeeded. */
+  enough: string | null;
+}
+
+/** The jobs of one array, taken together. */
+export interface IJobArray {
+  /** Its id. */
+  id: string;
+  /** Who submitted it. */
+  user: string;
+  /** Its name, or else its command. */
+  name: string;
+  /** What was submitted. */
+  kind: 'command' | 'notebook' | 'cell' | 'call';
+  /** The amount of a GPU that each job asked for. */
+  share: string;
+  /** How many of its jobs are in each state. */
+  counts: Record<string, number>;
+  /** When it was submitted. */
+  submitted: number;
+  /** When its first job started. */
+  started: number | null;
+  /** When its last job ended, once all have. */
+  ended: number | null;
+  /** The most GPU memory that any of its jobs has used. */
+  peak_memory: number;
+  /** A `--gpu` that was enough for each job that has succeeded. */
+  enough: string | null;
+  /** Why its next job is waiting, for people. */
   reason: string | null;
 }
 
@@ -182,6 +238,10 @@ export interface IWait {
 export interface IWidgetState {
   /** Why a server on a hub does not answer. */
   problem?: string;
+  /** Its owner's recent arrays. */
+  arrays?: IJobArray[];
+  /** The folder whose files the server shows. */
+  root?: string;
   /** The server started with no GPU, and may take a share. */
   may_take_share?: boolean;
   /** How far the connection reaches. */

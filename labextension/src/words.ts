@@ -1,5 +1,6 @@
 /** How sizes and states are put to people. */
 import { IClaim, IProcess, IState } from './model';
+import { trans } from './translation';
 import { STATES, WAITS } from './wire';
 
 const MiB = 2 ** 20;
@@ -14,8 +15,19 @@ export function size(bytes: number): string {
   return bytes >= GiB ? `${+(bytes / GiB).toFixed(2)} GiB` : `${Math.round(bytes / MiB)} MiB`;
 }
 
+/** With the date too, unless that is today. */
 export function timeOfDay(seconds: number): string {
-  return new Date(1000 * seconds).toLocaleTimeString([], { hour: 'numeric', minute: '2-digit' });
+  const moment = new Date(1000 * seconds);
+  const day = moment.toDateString() === new Date().toDateString() ? {} : ({ month: 'short', day: 'numeric' } as const);
+  return moment.toLocaleString([], { ...day, hour: 'numeric', minute: '2-digit' });
+}
+
+export function duration(seconds: number): string {
+  const minutes = Math.round(seconds / 60);
+  if (seconds < 120) {
+    return trans.__('%1 s', Math.max(0, Math.round(seconds)));
+  }
+  return minutes < 60 ? trans.__('%1 min', minutes) : trans.__('%1 h %2 min', Math.floor(minutes / 60), minutes % 60);
 }
 
 export function sentence(note: string): string {

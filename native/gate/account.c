@@ -20,7 +20,14 @@ static bool draw(_Atomic uint64_t *from, uint64_t size) {
     return false;
 }
 
-bool account_take(uint64_t size) { return draw(&self->purse, size) || draw(&spare, size); }
+/* The purse is used up first, so that what leaves `spare` is no more than was really in use. */
+bool account_take(uint64_t size) {
+    if (draw(&self->purse, size)) return true;
+    uint64_t own = self->purse ? atomic_exchange(&self->purse, 0) : 0;
+    if (draw(&spare, size - own)) return true;
+    self->purse += own;
+    return false;
+}
 
 /* `spare` only falls between two of these, so what has left it bounds what was used at any time. */
 static void gather(void) {

@@ -18,7 +18,7 @@
 
 #include "gate.h"
 
-enum { REPORT_EVERY_MS = 200, RETRY_EVERY_MS = 200, FIRST_TRIES = 25, LINE = 512 };
+enum { REPORT_EVERY_MS = 200, RETRY_EVERY_MS = 200, FIRST_TRIES = 25, LINE = 512, LAST_REPORT_MS = 200 };
 
 bool linked;
 
@@ -26,6 +26,7 @@ static struct sockaddr_un broker = {.sun_family = AF_UNIX};
 static char claim_secret[128], gpu[MAX_GPUS * UUID_ROOM], denial[LINE], last_report[LINE];
 static int socket_fd = -1, bell_fd = -1;
 static uint64_t orders_done;
+static _Atomic uint64_t highest_peak_sent;
 static bool accepted, upgraded, gave_up;
 static int first_tries;
 
@@ -147,11 +148,24 @@ static bool report(void) {
     char *end = line;
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) end += sprintf(end, "%" PRIu64 " ", fields[i]);
     end[-1] = '\n';
+    uint64_t peak = account.peak;
     account.peak = used;
     pthread_mutex_unlock(&gate_lock);
     if (!worked && !strcmp(line, last_report)) return true;
     strcpy(last_report, line);
-    return send_text(line);
+    bool sent = send_text(line);
+    if (peak > highest_peak_sent) highest_peak_sent = peak;
+    return sent;
+}
+
+/* A job may use the most memory in its last moment, and its owner is told what it needed. */
+__attribute__((destructor)) static void report_a_last_peak(void) {
+    if (!linked || pthread_mutex_trylock(&gate_lock)) return;
+    account_used();
+    uint64_t peak = account.peak;
+    pthread_mutex_unlock(&gate_lock);
+    if (peak > highest_peak_sent) link_report_soon();
+    for (int waited = 0; peak > highest_peak_sent && waited < LAST_REPORT_MS; waited++) poll(NULL, 0, 1);
 }
 
 static void converse(void) {

@@ -48,8 +48,10 @@ def functions():
             parameters = inspect.signature(found).parameters if inspect.isfunction(found) else {}
             for position, each in enumerate(parameters.values()):
                 where = "keyword" if each.kind is each.KEYWORD_ONLY else f"position {position}"
-                default = "required" if each.default is each.empty else repr(each.default)
-                yield f"{package.__name__}.{name}({each.name}, {where}, {default})"
+                # A call that has to give an argument goes on working once that has a default.
+                defaults = [] if each.default is each.empty else [repr(each.default)]
+                for default in ["required", *defaults]:
+                    yield f"{package.__name__}.{name}({each.name}, {where}, {default})"
 
 
 def routes():

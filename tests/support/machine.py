@@ -107,6 +107,8 @@ class Machine:
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "JUPYTER_CONFIG_DIR": str(folder / "config"),
             "JUPYTER_DATA_DIR": str(folder / "data"),
+            "XDG_CACHE_HOME": str(folder / "cache"),
+            "PYTHONUNBUFFERED": None,
             "IPYTHONDIR": str(folder / "ipython"),
             "PYTHONPATH": str(folder / "site"),
             "PYTHONDONTWRITEBYTECODE": None,

@@ -5,15 +5,18 @@ import re
 from ...clients import wire, wire_requests
 from ...clients.http import LONG_POLL
 from ...common.share_fields import JOB_FIELDS
-from ...errors import BadInput, Forbidden, NotFound, Unavailable
+from ...errors import BadInput, Forbidden, Unavailable
 from ...policy.jobs.life_cycle import Stage
 from ...policy.model.share import share_from
 from ..claims.moves import lending_while_it_waits
+from ..claims.selection import one_job, own_jobs
 from ..claims.submissions import submit
 from ..gate.files import environment_of
+from ..jobs.manager import variables_of
 from ..store.records import JobRecord
 from ..system import procfs
 from .base import Handler
+from .checking import checked
 from .views.jobs import explain_queue, job_view
 
 
@@ -22,12 +25,13 @@ class Queue(Handler):
 
     def get(self) -> None:
         explain_queue(self.node)
-        own = filter(self.caller.may_touch, self.node.store.jobs_of[self.caller.user].values())
+        own = own_jobs(self.node, self.caller)
         self.answer(wire.Jobs(jobs=[job_view(self.node, job) for job in own]))
 
     async def post(self) -> None:
         share = share_from(self.share_request(JOB_FIELDS))
-        job = await submit(self.node, self.caller, share, self.body(wire_requests.NewJob))
+        asked = checked(wire_requests.Submission, dict(self.body(wire_requests.NewJob)))
+        (job,) = await submit(self.node, self.caller, share, asked)
         self.answer(job_view(self.node, job))
 
 
@@ -38,14 +42,7 @@ class _JobHandler(Handler):
         return "run" if job and self.runs(job) else super().kind_of_request()
 
     def find(self, job_id: str) -> JobRecord:
-        job, claim = self.node.store.jobs.get(job_id), self.node.store.claims.get(job_id)
-        if claim and claim.external and self.caller.may_touch(claim):
-            raise Unavailable(
-                f"That is {claim.external}. Follow it or end it where it was submitted."
-            )
-        if job is None or not self.caller.may_touch(job):
-            raise NotFound(f"You have no job {job_id!r}. `gpufrac jobs` lists yours.")
-        return job
+        return one_job(self.node, self.caller, job_id)
 
     def runs(self, job: JobRecord) -> bool:
         return job.foreground and job.runner == procfs.identity(self.caller.pid)
@@ -74,7 +71,8 @@ class OneJob(_JobHandler):
             explain_queue(self.node)
         view = job_view(self.node, job)
         if job.stage is Stage.RUNNING and self.runs(job):
-            view["environment"] = environment_of(self.node.store.claims[job.id], self.node.options)
+            claims = environment_of(self.node.store.claims[job.id], self.node.options)
+            view["environment"] = claims | variables_of(job)
         self.answer(view)
 
 

@@ -84,7 +84,7 @@ class Disable(Handler):
         settled = not disabled or await maintenance.settled(node, LONG_POLL)
         await refresh(list(node.store.claims.values()))
         left = left_behind(node) if disabled else []
-        self.answer(wire.Disabled(settled=settled, queued=len(node.jobs.queue.backlog), left=left))
+        self.answer(wire.Disabled(settled=settled, queued=node.jobs.queue.waiting, left=left))
 
 
 class Gate(Handler):

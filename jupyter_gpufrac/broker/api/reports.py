@@ -9,7 +9,7 @@ from ...clients import wire
 from ...errors import BadInput, Forbidden
 from ...policy.jobs.life_cycle import Stage
 from ..history.metrics import Reading
-from ..history.usage import EVENTS_KEPT, PERIODS
+from ..history.usage import EVENTS_KEPT, PERIODS, SUBJECTS
 from ..node import Node
 from .base import Handler, brings
 from .views.claims import claim_view
@@ -53,7 +53,11 @@ class Usage(_Report):
         if by not in PERIODS:
             raise BadInput(f"Usage cannot be grouped by {by[:40]!r}. Choose {', '.join(PERIODS)}.")
         since, until = self.number("since", 0), self.number("until", 2**40)
-        self.answer(wire.Usage(usage=await self.node.history.usage(self.whose(), since, until, by)))
+        per = self.get_query_argument("per", "user")
+        if per not in SUBJECTS:
+            raise BadInput(f"A row cannot be for each {per[:40]!r}. Choose {', '.join(SUBJECTS)}.")
+        rows = await self.node.history.usage(self.whose(), since, until, by, per)
+        self.answer(wire.Usage(usage=rows))
 
 
 def _write_metrics(handler: RequestHandler, node: Node) -> None:
@@ -61,7 +65,7 @@ def _write_metrics(handler: RequestHandler, node: Node) -> None:
     queue = node.jobs.queue
     running = [job_view(node, job) for job in queue.watched.values() if job.stage is Stage.RUNNING]
     jobs = Counter(view["state"] for view in [*running, *loan_views(node, None)])
-    jobs["queued"] = len(queue.backlog)
+    jobs["queued"] = queue.waiting
     reading = Reading(
         gpus=gpu_views(node, node.snapshot()),
         claims=[claim_view(node, claim) for claim in node.store.claims.values()],

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ...clients import wire, wire_requests
 from ...common.share_fields import FIELDS, JOB_FIELDS, RESIZE_FIELDS, Field
-from . import admissions, bookings, claims, external, jobs, node, nvml_view, reports, watch
+from . import admissions, batches, bookings, claims, external, jobs, node, nvml_view, reports, watch
 from .base import Handler
 
 
@@ -162,6 +162,7 @@ PUBLIC = (
             "since": "The first moment.",
             "until": "The last moment.",
             "by": "A row's period: `day`, `week`, `month` or `all`.",
+            "per": "Whom a row is for: each `user`, which is the default, `group` or `job`.",
             "user": _WHOSE,
         },
         over_tcp=True,
@@ -244,6 +245,24 @@ PRIVATE = (
         "Say how a job in the foreground has ended.",
         wire.Job,
         wire_requests.Finish,
+    ),
+    *(
+        Route("POST", f"/batch/{verb}", handler, summary, wire.Jobs, body, share)
+        for verb, handler, summary, body, share in (
+            ("submit", batches.Submit, "Queue jobs.", wire_requests.Submission, JOB_FIELDS),
+            ("find", batches.Find, "Show jobs.", wire_requests.Selection, ()),
+            ("cancel", batches.Cancel, "Cancel jobs.", wire_requests.Selection, ()),
+            ("resize", batches.Resize, "Resize jobs.", wire_requests.Selection, RESIZE_FIELDS),
+            ("rerun", batches.Rerun, "Repeat jobs.", wire_requests.Rerun, RESIZE_FIELDS),
+        )
+    ),
+    Route(
+        "POST",
+        "/batch/wait",
+        batches.Wait,
+        "Wait for one of some jobs to end.",
+        wire.JobProgress,
+        wire_requests.Wait,
     ),
     Route("GET", "/placed", external.External, "List the external claims.", wire.ExternalClaims),
     Route(

@@ -12,9 +12,10 @@ from ...clients.http import LONG_POLL
 from ...common import environment
 from ...common.timeouts import wait_for
 from ...policy.jobs.life_cycle import Stage
+from ..claims.selection import own_jobs
 from .base import Handler
 from .views.claims import own_claim_view
-from .views.jobs import explain_queue, job_view
+from .views.jobs import array_view, explain_queue, job_view
 
 JOBS_SHOWN, ENDED_SHOWN = 50, 10
 CALM = 0.03  # between two looks, however much goes on
@@ -26,19 +27,24 @@ class Watch(Handler):
 
     def _view(self) -> wire.Watched:
         node, claim = self.node, self.caller.claim
-        jobs = [
-            j for j in node.store.jobs_of[self.caller.user].values() if self.caller.may_touch(j)
-        ]
+        jobs = own_jobs(node, self.caller)
         if any(job.stage is Stage.QUEUED for job in jobs):
             explain_queue(node)
-        shown = [job for job in jobs if job.ended][-ENDED_SHOWN:]
-        shown += [job for job in jobs if not job.ended][:JOBS_SHOWN]
+        unended = [job for job in jobs if not job.ended]
+        ended = sorted((job for job in jobs if job.ended), key=lambda job: job.ended_at or 0)
+        # An array has an entry of its own, so its jobs must not crowd out the others.
+        shown = [job for job in ended if not job.array][-ENDED_SHOWN:]
+        shown += sorted(unended, key=lambda job: (bool(job.array), not job.started))[:JOBS_SHOWN]
+        going = dict.fromkeys(job.array for job in unended if job.array)
+        over = dict.fromkeys(j.array for j in reversed(ended) if j.array and j.array not in going)
+        arrays = [*list(going)[:JOBS_SHOWN], *list(over)[:ENDED_SHOWN]]
         return {
             "mode": node.mode,
             "claim": own_claim_view(node, claim)
             if claim and claim.id in node.store.claims
             else None,
             "jobs": [job_view(node, job) for job in sorted(shown, key=lambda job: int(job.id))],
+            "arrays": [array_view(node, array) for array in sorted(arrays, key=int)],
             "version": "",
         }
 

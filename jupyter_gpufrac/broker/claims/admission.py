@@ -94,7 +94,7 @@ def placement_for(
     share, pool, now = server_share(request), _pool_in(request), time.monotonic()
     rounded = granted(node, share, pool, who.groups)
     if way is not Way.BOOKED:
-        check_total(node, who, rounded, without=node.store.claim_by_key(who.key))
+        check_total(node, who, rounded, without=[node.store.claim_by_key(who.key)])
     elif not fits_in_booking(state, share, who):
         raise Unavailable("Your booking has ended, or is in use. Choose another profile.")
     if rounded.isolated:
@@ -223,7 +223,7 @@ async def admit_server(
     node.require_managing()
     await node.store.ledger.require_space()
     rounded = granted(node, share, _pool_in(request), who.groups)
-    check_quota(node, caller, rounded, guaranteed=not share.only_borrows, job=False)
+    check_quota(node, caller, rounded, guaranteed=not share.only_borrows)
     fields |= times_in(node, request, trusted=caller.admin)
     trouble = ""
     for _ in range(TRIES):

@@ -136,24 +136,39 @@ def interrupt(claim: ClaimRecord, kernel: int) -> None:
             process.link.order("interrupt")
 
 
+def _waiting_with(claim: ClaimRecord | None, pid: int) -> list[ProcessRecord]:
+    if not (claim and claim.is_server and claim.processes):
+        return []
+    lineage = procfs.lineage(pid)
+    kernel = claim.kernel_in(lineage)
+    return [p for p in claim.processes if p.pid in lineage or kernel in p.lineage]
+
+
+def stop_lending(node: Node, claim: ClaimRecord | None, pid: int) -> None:
+    """Note that a process no longer waits for a job."""
+    for process in _waiting_with(claim, pid):
+        if not (process.watched and process.phase is not Phase.RUNNING):
+            node.store.update(process, rests_since=NEVER)
+
+
 @asynccontextmanager
 async def lending_while_it_waits(
-    node: Node, claim: ClaimRecord | None, pid: int, goes_on: Callable[[], bool]
+    node: Node, claim: ClaimRecord | None, pid: int, goes_on: Callable[[], bool], quiet: float = 0
 ) -> AsyncIterator[None]:
     """Let the memory of a process that waits for a job be lent at once, and that of its kernel.
 
-    `goes_on` says afterwards whether the process is going to ask again.
+    That is only if it has done no GPU work for `quiet` seconds. `goes_on` says afterwards whether
+    the process is going to ask again.
     """
-    lineage, waiting = procfs.lineage(pid) if claim and claim.is_server else (), []
-    if claim and lineage and claim.processes:
+    waiting = _waiting_with(claim, pid)
+    if claim and waiting:
         await refresh([claim])  # so that all its work so far is known
-        kernel = claim.kernel_in(lineage)
-        waiting = [p for p in claim.processes if p.pid in lineage or kernel in p.lineage]
+    now = time.monotonic()
     for process in waiting:
-        node.store.update(process, rests_since=time.monotonic())
+        if process.rests_since < process.worked_at <= now - quiet:
+            node.store.update(process, rests_since=now)
     try:
         yield
     finally:
-        for process in () if goes_on() else waiting:
-            if not (process.watched and process.phase is not Phase.RUNNING):
-                node.store.update(process, rests_since=NEVER)
+        if not goes_on():
+            stop_lending(node, claim, pid)

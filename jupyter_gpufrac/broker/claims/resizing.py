@@ -74,9 +74,9 @@ def _check_quotas(node: Node, caller: Caller, claim: ClaimRecord, after: Claim) 
     amount = Amount("", size=after.guarantee or after.awaited)
     share = Share(amount, amount, after.compute, only_borrows=not amount.size)
     if claim.self_made:
-        check_quota(node, caller, share, not share.only_borrows, job=False, without=claim)
+        check_quota(node, caller, share, not share.only_borrows, without=[claim])
     if claim.kind == "notebook" and amount.size > claim.guarantee + claim.awaited:
-        check_total(node, Applicant(claim.user, claim.groups), share, without=claim)
+        check_total(node, Applicant(claim.user, claim.groups), share, without=[claim])
 
 
 def _allowed(node: Node, caller: Caller, claim: ClaimRecord, change: Change) -> Claim:

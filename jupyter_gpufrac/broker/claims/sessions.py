@@ -19,6 +19,7 @@ from ..devices import footprints
 from ..gate.link import Link, Report
 from ..gate.time_slicer import UNHEARD_AFTER
 from ..gate.views import FEW_PROCESSES, refresh, show_views
+from ..jobs import meter
 from ..node import Node
 from ..parking.blocked_calls import can_be_watched
 from ..store.records import ClaimRecord, ProcessRecord
@@ -219,6 +220,7 @@ def _take_report(
     if not process.resume_asked:
         changes["woken_at"] = (process.woken_at or now) if report.waiting else None
     node.store.update(process, **changes)
+    meter.measure(node.store, claim)
     if report.polls > before.polls and not link.polling:
         link.polling = True
         spawn(_answer_poll(node, process, link))

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from ...clients.http import LOG_PIECE
 from ...common import environment
 from ...policy.jobs.life_cycle import Stage
 from ..settings import Options
 from ..store.records import JobRecord
 from .runner import NOT_BEGUN, TAIL
 
-LOG_PIECE = 2**20
 STUB = 2048  # the bytes that are kept from the end of a log that has had to make room
 CUT = b"gpufrac: the rest of this log was deleted to make room for newer ones (Broker.max_logs)\n"
 
@@ -99,6 +99,12 @@ class JobFiles:
             file.seek(offset if offset >= 0 else max(0, file.seek(0, os.SEEK_END) + offset))
             return file.read(LOG_PIECE)
         return b""
+
+    def exit_time(self, job: JobRecord) -> float | None:
+        """Return when a job's runner last wrote to its exit file."""
+        with suppress(OSError):
+            return self._path(job, "exit").stat().st_mtime
+        return None
 
     def remove(self, job: JobRecord) -> None:
         with self._lock:

@@ -5,7 +5,7 @@ import json
 import signal
 import subprocess
 import time
-from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from ...common import environment
@@ -24,12 +24,13 @@ from ..store.store import Store
 from ..system import clock, procfs
 from ..system.log import log
 from ..system.tasks import spawn
+from . import meter
 from .cgroups import JobGroups
+from .ended import EndedJobs
 from .files import JobFiles
 from .queue import JobQueue
 from .runner import NOT_BEGUN, STOPPED
 
-HISTORY = 1000  # ended jobs that are kept, with their logs
 INTERRUPTED = "interrupted by a shutdown"
 TERMINATED = 128 + signal.SIGTERM
 
@@ -42,6 +43,22 @@ def _tell_to_stop(job: JobRecord) -> None:
     procfs.send(job.runner, signal.SIGTERM)
     if job.foreground:  # it may have been suspended with Ctrl-Z
         procfs.send(job.runner, signal.SIGCONT)
+
+
+def _because_of(failure: JobRecord) -> str:
+    name = f"{failure.array}_{failure.index}" if failure.array else failure.id
+    how = "was cancelled" if failure.stage is Stage.CANCELLED else "failed"
+    return f"it was never started, because job {name} {how}"
+
+
+def variables_of(job: JobRecord) -> dict[str, str]:
+    """Return the variables that tell a job which one it is."""
+    variables = {environment.JOB_ID: job.id}
+    if job.array:
+        variables |= {environment.ARRAY_ID: job.array, environment.ARRAY_INDEX: str(job.index)}
+    if job.rerun_of:
+        variables[environment.RERUN_OF] = job.rerun_of
+    return variables
 
 
 def _send(runner: "subprocess.Popen[bytes]", text: str) -> None:
@@ -62,12 +79,24 @@ class Jobs:
         self.queue = JobQueue(options, store, gpus)
         self._files = JobFiles(options, store.jobs.values())
         self._runners: dict[str, subprocess.Popen[bytes]] = {}
-        self._ended = deque(job for job in store.jobs.values() if job.ended)
+        self.ended = EndedJobs(store, self._files)
         self._inherited = {job.id for job in self.queue.watched.values() if not job.foreground}
         self._in_hand: set[str] = set()  # being started or ended
         for claim in list(store.claims.values()):
             if claim.kind == "job" and not (claim.ended or claim.external):
                 self._take_over(claim)
+        for job in [job for job in store.jobs.values() if job.after]:
+            self._fail_if_hopeless(job)  # the last broker may have died before it could
+        store.on_move.append(lambda claim: meter.measure(store, claim))
+
+    def _fail_if_hopeless(self, job: JobRecord) -> None:
+        if job.ended or job.started:
+            return
+        earlier = (each for name in job.after for each in self._store.members(name))
+        failure = next((e for e in earlier if e.ended and e.stage is not Stage.DONE), None)
+        if failure:
+            self._store.update(job, never_started=_because_of(failure), save=False)
+            self.finish(job, None)
 
     def _take_over(self, claim: ClaimRecord) -> None:
         job = self._store.jobs.get(claim.id)
@@ -76,17 +105,23 @@ class Jobs:
         elif claim.state is ClaimState.STOPPING:
             _tell_to_stop(job)
 
-    async def submit(self, host_ram: float, **fields: Any) -> JobRecord:
-        """Queue a job that has been admitted. It is in the ledger by the time this returns."""
-        job = self._store.add_job(**fields)
-        self._store.update(job, host_ram=host_ram)
-        may_change_the_plan = self.queue.file(job)
-        if not await self._store.save(job):
-            self.cancel(job)
+    async def submit(
+        self, each: Sequence[dict[str, Any]], new_array: bool, host_ram: float
+    ) -> list[JobRecord]:
+        """Queue jobs that have been admitted. They are in the ledger by the time this returns."""
+        jobs = self._store.add_jobs(each, new_array)
+        first = jobs[0]
+        self._store.update(first, host_ram=host_ram)
+        may_change_the_plan = self.queue.take_in(jobs)
+        if first.setting and not first.once:
+            self._store.keep_for_reruns(first, first.setting)
+        if not await self._store.ledger.save(*jobs):
+            for job in (job for job in jobs if not job.ended):
+                self.cancel(job)
             raise GPUFracError(UNWRITABLE)
         if may_change_the_plan:  # a sweep of thousands must not cause a round of planning each
             self._store.signals.wake()
-        return job
+        return jobs
 
     def _enter(self, job: JobRecord, stage: Stage, **changes: Any) -> None:
         self._store.update(job, stage=stage, **changes)
@@ -134,7 +169,9 @@ class Jobs:
             needs_booking=planned.needs_booking,
             instance_uuid=instance.uuid if instance else "",
         )
-        self._enter(job, Stage.RUNNING, save=job.foreground)
+        indices = [watch.device.index for watch in self._gpus.of(claim)]
+        started = job.started or time.time()
+        self._enter(job, Stage.RUNNING, save=job.foreground, started=started, gpu_indices=indices)
         self._note("started", job, time.monotonic() - job.since)
         if not job.foreground:
             self._in_hand.add(job.id)
@@ -151,7 +188,7 @@ class Jobs:
             identity = procfs.identity(runner.pid)
             saves = store.update(claim, owner=identity), store.update(job, runner=identity)
             stored = all(await asyncio.gather(*saves))
-            added = environment_of(claim, self._options)
+            added = environment_of(claim, self._options) | variables_of(job)
             order = {
                 **setting,
                 "environment": environment.extend(setting["environment"], added),
@@ -201,6 +238,7 @@ class Jobs:
         spawn(stop())
 
     def _requeue(self, job: JobRecord, why: str) -> None:
+        meter.end_pause(self._store, job, time.time())
         self._enter(job, Stage.QUEUED, restarts=job.restarts + 1)
         self._note_in_log(job, f"{why}; restart {job.restarts} of {RESTARTS} follows")
         self._note("requeued", job)
@@ -215,7 +253,7 @@ class Jobs:
         was_told_to = bool(claim and claim.stop_by) and job.stage is Stage.RUNNING
         return was_told_to and not (job.cancelling or job.timed_out)
 
-    def finish(self, job: JobRecord, exit_code: int | None) -> None:
+    def finish(self, job: JobRecord, exit_code: int | None, at: float | None = None) -> None:
         """Record that a job's command has ended. A job that made way is queued again."""
         if job.ended:
             return
@@ -228,22 +266,35 @@ class Jobs:
             self._note_in_log(job, line)
         if made_way or job.timed_out:  # it may have left in good order, but it is not done
             exit_code = exit_code or TERMINATED
+        self._end(job, exit_code, at or time.time())
+        self._pass_on_the_end_of(job)
+
+    def _end(self, job: JobRecord, exit_code: int | None, at: float) -> None:
         stage = last_stage(job.stage, exit_code, job.cancelling)
-        self._enter(job, stage, exit_code=exit_code, setting=None)
+        meter.end_pause(self._store, job, at)
+        unannounced = bool(self._options.job_end_command)
+        self._enter(
+            job, stage, exit_code=exit_code, setting=None, ended_at=at, unannounced=unannounced
+        )
         self._note(stage.value, job)
         self._end_claim_of(job)
-        self._ended.append(job)
-        self._forget_old_jobs()
 
-    def _forget_old_jobs(self) -> None:
-        while len(self._ended) > HISTORY:
-            old = self._ended.popleft()
-            # The newest is always kept, so that no id is ever given twice.
-            if old.id in self._store.claims or old.id == next(reversed(self._store.jobs)):
-                self._ended.append(old)
-                break
-            self._store.drop_job(old)
-            spawn(asyncio.to_thread(self._files.remove, old))
+    def _pass_on_the_end_of(self, first: JobRecord) -> None:
+        """Let go the jobs that waited for this one, or fail them and all that come after them."""
+        ended = [first]
+        for job in ended:  # the list grows, since a chain may be too long for recursion
+            for group in self.queue.holds.end(job.id, job.group):
+                if job.stage is Stage.DONE:
+                    self.queue.release(group)
+                    continue
+                held = (self._store.jobs[each] for each in self.queue.holds.held_in(group))
+                for follower in [each for each in held if not each.ended]:
+                    self._store.update(follower, never_started=_because_of(job), save=False)
+                    self._end(follower, None, time.time())
+                    ended.append(follower)
+        self.queue.release(first.group)
+        for job in ended:
+            self.ended.add(job)
 
     def reap(self) -> None:
         """Collect the jobs whose runners have ended, and enforce deadlines."""
@@ -251,6 +302,7 @@ class Jobs:
             if runner.poll() is not None:
                 del self._runners[job_id]
         for claim in self._store.claims.values():
+            meter.measure(self._store, claim)
             if claim.stop_by and claim.stop_by < clock.now():  # its runner may have been killed
                 for process in claim.processes:
                     procfs.send(process.id, signal.SIGKILL)
@@ -282,6 +334,7 @@ class Jobs:
 
     async def _collect(self, job: JobRecord) -> None:
         said = await self._clean_up_after(job)
+        exit_time = await asyncio.to_thread(self._files.exit_time, job)
         claim, code = self._store.claims.get(job.id), said.removesuffix(STOPPED).strip()
         exit_code = int(code) if code.isdigit() else None
         we_stopped_it = job.cancelling or (claim and claim.stop_by)
@@ -292,7 +345,7 @@ class Jobs:
             self._enter(job, Stage.QUEUED)  # the last broker died as it was starting it
             self._end_claim_of(job)
         elif we_stopped_it or not went_down or ended_by_itself:
-            self.finish(job, exit_code)
+            self.finish(job, exit_code, None if exit_code is None else exit_time)
         elif job.setting and may_restart(job.restartable, job.restarts):
             self._requeue(job, INTERRUPTED)
         else:

@@ -2,10 +2,12 @@
 
 import math
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
 from ...errors import GPUFracError
+from ...policy.jobs.holds import Holds
 from ...policy.jobs.life_cycle import Stage
 from ...policy.jobs.queue import Backlog
 from ...policy.mig.fitting import as_granted, needs_instance
@@ -31,18 +33,53 @@ class JobQueue:
         self.explained: list[JobRecord] = []  # these have a `reason`
         self.explained_at = NEVER
         self.listing: Cached[list[bytes | JobRecord]] = Cached()  # see `all_jobs_json`
-        for job in store.jobs.values():
+        self.holds = Holds()
+        self.take_in(job for job in store.jobs.values() if not job.ended)
+
+    @property
+    def waiting(self) -> int:
+        """How many jobs are queued."""
+        return len(self.backlog) + self.holds.count
+
+    def take_in(self, new: Iterable[JobRecord]) -> bool:
+        """Add jobs, the oldest first. Return False if that cannot change any plan."""
+        jobs = list(new)
+        for job in jobs:
+            runs = job.stage is Stage.RUNNING
+            self.holds.add(job.id, job.group, job.after, job.at_once, runs)
             self.file(job)
+        changes = [self.release(group) for group in dict.fromkeys(job.group for job in jobs)]
+        return any(changes)
+
+    def release(self, group: str) -> bool:
+        """Queue those of a group that need be held no longer. Say whether a plan may change."""
+        released = [self.file(self._store.jobs[job]) for job in self.holds.release(group)]
+        held = self.holds.held_in(group)
+        reason = self._why_held(self._store.jobs[held[-1]]) if held else ""
+        if held and self._store.jobs[held[-1]].reason != reason:
+            for job in held:
+                self._store.update(self._store.jobs[job], reason=reason)
+        return any(released)
+
+    def _why_held(self, job: JobRecord) -> str:
+        awaited = self.holds.awaited(job.group)
+        if not awaited:
+            return f"its array runs at most {job.at_once} at a time"
+        names = [f"{'array' if n in self._store.arrays else 'job'} {n}" for n in awaited[:3]]
+        names += [f"{len(awaited) - 3} more"] if len(awaited) > 3 else []
+        return f"it starts when {' and '.join(names)} {'have' if names[1:] else 'has'} succeeded"
 
     def file(self, job: JobRecord) -> bool:
         """Put a job where its stage says. Return False if that cannot change any plan."""
         now = time.monotonic()
-        self._store.update(job, reason="")
         self.explained_at = NEVER
         self.backlog.remove(job.id, now)
         self.watched.pop(job.id, None)
         if job.stage is Stage.RUNNING or (job.stage is Stage.QUEUED and job.foreground):
             self.watched[job.id] = job
+        if job.stage is Stage.QUEUED and self.holds.is_held(job.id, job.group):
+            return False
+        self._store.update(job, reason="")
         return job.stage is not Stage.QUEUED or self.backlog.add(self._queued(job), now)
 
     def carry_out(self, action: QueueAction) -> None:

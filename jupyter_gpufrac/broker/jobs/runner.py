@@ -1,6 +1,6 @@
 """Runs one job as its owner, and writes down how it ended. It outlives the broker.
 
-    python -m jupyter_gpufrac.broker.runner EXIT_FILE < job.json > job.log
+    python -m jupyter_gpufrac.broker.jobs.runner EXIT_FILE < job.json > job.log
 
 It keeps the broker's own user and environment: the job's folder and variables come into play only
 in the child, once that has become the owner. SIGTERM stops the job.
@@ -84,9 +84,10 @@ def _start(job: dict[str, Any], output: int) -> "subprocess.Popen[bytes]":
             os.write(2, os.fsencode(f"gpufrac: cannot enter {job['cwd']}: {error.strerror}\n"))
             os._exit(126)
 
+    pipe = str(os.fstat(output).st_ino)  # for native/gate/job_log.c
     return subprocess.Popen(
         job["command"],
-        env=job["environment"],
+        env={"PYTHONUNBUFFERED": "1", **job["environment"], "GPUFRAC_LOG_PIPE": pipe},
         umask=job["umask"],
         stdin=subprocess.DEVNULL,
         stdout=output,

@@ -32,9 +32,9 @@ def saved_with_moves(factory: Callable[[], T], plans: bool = False) -> T:
     return field(default_factory=factory, metadata={"effect": Effect(False, plans)})
 
 
-def added(default: T) -> T:
+def added(default: T, plans: bool = True) -> T:
     """Declare a stored field that format 1 did not begin with. See `ledger` for where it goes."""
-    return field(default=default, metadata={"added": True})
+    return field(default=default, metadata={"added": True, "effect": Effect(True, plans)})
 
 
 @cache

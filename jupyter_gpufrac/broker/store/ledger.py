@@ -44,6 +44,10 @@ HISTORY_TABLES = (
     "idle REAL, computing REAL, PRIMARY KEY (hour, user)) WITHOUT ROWID",
     "stints (holder TEXT, since REAL, until REAL, working INTEGER, user TEXT, submitted REAL, "
     "size INTEGER, gpus INTEGER, PRIMARY KEY (holder, since))",
+    "usage_of (kind TEXT, hour INTEGER, id TEXT, user TEXT, name TEXT, guaranteed REAL, used REAL, "
+    "lent REAL, borrowed REAL, idle REAL, computing REAL, PRIMARY KEY (kind, hour, id, user)) "
+    "WITHOUT ROWID",
+    "job_settings (id TEXT PRIMARY KEY, setting TEXT)",
     "move_times (gpu TEXT, kind TEXT, size INTEGER, seconds REAL)",
 )
 
@@ -143,12 +147,17 @@ class Ledger:
         except sqlite3.Error as error:
             raise self._unreadable(error) from None
 
-    def save(self, record: Row) -> "asyncio.Future[bool]":
-        """Await the result where the next step must not happen unless this is stored."""
-        table, own, more = TABLES[type(record)], _to_json(record, False), _to_json(record, True)
+    def save(self, *records: Row) -> "asyncio.Future[bool]":
+        """Store records of one kind: all of them, or none.
+
+        Await the result where the next step must not happen unless they are stored.
+        """
+        table = TABLES[type(records[0])]
+        own = [[record.id, _to_json(record, False)] for record in records]
+        more = [[table, record.id, _to_json(record, True)] for record in records]
         return self._write_together(
-            (f"REPLACE INTO {table} VALUES (?, ?)", [[record.id, own]]),
-            ("REPLACE INTO additions VALUES (?, ?, ?)", [[table, record.id, more]]),
+            (f"REPLACE INTO {table} VALUES (?, ?)", own),
+            ("REPLACE INTO additions VALUES (?, ?, ?)", more),
         )
 
     def delete(self, record: Row) -> "asyncio.Future[bool]":

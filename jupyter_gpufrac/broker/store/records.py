@@ -16,7 +16,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from ...clients.wire import ClaimKind
+from ...clients.wire import ClaimKind, Job, JobKind
 from ...common.share_fields import ShareRequest
 from ...policy.admission.resize import Sizes
 from ...policy.jobs.life_cycle import NEXT_STAGES, Stage
@@ -259,9 +259,28 @@ class JobRecord(Record):
     isolated: bool = False
     groups: Sequence[str] = added(())  # its user's
     idle_after: float | None = added(None)
+    kind: JobKind = added("command")
+    once: bool = added(False)  # its files are deleted when it ends, so it cannot be rerun
+    array: str = added("")
+    index: int | None = added(None)
+    at_once: int = added(0)  # of its array; 0 is any number
+    after: Sequence[str] = added(())
+    parameters: Sequence[tuple[str, str]] = added(())  # names and values, for people
+    output: str = added("")
+    rerun_of: str = added("")
+    rerun_as: str = added("", plans=False)
+    never_started: str = added("")  # why it failed while it was queued
+    started: float | None = added(None)
+    ended_at: float | None = added(None)
+    gpu_indices: Sequence[int] = added(())
+    time_paused: float = added(0, plans=False)
+    paused_since: float | None = added(None, plans=False)
+    peak_memory: int = added(0, plans=False)
+    unannounced: bool = added(False, plans=False)  # `Broker.job_end_command` has yet to get it
 
     host_ram: float = live(math.inf)  # what its runner's memory limit had left, in the foreground
     view: Cached[bytes] = live_from(Cached)
+    shown: Cached[Job] = live_from(Cached)
     reason: str = live("")  # why it is queued, if a plan has looked at it
     since: float = field(init=False)
     share: Share = field(init=False)
@@ -275,6 +294,11 @@ class JobRecord(Record):
             compute=compute,
             share=_share(self.size, self.limit, compute, self.model, self.isolated),
         )
+
+    @property
+    def group(self) -> str:
+        """The id of its array, or else its own."""
+        return self.array or self.id
 
     @property
     def granted(self) -> Share:

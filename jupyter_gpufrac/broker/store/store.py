@@ -6,6 +6,7 @@ the owner's watchers, and asks for a new plan. `fields` says which of those each
 """
 
 import asyncio
+import json
 import secrets
 import time
 from collections import defaultdict, deque
@@ -71,6 +72,7 @@ class Store:
         self.processes: dict[int, ProcessRecord] = {}
         self.jobs: dict[str, JobRecord] = {}
         self.jobs_of: dict[str, dict[str, JobRecord]] = defaultdict(dict)  # by user
+        self.arrays: dict[str, dict[str, JobRecord]] = {}
         self.jobs_version = 0  # of the last change to any job
         self.departed: deque[Departed] = deque()  # until `leftovers` has looked for their children
         # These are called when a claim's memory begins or ends a move, and when a process ends.
@@ -314,23 +316,56 @@ class Store:
     # Jobs, GPUs and bookings
 
     def _index_job(self, job: JobRecord) -> None:
+        if self.jobs:  # jobs that were submitted together keep their order in the queue
+            last = next(reversed(self.jobs.values()))
+            vars(job).update(since=max(job.since, last.since + 1e-6))
         self.jobs_version = next(versions)
         self.jobs[job.id] = job
         self.jobs_of[job.user][job.id] = job
+        if job.array:
+            self.arrays.setdefault(job.array, {})[job.id] = job
 
-    def add_job(self, **fields: Any) -> JobRecord:
-        """Make a job with the next id. The caller saves it, and decides whether to plan."""
-        number = int(next(reversed(self.jobs), 0)) + 1
-        job = JobRecord(id=str(number), created=time.time(), **fields)
-        self._index_job(job)
-        self.signals.tell(job.user)
-        return job
+    def add_jobs(self, each: Sequence[dict[str, Any]], new_array: bool) -> list[JobRecord]:
+        """Make jobs with the next ids. The caller saves them, and decides whether to plan.
+
+        A new array takes an id too, which is the one before its first job's.
+        """
+        first, now = int(next(reversed(self.jobs), 0)) + 1, time.time()
+        array: dict[str, Any] = {"array": str(first)} if new_array else {}
+        jobs = [
+            JobRecord(id=str(number), created=now, **fields | array)
+            for number, fields in enumerate(each, first + len(array))
+        ]
+        for job in jobs:
+            self._index_job(job)
+        self.signals.tell(jobs[0].user)
+        return jobs
+
+    def members(self, name: str) -> list[JobRecord]:
+        """Return the job with this id, or the jobs of the array that has it."""
+        return [self.jobs[name]] if name in self.jobs else list(self.arrays.get(name, {}).values())
 
     def drop_job(self, job: JobRecord) -> None:
         self.jobs_version = next(versions)
         del self.jobs[job.id]
         del self.jobs_of[job.user][job.id]
         self.ledger.delete(job)
+        if job.array:
+            del self.arrays[job.array][job.id]
+        if not self.arrays.get(job.array):
+            self.arrays.pop(job.array, None)
+            self.ledger.write("DELETE FROM job_settings WHERE id = ?", [job.group])
+
+    def keep_for_reruns(self, job: JobRecord, setting: dict[str, Any]) -> None:
+        """Store how a job or its array is run, apart from the variables that may be secret."""
+        left_out = environment.secrets_in(setting["environment"])
+        kept = {name: v for name, v in setting["environment"].items() if name not in left_out}
+        text = json.dumps({**setting, "environment": kept})
+        self.ledger.write("REPLACE INTO job_settings VALUES (?, ?)", [job.group, text])
+
+    async def kept_setting(self, job: JobRecord) -> dict[str, Any] | None:
+        rows = await self.ledger.read("SELECT setting FROM job_settings WHERE id = ?", [job.group])
+        return dict(json.loads(rows[0][0])) if rows else None
 
     def gpu_record(self, uuid: str, context: int) -> GpuRecord:
         """Return the record of a GPU. One that is new has this size for a CUDA context."""

@@ -132,7 +132,10 @@ def check(quota: Quota, wanted: Quota) -> None:
             "Leave it out, or ask your admin."
         )
     if wanted.jobs > quota.jobs:
-        raise TooMuch(f"You have {quota.jobs} jobs that have not ended, your most. Wait for some.")
+        raise TooMuch(
+            f"You would then have {wanted.jobs} jobs that have not ended, and you may have "
+            f"{quota.jobs}. Submit fewer, or wait for some to end."
+        )
 
 
 def time_limit_for(asked: float | None, most: float, admin: bool) -> float | None:

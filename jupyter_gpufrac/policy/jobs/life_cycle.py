@@ -8,9 +8,11 @@ import math
 from dataclasses import replace
 from enum import Enum
 
+from ...common.units import GiB, MiB
 from ..model.state import Activity, Claim, QueuedJob, Settings
 
 RESTARTS = 3
+HEADROOM = 0.05
 
 
 class Stage(Enum):
@@ -78,3 +80,12 @@ def claim_for(job: QueuedJob, gpu: str, size: int, limit: int, now: float) -> Cl
         groups=job.groups,
         needs_booking=job.needs_booking,
     )
+
+
+def enough_for(peak: int) -> str:
+    """Return a `--gpu` that holds this much memory, with a little to spare for the next run."""
+    unit, name = (GiB, "GiB") if peak >= GiB else (MiB, "MiB")
+    wanted = (1 + HEADROOM) * peak / unit
+    step = 10 ** (math.floor(math.log10(wanted)) - 1) if wanted >= 1 else 1
+    step = step if unit == GiB else max(step, 2)  # GPU memory comes in pages of 2 MiB
+    return f"{round(math.ceil(wanted / step) * step, 1):g}{name}"

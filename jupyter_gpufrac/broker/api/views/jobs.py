@@ -7,14 +7,16 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from ....clients import wire
+from ....clients.job_lists import summary_of
 from ....common.units import MiB
 from ....policy.admission.rearrange import wants_the_gpu
-from ....policy.jobs.life_cycle import Stage
+from ....policy.jobs.life_cycle import Stage, enough_for
 from ....policy.jobs.placement import Cause
 from ....policy.jobs.schedule import Obstacle
-from ....policy.model.state import Phase, State
+from ....policy.model.state import State
 from ....policy.plan import waits
 from ...claims.callers import Caller
+from ...jobs.meter import is_paused
 from ...node import Node
 from ...store.records import ClaimRecord, JobRecord
 
@@ -39,13 +41,6 @@ _WORDS = {
 }
 
 
-def _state_of(claim: ClaimRecord) -> wire.JobState:
-    phases = {p.phase for p in claim.processes if p.used}
-    off_gpu = phases <= {Phase.PARKED, Phase.RESUMING}
-    paused = off_gpu and (phases or (claim.reservation and not claim.reserved))
-    return "paused" if paused else "running"
-
-
 def job_view(node: Node, job: JobRecord) -> wire.Job:
     """Describe a job."""
     state: wire.JobState = job.stage.value
@@ -53,7 +48,8 @@ def job_view(node: Node, job: JobRecord) -> wire.Job:
     stopping, why_paused = False, PAUSED
     if job.stage is Stage.RUNNING and (claim := node.store.claims.get(job.id)):
         stopping = job.cancelling or claim.stop_by is not None
-        state, profile = _state_of(claim), claim.slot.profile if claim.slot else ""
+        state = "paused" if is_paused(claim) else "running"
+        profile = claim.slot.profile if claim.slot else ""
         if job.idle_after is not None and not wants_the_gpu(known := node.state_of(claim)):
             why_paused = LENT if known.may_lend_all(time.monotonic()) else PAUSED
     return {
@@ -73,8 +69,38 @@ def job_view(node: Node, job: JobRecord) -> wire.Job:
         "idle_after": job.idle_after,
         "timed_out": job.timed_out,
         "stopping": stopping,
-        "reason": {"queued": job.reason or BEHIND, "paused": why_paused}.get(state),
+        "reason": {"queued": job.reason or BEHIND, "paused": why_paused}.get(
+            state, job.never_started or None
+        ),
+        "kind": job.kind,
+        "array": job.array or None,
+        "index": job.index,
+        "after": list(job.after),
+        "parameters": dict(job.parameters),
+        "output": job.output or None,
+        "rerun_as": job.rerun_as or None,
+        "started": job.started,
+        "ended": job.ended_at,
+        "gpus": list(job.gpu_indices),
+        "time_paused": job.time_paused,
+        "paused_since": job.paused_since,
+        "peak_memory": job.peak_memory,
+        "enough": _enough(job),
     }
+
+
+def _enough(job: JobRecord) -> str | None:
+    knows_all = job.stage is Stage.DONE and job.peak_memory and len(job.gpu_indices) == 1
+    return enough_for(job.peak_memory) if knows_all else None
+
+
+def array_view(node: Node, array: str) -> wire.JobArray:
+    """Describe an array. Its jobs' views are kept, since a watcher asks at every change."""
+    jobs = node.store.members(array)
+    for job in jobs:
+        if job.shown.version != job.version or job.stage is Stage.RUNNING:
+            job.shown.keep(job.version, job_view(node, job))
+    return summary_of([job.shown.value for job in jobs])
 
 
 def _loan_view(node: Node, claim: ClaimRecord) -> wire.Job:
@@ -91,6 +117,8 @@ def _loan_view(node: Node, claim: ClaimRecord) -> wire.Job:
         created=claim.created,
         stage=Stage.RUNNING,
         name=claim.external,
+        started=claim.created,
+        gpu_indices=[watch.device.index for watch in node.gpus.of(claim)],
     )
     return job_view(node, as_a_job)
 
