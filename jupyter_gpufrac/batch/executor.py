@@ -7,9 +7,7 @@ from __future__ import annotations
 
 import atexit
 import concurrent.futures as futures
-import linecache
 import math
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -103,7 +101,6 @@ class Executor(futures.Executor):
         folder = pickles.new_folder(self._client)
         try:
             pickles.write_given(folder, (fn, args, kwargs), parts)
-            pickles.dump((sys.path, _sources()), folder / pickles.CONTEXT)
             with self._lock:
                 return self._queue(name, folder)
         except BaseException:
@@ -234,9 +231,3 @@ def _begin(call: _Call) -> None:
     if not call.has_begun:
         call.has_begun = True
         call.set_running_or_notify_cancel()
-
-
-def _sources() -> dict[str, Any]:
-    """Return the text of the notebook's cells, which have no files, for the job's tracebacks."""
-    cache = list(linecache.cache.items())
-    return {name: entry for name, entry in cache if len(entry) == 4 and entry[1] is None}

@@ -8,23 +8,26 @@ case that process was killed, `tidy` deletes the folders that no job or kernel n
 from __future__ import annotations
 
 import hashlib
+import linecache
+import marshal
 import os
 import pickle
 import shutil
 import socket
+import sys
 import tempfile
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..clients.http import Client
 from ..clients.states import ENDED
 from ..errors import BadInput, GPUFracError
 
-GIVEN, CONTEXT, RESULT = "given.pickle", "context.pickle", "result.pickle"
-_JOBS, _READER = "jobs", "reader"
+RESULT = "result.pickle"
+_GIVEN, _CONTEXT, _JOBS, _READER = "given.pickle", "context.pickle", "jobs", "reader"
 
 
 def _root(client: Client) -> Path:
@@ -92,18 +95,26 @@ def tidy(client: Client, but_for: str = "") -> None:
                     remove(folder)
 
 
-def _cloudpickle() -> Any:
+def _pickle_into(file: BinaryIO, value: object) -> None:
     try:
         import cloudpickle
     except ImportError:
         raise GPUFracError("This needs cloudpickle. Run `%pip install cloudpickle`.") from None
-    return cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, each: object) -> object:
+            """cloudpickle would drop the name of a function's cell, which tracebacks need."""
+            if isinstance(each, types.CodeType):
+                return marshal.loads, (marshal.dumps(each),)
+            return super().reducer_override(each)
+
+    Pickler(file, protocol=4).dump(value)
 
 
 def dump(value: object, path: Path) -> None:
     """Pickle a value into a new file that only its owner can read."""
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        _cloudpickle().dump(value, file, protocol=4)
+        _pickle_into(file, value)
 
 
 def load(path: Path) -> Any:
@@ -115,7 +126,7 @@ def load(path: Path) -> Any:
 def _problem_with(value: object) -> str:
     try:
         with open(os.devnull, "wb") as nowhere:
-            _cloudpickle().dump(value, nowhere, protocol=4)
+            _pickle_into(nowhere, value)
     except Exception as error:
         return str(error).rstrip(".") or type(error).__name__
     return ""
@@ -156,8 +167,10 @@ def _culprit(parts: Iterable[tuple[str, object]], seen: set[int]) -> str:
 
 def write_given(folder: Path, value: object, parts: Mapping[str, object]) -> None:
     """Pickle what a job is given. If that fails, say which of these parts is the cause."""
+    cells = {name: entry for name, entry in list(linecache.cache.items()) if entry[1:2] == (None,)}
     try:
-        dump(value, folder / GIVEN)
+        dump((sys.path, cells), folder / _CONTEXT)
+        dump(value, folder / _GIVEN)
     except GPUFracError:
         raise
     except Exception as error:
@@ -167,3 +180,11 @@ def write_given(folder: Path, value: object, parts: Mapping[str, object]) -> Non
         raise BadInput(
             f"Nothing was submitted: {culprit}. Create it inside the job instead."
         ) from None
+
+
+def read_given(folder: Path) -> Any:
+    """In a job, load what it is given. It also gets the kernel's `sys.path` and cells' source."""
+    path, cells = load(folder / _CONTEXT)
+    sys.path[:] = dict.fromkeys([*path, *sys.path])
+    linecache.cache.update(cells)
+    return load(folder / _GIVEN)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import sys
 import traceback
 from pathlib import Path
@@ -32,10 +31,8 @@ def main(given: str) -> None:
     """Run the call whose files are in this folder."""
     folder = Path(given)
     offer_packages()
-    sys.path[:], sources = pickles.load(folder / pickles.CONTEXT)
-    linecache.cache.update(sources)
     try:
-        function, args, kwargs = pickles.load(folder / pickles.GIVEN)
+        function, args, kwargs = pickles.read_given(folder)
         value = function(*args, **kwargs)
         try:
             _write(folder, value, None, "")

@@ -108,7 +108,7 @@ def run(namespace: dict[str, Any], source: str, variables: str) -> None:
         sys.path[:] = ["", *sys.path[1:], os.path.dirname(source)]
         sys.argv[0] = source
     if variables:
-        namespace.update(pickles.load(Path(variables, pickles.GIVEN)))
+        namespace.update(pickles.read_given(Path(variables)))
     if namespace["__name__"] != "__main__" and not _has_guard(tree):
         for statement in filter(_is_definition, tree.body):
             with suppress(Exception):  # it needs something that only the job itself has computed

@@ -63,6 +63,18 @@ def test_every_route_answers_as_it_is_described(machine, threads):
     setting = {"cwd": "/", "environment": {}, "umask": 0o22}
     job = client.submit(size="0.1", command=["/bin/sleep", "600"], setting=setting)
     client.await_job(job, "started"), client.await_job(client.cancel(job["id"]), "ended")
+    task = {"index": 0, "arguments": [], "parameters": {}, "output": ""}
+    (job,) = client.batch(
+        "submit",
+        size="0.9",
+        command=["true"],
+        setting=setting,
+        tasks=[task],
+        after=[client.submit(size="0.1", command=["/bin/sleep", "600"], setting=setting)["id"]],
+    )
+    client.batch("resize", jobs=[job["id"]], size="0.1"), client.batch("find", all=True)
+    client.batch("cancel", all=True), client.progress([job["id"], "99"], 0, None)
+    client.batch("rerun", jobs=[job["id"]], secrets={})
     job = client.await_job(client.submit(size="0.1", command=["true"]), "started")
     client.finish(job["id"], 0)
     client.admit_external(size="0.1", gpus=[], key="k", name="n", user="u", borrows=True)

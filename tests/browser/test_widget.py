@@ -202,6 +202,50 @@ def test_names_stay_text(module_machine, hub, lab):
     call(f"{sessions}/{session['id']}", TOKEN, "PATCH", {"name": "analysis.ipynb"})
 
 
+@pytest.mark.thorough
+def test_a_notebook_runs_as_a_job_from_its_toolbar_and_as_a_sweep_from_its_menu(
+    module_machine, broker, student, lab
+):
+    page, form = lab.page, lab.page.get_by_role("dialog")
+    cells = (
+        "rate = 0.1  # how fast\nlabel = 'plain'\nlayers = [64,\n  64]",
+        "print(1 / rate, label)",
+    )
+    write_notebook(module_machine.folder / "grid.ipynb", *cells, tags=["parameters"])
+    page.get_by_role("tab", name="File Browser").click()
+    page.get_by_role("button", name="Refresh the file browser").click()
+    page.locator(".jp-DirListing-item", has_text="grid.ipynb").click(button="right")
+    page.get_by_role("menuitem", name="Run as GPU job").click()
+    form.get_by_label("GPU share").fill("25")
+    form.get_by_label("rate", exact=True).fill("0, 0.5")
+    form.get_by_label("Sweep over rate").check()
+    form.get_by_label("label", exact=True).fill(HOSTILE)
+    page.keyboard.press("Enter")
+    expect(form.get_by_role("alert")).to_contain_text("25 whole GPUs")
+    student.shoot("job-form")
+    form.get_by_label("GPU share").fill("0.1")
+    form.get_by_role("button", name="Submit").click()
+    expect(lab.toasts.filter(has_text="(grid.ipynb) has ended")).to_have_text(
+        [re.compile("1 done, 1 failed")]
+    )
+    array = broker.client.status()["jobs"][-1]["array"]
+    lab.button(f"Jobs of array {array}").click()
+    expect(lab.panel).to_contain_text(f"label='{HOSTILE}', rate=0.5")
+    lab.button(f"Open the output of job {array}_1").click()
+    opened = page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+    expect(opened).to_contain_text(f"2.0 {HOSTILE}")
+    student.shoot("job-rows")
+    page.locator(".jp-toast-button", has_text="Show jobs").last.click()
+
+    opened.get_by_role("button", name="Run as GPU job").click()
+    expect(form.get_by_label("GPU share")).to_have_value("0.1")
+    page.keyboard.press("Escape")
+    expect(form).to_have_count(0)
+    page.locator(".lm-DockPanel-tabBar .lm-mod-current .lm-TabBar-tabCloseIcon").click()
+    expect(page.locator(".jp-NotebookPanel")).to_have_count(1)
+    page.get_by_role("tab", name="File Browser").click()
+
+
 def test_it_says_when_the_broker_is_away_and_comes_back(broker, lab):
     broker.kill()
     expect(lab.state).to_have_text("broker away")
@@ -249,8 +293,22 @@ def test_its_routes_are_for_the_owner_alone(hub, student, who):
     hub.add_user("other")
     token = "" if who == "nobody" else hub.api("users/other/tokens", "POST", {})["token"]
     base = f"{hub.url}/user/student/gpufrac/api"
-    posts = ["park", "resume", "typing", "keep", "resize", "jobs/1/cancel"]
-    for method, route in [("GET", "jobs/1/logs"), *(("POST", route) for route in posts)]:
+    posts = [
+        "park",
+        "resume",
+        "typing",
+        "keep",
+        "resize",
+        "jobs/1/cancel",
+        "jobs/1/rerun",
+        "notebook",
+    ]
+    for method, route in [
+        ("GET", "jobs/1/logs"),
+        ("GET", "jobs/1"),
+        ("GET", "notebook"),
+        *(("POST", route) for route in posts),
+    ]:
         with pytest.raises(HTTPError, match="403"):
             call(f"{base}/{route}", token, method)
     with pytest.raises(websocket.WebSocketBadStatusException, match="403"):
