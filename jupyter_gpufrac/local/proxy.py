@@ -1,7 +1,8 @@
 """The hub's proxy, from pip alone: PyPI's configurable-http-proxy, with its streams mended.
 
 As it comes, it hangs on a message over 10 MiB, drops the subprotocol that JupyterLab asks for,
-leaves the browser waiting when the server closes, and holds back a spawn's progress until its end.
+leaves the browser waiting when the server closes, holds back a spawn's progress until its end, and
+rewrites the `@` in a user's name, after which their server no longer knows its own address.
 """
 
 import argparse
@@ -21,6 +22,11 @@ TIMEOUT = 24 * 3600.0  # the hub's progress stream and big downloads outlast the
 
 class Handler(ProxyHandler):  # type: ignore[misc]
     """Passes requests on, and streams those that are event streams."""
+
+    async def get_target_url(self, path: str | None) -> str | None:
+        if await super().get_target_url(self.request.path.lstrip("/")) is None:
+            return None
+        return f"{self.target['target'].rstrip('/')}{self.request.uri}"
 
     async def call_proxy(self, path: str | None = None) -> None:
         if self.request.headers.get("Accept") != "text/event-stream":

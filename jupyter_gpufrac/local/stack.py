@@ -93,7 +93,7 @@ class Stack:
                 log = self.folder / f"{name}.log"
                 said = log.read_text(errors="replace").splitlines()[-15:] if log.exists() else []
                 print(*said, sep="\n", file=sys.stderr)
-                raise GPUFracError(f"The {name} stopped; its last words are above.")
+                raise GPUFracError(f"The {name} has stopped. Its last messages are above.")
 
     def wait_for(
         self, what: str, ready: Callable[[], object], patience: float = START_PATIENCE

@@ -3,7 +3,9 @@
 import getpass
 import json
 import os
+import re
 import secrets
+import shlex
 import time
 import webbrowser
 from argparse import Namespace
@@ -37,10 +39,15 @@ def _public_port(asked: int | None) -> int:
 
 
 def _user() -> str:
+    """Return the login name in a form that the hub can put into addresses and scopes.
+
+    A directory service may give a name with a domain, a backslash or spaces in it.
+    """
     try:
-        return getpass.getuser().lower()  # as the hub would
+        login = getpass.getuser()
     except (KeyError, OSError):  # a container's uid may have no account
-        return "user"
+        login = ""
+    return re.sub(r"[^\w.@-]+", "-", login.lower()).strip(".-") or "user"
 
 
 def _start_hub(stack: Stack, port: int, token: str, notebooks: Path) -> None:
@@ -54,6 +61,9 @@ def _start_hub(stack: Stack, port: int, token: str, notebooks: Path) -> None:
     config["JupyterHub"]["allow_named_servers"] = True
     config["GPUFracMixin"] = {"gpu_profiles": [*DEFAULT_PROFILES, BORROWING]}
     config["Spawner"]["default_url"] = f"/lab/tree/{TOUR}/tour.ipynb"
+    # Jupyter would start a login shell, which on Debian takes `gpufrac` off the PATH again.
+    shell = shlex.quote(os.environ.get("SHELL") or "sh")
+    config["Spawner"]["args"].append(f"--ServerApp.terminado_settings=shell_command={shell}")
     config["JupyterHub"]["services"][0]["environment"]["GPUFRAC_SOCKET"] = own_socket()
     (stack.folder / "hub.json").write_text(json.dumps(config))
     stack.start("hub", ["jupyterhub", "--config=hub.json"])

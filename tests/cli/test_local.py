@@ -1,11 +1,13 @@
 """`gpufrac up` and `gpufrac demo`, on a machine with no driver."""
 
 import json
+import os
 import re
 import signal
 import struct
 from http.cookiejar import CookieJar
 from urllib.error import HTTPError
+from urllib.parse import quote
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pytest
@@ -42,8 +44,22 @@ def run_in_binary(kernel, code):
     return frame
 
 
+def type_in_a_terminal(server, token, command):
+    name = call(f"{server}/api/terminals", token, "POST", {})["name"]
+    link = websocket.create_connection(
+        f"{server.replace('http', 'ws', 1)}/terminals/websocket/{name}",
+        60,
+        header={"Authorization": f"token {token}"},
+        http_no_proxy=["127.0.0.1"],
+    )
+    link.send(json.dumps(["stdin", f"{command}\r"]))
+    link.close()
+
+
 def test_up_serves_the_tour_behind_its_link_and_ctrl_c_leaves_nothing(machine):
-    process, log = machine.start(GPUFRAC, "up", "--no-browser", "--port=0", added=NO_DRIVER)
+    login = {"LOGNAME": "CAMPUS\\Élève Two@example.org", "SHELL": "/bin/bash", "PATH": os.defpath}
+    added = NO_DRIVER | login | {"HOME": str(machine.folder)}
+    process, log = machine.start(GPUFRAC, "up", "--no-browser", "--port=0", added=added)
     link, hub, token = until(
         lambda: re.search(r"((http://127\S+)/hub/login\S+token=(\w+))", log.read_text())
     ).groups()
@@ -58,13 +74,21 @@ def test_up_serves_the_tour_behind_its_link_and_ctrl_c_leaves_nothing(machine):
     }
     assert listening == {"127.0.0.1"}
 
-    user = call(f"{hub}/hub/api/user", token)["name"]
+    name = call(f"{hub}/hub/api/user", token)["name"]
+    assert name == "campus-élève-two@example.org"
+    user = quote(name, safe="@")
     call(f"{hub}/hub/api/users/{user}/server", token, "POST", {"gpu_profile": "half"})
     until(lambda: call(f"{hub}/hub/api/user", token)["server"])
     kernel = Kernel(f"{hub}/user/{user}", token)
     assert len(run_in_binary(kernel, "'x' * 12_000_000")) > 12_000_000
     tour = call(f"{hub}/user/{user}/api/contents/gpufrac-tour/tour.ipynb", token)["content"]
-    assert "gpufrac.submit(" in str(tour["cells"])
+    first_step = next(cell["source"] for cell in tour["cells"] if "= Array(" in cell["source"])
+    kernel.run("%cd gpufrac-tour")
+    assert kernel.run(first_step) == kernel.run(first_step)
+    assert "<title>JupyterLab" in browser.open(f"{hub}/user/{user}/lab").read().decode()
+    type_in_a_terminal(f"{hub}/user/{user}", token, "gpufrac status > out 2>&1; mv out said")
+    until((machine.folder / "said").exists)
+    assert "Simulated GPU" in (machine.folder / "said").read_text()
     kernel.run("!gpufrac submit --gpu 0.5 -- sleep 600")
     until(lambda: "sleep" in [p.name() for p in machine.processes()])
 
