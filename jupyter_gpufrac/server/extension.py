@@ -99,8 +99,10 @@ class GPUFrac(ExtensionApp):
         wanted = asked or "JUPYTERHUB_SERVICE_PREFIX" not in os.environ
         # Under the login hook it is like any other program, unless it is told to take a share.
         login = os.environ.get("GPUFRAC_CLAIM") == environment.LOGIN
-        if asked if login else wanted and "GPUFRAC_CLAIM" not in os.environ:
+        takes_its_own = asked if login else wanted and "GPUFRAC_CLAIM" not in os.environ
+        if takes_its_own:
             self._take_claim(settings)
+        self.settings["gpufrac_has_profiles"] = not (takes_its_own or login)
         assert self.serverapp
         self._changed = asyncio.Event()
         kernels = Kernels(self.serverapp.kernel_manager, self._changed.set)

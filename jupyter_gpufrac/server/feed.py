@@ -21,6 +21,18 @@ GONE: Watched = {"claim": None, "jobs": [], "arrays": [], "mode": "disabled", "v
 HISTORY_SECONDS, HISTORY_STEP = 600, 2
 
 
+def _next_view(version: str) -> tuple[Watched | None, str]:
+    """Return the broker's next answer, or None and what is wrong with this server's settings."""
+    try:
+        client = Client()
+    except GPUFracError as error:
+        return None, str(error)
+    try:
+        return client.watch(version), ""
+    except GPUFracError:
+        return GONE if client.is_off else None, ""
+
+
 class Feed:
     """Keeps the broker's last answer, and calls its listeners when that changes."""
 
@@ -31,6 +43,7 @@ class Feed:
         self._view: Watched = {**GONE, "mode": "manage"}
         self.known = False  # the broker has answered, or has been found to be away
         self._link: Literal["up", "no broker"] = "up"
+        self._problem = ""  # why no broker can even be asked
         self._history: deque[tuple[float, int, int]] = deque()
         self._thread: threading.Thread | None = None
 
@@ -45,20 +58,20 @@ class Feed:
         version = ""
         with suppress(RuntimeError):  # the loop has closed
             while True:
-                try:
-                    view = Client().watch(version)
-                except GPUFracError:
-                    loop.call_soon_threadsafe(self._take, GONE if Client().is_off else None)
+                view, problem = _next_view(version)
+                if view is None or view is GONE:
+                    loop.call_soon_threadsafe(self._take, view, problem)
                     version = ""
                     time.sleep(RETRY_EVERY)
-                    continue
-                if version != view["version"]:
+                elif version != view["version"]:
                     version = view["version"]
-                    loop.call_soon_threadsafe(self._take, view)
+                    loop.call_soon_threadsafe(self._take, view, problem)
 
-    def _take(self, view: Watched | None) -> None:
-        if (view is None and self._link == "no broker") or view is self._view:
+    def _take(self, view: Watched | None, problem: str) -> None:
+        unchanged = self._link == "no broker" if view is None else view is self._view
+        if unchanged and problem == self._problem:
             return
+        self._problem = problem
         if view and self._link == "no broker":
             self.kernels.changed()  # a new broker knows nothing of them
         self._view = view or self._view
@@ -92,13 +105,13 @@ class Feed:
         claim = self._view["claim"]
         return {
             "link": self._link,
+            "problem": self._problem,
             "mode": self._view["mode"],
             "now": time.time(),
             "may_take_share": environment.TICKET in os.environ,
             "claim": {**claim, "processes": [*self.processes]} if claim else None,
-            "jobs": [
-                {**job, "command": []} for job in self._view["jobs"]
-            ],  # it can be a whole cell
+            # A job's command can be a whole cell, and the widget does not show it.
+            "jobs": [{**job, "command": []} for job in self._view["jobs"]],
             "arrays": self._view.get("arrays", []),
             "root": self._root,
             "history": list(self._history),

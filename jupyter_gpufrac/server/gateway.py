@@ -18,6 +18,7 @@ from tornado import httpclient, web, websocket
 from traitlets.config import Config
 
 from ..clients import remote
+from ..errors import GPUFracError
 
 T = TypeVar("T")
 RETRY_AFTER, PING_EVERY, MOST_WAITING = 1.0, 15, 10_000
@@ -62,6 +63,8 @@ class Token(GatewayTokenRenewerBase):
 async def _explained(request: Awaitable[T]) -> T:
     try:
         return await request
+    except GPUFracError as error:  # the saved connection cannot be read
+        raise web.HTTPError(503, str(error)) from None
     except (web.HTTPError, *LOST) as error:
         if getattr(error, "status_code", 0) in (400, 404, 500) or not remote.saved():
             raise
@@ -110,7 +113,7 @@ class Connection(GatewayWebSocketConnection):
                     with suppress(websocket.WebSocketClosedError):
                         self.websocket_handler.write_message(message, isinstance(message, bytes))
                 self.ws.close()
-            except LOST as error:
+            except (*LOST, GPUFracError) as error:
                 if getattr(error, "code", 0) == 404:  # the kernel has ended
                     return self.websocket_handler.close()
             self.ws = None

@@ -21,6 +21,7 @@ from ..common import environment
 from ..errors import BadInput, GPUFracError
 from .feed import Feed
 from .kernels import KernelWatch
+from .room import room_for
 
 
 class Api(APIHandler):
@@ -34,9 +35,18 @@ class Api(APIHandler):
         self.set_header(remote.ANSWERED, "1")
 
     def write_error(self, status_code: int, **options: Any) -> None:
+        _, error, _ = options.get("exc_info", (None, None, None))
+        if isinstance(error, GPUFracError):
+            self.set_status(error.http_status)
+            self.finish(json.dumps({"message": str(error)}))
+            return
         if status_code == 403:  # Jupyter's refusal, and none of ours
             self.clear_header(remote.ANSWERED)
         super().write_error(status_code, **options)
+
+    def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:
+        if not isinstance(value, GPUFracError):
+            super().log_exception(typ, value, tb)
 
     @property
     def feed(self) -> Feed:
@@ -50,12 +60,7 @@ class Api(APIHandler):
         return body
 
     async def ask(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        try:
-            return await asyncio.to_thread(call, *arguments, **options)
-        except GPUFracError as error:
-            self.set_status(error.http_status)
-            await self.finish(json.dumps({"message": str(error)}))
-            raise web.Finish from None
+        return await asyncio.to_thread(call, *arguments, **options)
 
 
 class Act(Api):
@@ -85,6 +90,17 @@ class Act(Api):
         elif verb == "resize":
             await self.ask(client.resize, size=body.get("size"), limit=body.get("limit"))
         self.write("{}")
+
+
+class Room(Api):
+    """Tells the form that resizes the share what it can offer."""
+
+    @web.authenticated
+    @authorized
+    async def get(self) -> None:
+        has_profiles = self.settings["gpufrac_has_profiles"]
+        room = await self.ask(room_for, Client(), self.feed.state["claim"], has_profiles)
+        self.write(json.dumps(room))
 
 
 def _pass_on(method: str, route: str, body: Json | None) -> bytes:
@@ -154,5 +170,6 @@ _OF_ONE = "(?:jobs|claims)/[^/]+(?:/(?:logs|cancel|park|resume|keep|resize))?"
 ROUTES = [
     ("/gpufrac/api/updates", Updates),
     ("/gpufrac/api/(park|resume|typing|keep|resize)", Act),
-    (f"/gpufrac/api/broker/(status|watch|usage|events|jobs|batch/[a-z]+|{_OF_ONE})", Broker),
+    ("/gpufrac/api/room", Room),
+    (f"/gpufrac/api/broker/(status|watch|usage|events|why|jobs|batch/[a-z]+|{_OF_ONE})", Broker),
 ]

@@ -91,7 +91,7 @@ def _submit(path: Path, form: Json) -> Json:
     if not all(isinstance(each, dict) for each in typed.values()):
         raise BadInput("The request's parameters and sweep must be objects.")
     options = {key: form.get(key) or None for key in ("gpu", "time", "at_once")}
-    options["name"] = form.get("name") or path.name
+    options["name"] = form.get("name") or form["path"]
     for key, read in (("parameters", _value), ("sweep", _values)):
         options[key] = {
             name: read(str(text).strip(), defaults.get(name, ""))

@@ -36,6 +36,7 @@ class KernelWatch:
         # By subshell. Each runs one cell at a time, so a lost "idle" is mended by the next cell.
         self._cells: dict[str | None, Json] = {}
         self.session, self.interrupted = "", False
+        self.clears = 0  # how often a cell has cleared its output
         self._cell_at: float | None = None
         self._last_at: float | None = None
         self._stream = manager.connect_iopub()
@@ -52,6 +53,8 @@ class KernelWatch:
     def _receive(self, frames: list[bytes]) -> None:
         _, (_, header, parent, _, content, *_) = self._session.feed_identities(frames)
         header = self._session.unpack(header)
+        if header.get("msg_type") == "clear_output":
+            self.clears += 1
         if header.get("msg_type") != "status":
             return
         parent = self._session.unpack(parent)

@@ -23,12 +23,16 @@ SHOW_AFTER, REDRAW_MS = 1.0, 250
 
 
 @dataclass
-class _Shown:
+class _Line:
+    """The one line under a cell that tells of all its waits."""
+
     cell: Json
     session: str
-    since: float
+    since: float | None = None  # when the present wait began
+    earlier: float = 0  # the seconds of the waits that are over
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     content: Json | None = None
+    clears: int = 0  # how often the kernel had cleared its output when this was last shown
 
 
 def _words(process: KernelProcess, waited: float) -> tuple[str, float | None]:
@@ -51,42 +55,58 @@ class Progress:
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
-        self._shown: dict[str, _Shown] = {}
+        self._lines: dict[str, _Line] = {}
         self._timer = PeriodicCallback(self._update, REDRAW_MS)
         feed.listeners.add(self._update)
 
     def _update(self) -> None:
         now, watches, processes = time.time(), self._feed.kernels.watches, self._feed.processes
         waiting = {p["kernel_id"]: p for p in processes if p["wait"] and p["kernel_id"]}
-        for kernel, shown in list(self._shown.items()):
-            if kernel not in waiting or watches[kernel].cell != shown.cell:
-                del self._shown[kernel]
-                if shown.content:
-                    self._show(kernel, shown, f"Waited {now - shown.since:.1f} s for the GPU.")
+        for kernel, line in list(self._lines.items()):
+            cell_has_ended = kernel not in watches or watches[kernel].cell != line.cell
+            if cell_has_ended or kernel not in waiting:
+                self._end_wait(kernel, line, now)
+            if cell_has_ended:
+                del self._lines[kernel]
         for kernel, process in waiting.items():
             if cell := watches[kernel].cell:
-                shown = self._shown.setdefault(kernel, _Shown(cell, watches[kernel].session, now))
-                if now - shown.since >= SHOW_AFTER:
-                    self._show(kernel, shown, *_words(process, now - shown.since))
+                line = self._lines.setdefault(kernel, _Line(cell, watches[kernel].session))
+                self._continue_wait(kernel, line, process, now)
         if bool(waiting) != self._timer.is_running():
             (self._timer.start if waiting else self._timer.stop)()
 
-    def _show(self, kernel: str, shown: _Shown, text: str, fraction: float | None = None) -> None:
+    def _continue_wait(self, kernel: str, line: _Line, process: KernelProcess, now: float) -> None:
+        line.since = line.since or now
+        if now - line.since < SHOW_AFTER:
+            return
+        clears = self._feed.kernels.watches[kernel].clears
+        if clears != line.clears:  # the line has gone with the cell's other output
+            line.content, line.clears = None, clears
+        self._show(kernel, line, *_words(process, line.earlier + now - line.since))
+
+    def _end_wait(self, kernel: str, line: _Line, now: float) -> None:
+        if line.since:
+            line.earlier += now - line.since
+            line.since = None
+            if line.content:
+                self._show(kernel, line, f"Waited {line.earlier:.1f} s for the GPU.")
+
+    def _show(self, kernel: str, line: _Line, text: str, fraction: float | None = None) -> None:
         bar = "" if fraction is None else f'<progress value="{fraction:.2f}"></progress> '
         data = {"text/plain": text, "text/html": f"{bar}<small>{escape(text)}</small>"}
         content = {
             "data": data,
             "metadata": {"gpufrac": "wait"},
-            "transient": {"display_id": shown.id},
+            "transient": {"display_id": line.id},
         }
-        if content == shown.content:
+        if content == line.content:
             return
-        kind = "update_display_data" if shown.content else "display_data"
-        shown.content = content
+        kind = "update_display_data" if line.content else "display_data"
+        line.content = content
         for connection in _connections(kernel):
-            message = connection.session.msg(kind, content, parent=shown.cell)
+            message = connection.session.msg(kind, content, parent=line.cell)
             # JupyterLab takes a message from any other session for a sign of a restart.
-            message["header"]["session"] = shown.session
+            message["header"]["session"] = line.session
             connection.handle_outgoing_message("iopub", connection.session.serialize(message))
 
 
