@@ -12,7 +12,6 @@ from rich.console import Console
 from rich.progress import Progress
 
 from ..clients.http import Json
-from ..common.units import format_duration
 from ..errors import BadInput, GPUFracError
 from ..gpu.nvml import Device
 from ..policy.admission.guarantees import check_share
@@ -22,7 +21,7 @@ from ..policy.model.state import Gpu
 from ..replay import engine, ledgers, report, synthetic, traces
 from ..replay import pack as packing
 from ..replay.baselines import REGIMES
-from ..replay.workload import USUAL, Setup, Workload, fit_to
+from ..replay.workload import USUAL, Setup, Workload, counted, fit_to
 from ..simulator import parse_gpus
 from .replay_values import (
     LONGEST,
@@ -40,7 +39,7 @@ WEEK, MOST_GPUS, MOST_NOTEBOOKS = 7 * 86400, 256, 10_000
 
 def _gpus(text: str) -> tuple[Gpu, ...]:
     if any(model.mig_on for model in parse_gpus(text, MOST_GPUS)):
-        raise BadInput("GPUs in MIG mode have a replay of their own: `gpufrac replay mig --help`.")
+        raise BadInput("To replay GPUs in MIG mode, use `gpufrac replay mig`.")
     return tuple(
         Gpu(
             str(n),
@@ -55,7 +54,7 @@ def _gpus(text: str) -> tuple[Gpu, ...]:
 def _read_traces(arguments: Namespace) -> Workload:
     rates = option(arguments, "token-rates", parse_pair)
     if not all(rates):
-        raise BadInput("--token-rates: neither can be 0. Try 20000,4000.")
+        raise BadInput("--token-rates: both rates must be above 0, as in 20000,4000.")
     serving = traces.Serving(option(arguments, "server", partial(parse_share, priority=2)), *rates)
     workload = Workload()
     for path in map(Path, arguments.traces):
@@ -66,7 +65,7 @@ def _read_traces(arguments: Namespace) -> Workload:
         least, most = option(arguments, "job-sizes", parse_pair)
         if not 0.001 <= least <= most <= 1:
             raise BadInput(
-                "--job-sizes: give two fractions of a GPU, the lesser first, as in 0.2,1."
+                "--job-sizes: give two fractions of a GPU, the smaller one first, as in 0.2,1."
             )
         traces.with_sizes(workload, least, most, seed)
     if arguments.backlog:
@@ -84,9 +83,7 @@ def _notebooks(arguments: Namespace, workload: Workload, gpus: tuple[Gpu, ...]) 
         )
         count = 0 if workload.sessions or workload.gpus else max(1, fit)
     if count > MOST_NOTEBOOKS:
-        raise BadInput(
-            f"A replay has {MOST_NOTEBOOKS:,} notebooks at most. Give fewer --notebooks."
-        )
+        raise BadInput(f"A replay can have up to {MOST_NOTEBOOKS:,} notebooks. Lower --notebooks.")
     if count:
         check_share(gpus, share)
     holds, seed = option(arguments, "holds", parse_time), option(arguments, "seed", parse_count)
@@ -123,7 +120,9 @@ def prepare(arguments: Namespace) -> tuple[Workload, Setup]:
         cull_after=option(arguments, "cull-after", parse_seconds),
     )
     if late := sum(job.submitted > setup.seconds for job in workload.jobs):
-        workload.notes.append(f"left out: {late:,} jobs that come after the end")
+        workload.notes.append(
+            f"Left out {counted(late, 'job')} submitted after the replay ends (see --for)."
+        )
     return workload, setup
 
 
@@ -132,15 +131,17 @@ def _write(path: str, text: str) -> None:
         Path(path).write_text(text, "utf-8")
     except OSError as error:
         raise GPUFracError(
-            f"Cannot write {path} ({error.strerror}). Choose another --html."
+            f"Cannot write {path} ({error.strerror}). Give another file to --html."
         ) from None
 
 
 def _check_report_path(arguments: Namespace) -> None:
-    """Before minutes of work, and so that a slip cannot write over a trace."""
+    """Check the path before the replay, which can take minutes, and never overwrite a trace."""
     path = Path(arguments.html)
-    if path.suffix.lower() not in (".html", ".htm") or path.is_dir() or not path.parent.is_dir():
-        raise BadInput(f"--html: {path} is no .html file in a folder that exists. Choose another.")
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise BadInput(f"--html: {path} is not an HTML file. Give a name such as report.html.")
+    if not path.parent.is_dir():
+        raise BadInput(f"--html: there is no folder {path.parent}. Create it, or choose another.")
 
 
 def replay(arguments: Namespace) -> None:
@@ -154,7 +155,7 @@ def replay(arguments: Namespace) -> None:
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         for key, regime in regimes.items():
             if not console.is_terminal:
-                print(f"gpufrac: replaying under {regime.name}", file=sys.stderr)
+                print(f"gpufrac: replaying with {regime.name}", file=sys.stderr)
             step = partial(progress.advance, progress.add_task(regime.name, total=engine.STEPS))
             results[key] = engine.replay(workload, setup, regime, step).figures()
     about = {"simulated": True, "seconds": setup.seconds, "gpus": len(setup.gpus)}
@@ -163,12 +164,11 @@ def replay(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(outcome, indent=2))
     else:
-        count = f"{len(setup.gpus)} GPU{'s' if len(setup.gpus) > 1 else ''}"
-        heading = f"Simulated: {format_duration(setup.seconds)} on {count}, with"
-        print(heading, *(f"- {note}" for note in workload.notes), "", sep="\n")
+        print(f"Simulated: {report.heading(outcome)}.")
+        print(*(f"- {note}" for note in workload.notes), "", sep="\n")
         show_table(",".join(["", *names]), report.rows(results), "")
     if arguments.html:
-        _write(arguments.html, report.html(outcome, names))
+        _write(arguments.html, report.html(outcome))
 
 
 def pack(arguments: Namespace) -> None:

@@ -10,7 +10,7 @@ from ..policy.mig.fitting import smallest
 from ..policy.model.share import parse_time
 from ..policy.model.state import Gpu
 from ..replay import mig, mig_jobs, traces
-from ..replay.workload import Job, Workload
+from ..replay.workload import Job, Workload, counted
 from ..simulator import MODELS, parse_gpus
 from .replay_values import option, parse_count, parse_seconds
 from .tables import show_table
@@ -24,14 +24,16 @@ NAMES = {
     "gpufrac": "+ moves (gpufrac)",
     "lower_bound": "lower bound",
 }
-COLUMNS = "METHOD,MAKESPAN,OFF STATIC,MEAN WAIT,UNDER FIRST FIT,MOVES,CHANGES"
+COLUMNS = "METHOD,TOTAL TIME,SAVED VS STATIC,MEAN WAIT,SAVED VS FIRST FIT,MOVES,MIG CHANGES"
 
 
 def mig_gpus(text: str) -> list[Gpu]:
     """Parse a list of GPUs, which must all be of one model that has MIG."""
     models = parse_gpus(text)
     if len({model.name for model in models}) > 1 or not models[0].has_mig:
-        raise BadInput(f"{text!r} is not GPUs of one model with MIG: {', '.join(MODELS)}.")
+        raise BadInput(
+            f"{text!r} must be GPUs of one model with MIG. Choose from {', '.join(MODELS)}."
+        )
     return [mig.mig_gpu_of(str(number), model) for number, model in enumerate(models)]
 
 
@@ -40,16 +42,22 @@ def workloads(
 ) -> tuple[list[list[Job]], list[str]]:
     """Return the jobs for each seed, and notes on where they came from."""
     if trace is None:
-        return [mig_jobs.reference(gpus, seed) for seed in seeds], ["200 synthetic jobs"]
+        return [mig_jobs.reference(gpus, seed) for seed in seeds], ["Made 200 synthetic jobs."]
     read = traces.read_jobs_or_tokens(Path(trace))
     if not isinstance(read, Workload):
         drawn = [mig_jobs.from_requests(gpus, read, seed) for seed in seeds]
-        return drawn, [f"{len(drawn[0])} jobs, drawn from {len(read):,} requests"]
+        made, requests = counted(len(drawn[0]), "job"), counted(len(read), "request")
+        return drawn, [f"Made {made} by sampling {requests}."]
     jobs = [job for job in read.jobs if smallest(gpus[0], mig.share_of(job))]
     if not 0 < len(jobs) <= MOST_JOBS:
-        raise BadInput(f"{len(jobs):,} jobs of {trace} fit an instance. Give 1 to {MOST_JOBS:,}.")
+        raise BadInput(
+            f"{trace} has {counted(len(jobs), 'job')} small enough for a MIG instance. "
+            f"Give a trace with 1 to {MOST_JOBS:,} such jobs."
+        )
     unfit = len(read.jobs) - len(jobs)
-    left_out = [f"left out: {unfit:,} jobs that no instance holds"] if unfit else []
+    left_out = (
+        [f"Left out {counted(unfit, 'job')} too large for any MIG instance."] if unfit else []
+    )
     return [jobs], read.notes + left_out
 
 
@@ -80,7 +88,7 @@ def replay_mig(arguments: Namespace) -> None:
     gpus = option(arguments, "gpus", mig_gpus)
     first, count = (option(arguments, name, parse_count) for name in ("seed", "seeds"))
     if not 0 < count <= MOST_SEEDS:
-        raise BadInput(f"--seeds: give from 1 to {MOST_SEEDS:,}.")
+        raise BadInput(f"--seeds: give a number from 1 to {MOST_SEEDS:,}.")
 
     def or_none(text: str) -> bool:
         return not text.strip("0.% s") or text.lower() == "off"
@@ -96,7 +104,5 @@ def replay_mig(arguments: Namespace) -> None:
         figures = {name: each and asdict(each) for name, each in results.items()}
         print(json.dumps({"simulated": True, "notes": notes, "results": figures}, indent=2))
     else:
-        print(
-            f"Simulated: {len(gpus)} of {gpus[0].name}, with", *(f"- {n}" for n in notes), sep="\n"
-        )
+        print(f"Simulated: {len(gpus)} x {gpus[0].name}.", *(f"- {n}" for n in notes), sep="\n")
         show_table(COLUMNS, rows(results), "")

@@ -26,14 +26,14 @@ def parse_pair(text: str) -> tuple[float, float]:
     number = r"(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9})"
     match = re.fullmatch(rf"{number}\s*[,:-]\s*{number}", text.strip())
     if not match:
-        raise BadInput(f"{text[:40]!r} is not two numbers. Write them as in 0.2,1.")
+        raise BadInput(f"{text[:40]!r} is not two numbers. Put a comma between them, as in 0.2,1.")
     return float(match[1]), float(match[2])
 
 
 def parse_count(text: str) -> int:
     """Parse a whole number, 0 or more."""
     if not re.fullmatch("[0-9]{1,18}", text.strip()):
-        raise BadInput(f"{text[:40]!r} is not a whole number. Give one, 0 or more.")
+        raise BadInput(f"{text[:40]!r} is not a whole number. Write 0, 1, 2 and so on.")
     return int(text)
 
 
@@ -41,7 +41,7 @@ def parse_seconds(text: str) -> float:
     """Parse a duration. A bare number is seconds, as in the broker's config."""
     seconds = float(text) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text) else parse_duration(text)
     if not 0 < seconds <= LONGEST:
-        raise BadInput(f"{text[:40]!r} is no time, or over a year. Give one such as 5m or 7d.")
+        raise BadInput(f"{text[:40]!r} must be above 0 and at most a year, such as 5m or 7d.")
     return seconds
 
 

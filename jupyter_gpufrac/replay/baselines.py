@@ -8,14 +8,17 @@ class Regime:
     """One way of running a node."""
 
     name: str
+    about: str
     lends: bool = False  # or else a job takes only what is promised to nobody
     whole: bool = False
     culls: bool = False
 
 
 REGIMES = {
-    "gpufrac": Regime("gpufrac", lends=True),
-    "whole": Regime("whole GPUs", whole=True),
-    "fixed": Regime("fixed fractions"),
-    "culler": Regime("idle culler", culls=True),
+    "gpufrac": Regime(
+        "gpufrac", "Each notebook has a guarantee, and jobs borrow it while it is idle.", lends=True
+    ),
+    "whole": Regime("whole GPUs", "Each notebook and each job takes a whole GPU.", whole=True),
+    "fixed": Regime("fixed fractions", "Each notebook has a guarantee, which is never lent."),
+    "culler": Regime("idle culler", "Fixed fractions, and idle kernels are killed.", culls=True),
 }

@@ -11,7 +11,7 @@ from ..errors import BadInput
 from ..policy.model.share import Amount, Compute, Share, parse_amount
 from ..policy.model.state import Gpu
 from .tables import read_bytes
-from .workload import Job, Session, Workload
+from .workload import Job, Session, Workload, counted
 
 
 class _Stint(NamedTuple):
@@ -37,10 +37,10 @@ def _load(path: Path) -> tuple[list[_Stint], tuple[Gpu, ...]]:
             devices = [json.loads(text) for (text,) in ledger.execute("SELECT record FROM gpus")]
     except (sqlite3.Error, ValueError) as error:
         raise BadInput(
-            f"Cannot read the ledger {path} ({error}). Run this as its broker's account."
+            f"Cannot read the ledger {path} ({error}). Run this as the broker's account."
         ) from None
     if not stints:
-        raise BadInput(f"{path} has no use on record yet. Let the broker observe for longer.")
+        raise BadInput(f"{path} has not recorded any GPU use yet. Let the broker run for longer.")
     gpus = (
         Gpu(c["id"], c["usable"], c["context"], name=c["name"]) for c in devices if c.get("usable")
     )
@@ -75,7 +75,7 @@ def read_ledger(path: Path) -> Workload:
             work = sum(stint.until - stint.since for stint in own if stint.working)
             found.jobs.append(Job(first.submitted - began, work, size, first.user))
     found.notes.append(
-        f"{len(found.sessions):,} notebooks and {len(found.jobs):,} jobs from a ledger; each "
-        "notebook is guaranteed the most that it held"
+        f"Read {counted(len(found.sessions), 'notebook')} and {counted(len(found.jobs), 'job')} "
+        "from a ledger. Each notebook is guaranteed the most memory that it used."
     )
     return found

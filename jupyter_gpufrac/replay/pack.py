@@ -43,7 +43,7 @@ Score = Callable[[Machine, int, tuple[int, ...]], float]
 def _pod(row: Row) -> Pod:
     cpu, ram, gpus, milli = map(row.whole, ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli"))
     if milli > WHOLE or (gpus and not milli):
-        row.fail("gpu_milli", f"{milli} is not a part of a GPU. Give 1 to {WHOLE}.")
+        row.fail("gpu_milli", f"{milli} is not a valid part of a GPU. Write 1 to {WHOLE}.")
     models = tuple(sorted(filter(None, row.text("gpu_spec").lower().split("|"))))
     return Pod(cpu, ram, gpus, milli if gpus else 0, models)
 
@@ -57,7 +57,7 @@ def read_pods(path: Path) -> list[Pod]:
 def _machine(row: Row) -> Machine:
     gpus = row.whole("gpu")
     if gpus > MOST_GPUS_IN_A_NODE:
-        row.fail("gpu", f"{gpus} is more than the {MOST_GPUS_IN_A_NODE} that a node may have.")
+        row.fail("gpu", f"{gpus} is too many. A node can have up to {MOST_GPUS_IN_A_NODE} GPUs.")
     model = row.text("model").lower()
     return Machine(row.whole("cpu_milli"), row.whole("memory_mib"), (WHOLE,) * gpus, model)
 

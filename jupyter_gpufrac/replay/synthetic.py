@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..policy.model.share import Share
-from .workload import Session, Workload
+from .workload import Session, Workload, counted
 
 
 @dataclass(frozen=True)
@@ -46,5 +46,8 @@ def notebooks(count: int, preset: str, share: Share, holds: float, seed: int) ->
         Session(f"notebook {n}", share, holds, partial(cells, PRESETS[preset], f"{seed} {n}"))
         for n in range(count)
     ]
-    about = f"{count} synthetic notebooks ({preset}), each holding {holds:.0%} of {share.size}"
+    about = (
+        f"Added {counted(count, 'synthetic notebook')} (--preset {preset}). "
+        f"Each has a guarantee of {share.size}, and uses {holds:.0%} of it."
+    )
     return Workload(sessions, notes=[about] if count else [])

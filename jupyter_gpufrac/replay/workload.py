@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ..errors import BadInput
 from ..policy.admission.guarantees import check_share
 from ..policy.model.costs import Cost, MoveCosts
-from ..policy.model.share import Amount, Share
+from ..policy.model.share import MOST_GPUS, Amount, Share, parse_amount
 from ..policy.model.state import Gpu, Settings
 
 USUAL = Settings(min_stay=10, max_wait=60)
@@ -38,6 +38,26 @@ class Job:
     user: str = ""
     priority: int = 0
     restartable: bool = False
+
+
+class Skip(str):
+    """Why a row of a trace cannot be replayed. It completes "Left out 3 rows with ..."."""
+
+
+NO_GPU = Skip("no GPU")
+NEVER_STARTED = Skip("a job that never started")
+
+
+def whole_gpus(count: int) -> Amount | Skip:
+    """Return the size of a job that has this many GPUs."""
+    if count > MOST_GPUS:
+        return Skip(f"more than {MOST_GPUS} GPUs")
+    return parse_amount(count) if count else NO_GPU
+
+
+def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, as in "1 job" or "1,200 jobs"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @dataclass
@@ -74,7 +94,7 @@ class Setup:
 
 
 def fit_to(workload: Workload, gpus: tuple[Gpu, ...]) -> None:
-    """Leave out, with a note, what could never run there. Nothing needs less than a context."""
+    """Leave out what could never run on these GPUs, and round up what is below a CUDA context."""
     least = Amount("a context", size=2 * max(gpu.context for gpu in gpus))
     verdicts: dict[Amount, Amount | None] = {}
 
@@ -94,9 +114,11 @@ def fit_to(workload: Workload, gpus: tuple[Gpu, ...]) -> None:
         if (size := fitted(session.share.size))
     ]
     for what, count in (
-        ("jobs", len(workload.jobs) - len(jobs)),
-        ("notebooks", len(workload.sessions) - len(sessions)),
+        ("job", len(workload.jobs) - len(jobs)),
+        ("notebook", len(workload.sessions) - len(sessions)),
     ):
         if count:
-            workload.notes.append(f"left out: {count:,} {what} that need more than this node has")
+            workload.notes.append(
+                f"Left out {counted(count, what)} too large for this node (see --gpus)."
+            )
     workload.jobs, workload.sessions = jobs, sessions

@@ -48,10 +48,10 @@ def test_the_reference_workload_ranks_the_methods(machine):
 def test_traces_of_jobs_and_of_requests_are_read(machine):
     (machine.folder / "jobs.csv").write_text("submit,duration,gpu\n0,60,7g.40gb\n5,1m,0.2\n6,9,2\n")
     printed = machine.gpufrac("replay", "mig", "jobs.csv").stdout
-    assert "left out: 1 jobs that no instance holds" in printed
+    assert "Left out 1 job too large for any MIG instance" in printed
     assert "some jobs never fit" in printed  # the static layout has no 7g
     rows = "".join(f"2027-01-31 14:00:{n:02},{100 + n},{n}\n" for n in range(40))
     (machine.folder / "requests.csv").write_text(f"TIMESTAMP,ContextTokens,GeneratedTokens\n{rows}")
-    assert "40 jobs, drawn from 40" in machine.gpufrac("replay", "mig", "requests.csv").stdout
+    assert "40 jobs by sampling 40" in machine.gpufrac("replay", "mig", "requests.csv").stdout
     assert "one model with MIG" in machine.gpufrac("replay", "mig", "--gpus", "2x4GiB").stderr
     assert "gpufrac replay mig" in machine.gpufrac("replay", "--gpus", "a100-40gb:mig").stderr

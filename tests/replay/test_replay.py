@@ -127,9 +127,9 @@ def test_the_command_prints_a_table_or_json_and_writes_a_report(machine):
     ran = machine.gpufrac(*words, "--json", "--html", "out.html")
     outcome = json.loads(ran.stdout)
     assert [figures["jobs_done"] for figures in outcome["results"].values()][:3] == [1, 0, 0]
-    assert "left out: 1 jobs that need more than this node has" in outcome["notes"]
+    assert "Left out 1 job too large for this node (see --gpus)." in outcome["notes"]
     assert (machine.folder / "out.html").read_text().count("<polyline") == 4
-    assert ran.stderr.count("replaying under") == 4
+    assert ran.stderr.count("replaying with") == 4
     assert "Simulated: 6 h on 1 GPU" in machine.gpufrac(*words, "--only", "fixed").stdout
     for bad in (
         ("--html", "<b>.csv"),
@@ -174,5 +174,5 @@ def test_a_scenario_goes_the_same_way_live_in_replay_and_from_its_own_ledger(mac
     until(lambda: broker.client.usage())
     ran = machine.gpufrac("replay", broker.state_dir, "--idle-after=1", "--for=5m", "--json")
     outcome = json.loads(ran.stdout)
-    assert (outcome["gpus"], outcome["notes"][0][:11]) == (1, "2 notebooks")
+    assert (outcome["gpus"], outcome["notes"][0][:16]) == (1, "Read 2 notebooks")
     assert outcome["results"]["gpufrac"]["jobs_done"] >= 1

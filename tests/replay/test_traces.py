@@ -18,6 +18,8 @@ AS_SAVED = {
     "a mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "another case": CLEAN.replace(HEADER, '"Submit", DURATION ,Gpu,User').encode(),
     "empty rows": CLEAN.replace("\n", "\n,,,\n\n").encode(),
+    "two files joined": CLEAN.replace(ROWS[1], f"{HEADER}\n{ROWS[1]}").encode(),
+    "bars": CLEAN.replace(",", "|").encode(),
     "a title": f"Jobs, week 3\n\n{CLEAN}".encode(),
     "unsorted": "\n".join([HEADER, *reversed(ROWS)]).encode(),
     "dates": CLEAN.replace("100,", "2027-01-31 23:59:30,")
@@ -51,11 +53,12 @@ def test_a_trace_is_the_same_however_it_was_saved(tmp_path, how):
 @pytest.mark.parametrize(
     ("row", "says"),
     [
-        ("1,,0.5,a", r"line 4, column 2 \(duration\): it is empty"),
+        ("1,,0.5,a", r"line 4, column 2 \(duration\): the cell is empty"),
         ("1,-5,0.5,a", "line 4, column 2.*negative"),
         ("1,nan,0.5,a", "line 4, column 2.*not a number"),
         ('1,"1,500",0.5,a', "line 4, column 2.*1500 or 1.5000"),
-        ("1,5,25,a", "line 4, column 3.*25%"),
+        ("1,5,1.5,a", "line 4, column 3.*cannot be split"),
+        ("1,12:30,1,a", "line 4, column 2.*12h30m or 12m30s"),
         ("1,5", "line 4, column 3"),
         ("1,5,0,5,a", "line 4, column 5.*more cells"),
         ("02/03/2027 10:00,5,0.5,a", "line 4, column 1.*not a time"),
@@ -64,7 +67,6 @@ def test_a_trace_is_the_same_however_it_was_saved(tmp_path, how):
         ("Total,5,1,", "line 4, column 1.*not a time"),
         ("46418.583333,5,1,a", "line 4, column 1.*spreadsheet"),
         ("1,1 500,1,a", "line 4, column 2.*not a number"),
-        (HEADER, "line 4, column"),
     ],
 )
 def test_a_row_that_is_broken_or_unclear_is_named_by_line_and_column(tmp_path, row, says):
@@ -93,11 +95,52 @@ def test_public_job_formats_are_read_and_rows_that_cannot_be_replayed_are_counte
         tmp_path, "job_id,vc,num_gpu,submit_min,duration_min\n1,v,1,5,30\n2,w,4,6,20\n3,v,0,7,20\n"
     )
     assert jobs(philly) == [(0, 1800, 40, "v"), (60, 1200, 160, "w")]
-    assert philly.notes[1:] == ["left out: 1 rows that need no GPU"]
+    assert philly.notes[1:] == ["Left out 1 row with no GPU."]
     header = "name,num_gpu,gpu_milli,creation_time,deletion_time,scheduled_time"
     openb = read(tmp_path, f"{header}\na,1,250,10,100,40\nb,1,1000,20,90,\nc,2,1000,30,50,30\n")
     assert jobs(openb) == [(0, 60, 10, ""), (20, 20, 80, "")]
-    assert "1 rows that were never scheduled" in openb.notes[1]
+    assert "1 row with a job that never started" in openb.notes[1]
+
+
+CHRONUS = "job_id,user,num_gpu,submit_time,iterations,model_name,duration,interval"
+
+
+def test_phillys_published_columns_are_minutes(tmp_path):
+    rows = ["0,b,2,70,9,net,25,3", "1,a,1,10,9,net,90,3", "2,a,0,5,9,net,20,3", "3,a,32,5,9,n,20,3"]
+    philly = read(tmp_path, "\n".join([CHRONUS, *rows]))
+    assert jobs(philly) == [(0, 5400, 40, "a"), (3600, 1500, 80, "b")]
+    assert "in minutes" in philly.notes[1]
+    assert philly.notes[2:] == [
+        "Left out 1 row with more than 16 GPUs.",
+        "Left out 1 row with no GPU.",
+    ]
+
+
+def test_dates_under_phillys_columns_are_refused_since_the_unit_is_unknown(tmp_path):
+    with pytest.raises(BadInput, match=r"line 2, column 4.*submit, duration and gpu"):
+        read(tmp_path, f"{CHRONUS}\n0,a,1,2027-01-31 14:00,9,net,25,3")
+
+
+def test_rows_with_no_gpu_or_too_many_are_counted_and_left_out(tmp_path):
+    amounts = ["0", "0.0", "0%", "0 GiB", "", "17", "64.0", "16"]
+    listed = read(tmp_path, "\n".join([HEADER, *(f"5,60,{amount},a" for amount in amounts)]))
+    assert jobs(listed) == [(0, 60, 640, "a")]
+    assert listed.notes[1].startswith("Left out 2 rows with more than 16 GPUs")
+    assert listed.notes[2] == "Left out 5 rows with no GPU."
+
+
+@pytest.mark.parametrize(
+    ("written", "seconds"),
+    [
+        ("03:33:25", 12805),
+        ("1-02:03:04", 93784),
+        ("26:03:04", 93784),
+        ("1 days 02:03:04", 93784),
+        ('"1 day, 2:03:04.5"', 93784.5),
+    ],
+)
+def test_a_duration_can_be_written_like_a_clock(tmp_path, written, seconds):
+    assert jobs(read(tmp_path, f"{HEADER}\n0,{written},1,a")) == [(0, seconds, 40, "a")]
 
 
 @pytest.mark.parametrize(
