@@ -1,63 +1,46 @@
-"""The spawn form: each profile, and whether it can be had now."""
+"""Draws the spawn form: each profile, whether it can be had now, and how the GPUs are used."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader
 
-from jupyter_gpufrac.clients.wire import Gpu, Slot
 from jupyter_gpufrac.common.units import format_size
-from jupyter_gpufrac.hub.profiles import Profile, default_of
-from jupyter_gpufrac.policy.model.share import Amount
+
+from ._bars import PARTS, Bar
+from ._choices import Choice, preselected
 
 OPTION, BURST_OPTION, BORROW_OPTION = "gpu_profile", "gpu_burst", "gpu_borrow"
-
-
-def _percent(fraction: float) -> str:
-    return f"{fraction * 100:.3g}%"
-
-
-def _format_amount(amount: Amount) -> str:
-    if amount.profile:
-        return f"a MIG instance, {amount.profile}"
-    if amount.count > 1:
-        return f"{amount.count} whole GPUs"
-    if amount.size:
-        return format_size(amount.size)
-    return "a whole GPU" if amount.fraction == 1 else f"{_percent(float(amount.fraction))} of a GPU"
-
+BROKER_AWAY = (
+    "The GPU broker is not answering, so a server with a GPU cannot start now. Try again in a few "
+    "minutes, or start without a GPU. If this goes on, tell your administrator."
+)
 
 _templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
-_templates.filters |= {"size": format_size, "amount": _format_amount, "percent": _percent}
+_templates.filters["size"] = format_size
 
 
-def render(
-    profiles: list[Profile],
-    refusals: dict[str, str],
-    gpus: list[Gpu],
-    problem: str = "",
-    shared: Container[str] = (),
-    instances: Mapping[str, Slot | None] | None = None,
-    live: bool = True,
-    borrowable: Container[str] = (),
-) -> str:
-    """Return the form's HTML. `refusals` says why a profile cannot be had, by its slug.
+@dataclass(frozen=True)
+class Form:
+    """What the form shows at one moment."""
 
-    A profile that is `borrowable` can be chosen all the same, and its server starts as a borrower.
-    """
-    available = [p for p in profiles if p.slug not in refusals]
-    if not any(profile.share for profile in available):
-        available = [p for p in profiles if p.slug in borrowable] or available
+    choices: Sequence[Choice] = ()
+    bars: Sequence[Bar] = ()
+    notice: str = ""
+
+
+def render(form: Form, last_chosen: object, bursts: bool, hub_url: str, updates_url: str) -> str:
+    """Return the form's HTML. `last_chosen` and `bursts` are what the user chose the last time."""
+    drawn = {"used", "free"}.union(*(bar.parts for bar in form.bars))
     return _templates.get_template("_form.html").render(
         option=OPTION,
         burst_option=BURST_OPTION,
         borrow_option=BORROW_OPTION,
-        borrowable=borrowable,
-        profiles=profiles,
-        refusals=refusals,
-        checked=default_of(available) if available else None,
-        shared=shared,
-        live=live,
-        instances=instances or {},
-        gpus=gpus,
-        problem=problem,
+        form=form,
+        checked=preselected(list(form.choices), last_chosen),
+        bursts=bursts,
+        key={part: label for part, label in PARTS.items() if part in drawn},
+        outage=BROKER_AWAY,
+        hub_url=hub_url,
+        updates_url=updates_url,
     )

@@ -9,6 +9,7 @@ from jupyter_gpufrac.errors import BadInput, Unavailable
 from jupyter_gpufrac.hub.profiles import Profile
 from jupyter_gpufrac.kubernetes.objects import DRIVER, share_path, spec_for
 
+from ._choices import describe_amount
 from ._cluster import ClusterMixin
 
 OPERATOR_PATIENCE = 30.0
@@ -31,7 +32,10 @@ class GPUFracKubeMixin(ClusterMixin):
         if not (profile and profile.share):
             return
         if profile.share.isolated or profile.pool:
-            raise BadInput("On Kubernetes a profile has no MIG and no gpu_pool. Tell your admin.")
+            raise BadInput(
+                "This profile uses MIG or a gpu_pool, which gpufrac does not offer on Kubernetes. "
+                "Choose another profile, and tell your administrator."
+            )
         if self._spawner.enable_user_namespaces:
             await self._spawner._ensure_namespace()
         share = {
@@ -43,16 +47,20 @@ class GPUFracKubeMixin(ClusterMixin):
         await self._ask_cluster("DELETE")  # which a hub that died may have left
         if not await self._ask_cluster("POST", share):
             raise Unavailable(
-                "This cluster has no GPUShare. An admin must install gpufrac's chart."
+                "gpufrac is not installed on this cluster. "
+                "Ask your administrator to install its Helm chart."
             )
         await self._await_claim()
-        self._gpu_news = f"Kubernetes is asked for {profile.share.size} of a GPU."
+        self._gpu_news = f"Asking Kubernetes for {describe_amount(profile.share.size, ())}."
 
     async def _await_claim(self) -> None:
         deadline = time.monotonic() + OPERATOR_PATIENCE
         while not (status := (await self._ask_cluster("GET") or {}).get("status")):
             if time.monotonic() > deadline:
-                raise Unavailable("gpufrac's operator does not answer. Tell your admin.")
+                raise Unavailable(
+                    f"gpufrac's operator did not answer within {OPERATOR_PATIENCE:.0f} seconds. "
+                    "Try again, and tell your administrator if this goes on."
+                )
             await asyncio.sleep(0.1)
         if status["phase"] == "Refused":
             raise Unavailable(status["message"])

@@ -7,6 +7,7 @@ through a hub restart, and can be released after the hub has cleared the spawner
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from jupyterhub import spawner as hub
@@ -17,12 +18,12 @@ from traitlets import Set, Unicode, default
 from traitlets.config import LoggingConfigurable
 
 from jupyter_gpufrac.clients.http import Client, Json
-from jupyter_gpufrac.clients.wire import NewClaim, Offers
+from jupyter_gpufrac.clients.wire import NewClaim, Offer, Offers
 from jupyter_gpufrac.clients.wording import describe_awaited
 from jupyter_gpufrac.common import environment
 from jupyter_gpufrac.common.share_fields import ShareRequest
 from jupyter_gpufrac.common.units import format_size
-from jupyter_gpufrac.errors import BrokerAway, GPUFracError, Unavailable
+from jupyter_gpufrac.errors import BadInput, BrokerAway, GPUFracError, Unavailable
 from jupyter_gpufrac.hub.config import obstacle_in
 from jupyter_gpufrac.hub.profiles import (
     BOOKING,
@@ -37,14 +38,17 @@ from jupyter_gpufrac.hub.profiles import (
     parse_profiles,
 )
 
-from . import _form
-from ._form import BORROW_OPTION, BURST_OPTION, OPTION
+from . import _form, _updates
+from ._bars import bar_of
+from ._choices import choice_from, choice_without_offer
+from ._form import BORROW_OPTION, BROKER_AWAY, BURST_OPTION, OPTION, Form
 
 BROKER_TIMEOUT = 3.0
-BROKER_AWAY = (
-    "The GPU broker is not answering, so no GPU can be given out. "
-    "Choose a profile with no GPU, or tell your admin and try again later."
+NOT_MANAGED = (
+    "GPU sharing is turned off, so there is no share to choose. You can start your server."
 )
+
+_updates.add_route()
 
 
 def _refusal(error: GPUFracError) -> Exception:
@@ -64,8 +68,8 @@ class GPUFracMixin(LoggingConfigurable):
 
     gpu_profiles = AnyTrait(
         DEFAULT_PROFILES,
-        help="What users choose from: a list of dicts, one for each profile. By default a quarter, "
-        "a half, a whole GPU and none.\n\n"
+        help="The profiles that users choose from, as a list of dicts. The default offers a "
+        "quarter of a GPU, half a GPU, a whole GPU and no GPU.\n\n"
         + "\n".join(f"{name}: {about}" for name, about in KEYS.items()),
     ).tag(config=True)
     gpu_pilot_groups = Set(
@@ -75,7 +79,8 @@ class GPUFracMixin(LoggingConfigurable):
     ).tag(config=True)
 
     _gpu_environment: dict[str, str] | None = None
-    _gpu_news: str | None = None  # of this spawn's claim, once that is settled
+    _gpu_news: str | None = None  # what this spawn was given, once that is settled
+    _form_updates = True  # an open form asks the hub for updates
 
     @default("apply_user_options")
     def _take_no_other_options(self) -> Any:
@@ -136,36 +141,53 @@ class GPUFracMixin(LoggingConfigurable):
         own = await self._gpu_form() if self._is_managed else ""
         return f"{await self._base.get_options_form() or ''}{own}"
 
-    async def _gpu_form(self) -> str:
-        try:
-            profiles = self._open_profiles()
-        except GPUFracError as error:
-            return _form.render([], {}, [], str(error))
-        return await self._form_for(profiles)
+    def _last_choice(self) -> Json:
+        """Return the options of this server's last start, or else of the user's latest server.
 
-    async def _form_for(self, profiles: list[Profile]) -> str:
+        The hub keeps them in its database, so they last through a restart.
+        """
+        own, servers = self._spawner.name, self._spawner.user.orm_spawners.values()
+        chosen = [server for server in servers if OPTION in (server.user_options or {})]
+        chosen.sort(key=lambda server: (server.name == own, server.last_activity or datetime.min))
+        return dict(chosen[-1].user_options) if chosen else {}
+
+    async def _gpu_form(self) -> str:
+        if self._is_managed:
+            try:
+                form = await self._form_for(self._open_profiles())
+            except GPUFracError as error:
+                form = Form(notice=str(error))
+        else:  # only a form that was already open gets here
+            form = Form(notice=NOT_MANAGED)
+        last, hub_url = self._last_choice(), self._spawner.hub.base_url
+        try:
+            bursts = may_burst(last.get(BURST_OPTION))
+        except BadInput:  # the hub also saves options that were refused
+            bursts = True
+        updates_url = f"{hub_url}{_updates.ROUTE}" if self._form_updates else ""
+        return _form.render(form, last.get(OPTION), bursts, hub_url, updates_url)
+
+    async def _form_for(self, profiles: list[Profile]) -> Form:
         with_gpu = [profile for profile in profiles if profile.share]
         try:
             offers = await self._offers(with_gpu)
         except GPUFracError as error:
+            # Every profile can still be selected, so that an outage leaves the choice as it was.
             self.log.warning("%s", error)
-            problem = BROKER_AWAY if isinstance(error, BrokerAway) else str(error)
-            return _form.render(profiles, {p.slug: "" for p in with_gpu}, [], problem)
+            notice = BROKER_AWAY if isinstance(error, BrokerAway) else str(error)
+            return Form([choice_without_offer(profile) for profile in profiles], notice=notice)
+        gpus, groups = offers["gpus"], self._hub_groups
         by_slug = dict(zip((p.slug for p in with_gpu), offers["offers"], strict=True))
-        refusals = {slug: offer["refusal"] for slug, offer in by_slug.items() if offer["refusal"]}
-        shared = {slug for slug, offer in by_slug.items() if offer["turns"]}
-        instances = {slug: offer["instance"] for slug, offer in by_slug.items()}
-        borrowable = {slug for slug, offer in by_slug.items() if offer.get("can_borrow")}
         if booked := offers.get("booked"):
             profiles = [booking_profile(booked), *profiles]
-        return _form.render(
-            profiles,
-            refusals,
-            offers["gpus"],
-            shared=shared,
-            instances=instances,
-            borrowable=borrowable,
-        )
+            by_slug[BOOKING] = Offer(refusal=None, turns=False, instance=None, can_borrow=False)
+        choices = [
+            choice_from(profile, by_slug[profile.slug], gpus, groups)
+            if profile.share
+            else choice_without_offer(profile)
+            for profile in profiles
+        ]
+        return Form(choices, [bar_of(gpu, groups) for gpu in gpus])
 
     async def run_options_from_form(self, form_data: dict[str, list[str]]) -> Json:
         return await _with_choice(self._base.run_options_from_form, form_data)
@@ -187,7 +209,7 @@ class GPUFracMixin(LoggingConfigurable):
 
     async def start(self) -> Any:
         if not self._is_managed:
-            self._gpu_news = "This server's GPU use is not managed."
+            self._gpu_news = "GPU sharing is turned off for this server."
             return await maybe_future(self._base.start())
         # The checks are here because a REST spawn skips the form, and saved options are replayed.
         try:
@@ -217,7 +239,10 @@ class GPUFracMixin(LoggingConfigurable):
             self._gpu_news = "This profile has no GPU."
             return None
         if obstacle := obstacle_in(lambda name: getattr(self, name, None)):
-            raise Unavailable(f"This hub cannot hand out GPU shares. Tell your admin: {obstacle}")
+            raise Unavailable(
+                "This hub cannot give out GPU shares. "
+                f"Please show this to your administrator: {obstacle}"
+            )
         claim = await asyncio.to_thread(
             self._broker.create_claim,
             **self._request_for(profile),
@@ -251,16 +276,18 @@ def _news_of(claim: NewClaim, rounded: bool) -> str:
     where += f" ({device['name']})"
     news = f"{format_size(claim['guarantee'])} is yours on {where}."
     if claim["instance"]:
-        ending = ", the smallest for your share." if rounded else "."
-        return f"{news} It is a MIG instance, {claim['instance']['profile']}{ending}"
+        ending = ", the smallest that holds your share." if rounded else "."
+        return f"{news} It is a {claim['instance']['profile']} MIG instance{ending}"
     if claim["deferred"]:
-        return f"You borrow on {where}, until your group's booking is the next."
-    if not claim["guarantee"]:
         return (
-            f"You borrow on {where}. {describe_awaited(claim) if claim['awaited'] else ''}".strip()
+            f"You are borrowing memory on {where}. You get your guarantee when the bookings "
+            "before your group's have ended."
         )
+    if not claim["guarantee"]:
+        awaited = describe_awaited(claim) if claim["awaited"] else ""
+        return f"You are borrowing memory on {where}. {awaited}".strip()
     if device["overcommit"] > 1:
-        return f"{news} When more notebooks are active than fit, they take turns."
+        return f"{news} When the GPU is full, notebooks take turns."
     return news
 
 

@@ -28,7 +28,9 @@ _OWN_KEYS = {
     "display_name": Key((str,), "The profile's title on the form."),
     "description": Key((str,), "Text to show under the title."),
     "default": Key(
-        (bool,), "Choose this profile when none is named. Otherwise the first is chosen."
+        (bool,),
+        "Make this the default profile, instead of the first. The form selects it until a user "
+        "has chosen another.",
     ),
     "groups": Key((list, tuple, set), "Only members of these hub groups may choose the profile."),
 }
@@ -105,7 +107,10 @@ def parse_profiles(configured: object) -> list[Profile]:
 
 def booking_profile(amount: str) -> Profile:
     """Return the profile that a user is offered while they have this much booked."""
-    about = "It is guaranteed until the booking ends. The server then borrows, and loses nothing."
+    about = (
+        "This memory is guaranteed until your booking ends. After that, your server keeps running "
+        "and borrows memory."
+    )
     raw = {"slug": BOOKING, "display_name": "Your booking", "description": about, "default": True}
     return _parse(raw | {"gpu_guarantee": amount, "release_after": 0})
 
@@ -114,7 +119,10 @@ def open_to(profiles: list[Profile], groups: Collection[str]) -> list[Profile]:
     """Return the profiles that a member of these groups may choose."""
     allowed = [p for p in profiles if p.groups is None or not p.groups.isdisjoint(groups)]
     if not allowed:
-        raise Forbidden("No GPU profile is open to you. Ask your admin to add you to a group.")
+        raise Forbidden(
+            "You are not in a group that has a GPU profile. "
+            "Ask your administrator to add you to one."
+        )
     return allowed
 
 
@@ -131,9 +139,7 @@ def choose(allowed: list[Profile], slug: object) -> Profile:
         if profile.slug == slug:
             return profile
     slugs = ", ".join(profile.slug for profile in allowed)
-    raise BadInput(
-        f"There is no GPU profile {repr(slug)[:60]} open to you. Choose one of: {slugs}."
-    )
+    raise BadInput(f"You have no GPU profile called {repr(slug)[:60]}. Choose one of: {slugs}.")
 
 
 def may_burst(option: object) -> bool:

@@ -39,8 +39,8 @@ def test_a_student_is_told_of_turns_and_sees_their_place_in_line(
     hub.add_to_group("students", "student")
     student = visit("student")
     student.page.goto(f"{hub.url}/hub/spawn")
-    expect(student.page.get_by_text("Yours in turn: 75% of a GPU")).to_be_visible()
-    expect(student.page.get_by_text("Always yours: 50% of a GPU")).to_be_visible()
+    expect(student.page.get_by_text("Yours in turn: 753 MiB (75% of a GPU)")).to_be_visible()
+    expect(student.page.get_by_text("Always yours: 502 MiB (50% of a GPU)")).to_be_visible()
     student.shoot("form-class")
     (other := broker.claim(0.75, user=HOSTILE, groups=["students"]).program())(WORKS)
 

@@ -31,7 +31,8 @@ def test_a_user_is_told_of_the_rounding_the_loan_and_that_nothing_parks(
 ):
     user = visit("student")
     user.page.goto(f"{hub.url}/hub/spawn")
-    expect(user.page.get_by_text("3g.20gb, with 19.5 GiB, rounded up from 40%")).to_be_visible()
+    expect(user.page.get_by_text("Yours alone: 19.5 GiB")).to_be_visible()
+    expect(user.page.get_by_text("rounded up from 40%")).to_be_visible()
     expect(user.page.get_by_text("no room for a MIG instance of 7g.40gb")).to_be_visible()
     user.shoot("form-mig")
     write_notebook(

@@ -4,6 +4,7 @@ import html
 import re
 import sys
 from http.cookiejar import CookieJar
+from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
@@ -73,16 +74,16 @@ class Browser:
         body = urlencode({**fields, "_xsrf": xsrf}).encode()
         return self._opener.open(f"{self._url}/{page}", body).read().decode()
 
-    def choices(self):
+    def choices(self, page="spawn"):
         """By slug, whether it is "checked", "disabled" or neither."""
         return dict(
-            re.findall(r'name="gpu_profile" value="(\w+)"\s*(checked|disabled|)', self.get("spawn"))
+            re.findall(r'name="gpu_profile" value="(\w+)"\s*(checked|disabled|)', self.get(page))
         )
 
 
 def test_the_form_shows_what_is_free_and_starts_what_is_chosen(hub, broker):
     broker.claim(0.6, key="filler")
-    browser = Browser(hub, "student")
+    browser = Browser(hub, "newcomer")
     assert browser.choices() == {
         "small": "checked",
         "half": "",  # it can start as a borrower
@@ -90,14 +91,14 @@ def test_the_form_shows_what_is_free_and_starts_what_is_chosen(hub, broker):
         "cpu": "",
     }
     page = browser.get("spawn")
-    assert "<strong>201 MiB</strong> of 502 MiB free" in page
+    assert "Room for a guarantee of up to 201 MiB" in page
     assert html.escape("<b>Quarter</b>") in page
     broker.client.release_claim("filler")
     browser.post("spawn", gpu_profile="half")
-    until(lambda: hub.servers("student")[""]["ready"])
+    until(lambda: hub.servers("newcomer")[""]["ready"])
     (claim,) = broker.claims()
     assert (claim["user"], claim["guarantee"], claim["state"]) == (
-        "student",
+        "newcomer",
         broker.usable // 2,
         "idle",
     )
@@ -105,7 +106,7 @@ def test_the_form_shows_what_is_free_and_starts_what_is_chosen(hub, broker):
 
 def test_a_user_can_choose_never_to_burst_and_gets_the_profiles_compute(hub, broker):
     browser = Browser(hub, "student")
-    assert "At least 25% of its time" in browser.get("spawn")
+    assert "At least 25% of the GPU's compute time" in html.unescape(browser.get("spawn"))
     assert "true or false" in hub.refusal("student", {"gpu_burst": "perhaps"})[1]
     browser.post("spawn", gpu_profile="small", gpu_burst="false")
     until(lambda: hub.servers("student")[""]["ready"])
@@ -113,6 +114,25 @@ def test_a_user_can_choose_never_to_burst_and_gets_the_profiles_compute(hub, bro
     assert claim["limit"] == claim["guarantee"] == broker.usable // 4
     assert (claim["compute"], claim["compute_limit"], claim["priority"]) == (0.25, 0.5, 2)
     assert broker.client.resize(claim["id"], limit="0.8")["limit"] == broker.usable * 4 // 5
+
+
+@pytest.mark.parametrize(
+    "saved", [{"gpu_profile": ["half"]}, {"gpu_profile": "gone", "gpu_burst": 7}]
+)
+def test_saved_options_that_make_no_sense_leave_the_default_selected(hub, saved):
+    hub.refusal("careless", saved)
+    assert Browser(hub, "careless").choices()["small"] == "checked"
+
+
+def test_the_forms_updates_are_only_for_those_who_may_start_the_server(hub):
+    hub.add_user("teacher")
+    student, admin = Browser(hub, "student"), Browser(hub, "admin")
+    assert "big" in admin.choices("gpufrac/form/teacher")
+    assert "big" not in student.choices("gpufrac/form")
+    for page in ("teacher", "nobody", "student/no-such-server"):
+        with pytest.raises(HTTPError, match="404"):
+            student.get(f"gpufrac/form/{page}")
+    assert hub.servers("student") == hub.servers("teacher") == {}
 
 
 def test_a_profile_is_only_for_its_groups_on_the_form_and_by_rest(hub, broker):
@@ -140,7 +160,7 @@ def test_with_the_broker_away_only_a_profile_with_no_gpu_starts_and_it_sees_none
     broker.kill()
     try:
         assert "broker is not answering" in hub.refusal("student", {"gpu_profile": "small"})[1]
-        assert Browser(hub, "student").choices()["cpu"] == "checked"
+        assert "broker is not answering" in Browser(hub, "student").get("spawn")
         hub.spawn("student", {"gpu_profile": "cpu"})
     finally:
         broker.start()
@@ -189,6 +209,9 @@ def test_a_claim_lasts_through_a_hub_restart_and_is_released_after_it(hub, broke
     kernel.connect()
     assert kernel.run(IDENTITY) == identity
     assert [kept["id"] for kept in broker.claims()] == [claim["id"]]
+    hub.stop_server("student")
+    browser = Browser(hub, "student")
+    assert browser.choices()["half"] == browser.choices("spawn/student/new")["half"] == "checked"
 
 
 @pytest.mark.parametrize(
