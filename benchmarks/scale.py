@@ -76,6 +76,10 @@ def measure(on: Bench, claims: int, jobs: int) -> dict[str, str]:
         (event,) = broker.events(limit=1)
         decisions.append(event["time"] - event["seconds"] - called)
     figures["from a call to the start of its resume"] = spread(decisions)
+    began = time.monotonic()
+    array = ["submit", "--gpu", "0.999", "--array", "0-999", "--", "true"]
+    assert on.start([sys.executable, "-m", "jupyter_gpufrac", *array]).wait() == 0
+    figures["`gpufrac submit --array 0-999`, once"] = f"{time.monotonic() - began:.2f} s"
     figures["resident"] = format_size(on.broker_process.memory_info().rss)
     figures["recovery, until every gate is back"] = f"{recover(on, broker, claims):.1f} s"
     return figures

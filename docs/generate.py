@@ -41,6 +41,9 @@ module below `jupyter_gpufrac` and `hub_spawner`, the other routes, and tables p
 | --- | --- |
 | `GPUFRAC_SOCKET` | the broker's socket, for it and all clients. By default `/run/gpufrac/broker.sock` for root's broker, and `/tmp/gpufrac-UID/broker.sock` for a user's own, which clients try first |
 | `GPUFRAC_SHOW_ALL_GPUS` | set it to 1 to have NVML show the whole machine, and not only your share |
+| `GPUFRAC_JOB_ID` | set in each job, to its id |
+| `GPUFRAC_ARRAY_ID`, `GPUFRAC_ARRAY_INDEX` | set in each job of an array, to the array's id and the job's number in it |
+| `GPUFRAC_RERUN_OF` | set in a rerun, to the id of the job that it repeats |
 | `GPUFRAC_DRIVER_DIR` | the folder of NVIDIA's `libcuda.so.1`, if it is neither on the broker's `LD_LIBRARY_PATH` nor known to `ldconfig` |
 
 ## Commands

@@ -212,7 +212,7 @@ class Executor(futures.Executor):
             printed = ""
             with suppress(GPUFracError):
                 printed = self._client.end_of_log(job["id"], LOG_END)[0]
-            message = f"Job {label_of(job)} gave no result, and is {job_standing(job)}."
+            message = f"Job {label_of(job)} gave no result, and is {job_standing(job)}"
             return None, GPUFracError(f"{message} It printed:\n{printed}" if printed else message)
         try:
             value, error, traceback = pickles.load(folder / pickles.RESULT)

@@ -5,7 +5,7 @@ import time
 from ..policy.model import actions
 from ..policy.model.state import Phase
 from ..policy.model.transitions import on_reservation
-from .claims import leftovers
+from .claims import leftovers, move_reasons
 from .claims.explanations import obstacles
 from .devices import partitioner
 from .gate.link import Link
@@ -21,7 +21,7 @@ def carry_out(node: Node, action: actions.Action) -> None:
         case actions.Start():
             node.jobs.start(action.claim)
         case actions.Requeue():
-            node.jobs.make_way(store.jobs[action.claim], action.move)
+            node.jobs.make_way(store.jobs[action.claim], move_reasons.of_requeue(node, action))
         case actions.ReserveGpus() | actions.AwaitSlots():
             node.jobs.queue.carry_out(action)
         case actions.SetProtection():
@@ -33,11 +33,21 @@ def carry_out(node: Node, action: actions.Action) -> None:
         case actions.Reserve() | actions.Unreserve():
             _change_reservation(node, action)
         case actions.Park() | actions.Resume() | actions.CallOff():
-            node.mover.carry_out(store.processes[action.pid], action)
+            _move(node, store.processes[action.pid], action)
         case actions.Stop():
             leftovers.stop(node, store.processes[action.pid])
         case _:
             _order_gate(node, store.processes[action.pid], action)
+
+
+def _move(
+    node: Node, process: ProcessRecord, order: actions.Park | actions.Resume | actions.CallOff
+) -> None:
+    if isinstance(order, actions.Park):
+        node.store.update(process, move_reason=move_reasons.of_park(node, process, order))
+    elif isinstance(order, actions.Resume):
+        node.store.update(process, move_reason=move_reasons.of_resume(node, process, order))
+    node.mover.carry_out(process, order)
 
 
 def _change_reservation(node: Node, action: actions.Reserve | actions.Unreserve) -> None:

@@ -37,6 +37,7 @@ class Node:
         """Make the other parts."""
         indices = {uuid: watch.device.index for uuid, watch in gpus.items()}
         history = History(store.ledger, indices, options.idle_after)
+        store.on_first_or_last.append(history.events.note_first_or_last_process)
         jobs = Jobs(options, store, gpus, history)
         mover = Mover(options, store, gpus, history, jobs.cgroups)
         time_slicers = {uuid: TimeSlicer() for uuid in gpus}

@@ -16,13 +16,12 @@ from ..policy.model.state import Claim, Phase, State
 from ..policy.plan import next_deadline, plan
 from . import maintenance
 from .actions import carry_out
-from .claims import bookings, explanations, leftovers, standing
+from .claims import bookings, explanations, leftovers, notices, sharing, standing, waits
 from .devices import footprints, partitioner
 from .gate.link import ANSWER_TIME
 from .gate.views import show_views
 from .node import Node
 from .store.records import ProcessRecord
-from .system import clock
 from .system.log import log
 
 TICK = 1.0
@@ -67,18 +66,15 @@ class Reconciler:
                 await wait_for(node.signals.needs_plan.wait(), rest)
 
     async def watch_compute(self) -> None:
-        """A long kernel is work too, though no call passes the gate while it runs."""
-        node = self._node
+        """Once a second, note who computes and who waits, and pass on news about the GPUs."""
         while True:
             await asyncio.sleep(TICK)
-            for uuid, watch in node.gpus.items():
-                if watch.sample.processes or any(c.processes for c in node.store.claims_on(uuid)):
-                    worked = await asyncio.to_thread(watch.nvml.computing, uuid)
-                    for pid, when in (worked or {}).items():
-                        if process := node.store.processes.get(pid):
-                            at = max(process.worked_at, clock.monotonic_at(when))
-                            node.store.update(process, worked_at=at)
-                    await node.watchdog.outsiders.note_work(watch, worked)
+            try:
+                await sharing.measure_compute(self._node)
+                notices.tell_those_at_work(self._node)
+                waits.follow_waits(self._node)
+            except Exception:  # as in `run`
+                log.exception("A round of measuring failed")
 
     async def watch_driver(self) -> None:
         """Stop parking if the driver is upgraded under the running broker."""
@@ -120,6 +116,7 @@ class Reconciler:
         planned = self._act(state, now)
         self._review_instances()
         node.history.meter(state, node.store.claims, node.store.jobs, node.watchdog.outsiders.found)
+        sharing.measure_lending(node, state)
         for uuid in node.gpus:
             node.review_time_slices(uuid, state)
         self._number_the_lines(state, now)
@@ -216,6 +213,7 @@ class Reconciler:
             elif watch.failure != sample:
                 watch.failure = sample
                 log.error("%s", sample)
+                node.signals.tell_everyone()
         if looks_for_strays:
             node.watchdog.look()
         for uuid in samples:

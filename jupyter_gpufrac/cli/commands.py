@@ -124,9 +124,22 @@ def build_parser() -> Parser:
     forms = usage.add_mutually_exclusive_group()
     forms.add_argument("--csv", action="store_true", help="print CSV")
     forms.add_argument("--json", action="store_true", help="print JSON")
-    drain = command("drain", "cli.node", "let a GPU take no new servers or jobs")
+    why = command("why", "cli.history", "say what has held you or a job up in the last hour")
+    why.add_argument(
+        "about", nargs="?", metavar="USER|JOB", help="a job's id or name, or a user (default: you)"
+    )
+    events = command("events", "cli.history", "list recent parks, waits and jobs, with reasons")
+    events.add_argument("--since", metavar="WHEN", help=when)
+    events.add_argument("--user", metavar="NAME", help="list only this user's events")
+    events.add_argument(
+        "-n", "--limit", type=int, default=50, metavar="N", help="how many to list (default: 50)"
+    )
+    events.add_argument("--json", action="store_true", help="print JSON")
+    drain = command("drain", "cli.drain", "let a GPU take no new servers or jobs")
     drain.add_argument("gpu", metavar="GPU", help="its index or UUID")
     drain.add_argument("--undo", action="store_true", help="let it take them again")
+    drain.add_argument("--wait", action="store_true", help="wait until nothing runs on the GPU")
+    drain.add_argument("--timeout", metavar="DURATION", help="wait this long at most, such as 2h")
     clear = command("clear", "cli.node", "let handoff go on, after the driver has lost a process")
     clear.add_argument("gpu", metavar="GPU", help="its index or UUID")
     reserve = command(

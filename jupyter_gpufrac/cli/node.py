@@ -1,4 +1,4 @@
-"""`gpufrac drain`, `clear`, `disable` and `login-hook`."""
+"""`gpufrac clear`, `disable` and `login-hook`."""
 
 import shlex
 from argparse import Namespace
@@ -59,20 +59,9 @@ def login_hook(arguments: Namespace) -> None:
     print(_ABOUT, _for_sshd(whole) if arguments.sshd else _for_shells(added, defaults), sep="\n")
 
 
-def drain(arguments: Namespace) -> None:
-    """Run `gpufrac drain`."""
-    gpu = Client().drain(arguments.gpu, not arguments.undo)
-    effect = (
-        "no new servers or jobs; restartable jobs move, and the rest goes on"
-        if gpu["drained"]
-        else "work again"
-    )
-    print(f"GPU {gpu['index']} takes {effect}.")
-
-
 def clear(arguments: Namespace) -> None:
     """Run `gpufrac clear`."""
     gpu = Client().clear(arguments.gpu)
     if gpu["problem"]:
-        raise Unavailable(f"Handoff is still off on GPU {gpu['index']}: {gpu['problem']}")
-    print(f"Handoff is on for GPU {gpu['index']}.")
+        raise Unavailable(f"Parking is still stopped on GPU {gpu['index']}: {gpu['problem']}")
+    print(f"Parking works again on GPU {gpu['index']}.")

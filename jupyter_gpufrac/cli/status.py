@@ -11,9 +11,14 @@ from ..clients.wire import Gpu, Status
 from ..clients.wording import (
     MODES,
     describe_awaited,
+    describe_busy,
     describe_compute,
+    describe_gpu_busy,
     describe_instances,
     describe_pool,
+    describe_state,
+    describe_stray,
+    percent,
 )
 from ..common.units import format_duration, format_size
 from .tables import show_jobs, show_table
@@ -24,17 +29,24 @@ RECENT = 5  # ended jobs that `status` shows
 def _observed(node: Status) -> None:
     index = {gpu["uuid"]: gpu["index"] for gpu in node["gpus"]}
     gpus = (
-        (g["index"], g["name"], format_size(g["memory_total"]), format_size(g["memory_used"]))
+        (
+            *(g["index"], g["name"]),
+            *map(format_size, (g["memory_total"], g["memory_used"])),
+            percent(g.get("busy")),
+        )
         for g in node["gpus"]
     )
-    show_table("GPU,NAME,MEMORY,USED", gpus, "No GPUs.")
+    show_table("GPU,NAME,MEMORY,USED,BUSY", gpus, "No GPUs.")
     print()
     rows = (
-        (s["pid"], s["user"], index[s["gpu"]], format_size(s["used"]), _last_work(s["worked_at"]))
+        (
+            *(s["pid"], s["user"], index[s["gpu"]], format_size(s["used"])),
+            *(_last_work(s["worked_at"]), s.get("command", "")),
+        )
         for s in node["strays"]
         if s["worked_at"]
     )
-    show_table("PROCESS,USER,GPU,USED,LAST WORK", rows, "No process holds GPU memory.")
+    show_table("PROCESS,USER,GPU,USED,LAST WORK,COMMAND", rows, "No process holds GPU memory.")
 
 
 def _last_work(moment: float) -> str:
@@ -43,12 +55,13 @@ def _last_work(moment: float) -> str:
 
 
 def _gpu_table(gpus: list[Gpu]) -> None:
-    columns = "GPU,NAME,MEMORY,USED,FREE TO GUARANTEE"
+    columns = "GPU,NAME,MEMORY,USED,FREE TO GUARANTEE,BUSY"
     rows = [
         [
             gpu["index"],
             f"{gpu['name']} (drained)" if gpu["drained"] else gpu["name"],
             *map(format_size, (gpu["memory_total"], gpu["memory_used"], gpu["memory_unpromised"])),
+            describe_gpu_busy(gpu),
         ]
         for gpu in gpus
     ]
@@ -63,7 +76,7 @@ def _gpu_table(gpus: list[Gpu]) -> None:
             size = format_size(gpu["memory_set_aside"])
             print(f"On GPU {gpu['index']}, {size} is set aside for a desktop or other programs.")
         if gpu["problem"]:
-            print(f"Handoff is off on GPU {gpu['index']}: {gpu['problem']}")
+            print(f"Parking has stopped on GPU {gpu['index']}: {gpu['problem']}")
 
 
 def _claim_table(node: Status) -> None:
@@ -74,24 +87,25 @@ def _claim_table(node: Status) -> None:
             c["user"],
             ",".join(str(index.get(uuid, "gone")) for uuid in c["gpus"]),
             *map(format_size, (c["guarantee"], c["limit"], c["used"], c["parked"])),
-            c["state"],
+            describe_state(c),
+            describe_busy(c),
             describe_compute(c),
         )
         for c in node["claims"]
     )
-    show_table("CLAIM,USER,GPU,GUARANTEE,LIMIT,USED,PARKED,STATE,COMPUTE", claims, "No claims.")
-    shown = set()
+    columns = "CLAIM,USER,GPU,GUARANTEE,LIMIT,USED,PARKED,STATE,GPU TIME,COMPUTE"
+    show_table(columns, claims, "No claims.")
+    for notice in dict.fromkeys(filter(None, (claim.get("notice") for claim in node["claims"]))):
+        print(notice)
+    strays = {stray["pid"] for stray in node["strays"]}
     for claim in node["claims"]:
         if claim["awaited"]:
             print(f"{claim['id']} borrows. {describe_awaited(claim)}")
         for process in claim["processes"]:
-            if process["note"]:
+            if process["note"] and process["pid"] not in strays:
                 print(f"{claim['id']}, process {process['pid']}: {process['note']}")
-                shown.add(process["pid"])
     for stray in node["strays"]:
-        if stray["pid"] not in shown:
-            where = f"{format_size(stray['used'])} on GPU {index[stray['gpu']]}"
-            print(f"Process {stray['pid']}, with {where}: {stray['note']}")
+        print(describe_stray(stray, index[stray["gpu"]]))
 
 
 def status(arguments: Namespace) -> None:

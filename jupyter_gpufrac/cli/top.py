@@ -21,7 +21,15 @@ from rich.text import Text
 
 from ..clients.http import Client
 from ..clients.overview import PARTS, Overview, ShownGpu, holder_of, read_overview, state_of
-from ..clients.wording import describe_compute, describe_instances
+from ..clients.wire import Claim
+from ..clients.wording import (
+    describe_compute,
+    describe_gpu_busy,
+    describe_instances,
+    describe_stray,
+    percent,
+    time_of_day,
+)
 from ..common.text import printable
 from ..common.units import format_size
 from ..errors import GPUFracError
@@ -67,6 +75,8 @@ def _targets(client: Client, node: Overview) -> Iterator[Target]:
 def _gpu(gpu: ShownGpu, width: int, chosen: bool) -> Iterator[Text]:
     split = cast(dict[str, int], gpu["memory_split"])
     title = f"GPU {gpu['index']}  {gpu['name']}  {format_size(gpu['memory_usable'])} usable"
+    if busy := describe_gpu_busy(gpu):
+        title += f"  busy {busy}"
     if gpu["about"]:
         title += f"  pool {printable(gpu['about'])}"
     if gpu["drained"]:
@@ -75,7 +85,7 @@ def _gpu(gpu: ShownGpu, width: int, chosen: bool) -> Iterator[Text]:
     if gpu["mig"]:
         yield Text(describe_instances(gpu["mig"]), no_wrap=True, overflow="ellipsis")
     if gpu["problem"]:
-        yield Text(f"Handoff is off: {gpu['problem']}", "red")
+        yield Text(f"Parking has stopped: {gpu['problem']}", "red")
     edges = accumulate((split[part] for part in PARTS), initial=0)
     columns = pairwise(round(width * edge / gpu["memory_usable"]) for edge in edges)
     yield Text.assemble(
@@ -101,6 +111,13 @@ def _listing(
         yield Text(f"… and {len(rows) - most} more", "dim")
 
 
+def _state(claim: Claim) -> str:
+    since = claim.get("idle_since")
+    if since is None or state_of(claim) != claim["state"]:
+        return state_of(claim)
+    return f"{claim['state']} (last work {time_of_day(since)})"
+
+
 def _screen(node: Overview, width: int, height: int, chosen: str = "") -> Iterator[RenderableType]:
     def short(text: str, share: int) -> str:
         shown, most = printable(text), width // share
@@ -113,9 +130,8 @@ def _screen(node: Overview, width: int, height: int, chosen: str = "") -> Iterat
     lent = ", ".join(f"{hours:.2f} in {span}" for span, hours in node.lent_hours.items())
     yield Text(f"GPU-hours lent: {lent}")
     for stray in node.strays:
-        yield Text(
-            f"Process {stray['pid']}, with {format_size(stray['used'])}: {stray['note']}", "red"
-        )
+        about = describe_stray(stray, node.index_of(stray["gpu"]))
+        yield Text(about, "red", no_wrap=True, overflow="ellipsis")
     for_gpus = sum(3 + bool(gpu["mig"]) for gpu in node.gpus)
     lines = max(3, height - for_gpus - len(node.strays) - 11 - bool(node.mode))
     for_claims = max(lines // 3, lines - len(node.jobs) - 3)
@@ -125,30 +141,33 @@ def _screen(node: Overview, width: int, height: int, chosen: str = "") -> Iterat
         c["id"]: [
             *(short(c["user"], 6), node.index_of(c["gpu"])),
             *map(format_size, (c["guarantee"], c["limit"], c["used"], c["parked"])),
-            *(state_of(c), short(describe_compute(c), 7)),
+            *(percent(c.get("busy")), _state(c), short(describe_compute(c), 7)),
         ]
         for c in node.claims
     }
-    columns = "SERVER OF,GPU,GUARANTEE,LIMIT,USED,PARKED,STATE,COMPUTE"
+    columns = "SERVER OF,GPU,GUARANTEE,LIMIT,USED,PARKED,BUSY,STATE,COMPUTE"
     yield from _listing(columns, claims, chosen, for_claims, "No servers.")
     jobs = {
         j["id"]: [
             *(j["id"], short(j["user"], 6), node.index_of(j["claim"] and j["claim"]["gpu"])),
-            *(short(j["share"], 10), j["state"], short(j["name"], 2)),
+            *(short(j["share"], 10), percent(j["claim"].get("busy")) if j["claim"] else ""),
+            *(j["state"], short(j["name"], 4), short(j["reason"] or "", 3)),
         ]
         for j in node.jobs
     }
-    yield from _listing("JOB,USER,GPU,SHARE,STATE,COMMAND", jobs, chosen, for_jobs, "No jobs.")
+    yield from _listing(
+        "JOB,USER,GPU,SHARE,BUSY,STATE,COMMAND,WHY", jobs, chosen, for_jobs, "No jobs."
+    )
     events = {
         f"event {i}": [
             *(time.strftime("%H:%M:%S", time.localtime(e["time"])), node.index_of(e["gpu"])),
             *(short(e["user"], 6), holder_of(e["claim"])),
-            *(e["kind"], format_size(e["size"])),
+            *(e["kind"], format_size(e["size"]) if e["size"] else "", short(e.get("why", ""), 2)),
         ]
         for i, e in enumerate(node.events[: min(EVENTS_SHOWN, max(1, for_events))])
     }
     yield from _listing(
-        "TIME,GPU,USER,WHAT,EVENT,SIZE", events, "", EVENTS_SHOWN, "No handoffs yet."
+        "TIME,GPU,USER,WHAT,EVENT,SIZE,WHY", events, "", EVENTS_SHOWN, "No handoffs yet."
     )
 
 

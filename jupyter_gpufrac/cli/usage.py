@@ -20,8 +20,8 @@ from .tables import show_table
 _WHOSE = {"user": ("user",), "group": ("group",), "job": ("job", "user", "name")}
 
 
-def _moment(text: str, end: bool) -> float:
-    """A day or a month stands for its beginning, or for its end."""
+def parse_moment(text: str, end: bool) -> float:
+    """Read a time. A day or a month stands for its beginning, or for its end."""
     if named := re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", text.strip()):
         with suppress(ValueError, OverflowError):
             moment = datetime(int(named[1]), int(named[2]), int(named[3] or 1))
@@ -38,8 +38,8 @@ def _moment(text: str, end: bool) -> float:
 
 def usage(arguments: Namespace) -> None:
     """Run `gpufrac usage`."""
-    since = _moment(arguments.since, end=False) if arguments.since else None
-    until = _moment(arguments.until, end=True) if arguments.until else None
+    since = parse_moment(arguments.since, end=False) if arguments.since else None
+    until = parse_moment(arguments.until, end=True) if arguments.until else None
     if since is not None and until is not None and since >= until:
         raise BadInput("--since is not before --until. Swap them.")
     query = {"by": arguments.by, "per": arguments.per, "user": arguments.user}

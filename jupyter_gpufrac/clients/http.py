@@ -247,6 +247,10 @@ class Client:
     def events(self, **query: object) -> list[wire.Event]:
         return cast("list[wire.Event]", self._report("events", query))
 
+    def why(self, about: str = "") -> list[str]:
+        """Return a few lines on what has held up a job or a user, or else the caller."""
+        return list(self._json("GET", f"/why?about={quote(about, errors='replace')}")["lines"])
+
     def usage(self, **query: object) -> list[wire.UsageRow]:
         return cast("list[wire.UsageRow]", self._report("usage", query))
 

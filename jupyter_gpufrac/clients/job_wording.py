@@ -47,8 +47,8 @@ def job_state(job: Job) -> str:
 
 
 def job_standing(job: Job) -> str:
-    """Return a job's state, and why it waits."""
-    return ": ".join(filter(None, [job_state(job), job["reason"]]))
+    """Return a job's state with a full stop, and then why it waits."""
+    return " ".join(filter(None, [f"{job_state(job)}.", job["reason"]]))
 
 
 def describe_counts(counts: Mapping[str, int]) -> str:
@@ -157,12 +157,10 @@ def describe_outcome(jobs: Sequence[Job]) -> str:
     if not jobs:
         return "You have no jobs that have not ended."
     if len(jobs) == 1:
-        return (
-            f"Job {label_of(jobs[0])} is {job_standing(jobs[0])}. {describe_use(jobs[0])}".strip()
-        )
+        return f"Job {label_of(jobs[0])} is {job_standing(jobs[0])} {describe_use(jobs[0])}".strip()
     lines = [f"Of {len(jobs)} jobs: {_tally(jobs)}."]
     failed = [job for job in jobs if job["state"] == "failed"]
-    lines += [f"Job {label_of(job)} {job_standing(job)}." for job in failed[:FAILURES_LISTED]]
+    lines += [f"Job {label_of(job)} {job_standing(job)}" for job in failed[:FAILURES_LISTED]]
     if len(folded(jobs)) == 1:
         lines.append(describe_use(summary_of(jobs)))
     return "\n".join(filter(None, lines))

@@ -74,7 +74,7 @@ def read_overview(client: Client) -> Overview:
         claims=[claim for claim in claims.values() if claim["kind"] == "notebook"],
         jobs=[{**job, "claim": claims.get(job["id"])} for job in jobs],
         strays=status["strays"],
-        events=client.events(limit=EVENTS),
+        events=client.events(limit=EVENTS, every=1),
         lent_hours={
             span: sum(row["lent"] for row in client.usage(since=now - days * 86400))
             for span, days in SPANS.items()

@@ -92,6 +92,8 @@ class Gpu(Device):
     memory_unpromised: Annotated[int, "The memory that can still be guaranteed."]
     compute_unpromised: Annotated[float, "The fraction of its time that can still be guaranteed."]
     mig: Annotated[Mig | None, "Its instances, if it is in MIG mode."]
+    busy: Annotated[float | None, "The fraction of the last 10 s for which it computed, if known."]
+    busy_claims: Annotated[int, "How many servers and jobs computed on it in that time."]
 
 
 Wait = TypedDict(
@@ -141,6 +143,12 @@ class Claim(TypedDict):
     state: Annotated[ProcessState, "The state of its most active process."]
     kept_until: Annotated[float | None, "Until when its memory will not be lent."]
     processes: Annotated[list[Process], "Its processes."]
+    busy: Annotated[float | None, "Its fraction of the GPU's time in the last 10 s, if known."]
+    sharing_with: Annotated[int, "How many others computed on its GPU in that time."]
+    idle_since: Annotated[float | None, "When it last used the GPU, if it is idle or parked."]
+    lent: Annotated[int, "How much of its guarantee others are using."]
+    server: Annotated[str | None, "The name of its server, if that is a named server."]
+    notice: Annotated[str | None, "What its owner should know, if its GPU is drained or failed."]
 
 
 class OwnClaim(Claim):
@@ -247,6 +255,7 @@ class Stray(TypedDict):
     user: Annotated[str | None, "Its owner."]
     worked_at: Annotated[float | None, "When it last worked, if it has no claim."]
     note: Annotated[str, "The reason, for people."]
+    command: Annotated[str, "Its command line, if that can be read."]
 
 
 class Status(TypedDict):
@@ -302,13 +311,17 @@ class Event(TypedDict):
         str,
         "For a process: `parked`, `resumed` or `lost`. "
         "For a claim's guarantee: `lapsed` or `guaranteed`. "
-        "For a job: `started`, `done`, `failed`, `cancelled` or `requeued`.",
+        "For a job: `started`, `done`, `failed`, `cancelled` or `requeued`. "
+        "With `every`, there are also `attached` and `exited` (a server's first and last process "
+        "on the GPU), `moved` (to another GPU), `waited` and `shared` (the GPU's time).",
     ]
     gpu: Annotated[str | None, "The UUID of the GPU."]
     user: Annotated[str, "The owner."]
     claim: Annotated[str, "The id of the claim or job."]
     size: Annotated[int, "The memory that was moved or guaranteed, or that the job had."]
-    seconds: Annotated[float, "How long a move took, or how long a job waited to start."]
+    seconds: Annotated[float, "How long a move, a wait or the sharing took."]
+    why: Annotated[str, "Why it happened, for people. This may be empty."]
+    for_user: Annotated[str | None, "For whom it was done. Only administrators see other names."]
 
 
 class Events(TypedDict):
@@ -367,6 +380,12 @@ class Nothing(TypedDict):
 
 
 # The rest is private: it is only for the spawner, the server extension and the cluster adapters.
+
+
+class Story(TypedDict):
+    """What has held up a user or a job in the last hour."""
+
+    lines: Annotated[list[str], "A few lines, for people."]
 
 
 class JobProgress(TypedDict):

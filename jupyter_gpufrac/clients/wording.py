@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
+from ..common.text import printable
 from ..common.units import format_duration, format_size
 
 if TYPE_CHECKING:
-    from .wire import Claim, Gpu, Mig, MovedClaim, OwnClaim
+    from .wire import Claim, Gpu, Mig, MovedClaim, OwnClaim, Stray
 
 MODES = {
     "observe": "gpufrac only observes this node: it records use, and touches no process.",
@@ -45,6 +46,52 @@ def describe_compute(claim: Claim) -> str:
     if claim["priority"]:
         parts.append(f"priority {claim['priority']}")
     return ", ".join(parts)
+
+
+def percent(fraction: float | None) -> str:
+    """Write a fraction of a GPU's time. This is empty if it is not known."""
+    return "" if fraction is None else f"{fraction:.0%}"
+
+
+def describe_sharing(claim: Claim) -> str:
+    """Say how many others keep a claim's GPU busy. This is empty if nobody does."""
+    others = claim.get("sharing_with")
+    return f"sharing with {others} busy other{'s' if others > 1 else ''}" if others else ""
+
+
+def describe_busy(claim: Claim) -> str:
+    """Say how much of the GPU's time a claim has had lately, and with how many it shares that."""
+    return ", ".join(filter(None, [percent(claim.get("busy")), describe_sharing(claim)]))
+
+
+def describe_gpu_busy(gpu: Gpu) -> str:
+    """Say how busy a GPU has been lately, and among how many its time was shared."""
+    count = gpu.get("busy_claims", 0)
+    shared = f"shared by {count}" if count > 1 else ""
+    return ", ".join(filter(None, [percent(gpu.get("busy")), shared]))
+
+
+def time_of_day(moment: float) -> str:
+    """Write a time briefly, with its date unless that is today."""
+    is_today = time.localtime(moment)[:3] == time.localtime()[:3]
+    return time.strftime("%H:%M" if is_today else "%Y-%m-%d %H:%M", time.localtime(moment))
+
+
+def describe_state(claim: Claim) -> str:
+    """Return a claim's state, and since when it has been idle if it is."""
+    since = claim.get("idle_since")
+    if since is None:
+        return claim["state"]
+    idle = f"idle since {time_of_day(since)}"
+    return idle if claim["state"] == "idle" else f"{claim['state']}, {idle}"
+
+
+def describe_stray(stray: Stray, gpu: object) -> str:
+    """Say whose a stray process is, what it runs and what is wrong with it."""
+    owner = f" of {stray['user']}" if stray["user"] else ""
+    command = f" Its command is: {stray['command']}" if stray.get("command") else ""
+    where = f"{format_size(stray['used'])} on GPU {gpu}"
+    return printable(f"Process {stray['pid']}{owner} has {where}, and {stray['note']}.{command}")
 
 
 def describe_instances(mig: Mig) -> str:
@@ -95,7 +142,10 @@ def facts(claim: OwnClaim) -> list[tuple[str, str]]:
         ("compute", describe_compute(claim)),
         ("on the GPU", amount(claim["used"])),
         ("parked", amount(claim["parked"])),
-        ("state", claim["state"]),
+        ("lent", amount(claim["lent"]) if claim.get("lent") else ""),
+        ("GPU time", describe_busy(claim)),
+        ("state", describe_state(claim)),
+        ("notice", claim.get("notice") or ""),
         ("kept for", _kept_for(claim)),
     ]
     rows += [("note", f"process {p['pid']}: {p['note']}") for p in claim["processes"] if p["note"]]

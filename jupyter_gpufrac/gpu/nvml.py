@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
@@ -20,6 +20,13 @@ OTHER_PIDS_REMEDY = (
     "Each process's memory can only be estimated, and programs that escape the gate are not found. "
     "If you can, give the container the host's pids (Docker: --pid=host, Kubernetes: hostPID)."
 )
+
+
+class Work(NamedTuple):
+    """NVML's last sample of a process that has computed."""
+
+    at: float  # a time of day
+    percent: int
 
 
 class ComputeMode(IntEnum):
@@ -183,15 +190,15 @@ class Nvml:
         except pynvml.NVMLError:
             return None
 
-    def is_busy(self, uuid: str) -> bool:
-        """Also if it cannot tell."""
+    def utilization(self, uuid: str) -> float | None:
+        """Return the fraction of the last second or so for which a GPU computed, if it says."""
         try:
-            return bool(pynvml.nvmlDeviceGetUtilizationRates(self._handles[uuid]).gpu)
+            return float(pynvml.nvmlDeviceGetUtilizationRates(self._handles[uuid]).gpu) / 100
         except pynvml.NVMLError:
-            return True
+            return None
 
-    def computing(self, uuid: str) -> dict[int, float] | None:
-        """The pids that have computed since the last call, and the time of day when they did.
+    def computing(self, uuid: str) -> dict[int, Work] | None:
+        """Return the pids that have computed since the last call, with their last samples.
 
         None on a GPU that keeps no such record, or keeps it under other pids.
         """
@@ -207,7 +214,7 @@ class Nvml:
             return {}
         found = sorted(found, key=lambda sample: sample.timeStamp)
         self._seen_until[uuid] = max([self._seen_until[uuid], *(s.timeStamp for s in found)])
-        return {s.pid: s.timeStamp / 1e6 for s in found if s.smUtil or s.memUtil}
+        return {s.pid: Work(s.timeStamp / 1e6, s.smUtil) for s in found if s.smUtil or s.memUtil}
 
 
 def _memory(handle: Any) -> Any:

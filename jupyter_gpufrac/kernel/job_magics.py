@@ -66,7 +66,7 @@ def logs(arguments: Namespace) -> str:
     text, is_cut = client.end_of_log(job["id"], LOG_TAIL)
     if is_cut:
         text = f"[…; `gpufrac logs {job['id']}` prints it all]\n{text}"
-    return f"{text}\n[job {label_of(job)} is {job_standing(job)}]".lstrip("\n")
+    return f"{text}\n[Job {label_of(job)} is {job_standing(job)}]".lstrip("\n")
 
 
 def jobs(arguments: Namespace) -> Json:

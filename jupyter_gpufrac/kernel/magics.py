@@ -27,6 +27,7 @@ from .job_magics import Mistyped
 
 _USAGE = """\
 %gpufrac                  show your GPU share, its use and its state
+%gpufrac why [ID]         say what has held you or a job up in the last hour
 %gpufrac park             move this kernel's GPU memory to host RAM now
 %gpufrac resume           bring it back now; using the GPU does that too
 %gpufrac keep 30m         do not lend it for that long; `keep off` ends that
@@ -42,7 +43,19 @@ _USAGE = """\
 %gpufrac submit OPTIONS COMMAND...    queue a command or a notebook as a job
 %%gpufrac submit OPTIONS              queue this cell as a job, in a fresh Python:
 {submit}"""
-_VERBS = ("park", "resume", "keep", "resize", "jobs", "logs", "wait", "cancel", "rerun", "submit")
+_VERBS = (
+    "why",
+    "park",
+    "resume",
+    "keep",
+    "resize",
+    "jobs",
+    "logs",
+    "wait",
+    "cancel",
+    "rerun",
+    "submit",
+)
 
 
 class _Parser(Parser):
@@ -53,6 +66,7 @@ class _Parser(Parser):
 def _parsers() -> dict[str, Parser]:
     names = (*_VERBS, "help")
     parsers: dict[str, Parser] = {n: _Parser(n, add_help=False, allow_abbrev=False) for n in names}
+    parsers["why"].add_argument("about", nargs="?", default="")
     parsers["keep"].add_argument("duration", nargs="+")
     parsers["resize"].add_argument("amount", nargs="?")
     options.add_resize_options(parsers["resize"])
@@ -107,6 +121,8 @@ def _answer(shell: Any, words: list[str], cell: str | None) -> str | Json:
     arguments = parsers[verb].parse_args(words[1:])
     if verb in ("park", "resume"):
         return describe_move(verb, Client().move(verb, kernel=True))
+    if verb == "why":
+        return "\n".join(Client().why(arguments.about))
     if verb == "keep":
         seconds = parse_duration(" ".join(arguments.duration))
         return describe_keep(seconds, library.keep(seconds))

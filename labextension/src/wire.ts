@@ -194,6 +194,18 @@ export interface IOwnClaim {
   kept_until: number | null;
   /** Its processes. */
   processes: IProcess[];
+  /** Its fraction of the GPU's time in the last 10 s, if known. */
+  busy: number | null;
+  /** How many others computed on its GPU in that time. */
+  sharing_with: number;
+  /** When it last used the GPU, if it is idle or parked. */
+  idle_since: number | null;
+  /** How much of its guarantee others are using. */
+  lent: number;
+  /** The name of its server, if that is a named server. */
+  server: string | null;
+  /** What its owner should know, if its GPU is drained or failed. */
+  notice: string | null;
   /** Its first GPU, unless that has gone. */
   card: IDevice | null;
   /** The largest guarantee that its owner may resize it to. */
@@ -261,14 +273,14 @@ export interface IWidgetState {
 export const STATES = {
   "active": {
     "label": "active",
-    "meaning": "Your GPU memory is in use, and stays where it is."
+    "meaning": "You are using the GPU, so your memory stays on it."
   },
   "resuming": {
     "label": "resuming",
-    "meaning": "Your GPU memory is on its way back."
+    "meaning": "Your memory is being moved back to the GPU."
   },
   "parking": {
-    "label": "lending",
+    "label": "parking",
     "meaning": "Your GPU memory is being moved to host RAM."
   },
   "idle": {
@@ -276,7 +288,7 @@ export const STATES = {
     "meaning": "You have not used the GPU for a while, so your memory may be lent. Nothing is lost."
   },
   "parked": {
-    "label": "lent",
+    "label": "parked",
     "meaning": "Your GPU memory is safe in host RAM. It comes back when a cell uses the GPU."
   },
   "lost": {

@@ -42,7 +42,7 @@ def test_a_notebook_bursts_over_the_idle_and_jobs_and_is_parked_for_a_guarantee(
     burster.begin("data.checksum()")
     until(lambda: "above your guarantee of 125 MiB" in claim.notes())
     until(lambda: "this process waits for the GPU: it is parked because" in burster.stderr)
-    assert "gets a turn of 6 s in" in machine.gpufrac("status").stdout
+    assert "it will run for 6 s" in machine.gpufrac("status").stdout
     neighbour("check(cuda.cuMemFree(answer[1]))")
     assert burster.result() == checksum
     assert burster.stderr.count("\n") == 1

@@ -28,7 +28,7 @@ def test_a_server_lends_between_requests_and_comes_back_for_each(machine, kind):
     borrower.working()
     for request in ("first", "second"):
         until(lambda: (server.state, borrower.state) == ("paused", "running"))
-        assert "its memory is lent" in broker.client.job(server.id)["reason"]
+        until(lambda: "its memory is lent" in broker.client.job(server.id)["reason"])
         assert pid not in machine.on_card()
         requests.write_text(request)
         until(lambda: f"{request} True" in server.output)  # noqa: B023

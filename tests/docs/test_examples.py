@@ -147,3 +147,10 @@ def test_jupyterlab_without_a_hub_takes_its_share(machine):
     broker = machine.broker()
     Server(machine, *example("admins.md", "jupyter lab").split()[2:])
     assert [claim["guarantee"] for claim in broker.claims()] == [broker.usable // 2]
+
+
+@pytest.mark.thorough
+def test_the_executor_example_gets_its_results(machine, folder):
+    code, claim = example("python.md", "import Executor"), machine.broker().claim(0.1)
+    ran = machine.run("python", "-c", code, added=claim.environment)
+    assert ran.stdout == "[10.0, 5.0]\n", ran.stderr

@@ -8,12 +8,13 @@ from ...common.share_fields import JOB_FIELDS, RESIZE_FIELDS
 from ...policy.jobs.life_cycle import Stage
 from ...policy.model.share import share_from
 from ..claims import job_changes
+from ..claims.job_reasons import explain_jobs
 from ..claims.moves import lending_while_it_waits, stop_lending
 from ..claims.selection import select
 from ..claims.submissions import submit
 from ..store.records import JobRecord
 from .base import Handler
-from .views.jobs import explain_queue, job_view
+from .views.jobs import job_view
 
 # A kernel that goes on waiting, but has worked meanwhile, lends again after so many quiet seconds.
 QUIET = 2.0
@@ -42,7 +43,7 @@ class Find(_BatchHandler):
     """Serves `POST /batch/find`."""
 
     def post(self) -> None:
-        explain_queue(self.node)
+        explain_jobs(self.node)
         self.answer_with(self.selected())
 
 

@@ -8,6 +8,7 @@ from ...common.share_fields import JOB_FIELDS
 from ...errors import BadInput, Forbidden, Unavailable
 from ...policy.jobs.life_cycle import Stage
 from ...policy.model.share import share_from
+from ..claims.job_reasons import explain_jobs
 from ..claims.moves import lending_while_it_waits
 from ..claims.selection import one_job, own_jobs
 from ..claims.submissions import submit
@@ -17,14 +18,14 @@ from ..store.records import JobRecord
 from ..system import procfs
 from .base import Handler
 from .checking import checked
-from .views.jobs import explain_queue, job_view
+from .views.jobs import job_view
 
 
 class Queue(Handler):
     """Serves `GET /jobs` and `POST /jobs`."""
 
     def get(self) -> None:
-        explain_queue(self.node)
+        explain_jobs(self.node)
         own = own_jobs(self.node, self.caller)
         self.answer(wire.Jobs(jobs=[job_view(self.node, job) for job in own]))
 
@@ -67,8 +68,8 @@ class OneJob(_JobHandler):
                 node, caller.claim, caller.pid, lambda: waits() and not self.gone
             ):
                 await node.signals.until(lambda: self.gone or not waits(), LONG_POLL)
-        if job.stage is Stage.QUEUED and not until:
-            explain_queue(self.node)
+        if not (until or job.ended):
+            explain_jobs(self.node)
         view = job_view(self.node, job)
         if job.stage is Stage.RUNNING and self.runs(job):
             claims = environment_of(self.node.store.claims[job.id], self.node.options)

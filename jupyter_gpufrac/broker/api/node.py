@@ -54,6 +54,7 @@ class _GpuHandler(Handler):
     async def change(self, watch: GpuWatch, what: str, **changes: Any) -> None:
         log.info("GPU %d was %s by %r", watch.device.index, what, self.caller.user)
         await self.node.store.update(watch.record, **changes)
+        await self.node.signals.replanned(watch.device.uuid)  # those who can leave it do so now
         gpus = gpu_views(self.node, self.node.snapshot())
         self.answer(next(gpu for gpu in gpus if gpu["uuid"] == watch.device.uuid))
 

@@ -2,14 +2,17 @@
 
 import math
 from collections import Counter
+from typing import cast
 
 from tornado.web import HTTPError, RequestHandler
 
 from ...clients import wire
 from ...errors import BadInput, Forbidden
 from ...policy.jobs.life_cycle import Stage
+from ..claims.story import tell_story
+from ..history.events import EVENTS_KEPT, Event
 from ..history.metrics import Reading
-from ..history.usage import EVENTS_KEPT, PERIODS, SUBJECTS
+from ..history.usage import PERIODS, SUBJECTS
 from ..node import Node
 from .base import Handler, brings
 from .views.claims import claim_view
@@ -42,7 +45,23 @@ class Events(_Report):
 
     async def get(self) -> None:
         limit = int(min(self.number("limit", 100), EVENTS_KEPT))
-        self.answer(wire.Events(events=await self.node.history.events(self.whose(), limit)))
+        since, every = self.number("since", 0), bool(self.number("every", 0))
+        events = await self.node.history.events.read(self.whose(), limit, since, every)
+        self.answer(wire.Events(events=[self._view(event) for event in events]))
+
+    def _view(self, event: Event) -> wire.Event:
+        fields = event._asdict()
+        why, _, for_user = fields.pop("reason")
+        may_know = self.caller.admin or for_user == self.caller.user
+        return cast(wire.Event, {**fields, "why": why, "for_user": for_user if may_know else None})
+
+
+class Why(Handler):
+    """Serves `GET /why`."""
+
+    async def get(self) -> None:
+        about = self.get_query_argument("about", "")
+        self.answer(wire.Story(lines=await tell_story(self.node, self.caller, about)))
 
 
 class Usage(_Report):

@@ -76,6 +76,7 @@ PUBLIC = (
         wire.OwnClaim,
         wire_requests.Resize,
         RESIZE_FIELDS,
+        over_tcp=True,
     ),
     Route("GET", "/jobs", jobs.Queue, "List your jobs.", wire.Jobs),
     Route("POST", "/jobs", jobs.Queue, "Queue a job.", wire.Job, wire_requests.NewJob, JOB_FIELDS),
@@ -127,7 +128,9 @@ PUBLIC = (
         wire.Disabled,
         wire_requests.Disable,
     ),
-    Route("GET", "/bookings", bookings.Bookings, "List the bookings.", wire.Bookings),
+    Route(
+        "GET", "/bookings", bookings.Bookings, "List the bookings.", wire.Bookings, over_tcp=True
+    ),
     Route(
         "POST",
         "/bookings",
@@ -135,6 +138,7 @@ PUBLIC = (
         "Book a pool or an amount, for a group or a user. For administrators.",
         wire.Booking,
         wire_requests.NewBooking,
+        over_tcp=True,
     ),
     Route(
         "POST",
@@ -142,6 +146,7 @@ PUBLIC = (
         bookings.Cancel,
         "Cancel a booking. For administrators.",
         wire.Nothing,
+        over_tcp=True,
     ),
     Route(
         "GET",
@@ -149,7 +154,12 @@ PUBLIC = (
         reports.Events,
         "List recent events.",
         wire.Events,
-        query={"limit": "How many to list. The default is 100.", "user": _WHOSE},
+        query={
+            "limit": "How many to list. The default is 100.",
+            "since": "The first moment.",
+            "every": "With 1, waits and the other extra kinds of event are listed too.",
+            "user": _WHOSE,
+        },
         over_tcp=True,
     ),
     Route(
@@ -179,6 +189,7 @@ PUBLIC = (
 PRIVATE = (
     Route("GET", "/gate/1", node.Gate, "Link a gate.", bytes),
     Route("GET", "/nvml/1", nvml_view.NvmlView, "Say what NVML should show.", bytes),
+    Route("GET", "/why", reports.Why, "Say what has held someone up.", wire.Story),
     Route("GET", "/login", admissions.Login, "Say what a login hook sets.", wire.Variables),
     Route("GET", "/environment", claims.Environment, "Say what a claim sets.", wire.Variables),
     Route(

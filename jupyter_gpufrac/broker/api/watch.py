@@ -11,11 +11,11 @@ from ...clients import wire
 from ...clients.http import LONG_POLL
 from ...common import environment
 from ...common.timeouts import wait_for
-from ...policy.jobs.life_cycle import Stage
+from ..claims.job_reasons import explain_jobs
 from ..claims.selection import own_jobs
 from .base import Handler
 from .views.claims import own_claim_view
-from .views.jobs import array_view, explain_queue, job_view
+from .views.jobs import array_view, job_view
 
 JOBS_SHOWN, ENDED_SHOWN = 50, 10
 CALM = 0.03  # between two looks, however much goes on
@@ -28,8 +28,8 @@ class Watch(Handler):
     def _view(self) -> wire.Watched:
         node, claim = self.node, self.caller.claim
         jobs = own_jobs(node, self.caller)
-        if any(job.stage is Stage.QUEUED for job in jobs):
-            explain_queue(node)
+        if not all(job.ended for job in jobs):
+            explain_jobs(node)
         unended = [job for job in jobs if not job.ended]
         ended = sorted((job for job in jobs if job.ended), key=lambda job: job.ended_at or 0)
         # An array has an entry of its own, so its jobs must not crowd out the others.

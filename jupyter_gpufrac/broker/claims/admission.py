@@ -23,7 +23,7 @@ from ...policy.model.mig_layout import Slot
 from ...policy.model.share import Share, server_share
 from ...policy.model.state import Gpu, State
 from ..node import Node
-from ..store.records import ClaimRecord
+from ..store.records import ClaimRecord, Reason
 from ..system import clock
 from ..system.log import log
 from . import bookings, standing
@@ -136,7 +136,8 @@ def admit(
     placement = placement_for(node, state_for(node, replaced), request, who, way)
     if replaced:
         node.store.end_claim(replaced)
-    standing.carry_out(node, placement.admission.actions)
+    reason = Reason("It made way for a server that was starting.", for_user=who.user)
+    standing.carry_out(node, placement.admission.actions, reason)
     gpus, group, slot = placement.admission.gpus, placement.admission.group, placement.slot
     fields |= {"user": who.user, "groups": list(who.groups), "key": who.key}
     if slot is None:

@@ -14,6 +14,7 @@ from ...policy.model.share import Share
 from ...policy.model.state import State
 from ..node import Node
 from ..store.ledger import UNWRITABLE
+from ..store.records import Reason
 from . import standing
 
 MOST_BOOKINGS = 200
@@ -54,7 +55,8 @@ async def book(
         check_time(booking, store.bookings.values(), time.time(), zone)
         actions = clear_pool(state, booking, make_borrowers, now)
     saved = store.add_booking(booking)
-    standing.carry_out(node, actions)
+    whose = booking.user or booking.group
+    standing.carry_out(node, actions, Reason("It made way for a booking.", for_user=whose))
     for uuid in (uuid for uuid, watch in node.gpus.items() if watch.pool.name == booking.pool):
         for claim in store.claims_on(uuid):  # the group's running servers come under it
             if booking.group in claim.groups and not claim.group and claim.kind == "notebook":

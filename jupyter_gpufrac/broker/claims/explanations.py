@@ -17,7 +17,11 @@ from ..system import procfs
 NOTICEABLE, LONG_FOR_A_SLICE = 0.1, 2.0
 
 _MAKING_ROOM = "it waits while room is made for it"
-_LENT = "it waits for its MIG instance; a job that had borrowed it is being stopped"
+_LENT = "it waits for its MIG instance while a job that had borrowed it is stopped"
+_HALTED = (
+    "its memory is safe in host RAM, but cannot come back, because parking has stopped on its GPU. "
+    "Tell your administrator"
+)
 _CAUSES: dict[Right, WaitCause] = {Right.GUARANTEE: "room", Right.LOAN: "loan"}
 # By the gate's `enum pin`.
 _PINS = {
@@ -78,16 +82,19 @@ def _next_grace_run(node: Node, claim: Claim, request: Request, now: float) -> s
     runs = grace.schedule(watch.gpu, claims, settings, now) if watch else {}
     run = runs.get((request.claim, request.pid))
     if not run or run.due == math.inf:
-        return ". It cannot have a turn before then, as what is in its way cannot be paused"
-    when = f"in {run.due - now:.0f} s" if run.due - now >= 0.5 else "next"
-    return f", or else gets a turn of {settings.grace_run:.3g} s {when}; free memory then to stay"
+        return ". It cannot run before then, because what is in its way cannot be paused"
+    when = f"In {run.due - now:.0f} s" if run.due - now >= 0.5 else "In a moment"
+    remedy = f". Get below {format_size(claim.guarantee)} then to keep running"
+    return f". {when} it will run for {settings.grace_run:.3g} s{remedy if claim.guarantee else ''}"
 
 
 def _why_it_waits(
     node: Node, record: ProcessRecord, claim: Claim, request: Request, now: float
 ) -> str:
+    if any(watch.standstill for watch in node.gpus.of(node.store.claims[claim.id])):
+        return _HALTED
     if request.right is Right.LOAN:
-        return "it borrows, and its room is needed by others. It goes on when there is room again"
+        return "it was borrowing memory that others now need. It goes on when there is room again"
     if request.right is Right.GUARANTEE or claim.borrows:
         return _making_room(node, record)
     if claim.is_borrowing_server:
@@ -96,9 +103,9 @@ def _why_it_waits(
             f"It goes on when there is room{_next_grace_run(node, claim, request, now)}"
         )
     return (
-        f"it is parked because you hold {format_size(sum(p.used for p in claim.processes))}, above "
-        f"your guarantee of {format_size(claim.guarantee)}, and others need their room. It goes on "
-        f"when there is room{_next_grace_run(node, claim, request, now)}"
+        f"it is paused because you are using {format_size(sum(p.used for p in claim.processes))}, "
+        f"above your guarantee of {format_size(claim.guarantee)}, and others need their memory. "
+        f"It goes on when there is room{_next_grace_run(node, claim, request, now)}"
     )
 
 
@@ -137,8 +144,10 @@ def wait_of(
         return Wait("room", process.asked_at, _making_room(node, record))
     if link and link.wants_slice and now - link.slice_wanted_at > LONG_FOR_A_SLICE:
         limit = claim.compute.limit
-        cause = f"its compute limit is {limit:.3g}" if limit < 1 else "others have a prior claim"
-        return Wait("time", link.slice_wanted_at, f"it waits for GPU time: {cause}")
+        cause = "others on its GPU have a higher priority or more guaranteed time"
+        if limit < 1:
+            cause = f"it may use at most {100 * limit:.3g}% of the GPU's time"
+        return Wait("time", link.slice_wanted_at, f"it waits for GPU time, because {cause}")
     return None
 
 
@@ -153,7 +162,7 @@ def note_on(record: ProcessRecord, wait: Wait | None, gpu_problem: str, on_mig: 
             f"keeps that process's GPU memory. End it with `kill {record.pid}`"
         )
     if record.phase is Phase.PARKED and gpu_problem:
-        return "it is safe in host RAM, but handoff is off on its GPU. Tell your admin"
+        return _HALTED
     if record.escaped:
         return f"it {EXPLANATIONS['escaped']}"
     if record.problem or (wait and wait.words):

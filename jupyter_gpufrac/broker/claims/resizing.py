@@ -26,7 +26,7 @@ from ...policy.model.share import Amount, Share, server_share
 from ...policy.model.state import Claim
 from ..gate.views import refresh, show_views
 from ..node import Node
-from ..store.records import ClaimRecord, TicketRecord
+from ..store.records import ClaimRecord, Reason, TicketRecord
 from ..system import clock, procfs
 from . import standing
 from .admission import Way, admit, state_for, times_in
@@ -115,9 +115,9 @@ def _apply(
     after = replace(after, floats=before.floats and not after.needs_booking)
     if not claim.gated:
         require_no_compute(after.compute)
-    standing.carry_out(
-        node, room_to_grow(state, node.gpus[claim.gpu].gpu, before, after, time.monotonic())
-    )
+    reason = Reason("A share was made larger, and needed the room.", for_user=claim.user)
+    way = room_to_grow(state, node.gpus[claim.gpu].gpu, before, after, time.monotonic())
+    standing.carry_out(node, way, reason)
     saved = node.store.update(
         claim,
         guarantee=after.guarantee,
@@ -130,7 +130,7 @@ def _apply(
         ceiling=highest(claim.most, sizes_now(after)),
     )
     if claim.awaited:
-        standing.carry_out(node, [JoinLine(claim.id)] * (claim.in_line_since is None))
+        standing.carry_out(node, [JoinLine(claim.id)] * (claim.in_line_since is None), reason)
         standing.review(node)
     _note_stale_frameworks(node, claim, before.limit)
     show_views(node.gpus, claim)

@@ -13,7 +13,7 @@ from ...policy.model.state import State, changed
 from ...policy.model.transitions import on_standing
 from ..gate.views import show_views
 from ..node import Node
-from ..store.records import ClaimRecord
+from ..store.records import ClaimRecord, Reason
 from ..system import clock
 from ..system.log import log
 
@@ -21,13 +21,18 @@ from ..system.log import log
 AT_WORK_FOR = 10.0
 
 
-def _relocate(node: Node, claim: ClaimRecord, action: Relocate) -> None:
+def _relocate(node: Node, claim: ClaimRecord, action: Relocate, reason: Reason) -> None:
+    if any(watch.record.drained for watch in node.gpus.of(claim)):
+        reason = Reason("Its GPU was drained.")
     node.store.relocate(claim, **on_standing(node.state_of(claim), action, time.monotonic()))
     indices = ", ".join(str(watch.device.index) for watch in node.gpus.of(claim))
     log.info("Claim %s of %r is now on GPU %s", claim.id, claim.user, indices)
+    node.history.events.note("moved", claim.gpu, claim.user, claim.id, reason)
 
 
-def _change_standing(node: Node, claim: ClaimRecord, action: Lapse | JoinLine | Guarantee) -> None:
+def _change_standing(
+    node: Node, claim: ClaimRecord, action: Lapse | JoinLine | Guarantee, reason: Reason
+) -> None:
     now, had = time.monotonic(), claim.guarantee
     changes = on_standing(node.state_of(claim), action, now)
     if "in_line_since" in changes:  # this one is stored
@@ -38,7 +43,9 @@ def _change_standing(node: Node, claim: ClaimRecord, action: Lapse | JoinLine | 
         return
     show_views(node.gpus, claim)
     size = (had or claim.guarantee) * len(claim.gpus)
-    node.history.note("lapsed" if had else "guaranteed", claim.gpu, claim.user, claim.id, size)
+    kind = "lapsed" if had else "guaranteed"
+    reason = reason if had else Reason("It was in line, and a guarantee became free.")
+    node.history.events.note(kind, claim.gpu, claim.user, claim.id, reason, size)
     news = "has given up its guarantee" if had else "now has a guarantee"
     log.info("Claim %s of %r %s of %s", claim.id, claim.user, news, format_size(size))
     at_work = (p for p in claim.processes if now - p.worked_at < AT_WORK_FOR or p.woken_at)
@@ -46,14 +53,14 @@ def _change_standing(node: Node, claim: ClaimRecord, action: Lapse | JoinLine | 
         link.order(f"say your guarantee of {format_size(size)} is now yours. You no longer borrow.")
 
 
-def carry_out(node: Node, actions: Iterable[StandingAction]) -> None:
-    """Make these changes, in order."""
+def carry_out(node: Node, actions: Iterable[StandingAction], reason: Reason) -> None:
+    """Make these changes, in order. `reason` says why others have to make way."""
     for action in actions:
         claim = node.store.claims[action.claim]
         if isinstance(action, Relocate):
-            _relocate(node, claim, action)
+            _relocate(node, claim, action, reason)
         else:
-            _change_standing(node, claim, action)
+            _change_standing(node, claim, action, reason)
 
 
 def _note_who_draws_on_bookings(node: Node) -> None:
@@ -64,6 +71,19 @@ def _note_who_draws_on_bookings(node: Node) -> None:
                 node.store.update(claim, booked=True)
 
 
+def _carry_out_review(node: Node, actions: list[StandingAction]) -> None:
+    """Those who make way come just before the one who gets a guarantee by it."""
+    for number, action in enumerate(actions):
+        gainer = next((each for each in actions[number:] if isinstance(each, Guarantee)), None)
+        reason = Reason("A job with a guarantee needed the room.")
+        if node.store.claims[action.claim].booked and isinstance(action, Lapse):
+            reason = Reason("Its booking ended.")
+        elif gainer:
+            user = node.store.claims[gainer.claim].user
+            reason = Reason("It made way for a server that was in line.", for_user=user)
+        carry_out(node, [action], reason)
+
+
 def review(node: Node) -> State:
     """Make the changes that are due, and return the node as it then is."""
     _note_who_draws_on_bookings(node)
@@ -71,7 +91,7 @@ def review(node: Node) -> State:
     if node.passive or node.options.rescue:
         return state
     if actions := standing.review(state, time.monotonic()):
-        carry_out(node, actions)
+        _carry_out_review(node, actions)
         state = node.snapshot()
     positions = {claim.id: n for n, claim in enumerate(standing.line_for_guarantees(state), 1)}
     for claim in node.store.claims.values():
@@ -88,7 +108,8 @@ def at_first_call(node: Node, claim: ClaimRecord) -> None:
     if len(node.gpus) > 1 and (node.options.spreads or not claim.guarantee):
         state = review(node)
         known = next(each for each in state.claims if each.id == claim.id)
-        carry_out(node, place_at_first_call(state, known, time.monotonic()))
+        reason = Reason("A GPU was chosen at a server's first CUDA call.", for_user=claim.user)
+        carry_out(node, place_at_first_call(state, known, time.monotonic()), reason)
 
 
 def follow_its_process(node: Node, claim: ClaimRecord, uuids: list[str]) -> bool:
@@ -105,5 +126,6 @@ def follow_its_process(node: Node, claim: ClaimRecord, uuids: list[str]) -> bool
         return False
     by_borrowing: list[StandingAction] = [Lapse(claim.id), JoinLine(claim.id)]
     by_borrowing.append(Relocate(claim.id, tuple(uuids)))
-    carry_out(node, find_home(state, known, there, time.monotonic()) or by_borrowing)
+    actions = find_home(state, known, there, time.monotonic()) or by_borrowing
+    carry_out(node, actions, Reason("A process was found there after the broker had restarted."))
     return True

@@ -13,6 +13,7 @@ from ...policy.model.state import DEFAULT_POOL, NEVER, BookedPart, Gpu, Phase, P
 from ..store.records import ClaimRecord, GpuRecord, ProcessRecord
 from ..store.store import Departed, Store
 from ..system.log import log
+from .compute_use import ComputeUse
 from .mig_instances import Instances
 from .pids import PidCheck
 from .set_aside import SetAside
@@ -63,6 +64,7 @@ class GpuWatch:
         self.booking_on = False
         self.booked_parts: tuple[BookedPart, ...] = ()
         self.costs = MoveCosts()
+        self.use = ComputeUse()
         self.protection = Protection()
         self.epoch = 0  # counts the changes that make a sample of it out of date
         self._foreign = 0
@@ -85,6 +87,10 @@ class GpuWatch:
     def problem(self) -> str:
         """Why nothing is parked on it, if so."""
         return self.standstill or self.mismatch
+
+    @property
+    def is_out_of_order(self) -> bool:
+        return bool(self.failure) or self.sample.mode is ComputeMode.PROHIBITED
 
     @property
     def usable(self) -> int:
@@ -175,10 +181,9 @@ class GpuWatch:
         draining = 0
         if time.monotonic() < self._expected_until:
             draining = max(0, min(foreign, self._expected, self._foreign - self._foreign_before))
-        prohibited = self.sample.mode is ComputeMode.PROHIBITED
         return Gpu(
             *(self.device.uuid, usable, self.context, foreign, draining),
-            drained=self.record.drained or bool(self.failure) or prohibited,
+            drained=self.record.drained or self.is_out_of_order,
             readable=not self.failure,
             handoff=not self.standstill,
             parks=not self.mismatch,

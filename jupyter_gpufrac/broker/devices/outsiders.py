@@ -3,16 +3,15 @@
 Under `Broker.mode = "observe"` that is every process.
 """
 
-import asyncio
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ...gpu.nvml import Work
 from ...policy.admission.quotas import user_of
 from ..settings import Options
 from ..system import clock, procfs
 from ..system.accounts import account_name
-from .gpus import GpuWatch
 
 UNKNOWN = "(unknown)"  # it is in another pid namespace, or /proc hides it
 
@@ -53,12 +52,10 @@ class Outsiders:
             found[gpu, pid] = outsider
         self.found = found
 
-    async def note_work(self, watch: GpuWatch, worked: dict[int, float] | None) -> None:
+    def note_work(self, uuid: str, worked: dict[int, Work] | None, busy: float | None) -> None:
         """Where NVML does not say who computes, nobody is called idle while the GPU is busy."""
-        uuid = watch.device.uuid
         here = {pid: outsider for (gpu, pid), outsider in self.found.items() if gpu == uuid}
         if worked is None:
-            busy = bool(here) and await asyncio.to_thread(watch.nvml.is_busy, uuid)
-            worked = dict.fromkeys(here, time.time()) if busy else {}
+            worked = {} if busy == 0 else dict.fromkeys(here, Work(time.time(), 0))
         for pid in here.keys() & worked.keys():
-            here[pid].worked_at = max(here[pid].worked_at, clock.monotonic_at(worked[pid]))
+            here[pid].worked_at = max(here[pid].worked_at, clock.monotonic_at(worked[pid].at))

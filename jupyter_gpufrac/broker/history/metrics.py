@@ -1,6 +1,8 @@
 """Prometheus metrics. docs/monitoring.md lists them."""
 
+import time
 from collections import Counter as Tally
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, get_args
 
@@ -94,6 +96,10 @@ class Metrics:
         yield _gauge("driver_mismatch", "1 if the driver was upgraded under us.", "", mismatch)
         parts = {(str(g["index"]), p): n for g in gpus for p, n in g["memory_split"].items()}
         yield _gauge("gpu_memory_bytes", "Usable memory, in parts.", "gpu part", parts)
+        busy = {(str(g["index"]),): g["busy"] for g in gpus if g["busy"] is not None}
+        yield _gauge("gpu_busy_ratio", "The part of the last 10 s spent computing.", "gpu", busy)
+        rivals = {(str(g["index"]),): g["busy_claims"] for g in gpus}
+        yield _gauge("gpu_busy_claims", "Servers and jobs that share its time.", "gpu", rivals)
         instances = Tally(
             (str(g["index"]), each["profile"], each["state"])
             for g in gpus
@@ -114,6 +120,7 @@ class Metrics:
                 )
                 by_user[labels] += claim[measure]
         yield _gauge("user_memory_bytes", "Users' claims.", "gpu user kind measure", by_user)
+        yield from self._compute_of(claims)
         yield _gauge("claims", "Claims, by state.", "kind state", states)
         waiting = sum(any(p["wait"] for p in c["processes"]) for c in claims if c["guarantee"])
         yield _gauge("waiting_claims", "Owners that wait for the GPU now.", "", {(): waiting})
@@ -123,6 +130,19 @@ class Metrics:
         reasons = Tally(stray["reason"] for stray in found_strays)
         strays = {(reason,): reasons[reason] for reason in get_args(wire.StrayReason)}
         yield _gauge("strays", "Processes that the watchdog has found.", "reason", strays)
+
+    def _compute_of(self, claims: list[wire.Claim]) -> Iterator[Metric]:
+        busy: dict[tuple[str, ...], float] = defaultdict(float)
+        worked: dict[tuple[str, ...], float] = defaultdict(float)
+        for claim in claims:
+            labels = self._gpus[claim["gpu"]], printable(claim["user"]), claim["kind"]
+            if claim["busy"] is not None:
+                busy[labels] += claim["busy"]
+            worked[labels] = max(worked[labels], claim["idle_since"] or time.time())
+        about = "A user's part of the GPU's time in the last 10 s."
+        yield _gauge("user_busy_ratio", about, "gpu user kind", busy)
+        idle = {labels: round(time.time() - at) for labels, at in worked.items()}
+        yield _gauge("user_idle_seconds", "How long a user has been idle.", "gpu user kind", idle)
 
 
 def _gauge(name: str, about: str, labels: str, values: Mapping) -> Metric:  # type: ignore[type-arg]

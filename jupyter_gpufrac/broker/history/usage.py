@@ -14,28 +14,17 @@ from ..devices.outsiders import Outsider
 from ..store.ledger import Ledger
 from ..store.records import ClaimRecord, JobRecord
 from .activity import Stints
+from .events import Events
 from .metrics import Metrics
 
 HOUR = 3600
-EVENTS_KEPT, HOURS_KEPT = 10_000, 2 * 366 * 24
+HOURS_KEPT = 2 * 366 * 24
 METER_EVERY, STORE_EVERY = 1.5, 60.0
 LONGEST_STEP = 60.0  # a broker that was stopped for longer does not know what happened meanwhile
 MEASURES = ("guaranteed", "used", "lent", "borrowed", "idle", "computing")
 COMPUTING_FOR = 3.0  # after its last GPU work, since NVML is asked only each second
 SUBJECTS = ("user", "group", "job")
 PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "all": "all"}
-
-
-class Event(NamedTuple):
-    """A row of the ledger's table of events."""
-
-    time: float
-    kind: str
-    gpu: str | None
-    user: str
-    claim: str
-    size: int
-    seconds: float
 
 
 class Account(NamedTuple):
@@ -66,6 +55,7 @@ class History:
         self._ledger = ledger
         self._idle_after = idle_after
         self.metrics = Metrics(indices)
+        self.events = Events(ledger, self.metrics)
         self._at = self._metered_at = self._stored_at = time.monotonic()
         self._rates: list[tuple[str, str, list[Account], list[float]]] = []  # by GPU and user
         self._unstored: dict[tuple[int, str | Account], list[float]] = defaultdict(
@@ -77,13 +67,6 @@ class History:
             self.recent_use[user] += faded(hours, max(0, time.time() - (hour + 1) * HOUR))
         self.stints = Stints(ledger)
         self._metered: list[object] = []
-
-    def note(
-        self, kind: str, gpu: str | None, user: str, claim: str, size: int = 0, seconds: float = 0
-    ) -> None:
-        event = Event(time.time(), kind, gpu, user, claim, size, seconds)
-        self._ledger.write("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", event)
-        self.metrics.count(kind, gpu, seconds)
 
     def meter(
         self,
@@ -152,6 +135,7 @@ class History:
             self.recent_use[user] = faded(hours, self._at - self._faded_at)
         self._faded_at = self._at
         self.stints.store()
+        self.events.forget_the_oldest()
         if not self._unstored:
             return
         added = ", ".join(f"{name} = {name} + excluded.{name}" for name in MEASURES)
@@ -178,17 +162,6 @@ class History:
             "DELETE FROM usage_of WHERE kind = ? AND hour < ?",
             *([kind, oldest_hour] for kind in ("server", "job", "group")),
         )
-        self._ledger.write(
-            "DELETE FROM events WHERE rowid <= (SELECT max(rowid) FROM events) - ?", [EVENTS_KEPT]
-        )
-
-    async def events(self, user: str | None, limit: int) -> list[wire.Event]:
-        """The newest first."""
-        rows = await self._ledger.read(
-            "SELECT * FROM events WHERE ?1 IS NULL OR user = ?1 ORDER BY rowid DESC LIMIT ?2",
-            [user, limit],
-        )
-        return [cast(wire.Event, Event(*row)._asdict()) for row in rows]
 
     async def usage(
         self, user: str | None, since: float, until: float, by: str, per: str = "user"

@@ -19,7 +19,7 @@ from ..gate.files import environment_of
 from ..history.usage import History
 from ..settings import Options
 from ..store.ledger import UNWRITABLE
-from ..store.records import ClaimRecord, ClaimState, JobRecord
+from ..store.records import ClaimRecord, ClaimState, JobRecord, Reason
 from ..store.store import Store
 from ..system import clock, procfs
 from ..system.log import log
@@ -48,7 +48,21 @@ def _tell_to_stop(job: JobRecord) -> None:
 def _because_of(failure: JobRecord) -> str:
     name = f"{failure.array}_{failure.index}" if failure.array else failure.id
     how = "was cancelled" if failure.stage is Stage.CANCELLED else "failed"
-    return f"it was never started, because job {name} {how}"
+    return f"It was never started, because job {name} {how}."
+
+
+def _why_it_ended(job: JobRecord) -> str:
+    if job.never_started:
+        return job.never_started
+    if job.cancelling:
+        return "Its owner or an administrator cancelled it."
+    if job.timed_out:
+        return f"It reached its time limit of {format_duration(job.time_limit or 0)}."
+    if job.stop_reason.why:
+        return f"{job.stop_reason.why} It had no restarts left."
+    if job.interrupted or job.exit_code is None:
+        return "It was interrupted."
+    return f"Its command exited with code {job.exit_code}."
 
 
 def variables_of(job: JobRecord) -> dict[str, str]:
@@ -128,10 +142,10 @@ class Jobs:
         self.queue.file(job)
         log.info("Job %s of %r is %s", job.id, job.user, stage.value)
 
-    def _note(self, kind: str, job: JobRecord, seconds: float = 0) -> None:
+    def _note(self, kind: str, job: JobRecord, reason: Reason, seconds: float = 0) -> None:
         claim = self._store.claims.get(job.id)
         gpu, size = (claim.gpu, claim.guarantee or claim.reservation) if claim else (None, 0)
-        self._history.note(kind, gpu, job.user, job.id, size, seconds)
+        self._history.events.note(kind, gpu, job.user, job.id, reason, size, seconds)
 
     def _note_in_log(self, job: JobRecord, line: str) -> None:
         spawn(asyncio.to_thread(self._files.append, job, line))
@@ -172,7 +186,8 @@ class Jobs:
         indices = [watch.device.index for watch in self._gpus.of(claim)]
         started = job.started or time.time()
         self._enter(job, Stage.RUNNING, save=job.foreground, started=started, gpu_indices=indices)
-        self._note("started", job, time.monotonic() - job.since)
+        why = "Its memory was guaranteed." if claim.guarantee else "There was memory to borrow."
+        self._note("started", job, Reason(why), time.monotonic() - job.since)
         if not job.foreground:
             self._in_hand.add(job.id)
             spawn(self._launch(job, claim))
@@ -225,10 +240,10 @@ class Jobs:
         if job.id not in self._in_hand:
             _tell_to_stop(job)
 
-    def make_way(self, job: JobRecord, move: bool) -> None:
+    def make_way(self, job: JobRecord, reason: Reason) -> None:
         """Stop a restartable job. It is queued again once it has ended."""
-        why = "to start again elsewhere" if move else "to make room, as it cannot be parked"
-        log.info("Job %s is stopped %s", job.id, why)
+        log.info("Job %s is told to stop. %s", job.id, reason.why)
+        self._store.update(job, stop_reason=reason)
         saved = self._store.update(self._store.claims[job.id], stop_by=clock.now() + RESTART_GRACE)
 
         async def stop() -> None:
@@ -241,7 +256,9 @@ class Jobs:
         meter.end_pause(self._store, job, time.time())
         self._enter(job, Stage.QUEUED, restarts=job.restarts + 1)
         self._note_in_log(job, f"{why}; restart {job.restarts} of {RESTARTS} follows")
-        self._note("requeued", job)
+        made_way = job.stop_reason if job.stop_reason.why else Reason(f"It was {why}.")
+        self._note("requeued", job, made_way)
+        self._store.update(job, stop_reason=Reason())
         self._end_claim_of(job)
 
     def _end_claim_of(self, job: JobRecord) -> None:
@@ -276,7 +293,7 @@ class Jobs:
         self._enter(
             job, stage, exit_code=exit_code, setting=None, ended_at=at, unannounced=unannounced
         )
-        self._note(stage.value, job)
+        self._note(stage.value, job, Reason(_why_it_ended(job)))
         self._end_claim_of(job)
 
     def _pass_on_the_end_of(self, first: JobRecord) -> None:

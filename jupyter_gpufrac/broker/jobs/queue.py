@@ -16,7 +16,7 @@ from ...policy.model.state import NEVER, QueuedJob
 from ..devices.gpus import Gpus
 from ..settings import Options
 from ..store.fields import Cached
-from ..store.records import JobRecord
+from ..store.records import NO_REASON, JobRecord, Reason
 from ..store.store import Store
 
 
@@ -55,19 +55,20 @@ class JobQueue:
         """Queue those of a group that need be held no longer. Say whether a plan may change."""
         released = [self.file(self._store.jobs[job]) for job in self.holds.release(group)]
         held = self.holds.held_in(group)
-        reason = self._why_held(self._store.jobs[held[-1]]) if held else ""
+        reason = self._why_held(self._store.jobs[held[-1]]) if held else NO_REASON
         if held and self._store.jobs[held[-1]].reason != reason:
             for job in held:
                 self._store.update(self._store.jobs[job], reason=reason)
         return any(released)
 
-    def _why_held(self, job: JobRecord) -> str:
+    def _why_held(self, job: JobRecord) -> Reason:
         awaited = self.holds.awaited(job.group)
         if not awaited:
-            return f"its array runs at most {job.at_once} at a time"
+            return Reason(f"Its array runs at most {job.at_once} at a time.", "AT_ONCE")
         names = [f"{'array' if n in self._store.arrays else 'job'} {n}" for n in awaited[:3]]
         names += [f"{len(awaited) - 3} more"] if len(awaited) > 3 else []
-        return f"it starts when {' and '.join(names)} {'have' if names[1:] else 'has'} succeeded"
+        have = "have" if names[1:] else "has"
+        return Reason(f"It starts when {' and '.join(names)} {have} succeeded.", "AFTER")
 
     def file(self, job: JobRecord) -> bool:
         """Put a job where its stage says. Return False if that cannot change any plan."""
@@ -79,7 +80,7 @@ class JobQueue:
             self.watched[job.id] = job
         if job.stage is Stage.QUEUED and self.holds.is_held(job.id, job.group):
             return False
-        self._store.update(job, reason="")
+        self._store.update(job, reason=NO_REASON)
         return job.stage is not Stage.QUEUED or self.backlog.add(self._queued(job), now)
 
     def carry_out(self, action: QueueAction) -> None:

@@ -11,7 +11,7 @@ from ..devices.gpus import Gpus
 from ..history.usage import History
 from ..jobs.cgroups import JobGroups
 from ..settings import Options
-from ..store.records import ProcessRecord
+from ..store.records import ProcessRecord, Reason
 from ..store.store import Saved, Store
 from ..system.log import log
 from .parker import Parker
@@ -68,9 +68,13 @@ class Outcomes:
             return
         claim = self._store.claims[process.claim]
         seconds = now - process.moving_since
-        self._history.note(kind, claim.gpu, claim.user, claim.id, process.used, seconds)
+        cause = process.problem or "a move was cut short"
+        lost = Reason(f"The driver lost its GPU memory: {cause}.", "lost")
+        reason = lost if phase is Phase.LOST else process.move_reason
+        self._history.events.note(
+            kind, claim.gpu, claim.user, claim.id, reason, process.used, seconds
+        )
         if phase is Phase.LOST:
-            cause = process.problem or "a move was cut short"
             self.halt(process, f"the driver lost process {process.pid} ({cause})")
             return
         self._store.update(process, problem="", failed_parks=0)

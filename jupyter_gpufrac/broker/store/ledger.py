@@ -40,6 +40,9 @@ TABLES = {
 }
 HISTORY_TABLES = (
     "events (time REAL, kind TEXT, gpu TEXT, user TEXT, claim TEXT, size INTEGER, seconds REAL)",
+    "event_details (time REAL, kind TEXT, gpu TEXT, user TEXT, claim TEXT, size INTEGER, "
+    "seconds REAL, why TEXT, cause TEXT, for_user TEXT, PRIMARY KEY (time, claim, kind)) "
+    "WITHOUT ROWID",
     "usage (hour INTEGER, user TEXT, guaranteed REAL, used REAL, lent REAL, borrowed REAL, "
     "idle REAL, computing REAL, PRIMARY KEY (hour, user)) WITHOUT ROWID",
     "stints (holder TEXT, since REAL, until REAL, working INTEGER, user TEXT, submitted REAL, "
@@ -155,22 +158,22 @@ class Ledger:
         table = TABLES[type(records[0])]
         own = [[record.id, _to_json(record, False)] for record in records]
         more = [[table, record.id, _to_json(record, True)] for record in records]
-        return self._write_together(
+        return self.write_together(
             (f"REPLACE INTO {table} VALUES (?, ?)", own),
             ("REPLACE INTO additions VALUES (?, ?, ?)", more),
         )
 
     def delete(self, record: Row) -> "asyncio.Future[bool]":
         table = TABLES[type(record)]
-        return self._write_together(
+        return self.write_together(
             (f"DELETE FROM {table} WHERE id = ?", [[record.id]]),
             ("DELETE FROM additions WHERE kind = ? AND id = ?", [[table, record.id]]),
         )
 
     def write(self, statement: str, *rows: Sequence[object]) -> "asyncio.Future[bool]":
-        return self._write_together((statement, rows))
+        return self.write_together((statement, rows))
 
-    def _write_together(self, *statements: Statement) -> "asyncio.Future[bool]":
+    def write_together(self, *statements: Statement) -> "asyncio.Future[bool]":
         storable = [(text, [_storable(row) for row in rows]) for text, rows in statements]
         return asyncio.get_running_loop().run_in_executor(self._writer, self._execute, storable)
 

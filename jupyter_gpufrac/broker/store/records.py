@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...clients.wire import ClaimKind, Job, JobKind
 from ...common.share_fields import ShareRequest
@@ -32,6 +32,17 @@ if TYPE_CHECKING:
 
 ON_THE_GPU = (Phase.RUNNING, Phase.PARKING)
 MOVING = (Phase.PARKING, Phase.RESUMING)
+
+
+class Reason(NamedTuple):
+    """Why something waits or has happened. Reasons with one `cause` differ only in figures."""
+
+    why: str = ""
+    cause: str = ""
+    for_user: str | None = None
+
+
+NO_REASON = Reason()
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +90,8 @@ class ProcessRecord(Record):
     host_ram: float = live(math.inf)
     explained: bool = live(False)  # it has been told why it waits
     problem: str = live("")  # why its last move failed
+    move_reason: Reason = live(NO_REASON)  # why its last move was ordered
+    told_notice: str = live("")  # the last notice about its GPU that its gate has printed
     pid: int = field(init=False)
     lineage: tuple[int, ...] = field(init=False)
     snapshot: Cached[Process] = live_from(Cached)
@@ -169,6 +182,9 @@ class ClaimRecord(Record):
     worked_at: float = live_from(time.monotonic, plans=True)  # apart from its present processes
     standing_since: float = live_from(time.monotonic)
     position: int | None = live(None)  # in the line for guarantees
+    busy: float | None = live(0)  # these three are only shown; see `claims/sharing.py`
+    sharing_with: int = live(0)
+    lent_size: int = live(0)
     since: float = field(init=False)
     processes: list[ProcessRecord] = live_from(list)
     # By server, then by kernel pid: a terminal can start a second server under one claim.
@@ -199,6 +215,11 @@ class ClaimRecord(Record):
     @property
     def is_server(self) -> bool:
         return self.kind == "notebook" and not (self.ended or self.login)
+
+    @property
+    def server_name(self) -> str | None:
+        """The name of a hub's named server. The spawner's key ends with `USER/NAME`."""
+        return self.key.partition(f" {self.user}/")[2] or None
 
     @property
     def gpus(self) -> list[str]:
@@ -281,7 +302,8 @@ class JobRecord(Record):
     host_ram: float = live(math.inf)  # what its runner's memory limit had left, in the foreground
     view: Cached[bytes] = live_from(Cached)
     shown: Cached[Job] = live_from(Cached)
-    reason: str = live("")  # why it is queued, if a plan has looked at it
+    reason: Reason = live(NO_REASON)  # why it is queued or paused, if anyone has looked
+    stop_reason: Reason = live(NO_REASON)  # why it has been told to make way
     since: float = field(init=False)
     share: Share = field(init=False)
     rounded: Share | None = live(None)  # its share, if that needs a MIG instance

@@ -78,6 +78,8 @@ class Store:
         # These are called when a claim's memory begins or ends a move, and when a process ends.
         self.on_move: list[Callable[[ClaimRecord], None]] = []
         self.on_departure: list[Callable[[Departed], None]] = []
+        # These are called when a claim gets its first process, and when it loses its last.
+        self.on_first_or_last: list[Callable[[ClaimRecord], None]] = []
         self._claims_on: dict[str, dict[str, ClaimRecord]] = defaultdict(dict)
         self._nothing_to_save: Saved = asyncio.get_running_loop().create_future()
         self._nothing_to_save.set_result(True)
@@ -262,6 +264,8 @@ class Store:
         process = ProcessRecord(identity, claim.id, **fields)
         self._index_process(process)
         self.save(process)
+        for listener in self.on_first_or_last if len(claim.processes) == 1 else ():
+            listener(claim)
         self.signals.tell(claim.user)
         return process
 
@@ -272,6 +276,8 @@ class Store:
         claim = self.claims[process.claim]
         del self.processes[process.pid]
         claim.processes.remove(process)
+        for watcher in () if claim.processes else self.on_first_or_last:
+            watcher(claim)
         self.update(claim, worked_at=max(claim.worked_at, process.worked_at))
         self.ledger.delete(process)
         if process.handle:

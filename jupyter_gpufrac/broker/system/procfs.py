@@ -2,6 +2,7 @@
 
 import os
 import select
+import shlex
 import signal
 import time
 from collections.abc import Collection
@@ -106,6 +107,13 @@ def describe(pid: int) -> str:
         process = psutil.Process(pid)
         return printable(f"process {pid} ({process.name()}, run by {process.username()})")
     return f"process {pid}"
+
+
+def command_of(pid: int) -> str:
+    """Return the beginning of a process's command line, or nothing if it cannot be read."""
+    with suppress(psutil.Error):
+        return printable(shlex.join(psutil.Process(pid).cmdline())[:500])
+    return ""
 
 
 def descendants_known_as(pid: int, numbers: Collection[int]) -> dict[int, int]:

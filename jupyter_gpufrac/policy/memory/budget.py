@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ..admission.guarantees import unused_bookings
 from ..admission.packing import Mix
-from ..model.actions import Action, ClaimAction, Park, SetProtection, Start, Trim
+from ..model.actions import Action, ClaimAction, Park, Requeue, SetProtection, Start, Trim
 from ..model.costs import SLOW_LOAN
 from ..model.state import Claim, Gpu, Phase, Process, Protection, Settings
 from ..model.transitions import preview
@@ -197,7 +197,8 @@ class Budget:
             self.act(claim.id, Trim(process.pid))
         return bool(stale)
 
-    def _keeps(self, claim: Claim) -> int:
+    def keeps(self, claim: Claim) -> int:
+        """Return how much of what a claim has cannot be lent now."""
         if claim.reservation:
             return 0 if claim.may_lend_all(self.now) else claim.held_after_parks
         staying = (p for p in claim.processes if p.staying)
@@ -208,7 +209,7 @@ class Budget:
         """No loan above this could be made room for. It is cheap, where `clearance` is not."""
         if self._kept is None:
             self._kept = sum(
-                self._keeps(claim) for claim in self.claims.values() if not claim.stopping
+                self.keeps(claim) for claim in self.claims.values() if not claim.stopping
             )
         return self.free + self._held + self.gpu.draining - self._kept
 
@@ -317,6 +318,8 @@ class Budget:
             for action in victim.actions:
                 if isinstance(action, Park):
                     action = replace(action, rest=rest, urgent=request.right is Right.GUARANTEE)
+                if isinstance(action, Park | Requeue):
+                    action = replace(action, for_claim=request.claim)
                 self.act(victim.claim, action)
 
     def _repay_owners(self, victim: victims.Victim) -> None:

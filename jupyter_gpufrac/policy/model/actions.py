@@ -48,6 +48,7 @@ class Park:
     if_quiet: bool = False  # likewise, for an owner that makes way in a line
     rest: bool = False  # it has only just come: keep it off for `min_stay`
     urgent: bool = field(default=False, compare=False)  # an owner waits for its room
+    for_claim: str = field(default="", compare=False)  # the claim or job that gets its room
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ class Requeue:
 
     claim: str
     move: bool = False
+    for_claim: str = field(default="", compare=False)  # the claim or job that gets its room
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from ....clients.states import STATES
 from ....policy.model.state import Claim, Phase, Process
 from ...claims.explanations import note_on, wait_of
 from ...claims.moves import max_keep
+from ...claims.notices import notice_for
 from ...claims.resizing import own_ceiling
 from ...node import Node
 from ...store.records import ClaimRecord, ProcessRecord
@@ -65,6 +66,10 @@ def _process_view(
     }
 
 
+def _last_work(record: ClaimRecord) -> float:
+    return clock.time_of_day_at(max([record.worked_at, *(p.worked_at for p in record.processes)]))
+
+
 def claim_view(node: Node, record: ClaimRecord) -> wire.Claim:
     """Describe a claim."""
     claim = node.state_of(record)
@@ -72,6 +77,7 @@ def claim_view(node: Node, record: ClaimRecord) -> wire.Claim:
         _process_view(node, kept, claim, process)
         for process, kept in zip(claim.processes, record.processes, strict=True)
     ]
+    state = _claim_word(claim)
     return {
         "id": record.id,
         "user": record.user,
@@ -90,9 +96,15 @@ def claim_view(node: Node, record: ClaimRecord) -> wire.Claim:
         "priority": record.compute.priority,
         "used": sum(p.used for p in claim.processes if p.phase is not Phase.PARKED),
         "parked": sum(p.used for p in claim.processes if p.phase is Phase.PARKED),
-        "state": _claim_word(claim),
+        "state": state,
         "kept_until": record.kept_until if (record.kept_until or 0) > time.time() else None,
         "processes": processes,
+        "busy": None if record.slot else record.busy,
+        "sharing_with": record.sharing_with,
+        "idle_since": _last_work(record) if state in ("idle", "parked") else None,
+        "lent": record.lent_size,
+        "server": record.server_name,
+        "notice": notice_for(node, record),
     }
 
 
@@ -104,7 +116,8 @@ def claim_json(node: Node, record: ClaimRecord, claim: Claim) -> str:
         for p, kept in zip(claim.processes, record.processes, strict=True)
     )
     activities = (claim.activity, *(process.activity for process in claim.processes))
-    version = record.snapshot.version, [each.idle(claim.idle_after, now) for each in activities]
+    idle = [each.idle(claim.idle_after, now) for each in activities]
+    version = record.snapshot.version, idle, notice_for(node, record)
     if not (calm and record.view.version == version):
         record.view.keep(version if calm else None, json.dumps(claim_view(node, record)))
     return record.view.value

@@ -84,6 +84,8 @@ def _gpu_view(state: State, gpu: Gpu, watch: GpuWatch) -> wire.Gpu:
         "memory_unpromised": available,
         "compute_unpromised": unpromised_time(claims),
         "mig": _mig_view(state, gpu, watch),
+        "busy": None if gpu.mig else watch.use.busy,
+        "busy_claims": len(watch.use.busy_users & {claim.id for claim in claims}),
     }
 
 

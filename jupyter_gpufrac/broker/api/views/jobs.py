@@ -1,57 +1,30 @@
-"""A job, whether ours or one that Slurm or Kubernetes runs, and why it waits."""
+"""A job, whether ours or one that Slurm or Kubernetes runs."""
 
 import json
 import shlex
-import time
 from collections.abc import Iterable
 from itertools import groupby
 
 from ....clients import wire
 from ....clients.job_lists import summary_of
 from ....common.units import MiB
-from ....policy.admission.rearrange import wants_the_gpu
 from ....policy.jobs.life_cycle import Stage, enough_for
-from ....policy.jobs.placement import Cause
-from ....policy.jobs.schedule import Obstacle
-from ....policy.model.state import State
-from ....policy.plan import waits
 from ...claims.callers import Caller
+from ...claims.job_reasons import BEHIND, PAUSED
 from ...jobs.meter import is_paused
 from ...node import Node
 from ...store.records import ClaimRecord, JobRecord
-
-FRESH_FOR = 1.0
-BEHIND = "your earlier jobs come first"
-PAUSED = "owners need its room; it goes on when there is room again"
-LENT = "it is idle, so its memory is lent; it comes back when it next uses the GPU"
-_WORDS = {
-    Cause.CLEARING: "room is being made for it",
-    Cause.ROOM: "no GPU that suits it has that much free or idle; a smaller --gpu may fit",
-    Cause.RAM: (
-        "it could not be paused again: the host, or the memory limit that it would run under, has "
-        "too little spare RAM, or handoff is off"
-    ),
-    Cause.PROMISED: "no GPU that suits it has that much left to guarantee",
-    Cause.RESERVED: (
-        "the room is kept for a job that has waited longer; a short --time may get past"
-    ),
-    Cause.INSTANCE: "no MIG instance of its size is free, and there is no room to make one",
-    Cause.NEXT: "it is next: the room for its MIG instance is kept for it, as others leave",
-    Cause.CLOSED: "no GPU that suits it takes jobs now: drained, booked, or gpufrac is off",
-}
 
 
 def job_view(node: Node, job: JobRecord) -> wire.Job:
     """Describe a job."""
     state: wire.JobState = job.stage.value
     profile = job.granted.size.profile
-    stopping, why_paused = False, PAUSED
+    stopping = False
     if job.stage is Stage.RUNNING and (claim := node.store.claims.get(job.id)):
         stopping = job.cancelling or claim.stop_by is not None
         state = "paused" if is_paused(claim) else "running"
         profile = claim.slot.profile if claim.slot else ""
-        if job.idle_after is not None and not wants_the_gpu(known := node.state_of(claim)):
-            why_paused = LENT if known.may_lend_all(time.monotonic()) else PAUSED
     return {
         "id": job.id,
         "user": job.user,
@@ -69,7 +42,7 @@ def job_view(node: Node, job: JobRecord) -> wire.Job:
         "idle_after": job.idle_after,
         "timed_out": job.timed_out,
         "stopping": stopping,
-        "reason": {"queued": job.reason or BEHIND, "paused": why_paused}.get(
+        "reason": {"queued": job.reason.why or BEHIND, "paused": job.reason.why or PAUSED}.get(
             state, job.never_started or None
         ),
         "kind": job.kind,
@@ -152,24 +125,3 @@ def _job_json(node: Node, job: JobRecord) -> bytes:
     text = json.dumps(job_view(node, job), separators=(",", ":")).encode()
     # The view of a running job also depends on its claim.
     return job.view.keep(None if job.stage is Stage.RUNNING else job.version, text)
-
-
-def _in_words(node: Node, wait: Obstacle) -> str:
-    held = " and ".join(str(node.gpus[uuid].device.index) for uuid in wait.reserved)
-    return f"it is next: GPU {held} is kept for it, as others leave" if held else _WORDS[wait.cause]
-
-
-def explain_queue(node: Node, state: State | None = None) -> None:
-    """Work out why each job waits. That takes a plan, so it is done only when someone asks."""
-    queue, now = node.jobs.queue, time.monotonic()
-    if now - queue.explained_at < FRESH_FOR:
-        return
-    state = state or node.snapshot()
-    found = waits(state, now) if state.queue else {}
-    reasons = dict.fromkeys(queue.explained, "")
-    queue.explained = [node.store.jobs[job.id] for job in state.queue]
-    queue.explained_at = now
-    for job in queue.explained:
-        reasons[job] = _in_words(node, found.get(job.id, Obstacle(Cause.CLEARING)))
-    for job, reason in reasons.items():
-        node.store.update(job, reason=reason)

@@ -5,12 +5,14 @@ import json
 from ....clients import wire
 from ....policy.model.state import Phase
 from ...claims.callers import Caller
+from ...claims.job_reasons import explain_jobs
+from ...devices.outsiders import UNKNOWN
 from ...devices.strays import EXPLANATIONS, Stray
 from ...node import Node
 from ...system import clock, procfs
 from .claims import claim_json
 from .gpus import gpu_views
-from .jobs import all_jobs_json, explain_queue, jobs_json, loan_views
+from .jobs import all_jobs_json, jobs_json, loan_views
 
 
 def _may_see(caller: Caller, stray: Stray) -> bool:
@@ -31,6 +33,8 @@ def _stray_view(node: Node, stray: Stray) -> wire.Stray:
         "user": owner.user if owner else None,
         "worked_at": clock.time_of_day_at(outsider.worked_at) if outsider else None,
         "note": f"it {EXPLANATIONS[stray.reason]}",
+        # If its owner is unknown, the pid may be that of some other process here.
+        "command": procfs.command_of(stray.pid) if owner and owner.user != UNKNOWN else "",
     }
 
 
@@ -72,7 +76,7 @@ def status_json(node: Node, caller: Caller, used: dict[str, int]) -> bytes:
     gpus = gpu_views(node, state)
     for gpu in gpus:
         gpu["memory_used"] = used.get(gpu["uuid"], gpu["memory_used"])
-    explain_queue(node, state)
+    explain_jobs(node, state)
     pairs = ((node.store.claims[c.id], c) for c in state.claims if not c.gang or c.gpu == c.gang[0])
     claims = ",".join([claim_json(node, r, claim) for r, claim in pairs if caller.may_touch(r)])
     own = filter(caller.may_touch, node.store.jobs_of[caller.user].values())
