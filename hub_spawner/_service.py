@@ -2,12 +2,44 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
+from jinja2.ext import Extension
+from jupyterhub.app import JupyterHub
+
 from jupyter_gpufrac.clients.remote import is_url
 from jupyter_gpufrac.errors import BadInput
+
+_LINK_TEXT = re.compile(r"(?<=>)\s*{{\s*service\.name\s*}}\s*(?=</a>)")
+
+
+class _MenuLabel(Extension):
+    """Shows the service as "GPUs" in the hub's menu.
+
+    The hub labels a service with its name, which is also its URL and a part of its scope. A
+    template of ours would hide a site's own `page.html`, or be hidden by it. So this changes the
+    link's text as the template is read.
+    """
+
+    def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
+        if name not in ("page.html", "templates/page.html"):
+            return source
+        return _LINK_TEXT.sub('{{ "GPUs" if service.name == "gpufrac" else service.name }}', source)
+
+
+def _add_menu_label(change: Mapping[str, Any]) -> None:
+    for name in ("jinja2_env", "jinja2_env_sync"):
+        if name in change["new"]:
+            change["new"][name].add_extension(_MenuLabel)
+
+
+def label_in_menu() -> None:
+    """Have a hub that is starting call the page "GPUs", once it has set up its templates."""
+    if JupyterHub.initialized():
+        JupyterHub.instance().observe(_add_menu_label, "tornado_settings")
 
 
 def admin_service(
@@ -32,11 +64,12 @@ def admin_service(
                 "admin_service needs a token_file, and nodes such as {'n1': 'http://n1:9466'}."
             )
         variables["GPUFRAC_NODES"] = json.dumps({"nodes": nodes, "token_file": str(token_file)})
+    label_in_menu()
     return {
         "name": "gpufrac",
         "url": f"http://{host}:{port}",
         "command": [sys.executable, "-m", "jupyter_gpufrac.admin"],
         "environment": variables,
-        "oauth_client_allowed_scopes": ["admin:servers"],
+        "oauth_client_allowed_scopes": ["admin:servers", "admin-ui"],
         "oauth_no_confirm": True,
     }

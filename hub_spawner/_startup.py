@@ -14,6 +14,7 @@ from jupyter_gpufrac.errors import BadInput
 from jupyter_gpufrac.hub.config import configured_for_spawner
 from jupyter_gpufrac.hub.profiles import parse_profiles
 
+from ._service import label_in_menu
 from ._spawner import GPUFracMixin
 
 
@@ -32,6 +33,7 @@ def _check_config() -> None:
 
 def check_config_soon() -> None:
     """Check the profiles as soon as the hub has read its config, if a hub is starting."""
+    label_in_menu()  # a config in JSON lists the admin's page without calling `admin_service`
     if JupyterHub.initialized():
         with suppress(RuntimeError):  # no loop runs, as under --generate-config
             asyncio.get_running_loop().call_soon(_check_config)

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ..clients.http import Client
 from ..clients.remote import read_token
-from ..errors import GPUFracError
+from ..errors import GPUFracError, NotFound
 
 T = TypeVar("T")
 PATIENCE, AT_ONCE = 3.0, 64
@@ -39,6 +39,19 @@ def clients() -> dict[str, Client]:
     urls, token = configured["nodes"], read_token(configured["token_file"])
     urls = _addresses(urls) if isinstance(urls, str) else urls
     return {name: Client(url.rstrip("/"), token, PATIENCE) for name, url in urls.items()}
+
+
+def is_cluster() -> bool:
+    """Say whether the page covers a cluster's nodes, and not this machine."""
+    return "GPUFRAC_NODES" in os.environ
+
+
+def client_of(node: str) -> Client:
+    """Return the client of the node that has this name."""
+    found = clients().get(node)
+    if found is None:
+        raise NotFound(f"There is no node {node[:60]!r}. Choose one from the list of nodes.")
+    return found
 
 
 def from_each(read: Callable[[Client], T]) -> dict[str, T | GPUFracError]:
