@@ -22,6 +22,10 @@ def _seconds(value: float) -> str:
     return f"{value:.1f} s" if value < 120 else format_duration(value)
 
 
+def _hours(value: float) -> str:
+    return f"{value:.1f} h" if value < 10 else f"{value:,.0f} h"
+
+
 _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "useful_percent": ("GPU time spent on useful work", _percent),
     "memory_running_percent": ("GPU memory used by running work", _percent),
@@ -59,7 +63,7 @@ def rows(results: dict[str, Json]) -> list[list[str]]:
             continue
         groups = (groups.get(size) for groups in by_size)
         cells = (
-            f"{g['gpu_hours']:.0f} h, {g['slowdown']:.1f}x" if g and g["slowdown"] else ""
+            f"{_hours(g['gpu_hours'])}, {g['slowdown']:.1f}x" if g and g["slowdown"] else ""
             for g in groups
         )
         found.append([f"Jobs of {about}: GPU time, slowdown", *cells])

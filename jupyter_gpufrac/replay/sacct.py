@@ -1,7 +1,7 @@
 """Reads jobs from the output of Slurm's `sacct --parsable2`, whatever other columns it has."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -83,14 +83,23 @@ def _job(row: Row, clock: Clock) -> Job | Skip:
     return Job(submitted, work, size, row.text("User or Account"))
 
 
+def _joined(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
+    """Put together the lines of each job whose text, such as its SubmitLine, has line breaks."""
+    for row in rows:
+        cells = row.cells
+        while len(cells) < table.width and (rest := next(rows, None)):
+            cells = [*cells[:-1], f"{cells[-1]} {rest.cells[0]}", *rest.cells[1:]]
+        if len(row.cells) < table.width and len(cells) != len(table.names):
+            raise BadInput(
+                f"{table.path}, line {row.line}: this row has {counted(len(row.cells), 'cell')}, "
+                f"and the header has {table.width}. Delete it, or save the output of `{COMMAND}`."
+            )
+        yield replace(row, cells=cells)
+
+
 def _realigned(row: Row, clock: Clock) -> Row | None:
     """Repair a row with too many cells, by finding the column whose text contained a `|`."""
     table, extra = row.table, len(row.cells) - len(row.table.names)
-    if len(row.cells) < table.width:
-        raise BadInput(
-            f"{table.path}, line {row.line}: this row has {counted(len(row.cells), 'cell')}, and "
-            f"the header has {table.width}. Delete the row, or save the output of `{COMMAND}`."
-        )
     if extra <= 0:
         return row
     readings: dict[Job | Skip, Row] = {}
@@ -124,7 +133,7 @@ def read_jobs(table: Table, rows: Iterable[Row]) -> tuple[list[Job | Skip], list
         raise BadInput(f"{table.path} has no Elapsed column. Save the output of `{COMMAND}`.")
     clock, steps, repeats = Clock(), 0, 0
     found: dict[object, tuple[Job | Skip, bool]] = {}
-    for written in rows:
+    for written in _joined(table, iter(rows)) if table.is_unquoted else rows:
         row = _realigned(written, clock) if table.is_unquoted else written
         if row is None:
             found[written.line] = _UNCLEAR, False

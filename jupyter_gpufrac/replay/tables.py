@@ -7,25 +7,23 @@ import math
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime, timezone
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from ..common.units import parse_duration
 from ..errors import BadInput
+from .dates import is_day_first, parse_date
 
 T = TypeVar("T")
 MOST_BYTES, MOST_ROWS, HEADER_WITHIN = 2**29, 5_000_000, 20
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _DAY_COUNT = re.compile(r"[45]\d{4}[.,]\d{5,}")  # as a spreadsheet keeps a date
-_TIME = re.compile(
-    r"(\d{4})[-/](\d\d?)[-/](\d\d?)[ T]"
-    r"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(Z|UTC|[-+]\d\d:?\d\d)?"
-)
+_SPACED = re.compile(r"[1-9]\d{0,2}(\s\d{3})+([.,]\d+)?")
+_BLANK = ",;| \t\r\n"
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def _key(name: str) -> str:
@@ -47,6 +45,7 @@ class Table:
     has_quoted_names: bool
     names: list[str]  # as they are written
     columns: dict[str, int]
+    day_first: bool | None = None  # in dates such as 01/02/2027, if the file shows which
 
     @cached_property
     def width(self) -> int:
@@ -87,6 +86,8 @@ class Row:
     def number(self, name: str) -> float:
         """Read a number, 0 or more. A decimal comma is accepted where it is unambiguous."""
         text = self.text(name)
+        if _SPACED.fullmatch(text):
+            text = "".join(text.split())
         if not _NUMBER.fullmatch(text):
             shown = f"{text[:40]!r} is not a number" if text else "the cell is empty"
             self.fail(name, f"{shown}. Write a plain number, such as 1500 or 0.25.")
@@ -122,23 +123,9 @@ class Row:
                 f"{text} looks like a spreadsheet's number for a date. "
                 "Format the column as 2027-01-31 14:00:00. If it is seconds, round it.",
             )
-        if _NUMBER.fullmatch(text):
+        if _NUMBER.fullmatch(text) or _SPACED.fullmatch(text):
             return False, self.number(name)
-        with suppress(ValueError, OverflowError):
-            if match := _TIME.fullmatch(text):
-                year, month, day, hour, minute = map(int, match.groups()[:5])
-                zone = (
-                    datetime.strptime(match[7].replace("UTC", "Z"), "%z").tzinfo
-                    if match[7]
-                    else None
-                )
-                start = datetime(year, month, day, hour, minute, tzinfo=zone or timezone.utc)
-                return True, start.timestamp() + float((match[6] or "0").replace(",", "."))
-        self.fail(
-            name,
-            f"{text[:40]!r} is not a time that gpufrac can read. Write a number of seconds, "
-            "or a date with the year first, such as 2027-01-31 14:00:00.",
-        )
+        return True, self.parsed(name, lambda date: parse_date(date, self.table.day_first))
 
     def parsed(self, name: str, parse: Callable[[str], T]) -> T:
         try:
@@ -183,7 +170,7 @@ def _lines(path: Path) -> list[str]:
 
 def _possible_headers(path: Path, lines: list[str]) -> Iterator[tuple[int, Table]]:
     """Yield each of the first lines as a header, split at each delimiter in turn."""
-    filled = [(n, line) for n, line in enumerate(lines[:1000], 1) if line.strip(",;| \t\r\n")]
+    filled = [(n, line) for n, line in enumerate(lines[:1000], 1) if line.strip(_BLANK)]
     for number, whole in filled[:HEADER_WITHIN]:
         line = whole[:10_000].replace("\0", "")
         for delimiter in ",;\t|":
@@ -242,8 +229,13 @@ def _rows(table: Table, lines: list[str], header: int) -> Iterator[Row]:
         raise BadInput(f"{table.path} has no rows under its header on line {header}.")
 
 
-def _within_header(row: Row) -> Row:
+def _checked(row: Row, last_line: int) -> Row:
     table = row.table
+    if row.line == last_line and row.cells[0].strip(" :").lower() in _TOTALS:
+        raise BadInput(
+            f"{table.path}, line {row.line}: this looks like a row of totals. Delete it, "
+            f"or change {row.cells[0].strip()!r} if it is an ordinary row."
+        )
     if any(cell.strip() for cell in row.cells[table.width :]):
         raise BadInput(
             f"{table.path}, line {row.line}, column {table.width + 1}: this row has more cells "
@@ -264,5 +256,9 @@ def read_table(
     if len(lines) > MOST_ROWS:
         raise BadInput(f"{path} has more than {MOST_ROWS:,} lines. Replay a part of it.")
     table, header = _find_header(path, lines, kinds, advice)
+    table = replace(table, day_first=is_day_first(lines[header:]))
     rows = _rows(table, lines, header)
-    return table, rows if table.kind == ragged and table.is_unquoted else map(_within_header, rows)
+    if table.kind == ragged and table.is_unquoted:
+        return table, rows
+    last_line = next(n for n in range(len(lines), 0, -1) if lines[n - 1].strip(_BLANK))
+    return table, (_checked(row, last_line) for row in rows)

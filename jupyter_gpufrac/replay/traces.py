@@ -52,6 +52,11 @@ def _plain_size(row: Row) -> Amount | Skip:
     return row.parsed("gpu", parse_size)
 
 
+def _priority(text: str) -> int:
+    """pandas writes whole numbers as 1.0 in a column that has gaps."""
+    return parse_priority(text.removesuffix(".0") or 0)
+
+
 def _plain(row: Row, clock: Clock) -> Job | Skip:
     submitted, size = clock(row, "submit"), _plain_size(row)
     if isinstance(size, Skip):
@@ -64,18 +69,18 @@ def _plain(row: Row, clock: Clock) -> Job | Skip:
         work=row.duration("duration"),
         size=size,
         user=row.text("user"),
-        priority=row.parsed("priority", parse_priority) if row.text("priority") else 0,
+        priority=row.parsed("priority", _priority),
         restartable=restartable,
     )
 
 
 def _philly(row: Row, clock: Clock) -> Job | Skip:
     gpus, submit, duration = KINDS["Philly"]
-    is_date, minutes = row.moment(submit)
-    if is_date:
+    if re.match(r"\d+[-/.]\d+[-/.]", row.text(submit)):
         row.fail(submit, f"a Philly trace has minutes here, and this is a date. {_OWN_COLUMNS}")
-    work, size = row.duration(duration, unit=60), whole_gpus(row.whole(gpus))
-    return size if isinstance(size, Skip) else Job(60 * minutes, work, size, row.text("user or vc"))
+    times = row.duration(submit, unit=60), row.duration(duration, unit=60)
+    size = whole_gpus(row.whole(gpus))
+    return size if isinstance(size, Skip) else Job(*times, size, row.text("user or vc"))
 
 
 def _openb(row: Row, clock: Clock) -> Job | Skip:

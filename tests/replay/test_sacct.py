@@ -40,6 +40,10 @@ def test_parsable_with_its_last_bar_is_read_too(tmp_path):
     assert jobs(read(tmp_path, REPORT.replace("\n", "|\n"))) == JOBS
 
 
+def test_a_line_break_in_a_jobs_text_does_not_end_its_row(tmp_path):
+    assert jobs(read(tmp_path, REPORT.replace("|train|", "|cd a\nmake\ntrain|"))) == JOBS
+
+
 def test_a_job_in_two_joined_reports_counts_once_with_its_longer_time(tmp_path):
     earlier = REPORT.replace("1-02:03:04", "00:05:00")
     assert jobs(read(tmp_path, REPORT + earlier)) == jobs(read(tmp_path, earlier + REPORT)) == JOBS

@@ -22,6 +22,7 @@ AS_SAVED = {
     "bars": CLEAN.replace(",", "|").encode(),
     "a title": f"Jobs, week 3\n\n{CLEAN}".encode(),
     "unsorted": "\n".join([HEADER, *reversed(ROWS)]).encode(),
+    "spaces in numbers": CLEAN.replace("2h", "7\xa0200").encode(),
     "dates": CLEAN.replace("100,", "2027-01-31 23:59:30,")
     .replace("130,", "2027-02-01T00:00,")
     .replace("160,", "2027/2/1 1:00:30+01:00,")
@@ -61,12 +62,13 @@ def test_a_trace_is_the_same_however_it_was_saved(tmp_path, how):
         ("1,12:30,1,a", "line 4, column 2.*12h30m or 12m30s"),
         ("1,5", "line 4, column 3"),
         ("1,5,0,5,a", "line 4, column 5.*more cells"),
-        ("02/03/2027 10:00,5,0.5,a", "line 4, column 1.*not a time"),
+        ("02/03/2027 10:00,5,0.5,a", "line 4, column 1.*day or the month"),
+        ("2027-02-30 10:00,5,0.5,a", "line 4, column 1.*not a time"),
         ("2027-03-02 10:00,5,0.5,a", "line 4, column 1.*some times are dates"),
         ('1,5,0.5,"a', "line 4.*quotes"),
-        ("Total,5,1,", "line 4, column 1.*not a time"),
+        ("Total,5,1,", "line 4: .*row of totals"),
         ("46418.583333,5,1,a", "line 4, column 1.*spreadsheet"),
-        ("1,1 500,1,a", "line 4, column 2.*not a number"),
+        ("1,1 50,1,a", "line 4, column 2.*not a number"),
     ],
 )
 def test_a_row_that_is_broken_or_unclear_is_named_by_line_and_column(tmp_path, row, says):
@@ -100,6 +102,20 @@ def test_public_job_formats_are_read_and_rows_that_cannot_be_replayed_are_counte
     openb = read(tmp_path, f"{header}\na,1,250,10,100,40\nb,1,1000,20,90,\nc,2,1000,30,50,30\n")
     assert jobs(openb) == [(0, 60, 10, ""), (20, 20, 80, "")]
     assert "1 row with a job that never started" in openb.notes[1]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("31/01/2027 23:00", "01/02/2027 12:30"),
+        ("1/31/2027 11:00 PM", "2/1/2027 12:30:00 PM"),
+        ("31.01.2027 23:00", "01.02.2027 12:30"),
+        ("31 Jan 2027 23:00", "1-February-2027 12:30"),
+    ],
+)
+def test_dates_are_read_as_spreadsheets_write_them(tmp_path, first, second):
+    listed = read(tmp_path, f"{HEADER},priority\n{second},5,1,a,\n{first},5,1,a,1.0")
+    assert [(job.submitted, job.priority) for job in listed.jobs] == [(0, 1), (13.5 * 3600, 0)]
 
 
 CHRONUS = "job_id,user,num_gpu,submit_time,iterations,model_name,duration,interval"
