@@ -38,10 +38,13 @@
     }
   }
 
-  // The hub shows a failed start in a red banner. If the cause was an outage, it goes with that.
-  function removeOutageBanner() {
-    const tellsOfOutage = (element) => element?.textContent.includes(fieldset.dataset.outage);
-    if (tellsOfOutage(failure()) && !tellsOfOutage(fieldset)) failure().remove();
+  // The hub shows a failed start in a red banner. If the cause is an outage, that banner stands in
+  // for the form's own notice, and goes when the outage is over.
+  function tidyOutageBanner() {
+    const notice = fieldset.querySelector("[data-live=notice]");
+    const tellsOfOutage = (element) => Boolean(element?.textContent.includes(fieldset.dataset.outage));
+    if (tellsOfOutage(failure()) && !tellsOfOutage(notice)) failure().remove();
+    notice.hidden = tellsOfOutage(failure());
   }
 
   function sayIfStale(text) {
@@ -57,7 +60,7 @@
     const fresh = new DOMParser().parseFromString(html, "text/html").getElementById(fieldset.id);
     if (fresh) {
       redraw(fresh);
-      removeOutageBanner();
+      tidyOutageBanner();
       sayIfStale("");
     } else if (!response || response.ok || response.status >= 500) {
       sayIfStale("JupyterHub is not answering, so this form may be out of date. It will update when JupyterHub is back.");
@@ -77,5 +80,6 @@
   });
   fieldset.form.addEventListener("submit", () => sessionStorage.setItem(SUBMITTED, JSON.stringify(wanted)));
   showWanted();
+  tidyOutageBanner();
   setTimeout(poll, INTERVAL);
 })();

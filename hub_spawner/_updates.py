@@ -30,7 +30,7 @@ class FormUpdates(handlers.BaseHandler):  # type: ignore[misc]
         if not spawner.active:  # a site's hook may choose the profiles, as it does for /hub/spawn
             await spawner.run_auth_state_hook(await user.get_auth_state())
         self.set_header("Cache-Control", "no-store")
-        await self.finish(await spawner._gpu_form())
+        self.finish(await spawner._gpu_form())
 
 
 def add_route() -> None:

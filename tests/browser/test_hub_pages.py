@@ -106,6 +106,7 @@ def test_an_outage_keeps_the_choice_and_its_banners_go_when_it_is_over(broker, p
         expect(half).to_be_checked()
         page.get_by_role("button", name="Start").click()
         expect(page.locator(".spawn-error-msg")).to_contain_text("broker is not answering")
+        expect(banners).to_have_count(1)
         page.visitor.shoot("form-outage")
     finally:
         broker.start()

@@ -133,6 +133,7 @@ def test_the_forms_updates_are_only_for_those_who_may_start_the_server(hub):
         with pytest.raises(HTTPError, match="404"):
             student.get(f"gpufrac/form/{page}")
     assert hub.servers("student") == hub.servers("teacher") == {}
+    assert "Uncaught exception GET /hub/gpufrac" not in hub.log
 
 
 def test_a_profile_is_only_for_its_groups_on_the_form_and_by_rest(hub, broker):
