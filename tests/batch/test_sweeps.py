@@ -102,7 +102,7 @@ def test_a_job_holds_nothing_until_those_before_it_have_succeeded(broker, gpufra
     for name in ("0", single):
         (tmp_path / f"go-{name}").write_text("0")
     becomes(lambda: states(broker, array, single), ["done", "running", "done"])
-    assert broker.client.job(last)["reason"] == f"it starts when array {array} has succeeded"
+    assert broker.client.job(last)["reason"] == f"It starts when array {array} has succeeded."
     assert len(broker.claims("job")) == 1
     (tmp_path / "go-1").write_text("0")
     assert gpufrac("wait", "--all").returncode == 0

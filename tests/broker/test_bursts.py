@@ -41,7 +41,7 @@ def test_a_notebook_bursts_over_the_idle_and_jobs_and_is_parked_for_a_guarantee(
     assert claim["state"] == "parked"
     burster.begin("data.checksum()")
     until(lambda: "above your guarantee of 125 MiB" in claim.notes())
-    until(lambda: "this process waits for the GPU: it is parked because" in burster.stderr)
+    until(lambda: "this process waits for the GPU: it is paused because" in burster.stderr)
     assert "it will run for 6 s" in machine.gpufrac("status").stdout
     neighbour("check(cuda.cuMemFree(answer[1]))")
     assert burster.result() == checksum

@@ -73,7 +73,7 @@ def test_a_job_that_cannot_restart_is_waited_for_and_idle_instances_are_reused(m
     first = stay(broker, "first", "--mig", "7g.40gb")
     runs(first)
     again, other = (stay(broker, "rest", "--mig", name) for name in ("7g.40gb", "1g.5gb"))
-    assert "no MIG instance of its size is free" in broker.client.job(other.id)["reason"]
+    assert "No MIG instance of its size is free" in broker.client.job(other.id)["reason"]
     uuids = admin("uuids()")
     (machine.folder / "first").touch()
     runs(again)

@@ -48,7 +48,7 @@ def test_a_job_on_two_gpus_starts_pauses_and_resumes_on_both_together(machine):
     ]
     job = torchrun(machine, broker)
     assert (job.state, len(broker.claims("job"))) == ("queued", 2)
-    assert "no GPU that suits it has that much free" in machine.gpufrac("jobs").stdout
+    assert "Your other jobs have" in machine.gpufrac("jobs").stdout
     (machine.folder / "go1").touch()
     assert ranks(job) == [f"rank {rank} of 2 shares None" for rank in (0, 1)]
     assert [len(machine.on_card(index)) for index in range(3)] in ([0, 2, 1], [0, 1, 2])
@@ -137,7 +137,7 @@ def test_a_whole_gpu_job_is_next_once_it_has_aged_and_everyone_is_told_why_they_
     waits = ("sh", "-c", "until [ -e go ]; do sleep 0.05; done")
     broker.submit(0.3, *waits)
     whole = broker.submit(1, "true")
-    until(lambda: "it is next: GPU 0 is kept for it" in broker.client.job(whole.id)["reason"])
+    until(lambda: "It is next. GPU 0 is kept for it" in broker.client.job(whole.id)["reason"])
     small = broker.submit(0.3, "true")
     becomes(
         lambda: "kept for a job that has waited longer" in broker.client.job(small.id)["reason"],

@@ -26,7 +26,7 @@ def test_one_that_escaped_is_charged_to_its_claim_and_never_parked(machine):
     # The broker's last sample may still have the checksum's scratch page in it.
     becomes(lambda: claim["used"], machine.on_card()[escaped.pid])
     assert gated("Gpu(); code_of(cuda.cuMemAlloc(100 * MiB))") == 2
-    assert f"process {escaped.pid}: it has escaped the gate" in machine.gpufrac("status").stdout
+    assert "and it has escaped the gate" in machine.gpufrac("status").stdout
     job = broker.train()
     broker.let_it_plan()
     assert (job.state, escaped("data.checksum()")) == ("queued", checksum)

@@ -43,7 +43,7 @@ def test_the_tour_shows_a_handoff_and_nothing_is_left_running(machine):
         "result is right",
     ]
     assert sorted(story, key=shown.index) == story
-    assert "is queued: no GPU that suits it" in shown
+    assert "Your own notebook has" in shown
     (offered,) = re.findall("`(%gpufrac submit .*?)`", cells[-1]["source"])
     kernel.run(offered)
     assert "step 5 of 5" in kernel.run("gpufrac.logs(gpufrac.wait(2)['id'])")

@@ -1,4 +1,5 @@
 import json
+import re
 
 MiB = 2**20
 
@@ -32,8 +33,9 @@ def test_status_shows_gpus_claims_and_jobs_through_a_park_and_a_resume(machine):
     assert machine.gpufrac("park").stdout.startswith("Parked 69 MiB.")
     assert listed() == (0, 0, held, "parked")
     rows = [" ".join(line.split()) for line in machine.gpufrac("status").stdout.splitlines()]
-    assert "0 Simulated GPU 512 MiB 512 MiB 0 MiB 374 MiB" in rows
-    assert f"{claim.id} [bold]\\x1b[2Jname 0 128 MiB 251 MiB 0 MiB 69 MiB parked" in rows
-    assert rows[-1].endswith("0.1 done 0 echo 'two words'")
+    assert rows[1].startswith("0 Simulated GPU 512 MiB 512 MiB 0 MiB 374 MiB ")
+    begins = f"{claim.id} [bold]\\x1b[2Jname 0 128 MiB 251 MiB 0 MiB 69 MiB parked, idle since "
+    assert any(row.startswith(begins) for row in rows)
+    assert re.search(r"0\.1 done \d+ s echo 'two words'$", rows[-1])
     assert machine.gpufrac("resume", claim.id).stdout == "69 MiB is on the GPU.\n"
     assert listed() == (held, held, 0, "active")

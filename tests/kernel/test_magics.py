@@ -56,7 +56,7 @@ def test_a_cell_runs_as_a_job_with_its_text_as_typed(broker, kernel):
     )
     job = last_job(broker)
     assert kernel.run(f"gpufrac.wait({job})['state']") == "'done'"
-    assert kernel.run("%gpufrac logs") == f"x $name 100 False\n[job {job} is done]"
+    assert kernel.run("%gpufrac logs") == f"x $name 100 False\n[Job {job} is done.]"
 
 
 def test_a_cell_with_ipythons_own_syntax_runs_too_and_one_with_a_mistake_does_not(broker, kernel):

@@ -100,3 +100,9 @@ def test_a_paused_job_is_told_that_its_owners_notebook_is_in_the_way():
     job = replace(job, reserved=False, processes=(Process(7, Phase.PARKED, 60),))
     state = State(SETTINGS, (OPEN,), (job, notebook("me", 70)))
     assert Diagnoser(state, NOW).of_paused(job).why is Why.OWN_KERNEL
+
+
+def test_an_owner_who_is_on_the_way_back_is_not_taken_for_idle():
+    owner = notebook("me", 70, idle=True)
+    waiting = replace(owner.processes[0], phase=Phase.PARKED, woken_at=NOW)
+    assert diagnose([OPEN], [replace(owner, processes=(waiting,))]).why is Why.OWN_KERNEL

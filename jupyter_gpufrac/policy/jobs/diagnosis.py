@@ -13,7 +13,7 @@ from enum import Enum, auto
 from ..admission.guarantees import has_time_for, owed_ram, suits, unpromised_time
 from ..memory.budget import Budget, Draft
 from ..model.share import Share
-from ..model.state import NEVER, Claim, Gpu, QueuedJob, State, changed
+from ..model.state import NEVER, Claim, Gpu, Phase, QueuedJob, State, changed
 from .placement import Cause
 
 
@@ -48,6 +48,14 @@ class Diagnosis:
     holders: int = 0  # how many servers and jobs use the rest
 
 
+def _coming_back(claim: Claim) -> int:
+    """Return what a notebook or a guaranteed job will have, once those who wait are served."""
+    if claim.borrows:
+        return 0
+    waiting = (p for p in claim.processes if p.want or p.woken_at or p.phase is Phase.RESUMING)
+    return sum(max(p.used, p.want) for p in waiting) // claim.count
+
+
 class _Room:
     """What could be lent on one GPU, and who holds the rest."""
 
@@ -58,16 +66,18 @@ class _Room:
         self.holders = 0
         self.idle = 0  # what has to be parked before it can be lent
         pinned = 0
+        lendable = budget.most_to_lend()
         for claim in budget.claims.values():
-            kept = budget.keeps(claim)
-            in_use = budget.keeps(changed(claim, kept_until=NEVER))
+            in_use = max(budget.keeps(changed(claim, kept_until=NEVER)), _coming_back(claim))
+            kept = max(budget.keeps(claim), in_use)
+            lendable -= kept - budget.keeps(claim)
             self.own[claim.user, Why.OWN_KEEP] += kept - in_use
             self.own[claim.user, Why.OWN_JOBS if claim.job else Why.OWN_KERNEL] += in_use
             idle = max(0, claim.used_on_gpu - kept)
             pinned += min(idle, claim.pinned)
             self.idle += max(0, idle - claim.pinned)
             self.holders += bool(kept or claim.pinned)
-        self.lendable = max(0, budget.most_to_lend() - pinned)
+        self.lendable = max(0, lendable - pinned)
         if not self.gpu.may_park:
             self.lendable = max(0, self.lendable - self.idle)
 
