@@ -27,15 +27,15 @@ class WaitWords(NamedTuple):
 
 # The most active comes first. A claim has the first state that any of its processes has.
 STATES: dict[ProcessState, StateWords] = {
-    "active": StateWords("active", "Your GPU memory is in use, and stays where it is."),
-    "resuming": StateWords("resuming", "Your GPU memory is on its way back."),
-    "parking": StateWords("lending", "Your GPU memory is being moved to host RAM."),
+    "active": StateWords("active", "You are using the GPU, so your memory stays on it."),
+    "resuming": StateWords("resuming", "Your memory is being moved back to the GPU."),
+    "parking": StateWords("parking", "Your GPU memory is being moved to host RAM."),
     "idle": StateWords(
         "idle",
         "You have not used the GPU for a while, so your memory may be lent. Nothing is lost.",
     ),
     "parked": StateWords(
-        "lent", "Your GPU memory is safe in host RAM. It comes back when a cell uses the GPU."
+        "parked", "Your GPU memory is safe in host RAM. It comes back when a cell uses the GPU."
     ),
     "lost": StateWords(
         "lost",

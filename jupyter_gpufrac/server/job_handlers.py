@@ -90,6 +90,8 @@ def _submit(path: Path, form: Json) -> Json:
     typed = {key: form.get(key) or {} for key in ("parameters", "sweep")}
     if not all(isinstance(each, dict) for each in typed.values()):
         raise BadInput("The request's parameters and sweep must be objects.")
+    if not form.get("gpu"):
+        raise BadInput("The GPU share is empty. Enter a part of one GPU, such as 0.25.")
     options = {key: form.get(key) or None for key in ("gpu", "time", "at_once")}
     options["name"] = form.get("name") or form["path"]
     for key, read in (("parameters", _value), ("sweep", _values)):

@@ -36,7 +36,7 @@ export class Actions {
       title: isArray ? trans.__('Cancel array %1?', job.id) : trans.__('Cancel job %1?', labelOf(job)),
       body: job.name,
       buttons: [
-        Dialog.cancelButton({ label: trans.__('Leave it') }),
+        Dialog.cancelButton({ label: trans.__('Do not cancel') }),
         Dialog.warnButton({ label: isArray ? trans.__('Cancel its jobs') : trans.__('Cancel the job') })
       ]
     });

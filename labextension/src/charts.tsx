@@ -1,11 +1,14 @@
-/** The bar of use against guarantee and limit, and the plot of its recent past. */
+/** The bar of use against guarantee and limit, and the plots of recent memory and GPU time. */
 import React from 'react';
 
-import { IClaim, Sample } from './model';
-import { size, use } from './words';
+import { HISTORY_MINUTES, IClaim, Model } from './model';
+import { trans } from './translation';
+import { percent, size, use } from './words';
 
-const MINUTES = 10;
 const [WIDTH, HEIGHT] = [300, 80];
+
+/** A time, and the value from then on. */
+type Step = [number, number];
 
 export function Meter({ claim }: { claim: IClaim }): React.ReactElement {
   const whole = Math.max(claim.limit, claim.used + claim.parked);
@@ -21,33 +24,53 @@ export function Meter({ claim }: { claim: IClaim }): React.ReactElement {
   );
 }
 
-export function Plot(props: { claim: IClaim; history: Sample[]; now: number }): React.ReactElement {
-  const { claim, history, now } = props;
-  const top = Math.max(claim.limit, ...history.map(([, used, parked]) => used + parked));
+function highest(steps: Step[]): number {
+  return Math.max(0, ...steps.map(([, value]) => value));
+}
+
+function Chart(props: { className: string; label: string; children: React.ReactNode }): React.ReactElement {
+  return (
+    <svg className={props.className} viewBox={`0 0 ${WIDTH} ${HEIGHT}`} preserveAspectRatio="none" role="img" aria-label={props.label}>
+      <title>{props.label}</title>
+      {props.children}
+    </svg>
+  );
+}
+
+export function Plots({ model, claim }: { model: Model; claim: IClaim }): React.ReactElement {
+  const { now, busyHistory } = model;
+  const history = model.state?.history ?? [];
+  const onGpu = history.map(([time, used]): Step => [time, used]);
+  const held = history.map(([time, used, parked]): Step => [time, used + parked]);
+  const top = Math.max(claim.limit, highest(held));
   // A young server's past fills the plot, instead of hugging its right edge.
-  const minutes = Math.min(MINUTES, Math.ceil((now - (history[0]?.[0] ?? now) + 1) / 60));
+  const minutes = Math.min(HISTORY_MINUTES, Math.ceil((now - (history[0]?.[0] ?? now) + 1) / 60));
   const x = (time: number) => Math.max(0, WIDTH * (1 - (now - time) / (60 * minutes)));
-  const y = (bytes: number) => HEIGHT * (1 - bytes / top);
-  const area = (of: (sample: Sample) => number) =>
-    `M0 ${HEIGHT}${history.map(s => `H${x(s[0])}V${y(of(s))}`).join('')}H${WIDTH}V${HEIGHT}Z`;
-  const span = minutes === 1 ? '1 minute' : `${minutes} minutes`;
-  const peak = size(Math.max(0, ...history.map(([, used]) => used)));
+  const y = (value: number, most: number) => HEIGHT * (1 - value / most);
+  const area = (steps: Step[], most: number) =>
+    `M0 ${HEIGHT}${steps.map(([time, value]) => `H${x(time)}V${y(value, most)}`).join('')}H${WIDTH}V${HEIGHT}Z`;
   return (
     <figure className="gpufrac-plot">
-      <svg
-        viewBox={`0 0 ${WIDTH} ${HEIGHT}`}
-        preserveAspectRatio="none"
-        role="img"
-        aria-label={`Memory over the last ${span}; at most ${peak} on the GPU`}
-      >
-        <path className="gpufrac-parked" d={area(([, used, parked]) => used + parked)} />
-        <path className="gpufrac-used" d={area(([, used]) => used)} />
-        <line x2={WIDTH} y1={y(claim.guarantee)} y2={y(claim.guarantee)} />
-      </svg>
-      <figcaption>
-        <span>{span} ago</span>
-        <span>┄ guarantee</span>
-        <span>now</span>
+      <div className="gpufrac-legend">
+        <span>{trans.__('Memory')}</span>
+        {claim.guarantee > 0 && <span>┄ {trans.__('guarantee')}</span>}
+      </div>
+      <Chart className="gpufrac-memory" label={trans.__('Recent memory use. At most %1 was on the GPU.', size(highest(onGpu)))}>
+        <path className="gpufrac-parked" d={area(held, top)} />
+        <path className="gpufrac-used" d={area(onGpu, top)} />
+        {claim.guarantee > 0 && <line x2={WIDTH} y1={y(claim.guarantee, top)} y2={y(claim.guarantee, top)} />}
+      </Chart>
+      {busyHistory.length > 0 && (
+        <>
+          <div className="gpufrac-legend">{trans.__('GPU time')}</div>
+          <Chart className="gpufrac-time" label={trans.__('Recent GPU time. You had at most %1.', percent(highest(busyHistory)))}>
+            <path className="gpufrac-busy" d={area(busyHistory, 1)} />
+          </Chart>
+        </>
+      )}
+      <figcaption className="gpufrac-legend">
+        <span>{trans._n('%1 minute ago', '%1 minutes ago', minutes)}</span>
+        <span>{trans.__('now')}</span>
       </figcaption>
     </figure>
   );

@@ -11,8 +11,8 @@ import React from 'react';
 
 import { Actions, RUNS_ON_A_HUB } from './actions';
 import { tellOfEndedJobs } from './jobNotices';
-import { ISettings, Model } from './model';
-import { Notices } from './notices';
+import { canBeResized, ISettings, Model } from './model';
+import { keepToastsBeside, Notices } from './notices';
 import { Panel } from './panel';
 import { Status } from './status';
 import { runAsJob } from './submit';
@@ -20,6 +20,8 @@ import { trans, translateWith } from './translation';
 import { resumeOnTyping } from './typing';
 
 const ID = 'jupyter-gpufrac:plugin';
+/** Notebook 7 has no status bar, so the item goes at the end of its top bar. */
+const NOTEBOOK_7_RANK = 1000;
 
 const chip = new LabIcon({
   name: 'jupyter-gpufrac:chip',
@@ -43,9 +45,11 @@ class View extends ReactWidget {
   }
 
   /** Once what was last asked for has been drawn. */
-  focus(selector: string): void {
-    const attempt = () => this.node.querySelector<HTMLElement>(selector)?.focus();
-    requestAnimationFrame(() => void this.renderPromise?.then(() => requestAnimationFrame(attempt)));
+  async focus(selector: string): Promise<void> {
+    await new Promise(requestAnimationFrame);
+    await this.renderPromise;
+    await new Promise(requestAnimationFrame);
+    this.node.querySelector<HTMLElement>(selector)?.focus();
   }
 }
 
@@ -62,7 +66,6 @@ function activate(
   translateWith(translator ?? nullTranslator);
   const model = new Model(app.serviceManager.serverSettings, app.serviceManager.sessions);
   const actions = new Actions(model, path => void app.commands.execute('docmanager:open', { path }));
-  new Notices(model);
 
   let resizing = false;
   const setResizing = (on: boolean) => {
@@ -70,44 +73,64 @@ function activate(
     panel.update();
     // The form closes when the broker answers, and by then the user may be typing elsewhere.
     if (on || panel.node.contains(document.activeElement)) {
-      panel.focus(on ? 'input' : '.gpufrac-resizer');
+      panel.node.querySelector<HTMLElement>('.gpufrac-resizer')?.focus();
     }
   };
   const panel = new View(model, () => <Panel {...{ model, actions, resizing, setResizing }} />);
   panel.id = 'gpufrac-panel';
   panel.title.icon = chip;
-  panel.title.caption = 'GPU Share';
+  panel.title.caption = trans.__('GPU Share');
+  panel.node.addEventListener('keydown', ({ key }) => {
+    if (key === 'Escape' && resizing) {
+      setResizing(false);
+    } else if (key === 'Escape') {
+      app.shell.currentWidget?.activate();
+    }
+  });
+  keepToastsBeside(panel.node);
   app.shell.add(panel, 'right', { rank: 300 });
   restorer?.add(panel, panel.id);
-  const open = () => {
-    app.shell.activateById(panel.id);
-    panel.focus('button');
-  };
-  statusBar?.registerStatusItem(ID, {
-    item: new View(model, () => <Status model={model} open={open} />),
-    align: 'left',
-    rank: 3
-  });
 
-  const claim = () => (model.state?.link === 'up' ? model.state.claim : null);
-  const commands: [string, string | (() => string), () => void, () => unknown][] = [
-    ['open', 'Show GPU Share', open, () => true],
-    ['park', 'Park GPU Memory', () => actions.park(), () => claim()?.used && !claim()?.instance],
-    ['resume', 'Resume GPU Memory', () => actions.resume(), () => claim()?.parked],
+  const showPanel = () => app.shell.activateById(panel.id);
+  const open = async (takeFocus: boolean) => {
+    showPanel();
+    if (takeFocus) {
+      await panel.focus('section');
+    }
+  };
+  const item = new View(model, () => <Status model={model} open={takeFocus => void open(takeFocus)} />);
+  item.id = 'gpufrac-status';
+  if (statusBar) {
+    // An item with no priority is hidden in a narrow window.
+    statusBar.registerStatusItem(ID, { item, align: 'left', rank: 3, priority: 1 });
+  } else {
+    app.shell.add(item, 'top', { rank: NOTEBOOK_7_RANK });
+  }
+
+  const category = trans.__('GPU Share');
+  const commands: [string, string | (() => string), () => unknown, () => unknown][] = [
+    ['open', trans.__('Show GPU Share'), () => open(true), () => true],
+    ['park', trans.__('Park GPU Memory'), () => actions.park(), () => model.claim?.used && !model.claim.instance],
+    ['resume', trans.__('Resume GPU Memory'), () => actions.resume(), () => model.claim?.parked],
     [
       'keep',
-      () => (claim()?.kept_until ? 'Stop Keeping GPU Memory' : 'Keep GPU Memory'),
+      () => (model.claim?.kept_until ? trans.__('Stop Keeping GPU Memory') : trans.__('Keep GPU Memory')),
       () => actions.toggleKeep(),
-      () => claim()?.max_keep
+      () => model.claim?.max_keep
     ],
-    ['resize', 'Resize GPU Share…', () => (open(), setResizing(true)), () => claim() && !claim()?.instance]
+    [
+      'resize',
+      trans.__('Resize GPU Share…'),
+      () => open(true).then(() => setResizing(true)),
+      () => model.claim && canBeResized(model.claim)
+    ]
   ];
   for (const [name, label, execute, enabled] of commands) {
     app.commands.addCommand(`gpufrac:${name}`, { label, execute, isEnabled: () => !!enabled() });
-    palette?.addItem({ command: `gpufrac:${name}`, category: 'GPU Share' });
+    palette?.addItem({ command: `gpufrac:${name}`, category });
   }
 
-  const showPanel = () => app.shell.activateById(panel.id);
+  new Notices(model, showPanel);
   tellOfEndedJobs(model, actions, showPanel);
   app.commands.addCommand('gpufrac:run-as-job', {
     label: args => (args.toolbar ? '' : trans.__('Run as GPU job…')),
@@ -125,7 +148,7 @@ function activate(
       }
     }
   });
-  palette?.addItem({ command: 'gpufrac:run-as-job', category: 'GPU Share' });
+  palette?.addItem({ command: 'gpufrac:run-as-job', category });
 
   if (notebooks) {
     resumeOnTyping(model, notebooks);

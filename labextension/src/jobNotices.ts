@@ -6,12 +6,12 @@ import { counts, jobState } from './jobWords';
 import { Model } from './model';
 import { trans } from './translation';
 import { IJob, IJobArray } from './wire';
+import { shortened } from './words';
 
-const NAME_LENGTH = 50; // JupyterLab cuts a notification off at 140 characters
 const SUCCESS_SHOWN_MS = 15000;
 
 function tell(entry: IJob | IJobArray, actions: Actions, showPanel: () => void): void {
-  const name = entry.name.length > NAME_LENGTH ? `${entry.name.slice(0, NAME_LENGTH)}…` : entry.name;
+  const name = shortened(entry.name);
   const isArray = 'counts' in entry;
   const message = isArray
     ? trans.__('Array %1 (%2) has ended: %3.', entry.id, name, counts(entry))

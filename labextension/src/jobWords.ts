@@ -25,18 +25,21 @@ export function labelOf(job: IJob): string {
 
 export function jobState(job: IJob): string {
   if (job.timed_out) {
-    return trans.__('timed out');
+    return job.time_limit ? trans.__('timed out after %1', duration(job.time_limit)) : trans.__('timed out');
+  }
+  if (job.stopping && !hasEnded(job)) {
+    return trans.__('stopping');
   }
   if (job.interrupted) {
     return trans.__('interrupted by a shutdown');
   }
   const withCode = job.state === 'failed' && job.exit_code !== null;
-  return withCode ? trans.__('failed (exit %1)', job.exit_code) : stateName(job.state);
+  return withCode ? trans.__('failed with exit code %1', job.exit_code) : stateName(job.state);
 }
 
 export function counts(array: IJobArray): string {
   return Object.entries(array.counts)
-    .map(([state, count]) => `${count} ${stateName(state)}`)
+    .map(([state, count]) => trans.__('%1 %2', count, stateName(state)))
     .join(', ');
 }
 

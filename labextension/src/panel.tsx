@@ -1,12 +1,13 @@
 /** The side panel. */
-import React, { useEffect, useReducer } from 'react';
+import React, { KeyboardEvent, MouseEvent, useEffect, useReducer } from 'react';
 
 import { Actions } from './actions';
-import { Meter, Plot } from './charts';
+import { Meter, Plots } from './charts';
 import { Jobs } from './jobs';
-import { IClaim, IProcess, Model } from './model';
+import { canBeResized, IClaim, IProcess, Model } from './model';
 import { Resize, TakeShare } from './resize';
-import { compute, guarantee, sentence, size, stateOf, summary, timeOfDay } from './words';
+import { trans } from './translation';
+import { guarantee, percent, sentence, sharing, size, stateOf, summary, timeOfDay } from './words';
 
 interface IProps {
   model: Model;
@@ -19,24 +20,21 @@ const REDRAW_MS = 2000; // the plot's time runs on while nothing changes
 
 function Kernel({ model, actions, process }: IProps & { process: IProcess }): React.ReactElement {
   const name = model.nameOf(process);
-  const verb = process.parked ? 'Resume' : 'Park';
   const kernel = process.kernel_id;
   return (
     <li>
       <div className="gpufrac-what">
-        <span className="gpufrac-name" title={name}>
-          {name}
-        </span>
+        <span className="gpufrac-path">{name}</span>
         <span className="gpufrac-detail">
           {size(process.used + process.parked)} · {stateOf(process)}
         </span>
       </div>
-      {kernel && !model.state?.claim?.instance && (
+      {kernel && !model.claim?.instance && (
         <button
-          aria-label={`${verb} ${name}`}
+          aria-label={process.parked ? trans.__('Resume %1', name) : trans.__('Park %1', name)}
           onClick={() => (process.parked ? actions.resume(kernel) : actions.park(kernel))}
         >
-          {verb}
+          {process.parked ? trans.__('Resume') : trans.__('Park')}
         </button>
       )}
       {process.note && !process.wait && <p className="gpufrac-detail">{sentence(process.note)}</p>}
@@ -44,68 +42,98 @@ function Kernel({ model, actions, process }: IProps & { process: IProcess }): Re
   );
 }
 
+function Facts({ claim }: { claim: IClaim }): React.ReactElement {
+  const facts: [string, string, string?][] = [
+    [trans.__('On the GPU'), size(claim.used), 'gpufrac-used'],
+    [trans.__('Of that, borrowed'), claim.used > claim.guarantee ? size(claim.used - claim.guarantee) : '', 'gpufrac-burst'],
+    [trans.__('Parked in host RAM'), claim.instance ? '' : size(claim.parked), 'gpufrac-parked'],
+    [trans.__('MIG instance'), claim.instance?.profile ?? ''],
+    [trans.__('Guarantee'), guarantee(claim)],
+    [trans.__('Limit'), size(claim.limit)],
+    [trans.__('GPU time, last 10 s'), typeof claim.busy === 'number' ? percent(claim.busy) : '', 'gpufrac-busy'],
+    [trans.__('GPU time guarantee'), claim.compute ? percent(claim.compute) : ''],
+    [trans.__('GPU time limit'), claim.compute_limit < 1 ? percent(claim.compute_limit) : ''],
+    [trans.__('Priority'), claim.priority ? String(claim.priority) : ''],
+    [trans.__('Idle since'), claim.idle_since ? timeOfDay(claim.idle_since) : ''],
+    [trans.__('Kept until'), claim.kept_until ? timeOfDay(claim.kept_until) : '']
+  ];
+  return (
+    <dl>
+      {facts
+        .filter(([, value]) => value)
+        .map(([name, value, key]) => (
+          <div key={name}>
+            <dt>
+              {key && <span className={`gpufrac-key ${key}`} />}
+              {name}
+            </dt>
+            <dd>{value}</dd>
+          </div>
+        ))}
+    </dl>
+  );
+}
+
 function Share(props: IProps & { claim: IClaim }): React.ReactElement {
   const { model, actions, claim, resizing, setResizing } = props;
   const holders = claim.processes.filter(p => p.used || p.parked || p.wait || p.state === 'lost');
   const keepMinutes = Math.ceil(Math.min(model.settings.keepMinutes, claim.max_keep / 60));
-  const facts: [string, string, string?][] = [
-    ['On the GPU', size(claim.used), 'gpufrac-used'],
-    ['In host RAM', claim.instance ? '' : size(claim.parked), 'gpufrac-parked'],
-    ['MIG instance', claim.instance?.profile ?? ''],
-    ['Guarantee', guarantee(claim)],
-    ['Limit', size(claim.limit)],
-    ['GPU time', compute(claim)],
-    ['Kept until', claim.kept_until ? timeOfDay(claim.kept_until) : '']
-  ];
   return (
     <>
+      {sharing(claim) && <p className={claim.busy ? 'gpufrac-callout' : 'gpufrac-detail'}>{sharing(claim)}</p>}
       <Meter claim={claim} />
-      <dl>
-        {facts
-          .filter(([, value]) => value)
-          .map(([name, value, key]) => (
-            <div key={name}>
-              <dt>
-                {key && <span className={`gpufrac-key ${key}`} />}
-                {name}
-              </dt>
-              <dd>{value}</dd>
-            </div>
-          ))}
-      </dl>
-      <Plot claim={claim} history={model.state?.history ?? []} now={model.now} />
+      <Facts claim={claim} />
+      {claim.parked > 0 && <p className="gpufrac-detail">{trans.__('Parked memory still counts against your limit.')}</p>}
+      <Plots model={model} claim={claim} />
       <div className="gpufrac-buttons">
         {!claim.instance && (
           <>
-            <button aria-disabled={!claim.used} onClick={() => claim.used && actions.park()}>
-              Park
+            <button
+              title={trans.__('Move your GPU memory to host RAM until you next use it')}
+              aria-disabled={!claim.used}
+              onClick={() => claim.used && actions.park()}
+            >
+              {trans.__('Park')}
             </button>
-            <button aria-disabled={!claim.parked} onClick={() => claim.parked && actions.resume()}>
-              Resume
+            <button
+              title={trans.__('Move your parked memory back to the GPU now')}
+              aria-disabled={!claim.parked}
+              onClick={() => claim.parked && actions.resume()}
+            >
+              {trans.__('Resume')}
             </button>
           </>
         )}
         {claim.max_keep > 0 && (
-          <button title="Idle memory that is kept is not lent" onClick={() => actions.toggleKeep()}>
-            {claim.kept_until ? 'Stop keeping' : `Keep ${keepMinutes} min`}
+          <button title={trans.__('Memory that you keep is not lent while it is idle')} onClick={() => actions.toggleKeep()}>
+            {claim.kept_until ? trans.__('Stop keeping') : trans.__('Keep %1 min', keepMinutes)}
           </button>
         )}
-        {!claim.instance && (
+        {canBeResized(claim) && (
           <button className="gpufrac-resizer" aria-expanded={resizing} onClick={() => setResizing(!resizing)}>
-            Resize
+            {trans.__('Resize')}
           </button>
         )}
       </div>
       {resizing && <Resize model={model} claim={claim} close={() => setResizing(false)} />}
-      <h3>Kernels</h3>
-      {!holders.length && <p className="gpufrac-detail">None is using the GPU.</p>}
-      <ul aria-label="Kernels">
+      <h3>{trans.__('Kernels')}</h3>
+      {!holders.length && <p className="gpufrac-detail">{trans.__('No kernel is using the GPU.')}</p>}
+      <ul aria-label={trans.__('Kernels')}>
         {holders.map(process => (
           <Kernel key={process.pid} {...props} process={process} />
         ))}
       </ul>
     </>
   );
+}
+
+/** A press changes the buttons, so a double click or a held key would undo it, or do it twice. */
+function ignoreRepeat(event: MouseEvent | KeyboardEvent): void {
+  const isRepeat = 'repeat' in event ? event.repeat && event.key === 'Enter' : event.detail > 1;
+  if (isRepeat && event.target instanceof HTMLButtonElement) {
+    event.preventDefault();
+    event.stopPropagation();
+  }
 }
 
 export function Panel(props: IProps): React.ReactElement | null {
@@ -118,24 +146,21 @@ export function Panel(props: IProps): React.ReactElement | null {
   if (!model.state) {
     return null;
   }
-  const { link, claim } = model.state;
-  const { word, meaning } = summary(model.state);
+  const { claim } = model;
+  const { key, word, meaning } = summary(model.state);
   return (
-    <section aria-label="GPU share">
+    <section aria-label={trans.__('GPU share')} tabIndex={-1} onClickCapture={ignoreRepeat} onKeyDownCapture={ignoreRepeat}>
       <header>
-        <h2>{claim?.card?.name ?? 'GPU'}</h2>
-        <span className="gpufrac-badge" data-state={word}>
+        <h2>{model.state.claim?.card?.name ?? trans.__('GPU')}</h2>
+        <span className="gpufrac-badge" data-state={key}>
           {word}
         </span>
       </header>
+      {claim?.notice && <p className="gpufrac-callout gpufrac-notice">{claim.notice}</p>}
       <p>{meaning}</p>
-      {link === 'up' && (
-        <>
-          {claim && <Share {...props} claim={claim} />}
-          {!claim && model.state.may_take_share && word === 'no share' && <TakeShare model={model} />}
-          <Jobs model={model} actions={actions} />
-        </>
-      )}
+      {claim && <Share {...props} claim={claim} />}
+      {key === 'none' && model.state.may_take_share && <TakeShare model={model} />}
+      {model.state.link === 'up' && <Jobs model={model} actions={actions} />}
     </section>
   );
 }

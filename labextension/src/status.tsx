@@ -3,26 +3,36 @@ import React from 'react';
 
 import { Meter } from './charts';
 import { Model } from './model';
-import { size, summary, use } from './words';
+import { trans } from './translation';
+import { percent, sharing, size, summary, timeOfDay, use } from './words';
 
-export function Status({ model, open }: { model: Model; open: () => void }): React.ReactElement | null {
+interface IProps {
+  model: Model;
+  open: (takeFocus: boolean) => void;
+}
+
+export function Status({ model, open }: IProps): React.ReactElement | null {
   if (!model.state) {
     return null;
   }
-  const { word, meaning } = summary(model.state);
-  const claim = model.state.link === 'up' && word !== 'not managed' ? model.state.claim : null;
+  const { key, word, meaning } = summary(model.state);
+  const claim = key === 'unmanaged' ? null : model.claim;
+  const idle = claim?.idle_since && trans.__('Idle since %1.', timeOfDay(claim.idle_since));
+  const details = claim ? [claim.notice, meaning, idle, sharing(claim), use(claim)] : [meaning];
   return (
     <button
       className="gpufrac-status"
-      data-state={word}
-      title={claim ? `${meaning}\n${use(claim)}` : meaning}
-      onClick={open}
+      data-state={key}
+      title={details.filter(Boolean).join('\n')}
+      // A click leaves the keyboard with the notebook. A press of Enter counts as no clicks.
+      onMouseDown={event => event.preventDefault()}
+      onClick={event => open(event.detail === 0)}
     >
-      GPU
+      {trans.__('GPU')}
       {claim && (
         <>
           <Meter claim={claim} />
-          <span aria-hidden>
+          <span className="gpufrac-if-wide" aria-hidden>
             {size(claim.used + claim.parked)} / {size(claim.limit)}
           </span>
         </>
@@ -30,6 +40,18 @@ export function Status({ model, open }: { model: Model; open: () => void }): Rea
       <span className="gpufrac-state" aria-live="polite">
         {word}
       </span>
+      {claim?.busy ? (
+        <span className="gpufrac-if-wide">
+          {claim.sharing_with
+            ? trans._n('%2 of GPU time, shared with %1 other', '%2 of GPU time, shared with %1 others', claim.sharing_with, percent(claim.busy))
+            : trans.__('%1 of GPU time', percent(claim.busy))}
+        </span>
+      ) : null}
+      {claim?.notice && (
+        <span className="gpufrac-alarm" role="img" aria-label={claim.notice}>
+          !
+        </span>
+      )}
     </button>
   );
 }

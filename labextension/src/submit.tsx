@@ -60,11 +60,11 @@ class Form extends ReactWidget {
         </p>
         <label>
           {trans.__('Name')}
-          <input name="name" placeholder={PathExt.basename(this.path)} autoComplete="off" />
+          <input name="name" placeholder={this.path} autoComplete="off" />
         </label>
         <label>
           {trans.__('Time limit')}
-          <input name="time" placeholder={trans.__('none, or such as 2h')} autoComplete="off" />
+          <input name="time" placeholder={trans.__('optional, such as 2h')} autoComplete="off" />
         </label>
         <fieldset>
           <legend>{trans.__('Parameters')}</legend>
@@ -83,7 +83,7 @@ class Form extends ReactWidget {
           <p>
             {this.parameters?.length
               ? trans.__('To run one job for each of several values, list them with commas and tick “sweep”.')
-              : trans.__('This notebook has none. To add some, give the cell that sets them the tag “parameters”.')}
+              : trans.__('This notebook has no parameters. To add some, give the cell that sets them the tag “parameters”.')}
           </p>
         </fieldset>
         <p role="alert">{this.problem}</p>
@@ -127,7 +127,7 @@ class SubmitDialog extends Dialog<unknown> {
     try {
       const { id, count } = await this.model.request<{ id: string; count: number }>('notebook', request);
       localStorage.setItem(this.form.shareKey, request.gpu);
-      notify(count > 1 ? trans.__('Array %1, of %2 jobs, is queued.', id, count) : trans.__('Job %1 is queued.', id), 'info');
+      notify(count > 1 ? trans.__('%2 jobs are queued as array %1.', id, count) : trans.__('Job %1 is queued.', id), 'info');
       super.resolve(1);
     } catch (error) {
       this.form.problem = (error as Error).message;

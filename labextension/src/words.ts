@@ -3,16 +3,22 @@ import { IClaim, IProcess, IState } from './model';
 import { trans } from './translation';
 import { STATES, WAITS } from './wire';
 
-const MiB = 2 ** 20;
+export const MiB = 2 ** 20;
 const GiB = 2 ** 30;
 
-const ON_MIG = {
-  own: 'You have a MIG instance of your own. Its processes cannot be parked, so their memory is never lent.',
-  lent: 'Nothing of yours is on your MIG instance, so a job has borrowed it. It is stopped when you use the GPU.'
-};
+export interface ISummary {
+  /** For the style sheet. It is the same in every language. */
+  key: string;
+  word: string;
+  meaning: string;
+}
 
 export function size(bytes: number): string {
-  return bytes >= GiB ? `${+(bytes / GiB).toFixed(2)} GiB` : `${Math.round(bytes / MiB)} MiB`;
+  return bytes >= GiB ? trans.__('%1 GiB', +(bytes / GiB).toFixed(2)) : trans.__('%1 MiB', Math.round(bytes / MiB));
+}
+
+export function percent(fraction: number): string {
+  return fraction.toLocaleString([], { style: 'percent', maximumFractionDigits: 1 });
 }
 
 /** With the date too, unless that is today. */
@@ -30,15 +36,22 @@ export function duration(seconds: number): string {
   return minutes < 60 ? trans.__('%1 min', minutes) : trans.__('%1 h %2 min', Math.floor(minutes / 60), minutes % 60);
 }
 
+/** Some of the broker's notes are whole sentences already. */
 export function sentence(note: string): string {
-  return `${note.charAt(0).toUpperCase()}${note.slice(1)}.`;
+  return `${note.charAt(0).toUpperCase()}${note.slice(1).replace(/[^.?]$/, '$&.')}`;
 }
 
-export function stateOf(process: IProcess): string {
-  if (process.wait?.place) {
-    return `number ${process.wait.place} ${WAITS.line}`;
+/** JupyterLab cuts a notification off at 140 characters. The end of a path says the most. */
+export function shortened(name: string): string {
+  const longest = 50;
+  return name.length > longest ? `${name.slice(0, longest / 2)}…${name.slice(-longest / 2)}` : name;
+}
+
+export function stateOf({ wait, state }: IProcess): string {
+  if (wait?.place) {
+    return trans.__('number %1 in line', wait.place);
   }
-  return process.wait ? WAITS[process.wait.for] : STATES[process.state].label;
+  return trans.__(wait ? (WAITS[wait.for] ?? 'waiting') : STATES[state].label);
 }
 
 /** The process that has waited longest: a wait matters more than whatever else goes on. */
@@ -46,60 +59,104 @@ export function waiter(claim: IClaim): IProcess | undefined {
   return claim.processes.filter(p => p.wait).sort((a, b) => a.wait!.since - b.wait!.since)[0];
 }
 
-export function summary({ link, mode, claim, problem }: IState): { word: string; meaning: string } {
-  if (link === 'no server') {
-    return { word: 'offline', meaning: problem ?? 'Your Jupyter server is not answering.' };
+function summaryOfWait(process: IProcess): ISummary {
+  const resuming = process.state === 'resuming';
+  const usual = resuming ? trans.__(STATES.resuming.meaning) : '';
+  return {
+    key: resuming ? 'resuming' : 'waiting',
+    word: stateOf(process),
+    meaning: process.note ? sentence(process.note) : usual
+  };
+}
+
+function summaryOfClaim(claim: IClaim): ISummary {
+  const waiting = waiter(claim);
+  if (waiting) {
+    return summaryOfWait(waiting);
+  }
+  const { label, meaning } = STATES[claim.state];
+  const plain = { key: claim.state, word: trans.__(label), meaning: trans.__(meaning) };
+  const lent = { key: 'lent', word: trans.__('lent') };
+  if (claim.instance?.lent) {
+    return {
+      ...lent,
+      meaning: trans.__('You are not using your MIG instance, so a job has borrowed it. The job stops when you use the GPU.')
+    };
+  }
+  if (claim.instance) {
+    return {
+      ...plain,
+      meaning: trans.__('You have a MIG instance of your own. Its processes cannot be parked, so their memory is never lent.')
+    };
+  }
+  if (claim.state === 'parked' && claim.lent) {
+    return { ...lent, meaning: `${plain.meaning} ${trans.__('Meanwhile, %1 of your guarantee is lent.', size(claim.lent))}` };
+  }
+  if (claim.state === 'idle' && claim.kept_until) {
+    return {
+      key: 'kept',
+      word: trans.__('idle, kept'),
+      meaning: trans.__('You have not used the GPU for a while, but you asked to keep your memory on it.')
+    };
+  }
+  return plain;
+}
+
+export function summary({ link, mode, claim, problem }: IState): ISummary {
+  if (link === 'no server' || problem) {
+    return { key: 'offline', word: trans.__('offline'), meaning: problem || trans.__('Your Jupyter server is not answering.') };
   }
   if (link === 'no broker') {
-    const effect = claim ? 'Running work goes on, and lent memory waits for it.' : '';
-    return { word: 'broker away', meaning: `The GPU broker is not answering. ${effect}` };
+    const cause = trans.__('The broker, which manages the GPUs, is not answering. Tell your administrator if this lasts.');
+    const effect = claim ? trans.__('Running code continues, but parked memory cannot come back yet.') : '';
+    return { key: 'offline', word: trans.__('broker away'), meaning: `${cause} ${effect}` };
   }
   if (mode && mode !== 'manage' && !claim?.parked) {
-    return { word: 'not managed', meaning: 'Your admin has GPU sharing off. Use the GPUs directly.' };
+    return {
+      key: 'unmanaged',
+      word: trans.__('not managed'),
+      meaning: trans.__('Your administrator has turned GPU sharing off. You can use the GPUs directly.')
+    };
   }
   if (!claim) {
-    return { word: 'no share', meaning: 'This server has no GPU share. Jobs can still borrow one.' };
+    return {
+      key: 'none',
+      word: trans.__('no share'),
+      meaning: trans.__('Your notebooks have no GPU. You can still submit GPU jobs.')
+    };
   }
-  const waiting = waiter(claim);
-  const word = waiting ? stateOf(waiting) : STATES[claim.state].label;
-  if (claim.instance && !waiting) {
-    return claim.instance.lent ? { word: 'lent', meaning: ON_MIG.lent } : { word, meaning: ON_MIG.own };
-  }
-  if (word === 'idle' && claim.kept_until) {
-    return { word: 'idle, kept', meaning: 'Nothing has used the GPU for a while, but you have kept your memory.' };
-  }
-  if (waiting?.note) {
-    return { word, meaning: sentence(waiting.note) };
-  }
-  if (waiting) {
-    return { word, meaning: waiting.state === 'resuming' ? STATES.resuming.meaning : '' };
-  }
-  return { word, meaning: STATES[claim.state].meaning };
+  return summaryOfClaim(claim);
 }
 
 export function guarantee({ guarantee, awaited, place }: IClaim): string {
   if (guarantee) {
     return size(guarantee);
   }
-  if (awaited) {
-    return place ? `number ${place} in line for ${size(awaited)}` : `${size(awaited)}, lapsed while unused`;
+  if (!awaited) {
+    return trans.__('none, so you borrow');
   }
-  return 'none: it borrows';
+  return place
+    ? trans.__('number %1 in line for %2', place, size(awaited))
+    : trans.__('%1, given up while unused', size(awaited));
 }
 
 export function use(claim: IClaim): string {
-  const parked = claim.parked ? `, ${size(claim.parked)} in host RAM` : '';
-  const bounds = `guarantee ${guarantee(claim)}, limit ${size(claim.limit)}`;
-  return `${size(claim.used)} on the GPU${parked}; ${bounds}`;
+  const held = claim.parked
+    ? trans.__('%1 is on the GPU, and %2 is parked in host RAM. Both count against your limit.', size(claim.used), size(claim.parked))
+    : trans.__('%1 is on the GPU.', size(claim.used));
+  return `${held} ${trans.__('Guarantee: %1. Limit: %2.', guarantee(claim), size(claim.limit))}`;
 }
 
-export function compute({ compute, compute_limit, priority }: IClaim): string {
-  const percent = (fraction: number) => `${+(100 * fraction).toPrecision(3)}%`;
-  return [
-    compute && `${percent(compute)} guaranteed`,
-    compute_limit < 1 && `at most ${percent(compute_limit)}`,
-    priority && `priority ${priority}`
-  ]
-    .filter(Boolean)
-    .join(', ');
+/** Why code is slower than usual, if others are the cause. */
+export function sharing({ sharing_with, busy }: IClaim): string {
+  if (!sharing_with) {
+    return '';
+  }
+  return busy
+    ? trans._n(
+        'You are sharing the GPU with %1 busy other, so your code runs more slowly.',
+        'You are sharing the GPU with %1 busy others, so your code runs more slowly.',
+        sharing_with
+      )
+    : trans._n('%1 other server or job is busy on this GPU.', '%1 other servers or jobs are busy on this GPU.', sharing_with);
 }

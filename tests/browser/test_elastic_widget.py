@@ -42,15 +42,15 @@ def open_lab(hub, broker, visit):
 
 def test_a_server_with_no_gpu_takes_a_share_in_the_panel(broker, open_lab):
     student, lab = open_lab(gpu_profile="cpu")
-    lab.panel.get_by_label("Guarantee").fill("0.9")
+    lab.panel.get_by_role("slider", name="Guarantee").press("End")
     lab.button("Take a share").click()
     expect(lab.panel.get_by_role("alert")).to_contain_text("that your profiles allow")
     student.shoot("take-a-share")
-    lab.panel.get_by_label("Guarantee").fill("200MiB")
+    lab.panel.get_by_role("slider", name="Guarantee").fill("9")  # the tenth step of 5%
     lab.button("Take a share").click()
     expect(lab.toasts.filter(has_text="has a GPU share now")).to_be_visible()
     expect(lab.button("Resize")).to_be_visible()
-    assert [claim["guarantee"] for claim in broker.claims()] == [200 * 2**20]
+    assert [claim["guarantee"] for claim in broker.claims()] == [broker.usable // 2]
 
 
 def test_a_borrower_sees_its_place_in_line_and_is_told_of_its_guarantee(broker, open_lab):

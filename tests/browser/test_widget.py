@@ -21,8 +21,10 @@ CELLS = [
     "%gpufrac",
     "more = Array(gpu, 1.5 * 2**30)\nprint('more')",
     "more.free()\nprint('freed')",
+    "while True:\n    gpu.spin(0.02), gpu.wait()",
 ]
-FILL, USE, MAGIC, MORE, FREE = range(5)
+FILL, USE, MAGIC, MORE, FREE, SPIN = range(6)
+PARKED = re.compile("parked|lent")
 # It touches little of what it holds, so the test needs little RAM.
 JOB = """from tour_gpu import *
 gpu = Gpu()
@@ -71,12 +73,11 @@ def lab(student, broker):
     assert student.is_unharmed()
 
 
-def submit(hub, command, name=None):
+def submit(hub, command, name=None, **more):
     """From a second kernel of the student's, so that the job is theirs."""
     kernel = hub.kernel("student")
-    kernel.run(
-        f"import jupyter_gpufrac; jupyter_gpufrac.submit({command!r}, gpu=0.8, name={name!r})"
-    )
+    options = {"gpu": 0.8, "name": name, **more}
+    kernel.run(f"import jupyter_gpufrac; jupyter_gpufrac.submit({command!r}, **{options})")
     kernel.shut_down()
 
 
@@ -91,10 +92,12 @@ def test_it_follows_a_real_handoff(module_machine, hub, student, lab):
 
     lab.item.focus()
     lab.page.keyboard.press("Enter")
-    expect(lab.button("Park")).to_be_focused()
+    expect(lab.panel).to_be_focused()
     expect(lab.panel.get_by_role("list", name="Kernels")).to_contain_text(
-        "analysis.ipynb1.44 GiB · lent"
+        "analysis.ipynb1.44 GiB · parked"
     )
+    expect(lab.panel).to_contain_text("of your guarantee is lent")
+    expect(lab.panel).to_contain_text("Parked memory still counts against your limit.")
     lab.button("Logs of job 1").click()
     expect(lab.panel.get_by_role("log")).to_have_text("epoch 1: <b>loss</b> 0.42")
     student.shoot("widget-light")
@@ -109,7 +112,7 @@ def test_it_follows_a_real_handoff(module_machine, hub, student, lab):
     slow_restore.lift()
     until(lambda: "active" in lab.states[lab.states.index("resuming") :])
     assert re.match(
-        r"active,(idle,|active,)*(lending,)?lent,(waiting for room,)?resuming,active",
+        r"active,(idle,|active,)*(parking,)?(parked,|lent,)+(waiting for room,)?resuming,active",
         ",".join(lab.states),
     )
     lab.button("Cancel job 1").click()
@@ -117,36 +120,56 @@ def test_it_follows_a_real_handoff(module_machine, hub, student, lab):
     expect(lab.panel.get_by_role("list", name="Jobs")).to_contain_text("cancelled")
 
 
-def test_its_buttons_and_commands_park_resume_keep_and_resize(broker, student, lab):
+def test_its_buttons_and_commands_park_resume_and_keep(lab):
     lab.command("Show GPU Share")
     lab.button("Park").click()
-    expect(lab.state).to_have_text("lent")
+    expect(lab.state).to_have_text("parked")
     lab.button("Resume analysis.ipynb").click()
     expect(lab.state).to_have_text(re.compile("active|idle"))
     lab.button("Keep 10 min").click()
     expect(lab.state).to_have_text("idle, kept")
     lab.command("Stop Keeping GPU Memory")
     expect(lab.state).to_have_text("idle")
+    expect(lab.panel).to_contain_text(re.compile(r"Idle since\d+:\d\d"))
 
+
+@pytest.mark.thorough
+def test_the_share_is_resized_with_sliders_that_show_what_can_be_had(broker, student, lab):
+    guarantee, keys = lab.panel.get_by_role("slider", name="Guarantee"), lab.page.keyboard
     lab.command("Resize GPU Share")
-    expect(lab.panel.get_by_label("Guarantee up to")).to_be_focused()
-    lab.page.keyboard.type("0.9\n")
-    expect(lab.panel.get_by_role("alert")).to_contain_text("that your profiles allow")
-    student.shoot("resize")
-    lab.panel.get_by_label("Guarantee up to").fill("1GiB")
-    lab.button("Apply").click()
-    becomes(lambda: broker.claims()[0]["guarantee"], 2**30)
+    expect(guarantee).to_be_focused()
+    keys.press("Escape")
+    expect(guarantee).to_have_count(0)
     expect(lab.button("Resize")).to_be_focused()
+
+    keys.press("Enter")
+    expect(guarantee).to_be_focused()
+    for _ in range(5):
+        keys.press("ArrowLeft")
+    expect(guarantee).to_have_attribute("aria-valuetext", re.compile(r"\(25%\)"))
+    keys.press("Enter")
+    becomes(lambda: broker.claims()[0]["guarantee"], broker.usable // 4)
+    expect(lab.button("Resize")).to_be_focused()
+
+    broker.claim(0.6, key="neighbour")
+    keys.press("Enter")
+    expect(lab.panel).to_contain_text("You can have up to 1.57 GiB now.")
+    guarantee.press("End")
+    expect(guarantee).to_have_attribute("aria-valuetext", "1.96 GiB (50%)")
+    expect(lab.panel).to_contain_text("Only 1.57 GiB is available on this GPU now")
+    lab.button("Apply").click()
+    expect(lab.panel.get_by_role("alert")).to_contain_text("1.57 GiB")
+    expect(lab.button("Apply")).to_be_in_viewport()
+    student.shoot("resize")
+    broker.client.release_claim("neighbour")
 
     # An answer that comes late leaves the focus where the user has since put it.
     held = []
     lab.page.route(re.compile("gpufrac/api/resize"), lambda route: held.append(route), times=1)
-    lab.button("Resize").click()
-    expect(lab.panel.get_by_label("Guarantee up to")).to_be_focused()
-    lab.button("Largest").click()
+    lab.button("Apply").click()
     (editor := lab.cell(USE).locator(".cm-content")).click()
     until(lambda: lab.page.title() and held)[0].continue_()
-    expect(lab.button("Largest")).to_have_count(0)
+    expect(guarantee).to_have_count(0)
     lab.let_it_draw(frames=4)
     expect(editor).to_be_focused()
     assert broker.claims()[0]["guarantee"] == broker.usable // 2
@@ -162,7 +185,7 @@ def test_a_long_wait_is_shown_and_so_is_an_interrupt(broker, student, lab):
     expect(output).to_contain_text(re.compile(r"This cell has waited \d+ s for its turn"))
     lab.page.get_by_role("button", name="Interrupt the kernel").click()
     expect(output).to_contain_text("KeyboardInterrupt")
-    expect(lab.state).to_have_text("lent")
+    expect(lab.state).to_have_text(PARKED)
 
     output = lab.run(FREE)  # a free must not fail, so this wait goes on
     expect(output).to_contain_text(re.compile(r"This cell has waited \d+ s for its turn"))
@@ -216,6 +239,9 @@ def test_a_notebook_runs_as_a_job_from_its_toolbar_and_as_a_sweep_from_its_menu(
     page.get_by_role("button", name="Refresh the file browser").click()
     page.locator(".jp-DirListing-item", has_text="grid.ipynb").click(button="right")
     page.get_by_role("menuitem", name="Run as GPU job").click()
+    form.get_by_label("GPU share").fill("")
+    page.keyboard.press("Enter")
+    expect(form.get_by_role("alert")).to_contain_text("The GPU share is empty.")
     form.get_by_label("GPU share").fill("25")
     form.get_by_label("rate", exact=True).fill("0, 0.5")
     form.get_by_label("Sweep over rate").check()
@@ -232,7 +258,7 @@ def test_a_notebook_runs_as_a_job_from_its_toolbar_and_as_a_sweep_from_its_menu(
     lab.button(f"Jobs of array {array}").click()
     expect(lab.panel).to_contain_text(f"label='{HOSTILE}', rate=0.5")
     lab.button(f"Open the output of job {array}_1").click()
-    opened = page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+    opened = page.locator(".jp-NotebookPanel").nth(1)
     expect(opened).to_contain_text(f"2.0 {HOSTILE}")
     student.shoot("job-rows")
     page.locator(".jp-toast-button", has_text="Show jobs").last.click()
@@ -244,6 +270,107 @@ def test_a_notebook_runs_as_a_job_from_its_toolbar_and_as_a_sweep_from_its_menu(
     page.locator(".lm-DockPanel-tabBar .lm-mod-current .lm-TabBar-tabCloseIcon").click()
     expect(page.locator(".jp-NotebookPanel")).to_have_count(1)
     page.get_by_role("tab", name="File Browser").click()
+
+
+@pytest.mark.thorough
+def test_a_job_that_runs_out_of_time_says_so(hub, lab):
+    submit(hub, ["sleep", "600"], "too slow", gpu=0.1, time="1s")
+    expect(lab.toasts.filter(has_text="(too slow) has ended: timed out after 1 s")).to_be_visible()
+
+
+@pytest.mark.thorough
+def test_shift_enter_runs_the_cell_after_a_click_on_the_status_bar_or_the_panel(broker, lab):
+    for clicked in (lab.item, lab.button("Keep 10 min")):
+        count = (prompt := lab.cell(MAGIC).locator(".jp-InputPrompt")).inner_text()
+        prompt.click()
+        clicked.click()
+        expect(lab.panel).to_be_visible()
+        lab.page.keyboard.press("Shift+Enter")
+        expect(prompt).not_to_have_text(count)
+        expect(prompt).to_have_text(re.compile(r"\d"))
+        assert not broker.claims()[0]["parked"]
+    lab.button("Stop keeping").press("Enter")
+    lab.button("Keep 10 min").press("Escape")
+    expect(lab.page.locator(".jp-Notebook:focus-within")).to_have_count(1)
+
+
+@pytest.mark.thorough
+def test_a_double_click_on_park_does_not_resume_again(broker, lab):
+    lab.command("Show GPU Share")
+    lab.button("Park analysis.ipynb").click()
+    lab.button("Resume analysis.ipynb").hover()
+    sent = []
+    lab.page.on("request", note := lambda request: sent.append(request.url))
+    lab.page.mouse.down(click_count=2), lab.page.mouse.up(click_count=2)
+    lab.let_it_draw(frames=4)
+    lab.page.remove_listener("request", note)
+    assert not [url for url in sent if "gpufrac/api" in url]
+    expect(lab.state).to_have_text("parked")
+
+
+@pytest.mark.thorough
+def test_it_shows_gpu_time_and_how_many_others_are_busy(broker, student, lab):
+    other = broker.claim(0.25, key="neighbour", user="neighbour").program()
+    other.begin("gpu = Gpu()\nwhile True: gpu.spin(0.02), gpu.wait()")
+    lab.run(SPIN)
+    lab.item.click()
+    expect(lab.panel).to_contain_text("You are sharing the GPU with 1 busy other,")
+    expect(lab.item).to_contain_text(re.compile(r"[1-9]\d%.of GPU time, shared with 1 other"))
+    expect(lab.panel).not_to_contain_text("neighbour")
+    student.shoot("sharing")
+    lab.page.get_by_role("button", name="Interrupt the kernel").click()
+    other.kill()
+    broker.client.release_claim("neighbour")
+
+
+@pytest.mark.thorough
+def test_it_tells_of_a_drained_gpu_for_as_long_as_that_lasts(module_machine, broker, student, lab):
+    assert module_machine.gpufrac("drain", "0").returncode == 0
+    notice = until(lambda: broker.claims()[0]["notice"])
+    expect(toast := lab.toasts.filter(has_text=notice[:100])).to_be_visible()
+    lab.item.click()
+    expect(lab.panel).to_contain_text(notice)
+    student.shoot("drained")
+    assert module_machine.gpufrac("drain", "--undo", "0").returncode == 0
+    expect(toast).to_have_count(0)
+    expect(lab.panel).not_to_contain_text(notice)
+
+
+@pytest.mark.thorough
+def test_the_status_item_fits_in_a_narrow_window(student, lab):
+    usual = lab.page.viewport_size
+    for width in (600, 390):
+        lab.page.set_viewport_size({**usual, "width": width})
+        lab.command("Show Right Sidebar")  # the status bar is laid out only after such a change
+        expect(lab.page.get_by_text("Mode: ")).to_be_hidden()
+        expect(lab.item).to_be_in_viewport(ratio=1)
+        lab.item.click()
+        expect(lab.button("Resize")).to_be_in_viewport(ratio=1)
+        student.shoot(f"width-{width}")
+    lab.page.set_viewport_size(usual)
+
+
+@pytest.mark.thorough
+def test_notebook_7_shows_the_share_and_tells_notebooks_of_one_name_apart(
+    module_machine, hub, student, lab
+):
+    (module_machine.folder / "old").mkdir()
+    cell = "import sys; sys.path.append('..'); import tour_gpu; tour_gpu.Gpu(); print('began')"
+    write_notebook(module_machine.folder / "old/analysis.ipynb", cell)
+    with student.context.new_page() as page:
+        page.goto(f"{hub.url}/user/student/notebooks/old/analysis.ipynb")
+        expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
+        expect((classic := Lab(page)).run(0)).to_contain_text("began")
+        classic.item.click()
+        expect(classic.button("Park analysis.ipynb")).to_be_visible()
+        expect(classic.button("Park old/analysis.ipynb")).to_be_visible()
+        student.shoot("notebook-7", page)
+        page.set_viewport_size({"width": 390, "height": 760})
+        expect(classic.item).to_be_in_viewport(ratio=1)
+        student.shoot("notebook-7-narrow", page)
+    for session in call(sessions := f"{hub.url}/user/student/api/sessions", TOKEN):
+        if session["path"].startswith("old/"):
+            call(f"{sessions}/{session['id']}", TOKEN, "DELETE")
 
 
 def test_it_says_when_the_broker_is_away_and_comes_back(broker, lab):
@@ -265,12 +392,12 @@ def test_typing_resumes_into_free_room_and_pauses_a_job_only_if_set_to(hub, brok
         lab.page.evaluate("window.typedAt = Date.now()")
 
     assert broker.submit(0.9, "true").wait() == 0
-    expect(lab.state).to_have_text("lent")
+    expect(lab.state).to_have_text("parked")
     type_in(clicks=True)
     becomes(lambda: broker.claims()[0]["parked"], 0)
 
     submit(hub, ["sleep", "600"])
-    expect(lab.state).to_have_text("lent")
+    expect(lab.state).to_have_text(PARKED)
     type_in()
     broker.let_it_plan()
     assert broker.claims()[0]["state"] == "parked"
@@ -307,6 +434,7 @@ def test_its_routes_are_for_the_owner_alone(hub, student, who):
         ("GET", "jobs/1/logs"),
         ("GET", "jobs/1"),
         ("GET", "notebook"),
+        ("GET", "room"),
         *(("POST", route) for route in posts),
     ]:
         with pytest.raises(HTTPError, match="403"):

@@ -158,7 +158,7 @@ def test_the_widget_works_and_tells_of_a_token_that_has_expired(hub, broker, lap
         expect((lab := Lab(page)).run(0)).to_contain_text("filled")
         lab.item.click()
         lab.button("Park own.ipynb").click()
-        expect(lab.state).to_have_text("lent")
+        expect(lab.state).to_have_text("parked")
         until(lambda: any(c["parked"] for c in broker.claims() if c["user"] == "visitor"))
         hub.api(f"users/visitor/tokens/{made['id']}", "DELETE")
         hub.stop_server("visitor")

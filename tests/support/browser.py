@@ -70,11 +70,10 @@ class Visitor:
     def is_unharmed(self):
         return not self.troubles and not self.page.locator("img[src=x]").count()
 
-    def shoot(self, name):
+    def shoot(self, name, page=None):
         if self._screenshots:
-            self.page.screenshot(
-                path=Path(self._screenshots) / f"{name}.png", animations="disabled"
-            )
+            path = Path(self._screenshots) / f"{name}.png"
+            (page or self.page).screenshot(path=path, animations="disabled")
 
     def shoot_both_themes(self, name):
         """For the hub's pages, which follow the system's."""
