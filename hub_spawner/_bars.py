@@ -15,7 +15,7 @@ PARTS = {
     "borrowed": "Borrowed",
     "outside": "Used by other programs",
     "booked": "Booked",
-    "drained": "Closed for maintenance",
+    "closed": "Not available to you",
     "free": "Free",
 }
 
@@ -29,11 +29,13 @@ class Bar:
     parts: dict[str, int]  # bytes, for each of PARTS that is large enough to show
 
 
-def _summary(gpu: Gpu, is_for_others: bool) -> str:
+def _summary(gpu: Gpu, is_for_others: bool, has_profile: bool) -> str:
     if gpu["drained"]:
         return "Closed for maintenance"
     if is_for_others:
         return f"Booked for {gpu['booked_for']}"
+    if not has_profile:
+        return "None of your profiles uses this GPU"
     if gpu["mig"] and gpu["mig"]["available"]:
         room = f"Room for a MIG instance of up to {format_size(gpu['memory_unpromised'])}"
     elif gpu["mig"]:
@@ -47,18 +49,21 @@ def _summary(gpu: Gpu, is_for_others: bool) -> str:
     return f"Booked for your group. {room}" if gpu["booked_for"] else room
 
 
-def bar_of(gpu: Gpu, groups: Collection[str]) -> Bar:
-    """Describe a GPU to a member of these groups. What they cannot have is not drawn as free."""
+def bar_of(gpu: Gpu, groups: Collection[str], has_profile: bool) -> Bar:
+    """Describe a GPU to a member of these groups, who may have a profile that can use it.
+
+    Memory that they cannot have is not drawn as free.
+    """
     sizes = dict(cast(dict[str, int], gpu["memory_split"]))
     is_for_others = gpu["booked_for"] not in (None, *groups)
-    if gpu["drained"]:
-        sizes["drained"] = sizes.pop("free")
-    elif is_for_others:
+    if is_for_others and not gpu["drained"]:
         sizes["booked"] = sizes.pop("free")
+    elif gpu["drained"] or not has_profile:
+        sizes["closed"] = sizes.pop("free")
     elif gpu["overcommit"] == 1 and not gpu["mig"]:
         # Memory that is neither guaranteed nor left to guarantee is kept for someone's booking.
         kept = gpu["memory_usable"] - gpu["memory_promised"] - gpu["memory_unpromised"]
         sizes["booked"] = max(0, min(kept, sizes["free"]))
         sizes["free"] -= sizes["booked"]
     parts = {part: sizes[part] for part in PARTS if sizes.get(part, 0) >= MiB}
-    return Bar(gpu, _summary(gpu, is_for_others), parts)
+    return Bar(gpu, _summary(gpu, is_for_others, has_profile), parts)

@@ -7,6 +7,7 @@ from jupyter_gpufrac.clients.wire import Gpu, Offer
 from jupyter_gpufrac.common.units import format_size
 from jupyter_gpufrac.hub.profiles import BOOKING, Profile, default_of
 from jupyter_gpufrac.policy.model.share import Amount, Share, is_model
+from jupyter_gpufrac.policy.model.state import DEFAULT_POOL
 
 
 @dataclass(frozen=True)
@@ -92,9 +93,24 @@ def choice_without_offer(profile: Profile, usable: Sequence[int] = ()) -> Choice
     return Choice(profile, _memory(profile.share, usable, None) + _conditions(profile.share))
 
 
+def gpus_for(profile: Profile, gpus: list[Gpu], groups: Sequence[str]) -> list[Gpu]:
+    """Return the GPUs that a profile's pool and model allow, whether or not they have room."""
+    if profile.share is None:
+        return []
+    in_default_pool = [gpu for gpu in gpus if gpu["pool"] == DEFAULT_POOL]
+    usual = min((gpu["overcommit"] for gpu in in_default_pool or gpus), default=1)
+
+    def is_in_reach(gpu: Gpu) -> bool:
+        if profile.pool:
+            return gpu["pool"] == profile.pool
+        # A pool with more than the usual overcommit is only for those who name it or book it.
+        return gpu["overcommit"] <= usual or gpu["booked_for"] in groups
+
+    return [gpu for gpu in gpus if is_in_reach(gpu) and is_model(gpu["name"], profile.share.model)]
+
+
 def _possible_gpus(profile: Profile, gpus: list[Gpu], groups: Sequence[str]) -> list[Gpu]:
-    model = profile.share.model if profile.share else ""
-    suited = [g for g in gpus if profile.pool in ("", g["pool"]) and is_model(g["name"], model)]
+    suited = gpus_for(profile, gpus, groups)
     suited = [gpu for gpu in suited if not gpu["mig"]] or suited
     return [gpu for gpu in suited if gpu["booked_for"] in (None, *groups)] or suited
 

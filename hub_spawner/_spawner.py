@@ -40,7 +40,7 @@ from jupyter_gpufrac.hub.profiles import (
 
 from . import _form, _updates
 from ._bars import bar_of
-from ._choices import choice_from, choice_without_offer
+from ._choices import choice_from, choice_without_offer, gpus_for
 from ._form import BORROW_OPTION, BROKER_AWAY, BURST_OPTION, OPTION, Form
 
 BROKER_TIMEOUT = 3.0
@@ -187,7 +187,8 @@ class GPUFracMixin(LoggingConfigurable):
             else choice_without_offer(profile)
             for profile in profiles
         ]
-        return Form(choices, [bar_of(gpu, groups) for gpu in gpus])
+        in_reach = {gpu["uuid"] for each in profiles for gpu in gpus_for(each, gpus, groups)}
+        return Form(choices, [bar_of(gpu, groups, gpu["uuid"] in in_reach) for gpu in gpus])
 
     async def run_options_from_form(self, form_data: dict[str, list[str]]) -> Json:
         return await _with_choice(self._base.run_options_from_form, form_data)

@@ -7,6 +7,7 @@ from hub_spawner._choices import (
     choice_from,
     choice_without_offer,
     describe_amount,
+    gpus_for,
     preselected,
 )
 from jupyter_gpufrac.common.units import GiB, MiB, format_size
@@ -49,7 +50,7 @@ def choices(broker, groups=STUDENTS):
 
 
 def bar(broker, index, groups=()):
-    return bar_of(broker.client.status()["gpus"][index], groups)
+    return bar_of(broker.client.status()["gpus"][index], groups, has_profile=True)
 
 
 def test_when_the_default_is_full_another_gpu_comes_before_no_gpu(broker):
@@ -82,6 +83,13 @@ def test_a_gpu_that_is_booked_for_others_is_not_drawn_as_free(broker):
     theirs, ours = bar(broker, 1), bar(broker, 1, STUDENTS)
     assert (theirs.summary, theirs.parts) == ("Booked for students", {"booked": broker.usable})
     assert ours.parts == {"free": broker.usable}
+
+
+def test_a_class_pool_is_not_drawn_as_free_to_someone_with_no_profile_for_it(broker):
+    gpus = [{**gpu, "booked_for": None} for gpu in broker.client.status()["gpus"]]
+    (anywhere,) = parse_profiles([{"slug": "any", "gpu_guarantee": 0.25}])
+    assert gpus_for(anywhere, gpus, []) == gpus[:1]
+    assert bar_of(gpus[1], [], has_profile=False).parts == {"closed": broker.usable}
 
 
 def test_a_booked_part_of_a_gpu_is_not_drawn_as_free(broker):
