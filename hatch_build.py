@@ -5,6 +5,7 @@ With no compiler, or with GPUFRAC_PORTABLE=1, Zig's builds them for any Linux wi
 
 import os
 import platform
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -18,9 +19,11 @@ ROOT = Path(__file__).parent
 NATIVE = ROOT / "native"
 OUTPUT = ROOT / "jupyter_gpufrac" / "_native"
 GLIBC = "2.28"
+VERSION = runpy.run_path(str(ROOT / "jupyter_gpufrac" / "__init__.py"))["__version__"]
 
 FLAGS = [
     *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", f"-I{NATIVE / 'abi'}"),
+    f'-DGPUFRAC_VERSION="{VERSION}"',
     *("-shared", "-fPIC", "-fvisibility=hidden", "-pthread"),
     # Without -Bsymbolic the simulator's table would bind to the gate's exports and hide its leaks.
     # A library that starts a thread must never be unloaded.

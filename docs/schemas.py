@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from importlib.metadata import version
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
 
+from jupyter_gpufrac import __version__
 from jupyter_gpufrac.broker.api.routes import PUBLIC, Route
 from jupyter_gpufrac.clients import wire
 from jupyter_gpufrac.clients.states import STATES, WAITS
@@ -146,7 +146,7 @@ def openapi(routes: Iterable[Route] = PUBLIC) -> Schema:
         "openapi": "3.1.0",
         "info": {
             "title": "The gpufrac broker",
-            "version": version("jupyter-gpufrac"),
+            "version": __version__,
             "description": WRITTEN_BY,
         },
         "paths": paths,

@@ -8,6 +8,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+__version__ = "0.2.0"  # the build and the gate read it from here
 __all__ = [
     "Executor",
     "GPUFracError",
@@ -38,7 +39,7 @@ else:
         return getattr(import_module(f".{module}", __name__), name)
 
     def __dir__() -> list[str]:
-        return __all__
+        return [*__all__, "__version__"]
 
 
 def _jupyter_server_extension_points() -> list[dict[str, object]]:

@@ -43,53 +43,64 @@ class Broker(Application):
     """The settings of `c.Broker`, with their help."""
 
     name = "gpufrac broker"
-    description = "Run the node's broker: it hands out GPU shares, and parks and resumes processes."
+    description = "Run the broker, the service that shares out this machine's GPUs."
     aliases = {"config": "Broker.config_file", "log-level": "Broker.log_level"}  # noqa: RUF012
     flags = {"debug": Application.flags["debug"]}  # noqa: RUF012
 
-    config_file = Unicode(help="A Python or JSON file of `c.Broker` settings.").tag(config=True)
-    state_dir = Unicode(
-        help="The folder for the ledger and job logs. By default /var/lib/gpufrac for root, and "
-        "~/.local/state/gpufrac for anyone else."
+    config_file = Unicode(
+        help="A Python or JSON file with `c.Broker` settings. By default none is read."
     ).tag(config=True)
-    node_name = Unicode(help="For the admin's page. By default, the host's name.").tag(config=True)
+    state_dir = Unicode(
+        help="The folder where the broker keeps its records and the jobs' logs. The default is "
+        "/var/lib/gpufrac for root, and ~/.local/state/gpufrac for anyone else."
+    ).tag(config=True)
+    node_name = Unicode(
+        help="This machine's name on the administrator's page. The default is its host name."
+    ).tag(config=True)
     mode = CaselessStrEnum(
         ["manage", "observe"],
         "manage",
-        help="With 'observe' the broker only records who holds GPU memory and who computes. That "
-        "needs no root, and touches no process.",
+        help="With 'manage' the broker shares out the GPUs. With 'observe' it only records who "
+        "uses them, which needs no root and touches no process.",
     ).tag(config=True)
     overcommit = Float(
         1,
-        help="How many times over a GPU may be guaranteed. Above 1, notebooks park each other, "
-        "and take turns when more are active than fit.",
+        help="How many times over a GPU's memory may be guaranteed. Above 1, notebooks take turns "
+        "when more of them are active than fit. Those that wait are parked in host RAM.",
     ).tag(config=True)
     pools = Dict(
-        help="Named sets of GPUs, for profiles and bookings: dicts of `gpus` and perhaps their "
-        "own `overcommit`. The other GPUs are the pool 'default'."
+        help="Named sets of GPUs, for profiles and bookings, such as {'class': {'gpus': [2, 3], "
+        "'overcommit': 4}}. All other GPUs are in the pool 'default'. By default there are "
+        "no other pools."
     ).tag(config=True)
     time_zone = Unicode(
-        help="The time zone of bookings, such as 'Europe/Paris'. By default, the machine's."
+        help="The time zone of bookings, such as 'Europe/Paris'. The default is the machine's."
     ).tag(config=True)
     accounts = Dict(
-        help="The user whom a Unix account stands for, where the names differ, as in "
-        "{'jupyter-*': '*', 'u1042': 'teacher'}. A user's accounts share one quota."
+        help="The hub user that each Unix account belongs to, where their names differ, such as "
+        "{'jupyter-*': '*', 'u1042': 'teacher'}. A user's accounts share one quota. By "
+        "default the names are taken to be the same."
     ).tag(config=True)
     login_profile = Dict(
-        help="The share of a user's processes under the login hook, with a profile's keys from "
-        "`gpu_guarantee` to `max_keep`. Without it, logins only borrow."
+        help="The share that each user gets in SSH logins, once the login hook is installed. It "
+        "has the same keys as a profile, such as {'gpu_guarantee': 0.25}. By default logins "
+        "get no guarantee, and only borrow."
     ).tag(config=True)
     job_cgroups = List(
         Unicode(),
-        help="The folder of a delegated cgroup, below which each job gets its own; under cgroup "
-        "v1, one for memory and one for cpu. By default that of gpufrac-jobs.service, if it runs.",
+        help="The folder of a delegated cgroup, in which each job gets a cgroup of its own. With "
+        "cgroup v1, list two folders: one for memory and one for cpu. The default is the "
+        "cgroup of gpufrac-jobs.service, if that is running.",
     ).tag(config=True)
     job_mem_limit = Union(
         [Unicode(), Int()],
         default_value=0,
-        help="The host RAM that a job may use, such as '16G', beside what is parked.",
+        help="The most host RAM that one job may use, in bytes or as a size such as '16G'. Its "
+        "parked GPU memory does not count. 0 means no limit.",
     ).tag(config=True)
-    job_cpu_limit = Float(0, min=0, max=1e6, help="The cores that a job may use.").tag(config=True)
+    job_cpu_limit = Float(
+        0, min=0, max=1e6, help="The most CPU cores that one job may use. 0 means no limit."
+    ).tag(config=True)
     job_end_command = Union(
         [Unicode(), List(Unicode())],
         help="A command that is run for each job that ends, for example to send mail. It gets the "
@@ -98,7 +109,7 @@ class Broker(Application):
     ).tag(config=True)
     gpus = List(
         CUnicode(),
-        help="The GPUs to manage, by NVML index or UUID. By default, all.",
+        help="The GPUs to manage, as a list of their numbers or UUIDs. The default is all of them.",
     ).tag(config=True)
     outside_memory = Union(
         [Dict(), CUnicode()],
@@ -109,7 +120,9 @@ class Broker(Application):
         "By default the broker measures it.",
     ).tag(config=True)
     idle_after = Float(
-        300, help="Seconds with no GPU work after which a kernel's memory may be lent."
+        300,
+        help="How long a kernel must go without GPU work before its memory may be lent, in "
+        "seconds.",
     ).tag(config=True)
     release_after = Float(
         0,
@@ -124,14 +137,16 @@ class Broker(Application):
     ).tag(config=True)
     min_stay = Float(
         10,
-        help="Seconds that a resumed process stays on the GPU, unless a guarantee needs its room. "
-        "A borrower that has to go sooner then stays off for as long.",
+        help="How long a resumed process stays on the GPU, in seconds, unless an owner needs the "
+        "memory for a guarantee. A borrower that has to leave sooner stays off the GPU for "
+        "as long.",
     ).tag(config=True)
     max_wait = Float(
         60,
-        help="Seconds after which a process that was parked above its guarantee gets a turn, "
-        "which lasts a tenth as long. The turn comes later if busy owners would otherwise lose "
-        "more than a tenth of their time. This also sets the length of turns under an overcommit.",
+        help="How long a process that was paused above its guarantee waits before it runs again, "
+        "in seconds. It then runs for a tenth of that time. It waits longer if busy owners "
+        "would lose more than a tenth of their time. This also sets the length of turns "
+        "under an overcommit.",
     ).tag(config=True)
     slow_loan_factor = Float(
         Settings.slow_loan_factor,
@@ -143,56 +158,76 @@ class Broker(Application):
     ).tag(config=True)
     max_keep = Float(
         2 * 3600,
-        help="The most seconds for which a user can keep memory from being lent; 0 forbids that.",
+        help="The longest time for which a user can keep idle memory from being lent, in seconds. "
+        "0 turns `keep` off.",
     ).tag(config=True)
     ageing = Float(
         3600,
         min=0.001,
-        help="Each time that a user's first queued job has waited this many seconds, it gains a "
-        "priority in the queue. After the first, a GPU is kept for it as other jobs end.",
+        help="How long a user's first queued job waits before it gains one priority, in seconds. "
+        "After the first such time, a GPU is also kept for it as other jobs end.",
     ).tag(config=True)
     max_time = Float(
         0,
-        help="The time limit, in seconds, of a job that names none, and the most that it may name. "
-        "0 is none.",
+        help="The default and maximum run time of a job, in seconds. 0 means no limit.",
     ).tag(config=True)
     metrics_port = Int(
-        None, allow_none=True, min=1, max=65535, help="Serve Prometheus metrics on this TCP port."
+        None,
+        allow_none=True,
+        min=1,
+        max=65535,
+        help="The TCP port on which to serve Prometheus metrics. By default they are not served "
+        "over TCP.",
     ).tag(config=True)
-    metrics_ip = Unicode("127.0.0.1", help="The address for `metrics_port`.").tag(config=True)
+    metrics_ip = Unicode(
+        "127.0.0.1",
+        help="The IP address on which `metrics_port` listens. Empty text means every address.",
+    ).tag(config=True)
     metrics_token = Unicode(
-        help="If set, a scrape must bring it as a bearer token. The metrics name every user."
+        help="A secret that Prometheus must send as a bearer token. By default none is needed, so "
+        "anyone who can reach the port sees every user's name and use."
     ).tag(config=True)
     admin_token_file = Unicode(
-        help="A file with a token. An admin's page that brings it may see and act on this node "
-        "through `metrics_port`. The metrics then need it too, or `metrics_token`."
+        help="A file with a secret token, for an administrator's page on another machine. With "
+        "that token, the page can see and manage this node through `metrics_port`. The "
+        "metrics then need this token or `metrics_token`. By default no such page is "
+        "allowed."
     ).tag(config=True)
     use_gate = Bool(
-        True, help="Load the gate into new claims' processes. Without it, no limit is enforced."
+        True,
+        help="Whether to load the gate, the library that enforces shares, into new servers and "
+        "jobs. Without it, no limit is enforced.",
     ).tag(config=True)
     park_ungated = Bool(
         False,
-        help="With `use_gate` off, park processes all the same. Nothing then marks the ones that "
-        "parking would destroy, or keeps others out of the room for a restore.",
+        help="Whether to park processes although `use_gate` is off. This is risky: without the "
+        "gate, the broker cannot tell which processes parking would destroy, or keep memory "
+        "free for a restore.",
     ).tag(config=True)
     stop_strays = Bool(
         False,
-        help="Stop every CUDA process on a managed GPU that has no claim or has escaped the gate: "
-        "SIGTERM, then SIGKILL after ten seconds. Those from before the GPU was managed are "
-        "spared. By default all are only counted and reported.",
+        help="Whether to stop CUDA processes that have no share, or that bypass the gate. They "
+        "get SIGTERM, and SIGKILL ten seconds later. Processes that were running before "
+        "gpufrac managed the GPU are spared. By default strays are only reported.",
     ).tag(config=True)
     quotas = Dict(
-        help="What accounts that are not admins may take for themselves, by name or '*' for the "
-        "rest: dicts of `guarantee` and `compute` (in GPUs), `priority`, and unended `jobs`. "
-        "`total` bounds all a user's guarantees, those from the hub and from logins too."
+        help="Limits for each user who is not an administrator, by name, with '*' for everyone "
+        "else. `guarantee` and `compute` are how many GPUs' worth the user may take for "
+        "their own jobs. `priority` is the highest that they may ask for. `jobs` is how many "
+        "they may have queued or running. `total` limits all their guarantees together, "
+        "including those from the hub. By default users only borrow, and may have 1,000 "
+        "jobs."
     ).tag(config=True)
     group_quotas = Dict(
-        help="Quotas by the name of a group on the hub, or of a Unix group. Each member gets the "
-        "keys that `quotas` has. The further key `together` bounds all the members' guarantees "
-        "together, in GPUs."
+        help="Limits for each member of a group on the hub, or of a Unix group, by the group's "
+        "name. They have the same keys as `quotas`. The extra key `together` limits all the "
+        "members' guarantees added up, in GPUs. By default there are none."
     ).tag(config=True)
     max_log = Int(
-        100 * 2**20, min=1024, help="The bytes of a job's output that are kept, beside its end."
+        100 * 2**20,
+        min=1024,
+        help="How much of the beginning of each job's output is kept, in bytes. Its end is kept "
+        "too.",
     ).tag(config=True)
     max_logs = Int(
         10 * 2**30,
@@ -202,8 +237,9 @@ class Broker(Application):
     ).tag(config=True)
     admin_users = Set(
         Unicode(),
-        help="Accounts, beside root and the broker's own, that hand out guarantees and see every "
-        "claim and job. Name the hub's account here if it is not root.",
+        help="The Unix accounts that may hand out guarantees, and see everyone's servers and "
+        "jobs. Root and the broker's own account always may. Add the hub's account if that "
+        "is not root.",
     ).tag(config=True)
 
     @default("log_level")

@@ -3,7 +3,9 @@
 import json
 import time
 from argparse import Namespace
+from collections import Counter
 
+from .. import __version__
 from ..clients.http import Client
 from ..clients.job_lists import folded
 from ..clients.states import ENDED
@@ -20,6 +22,7 @@ from ..clients.wording import (
     describe_stray,
     percent,
 )
+from ..common.text import printable
 from ..common.units import format_duration, format_size
 from .tables import show_jobs, show_table
 
@@ -79,6 +82,15 @@ def _gpu_table(gpus: list[Gpu]) -> None:
             print(f"Parking has stopped on GPU {gpu['index']}: {gpu['problem']}")
 
 
+def _versions(node: Status) -> str:
+    """A process keeps the gate that it began with, so several versions may be at work."""
+    gates = Counter(p.get("gate") for claim in node["claims"] for p in claim["processes"])
+    counted = (f"{count} of version {printable(gate)}" for gate, count in gates.items() if gate)
+    told = f"The broker is version {node.get('version', '0.1.0')}, and this command {__version__}."
+    in_processes = ", ".join(counted)
+    return f"{told} Connected gates: {in_processes}." if in_processes else told
+
+
 def _claim_table(node: Status) -> None:
     index = {gpu["uuid"]: gpu["index"] for gpu in node["gpus"]}
     claims = (
@@ -119,6 +131,7 @@ def status(arguments: Namespace) -> None:
     if node["mode"] == "observe":
         return _observed(node)
     _gpu_table(node["gpus"])
+    print(_versions(node))
     print()
     _claim_table(node)
     print()

@@ -28,8 +28,9 @@ def parse_moment(text: str, end: bool) -> float:
             if end:
                 moment += timedelta(days=1 if named[3] else 31)
             return max(0, (moment if named[3] else moment.replace(day=1)).timestamp())
-    with suppress(BadInput):
-        return max(0, time.time() - parse_duration(text))
+    if ":" not in text:  # 14:00:00 would be taken for fourteen hours ago
+        with suppress(BadInput):
+            return max(0, time.time() - parse_duration(text))
     raise BadInput(
         f"{text[:40]!r} is not a time. Give a date with the year first (2027-01-31), a month "
         "(2027-01), or how long ago (7d)."

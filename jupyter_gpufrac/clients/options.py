@@ -19,7 +19,7 @@ _JOB_OPTIONS = [
     "name",
     "after",
 ]
-JOBS_MEANT = "a job's id, an array's id, one job of an array such as 12_3, or a name"
+JOBS_MEANT = "The id or name of a job or an array. For job 3 of array 12, write 12_3."
 
 
 class Parser(ArgumentParser):
@@ -113,7 +113,9 @@ def add_array_options(parser: ArgumentParser) -> None:
 def add_selection(parser: ArgumentParser) -> None:
     """Add the arguments that say which jobs to wait for or to cancel."""
     parser.add_argument("jobs", nargs="*", metavar="ID", help=JOBS_MEANT)
-    parser.add_argument("--all", action="store_true", help="All your jobs that have not ended.")
+    parser.add_argument(
+        "--all", action="store_true", help="Take all your jobs that have not ended."
+    )
 
 
 def add_wait_options(parser: ArgumentParser) -> None:
@@ -139,10 +141,10 @@ def add_listing_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--state",
         metavar="STATE",
-        help="Only jobs in these states, such as failed, queued,running or unended.",
+        help="List only jobs in these states, such as `failed`, `queued,running` or `unended`.",
     )
     parser.add_argument(
-        "--name", metavar="NAME", help="Only jobs with this name. * matches any text."
+        "--name", metavar="NAME", help="List only jobs with this name. * matches any text."
     )
     parser.add_argument(
         "--expand", action="store_true", help="Show a row for each job of an array."
@@ -153,7 +155,11 @@ def add_resize_options(parser: ArgumentParser) -> None:
     """Add the options of `gpufrac resize` and `%gpufrac resize`."""
     for field in RESIZE_FIELDS:
         _add(parser, field)
-    parser.add_argument("--no-burst", action="store_true", help="Make the limit equal to --gpu.")
+    parser.add_argument(
+        "--no-burst",
+        action="store_true",
+        help="Never use more than the guarantee, so as never to be paused.",
+    )
 
 
 def share_in(arguments: Namespace) -> ShareRequest:

@@ -118,6 +118,7 @@ class Process(TypedDict):
     parked: Annotated[int, "Its memory in host RAM."]
     wait: Annotated[Wait | None, "Why it is waiting, if it is."]
     note: Annotated[str, "What its owner should know about it."]
+    gate: Annotated[str | None, "The version of its gate, if that is connected to the broker."]
 
 
 class Claim(TypedDict):
@@ -262,6 +263,7 @@ class Status(TypedDict):
     """A node. Users see their own claims, jobs and strays, and administrators see all."""
 
     node: Annotated[str, "Its name."]
+    version: Annotated[str, "The version of its broker."]
     mode: Annotated[Mode, "What gpufrac does on it."]
     gpus: Annotated[list[Gpu], "Its GPUs."]
     claims: Annotated[list[Claim], "The claims on them."]

@@ -63,8 +63,8 @@ FIELDS = (
         "limit",
         "gpu_limit",
         Kind.NUMBER,
-        "The most GPU memory that it may use while others do not need it. By default it cannot "
-        "grow beyond its share.",
+        "The most GPU memory that the notebook or job may use while others do not need it, as a "
+        "fraction or a size. By default it cannot grow beyond its share.",
         option="limit",
         metavar="AMOUNT",
         resizable=True,
@@ -75,8 +75,8 @@ FIELDS = (
         "compute",
         "compute_guarantee",
         Kind.NUMBER,
-        "The guaranteed fraction of the GPU's compute time, from 0 to 1. For a job that borrows, "
-        "it is only a weight.",
+        "The guaranteed fraction of the GPU's compute time, from 0 to 1. A job that borrows is "
+        "promised nothing, but a higher value gets it more time. By default none is guaranteed.",
         option="compute",
         metavar="F",
         resizable=True,
@@ -87,7 +87,7 @@ FIELDS = (
         "compute_limit",
         "compute_limit",
         Kind.NUMBER,
-        "The largest fraction of the GPU's compute time that it may use. The default is 1.",
+        "The largest fraction of the GPU's compute time that may be used. The default is 1.",
         option="compute_limit",
         metavar="F",
         resizable=True,
@@ -110,7 +110,7 @@ FIELDS = (
         "model",
         "gpu_model",
         Kind.TEXT,
-        "Use only GPUs whose name has these words, such as a100 or rtx-4090.",
+        "Use only GPUs whose name has these words, such as a100. By default any will do.",
         option="model",
         metavar="NAME",
         in_kubernetes="model",
@@ -119,7 +119,7 @@ FIELDS = (
         "isolated",
         "isolated",
         Kind.FLAG,
-        "Use a MIG instance of its own: the smallest that holds the share.",
+        "Use the smallest MIG instance that holds the share. By default MIG is not used.",
         option="isolated",
     ),
     Field(
@@ -131,7 +131,10 @@ FIELDS = (
         metavar="PROFILE",
     ),
     Field(
-        "pool", "gpu_pool", Kind.TEXT, "The pool of GPUs to use: one of Broker.pools, or default."
+        "pool",
+        "gpu_pool",
+        Kind.TEXT,
+        "The name of a pool in Broker.pools, or `default`. Without it, any pool may be used.",
     ),
     Field(
         "idle_after",

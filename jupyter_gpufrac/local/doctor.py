@@ -12,13 +12,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
-from .. import tour
+from .. import __version__, tour
 from ..clients.http import Client, Json
 from ..clients.wire import NewClaim
 from ..common import environment
@@ -229,7 +228,7 @@ def _examine(gpu: str | None, hub_config: Path | None, report: Json) -> Iterator
 def doctor(arguments: Namespace) -> int:
     """Run `gpufrac doctor`, and return its exit code."""
     findings = []
-    report = {"gpufrac": version("jupyter-gpufrac"), "platform": platform.platform()}
+    report = {"gpufrac": __version__, "platform": platform.platform()}
     report["python"] = platform.python_version()
     for finding in _examine(arguments.gpu, hub_checks.find_config(arguments.hub_config), report):
         findings.append(finding)

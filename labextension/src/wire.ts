@@ -146,6 +146,8 @@ export interface IKernelProcess {
   wait: IWait | null;
   /** What its owner should know about it. */
   note: string;
+  /** The version of its gate, if that is connected to the broker. */
+  gate: string | null;
   /** The id of its kernel. */
   kernel_id: string | null;
   /** Its cell has been interrupted, and has not ended yet. */
@@ -232,6 +234,8 @@ export interface IProcess {
   wait: IWait | null;
   /** What its owner should know about it. */
   note: string;
+  /** The version of its gate, if that is connected to the broker. */
+  gate: string | null;
 }
 
 /** Why a process is waiting. */

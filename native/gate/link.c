@@ -176,7 +176,8 @@ static void converse(void) {
     *last_report = '\0';
     snprintf(buffer, sizeof buffer,
              "GET /gate/1?gpu=%s&limit=%" PRIu64 "&others=%" PRIu64
-             "&version=2 HTTP/1.1\r\nHost: gpufrac\r\nAuthorization: Bearer %s\r\n\r\n",
+             "&version=2&release=" GPUFRAC_VERSION
+             " HTTP/1.1\r\nHost: gpufrac\r\nAuthorization: Bearer %s\r\n\r\n",
              gpu, account.limit, account.others, claim_secret);
     if (!send_text(buffer)) return;
     do {

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from jupyter_gpufrac import __version__
+
 NATIVE = Path(__file__).parents[2] / "native"
 TOOLKIT = Path(sysconfig.get_path("platlib"), "nvidia/cu13")
 COMPILER = shlex.split(os.environ.get("CC", "cc"))
@@ -21,7 +23,7 @@ def cc(*arguments, source=None):
     if not shutil.which(COMPILER[0]):
         pytest.skip("needs a C compiler")
     flags = ("-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", f"-I{NATIVE / 'abi'}")
-    command = [*COMPILER, *flags, "-xc", *arguments]
+    command = [*COMPILER, *flags, f'-DGPUFRAC_VERSION="{__version__}"', "-xc", *arguments]
     ran = subprocess.run(command, input=source, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     return ran.stdout

@@ -15,6 +15,7 @@ from .base import Handler
 from .views.gpus import gpu_views
 from .views.node import left_behind, status_json
 
+FIRST_RELEASE = "0.1.0"  # its gates do not say which release they are
 MOST_REFRESHED = 50  # with more claims, the last reports and readings will do
 
 
@@ -97,8 +98,9 @@ class Gate(Handler):
             self.get_query_argument("gpu", ""), *(int(n) if n.isdecimal() else 0 for n in sizes)
         )
         version = 2 if self.get_query_argument("version", "") else 1
+        release = self.get_query_argument("release", FIRST_RELEASE)[:40]
         stream = self.detach()
         try:
-            await sessions.serve(self.node, stream, self.caller, past, version)
+            await sessions.serve(self.node, stream, self.caller, past, version, release)
         finally:
             stream.close()

@@ -42,9 +42,11 @@ class Past(NamedTuple):
     others: int
 
 
-async def serve(node: Node, stream: IOStream, caller: Caller, past: Past, version: int) -> None:
+async def serve(
+    node: Node, stream: IOStream, caller: Caller, past: Past, version: int, release: str
+) -> None:
     """Follow one gate until its link ends."""
-    link = Link(stream, version)
+    link = Link(stream, version, release)
     stream.write(b"HTTP/1.1 101 Switching Protocols\r\n\r\n")
     if not await link.read():
         return

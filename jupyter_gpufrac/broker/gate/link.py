@@ -73,9 +73,10 @@ class Report(NamedTuple):
 class Link:
     """The connection to one gate: what it has reported, and which orders it has obeyed."""
 
-    def __init__(self, stream: IOStream, gate_version: int) -> None:
+    def __init__(self, stream: IOStream, gate_version: int, release: str) -> None:
         self._stream = stream
         self.gate_version = gate_version
+        self.release = release  # of the package that its gate came with
         self._changed = asyncio.Event()
         self._owed_since = NEVER
         self._orders = self.version = 0

@@ -63,6 +63,7 @@ def _process_view(
         "parked": process.used if process.phase is Phase.PARKED else 0,
         "wait": waiting,
         "note": note_on(record, wait, watch.standstill if watch else "", bool(claim.slot)),
+        "gate": record.link.release if record.link else None,
     }
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+from .... import __version__
 from ....clients import wire
 from ....policy.model.state import Phase
 from ...claims.callers import Caller
@@ -83,6 +84,6 @@ def status_json(node: Node, caller: Caller, used: dict[str, int]) -> bytes:
     listed = all_jobs_json(node) if caller.admin else jobs_json(node, own)
     loans = [json.dumps(view).encode() for view in loan_views(node, caller)]
     jobs = b",".join(listed + loans)
-    about = {"node": node.options.name, "mode": node.mode}
+    about = {"node": node.options.name, "version": __version__, "mode": node.mode}
     rest = json.dumps({**about, "gpus": gpus, "strays": stray_views(node, caller)})
     return b"".join([f'{rest[:-1]}, "claims": [{claims}], "jobs": ['.encode(), jobs, b"]}"])
