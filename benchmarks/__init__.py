@@ -1,1 +1,4 @@
-"""Each module is one benchmark: `python -m benchmarks.NAME`. docs/benchmarks.md has the figures."""
+"""Each module is one benchmark: `python -m benchmarks.NAME`.
+
+docs/explanation/benchmarks.md has the figures.
+"""

@@ -36,7 +36,7 @@ def _runs(name: str, given: argparse.Namespace) -> list[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"only these: {', '.join(NEEDS)}")
-    parser.add_argument("--traces", type=Path, metavar="FOLDER", help="see docs/replay.md")
+    parser.add_argument("--traces", type=Path, metavar="FOLDER", help="see docs/how-to/replay.md")
     parser.add_argument("--hami", metavar="LIBRARY", help="HAMi-core's libvgpu.so")
     parser.add_argument("--nvshare", metavar="LIBRARY", help="its libnvshare.so")
     parser.add_argument("--kubernetes", metavar="FOLDER", help="its programs, if not on PATH")

@@ -1,6 +1,6 @@
 """How soon Slurm and Kubernetes hear of idle memory, and what 200 nodes cost the API server.
 
-It starts the tests' clusters, so it needs what they need: see docs/contributing.md.
+It starts the tests' clusters, so it needs what they need: see docs/contributing/contributing.md.
 """
 
 import argparse

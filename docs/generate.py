@@ -27,13 +27,13 @@ INTRODUCTION = """\
 # Reference
 
 **What is public** is what this page, [the JSON keys](json.md), [the routes](routes.md),
-[the metrics](monitoring.md#prometheus) and [the `GPUShare` resource](kubernetes.md#a-guarantee) list. It
+[the metrics](../how-to/monitoring.md#prometheus) and [the `GPUShare` resource](../how-to/kubernetes.md#a-guarantee) list. It
 keeps working in later releases, and so does [what is stored](formats.md). All else may change: every
 module below `jupyter_gpufrac` and `hub_spawner`, the other routes, and tables printed for people.
 
 | a value | is written as |
 | --- | --- |
-| `AMOUNT` | a fraction of a GPU's usable memory (`0.25`, `25%`, `1/4`), a size (`10GiB`, `10G`, `512MB`, all in powers of 1024), or from 2 to 16 [whole GPUs](scheduling.md#several-gpus) |
+| `AMOUNT` | a fraction of a GPU's usable memory (`0.25`, `25%`, `1/4`), a size (`10GiB`, `10G`, `512MB`, all in powers of 1024), or from 2 to 16 [whole GPUs](../explanation/scheduling.md#several-gpus) |
 | `F` | a fraction from 0.001 to 1, in the same ways |
 | `DURATION` | `30m`, `1.5h`, `1h30m` |
 
@@ -104,7 +104,7 @@ def reference() -> str:
         INTRODUCTION,
         *_commands(),
         f"## The magic\n\n```text\n{usage()}\n```\n",
-        "## Python\n\n[From Python](python.md) has an example.\n",
+        "## Python\n\n[From Python](../how-to/python.md) has an example.\n",
         *(_names(jupyter_gpufrac), _names(hub_spawner)),
         *("## Broker settings\n", _settings(Broker)),
         "## Hub settings\n",
@@ -121,10 +121,10 @@ def reference() -> str:
 def files() -> dict[str, str]:
     """Return the text of each file, by its path in the repository."""
     return {
-        "docs/reference.md": reference(),
-        "docs/json.md": schemas.json_page(),
-        "docs/routes.md": schemas.routes_page(),
-        "docs/openapi.json": json.dumps(schemas.openapi(), indent=1) + "\n",
+        "docs/reference/reference.md": reference(),
+        "docs/reference/json.md": schemas.json_page(),
+        "docs/reference/routes.md": schemas.routes_page(),
+        "docs/reference/openapi.json": json.dumps(schemas.openapi(), indent=1) + "\n",
         "labextension/src/wire.ts": schemas.typescript(),
     }
 

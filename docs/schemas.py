@@ -35,7 +35,7 @@ may then call that claim `own`. Users see only what is theirs, and administrator
 A GPU's id is its index or its UUID.
 
 An error is `{"message": "…"}`, with status 400 for bad input, 403 for what you may not do, 404 for
-what is not yours to see, 409 for what cannot be had now, and 429 past a [limit](safety.md#limits).
+what is not yours to see, 409 for what cannot be had now, and 429 past a [limit](../explanation/safety.md#limits).
 Amounts and fractions are sent as text, as people type them.
 [JSON keys](json.md) describes the answers.
 """
@@ -50,7 +50,7 @@ Later releases may add keys.
 
 `gpufrac doctor --json` has `ok` and `checks`. Each check has a `check`, a `result` (`ok`, `warn`,
 `fail` or `skip`), a `detail` and a `remedy`. Its other keys are for bug reports, and may change.
-[Replays](replay.md#json) lists the keys of `gpufrac replay --json`.
+[Replays](../how-to/replay.md#json) lists the keys of `gpufrac replay --json`.
 """
 
 

@@ -1,6 +1,7 @@
 """JupyterHub spawners that give each server a guaranteed fraction of a GPU.
 
-The names in `__all__` are public, and docs/reference.md describes them. Every module is private.
+The names in `__all__` are public, and docs/reference/reference.md describes them. Every module is
+private.
 """
 
 from typing import TYPE_CHECKING

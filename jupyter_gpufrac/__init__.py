@@ -1,6 +1,7 @@
 """An elastic GPU manager for Jupyter.
 
-The names in `__all__` are public, and docs/reference.md describes them. Every module is private.
+The names in `__all__` are public, and docs/reference/reference.md describes them. Every module is
+private.
 """
 
 from __future__ import annotations

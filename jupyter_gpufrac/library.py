@@ -1,4 +1,4 @@
-"""The Python API, which docs/reference.md lists. Standard library only."""
+"""The Python API, which docs/reference/reference.md lists. Standard library only."""
 
 from __future__ import annotations
 

@@ -54,7 +54,9 @@ def pytest_addoption(parser):
     )
     parser.addoption("--screenshots", metavar="FOLDER", help="where the browser tests leave some")
     parser.addoption(
-        "--thorough", action="store_true", help="also the slow ones; see docs/contributing.md"
+        "--thorough",
+        action="store_true",
+        help="also the slow ones; see docs/contributing/contributing.md",
     )
     parser.addoption(
         "--sanitizers",

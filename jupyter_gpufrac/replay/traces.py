@@ -1,4 +1,7 @@
-"""Job traces and request traces, told apart by their columns. docs/replay.md lists the formats."""
+"""Job traces and request traces, told apart by their columns.
+
+docs/how-to/replay.md lists the formats.
+"""
 
 import random
 import re

@@ -24,7 +24,7 @@ def _configured(node: str) -> Counter[str]:
     if not found["gpuloan"]:
         raise GPUFracError(
             f"The node {node} has no gpuloan. Add it to gres.conf and slurm.conf, as "
-            "docs/slurm.md shows."
+            "docs/how-to/slurm.md shows."
         )
     return found
 

@@ -86,7 +86,7 @@ int node_take_mailbox(const struct slot *slot);
 int node_take_partitions(void);
 void node_unlock(int fd);
 
-/* fault.c: faults that someone has asked for; docs/simulator.md says how. */
+/* fault.c: faults that someone has asked for; docs/explanation/simulator.md says how. */
 
 extern bool faults_possible;
 

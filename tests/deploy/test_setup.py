@@ -1,4 +1,4 @@
-"""docs/setup.md, followed as it stands, and then used by a student with a Unix account."""
+"""docs/tutorials/setup.md, followed as it stands, and then used by a student with a Unix account."""
 
 import json
 import sys

@@ -3,7 +3,7 @@
 import re
 import runpy
 
-from tests.support.docs import PAGES, REPOSITORY
+from tests.support.docs import INDEXES, PAGES, REPOSITORY
 
 
 def named_in(page):
@@ -17,27 +17,28 @@ def test_the_generated_files_are_what_the_code_says(monkeypatch):
     assert stale == [], "run: python docs/generate.py"
 
 
-def test_every_link_leads_somewhere_and_every_page_is_in_the_readme():
+def test_every_link_leads_somewhere_and_every_page_is_in_an_index():
     def anchors(path):
         titles = re.findall("^#+ (.*)", path.read_text(), re.M)
         return {"", *(re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles)}
 
     broken = [
-        f"{name}: {file}#{anchor}"
-        for name, path in PAGES.items()
+        f"{path.name}: {file}#{anchor}"
+        for path in {*PAGES.values(), *INDEXES, *REPOSITORY.glob("*.md")}
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text())
-        if not (target := path.parent / (file or name)).exists()
+        if not (target := path.parent / (file or path.name)).exists()
         or (anchor and anchor not in anchors(target))
     ]
     assert broken == []
-    linked = re.findall(r"\(docs/([\w-]+\.md)", PAGES["README.md"].read_text())
+    linked = re.findall(r"\(([\w-]+\.md)\)", "".join(path.read_text() for path in INDEXES))
     assert PAGES.keys() - {"README.md", *linked} == set()
 
 
 def test_every_page_that_the_code_points_to_is_there():
     folders = ("jupyter_gpufrac", "hub_spawner", "benchmarks")
     texts = (p.read_text() for folder in folders for p in REPOSITORY.glob(f"{folder}/**/*.py"))
-    assert {name for text in texts for name in re.findall(r"docs/([\w-]+\.md)", text)} <= {*PAGES}
+    named = {name for text in texts for name in re.findall(r"docs/[\w/-]+\.md", text)}
+    assert {name for name in named if not (REPOSITORY / name).exists()} == set()
 
 
 def test_every_metric_is_in_the_manual(machine):

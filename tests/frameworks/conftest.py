@@ -1,4 +1,4 @@
-"""Every test in this folder runs a real framework. docs/frameworks.md says how, and what that proves."""
+"""Every test in this folder runs a real framework. docs/contributing/frameworks.md says how, and what that proves."""
 
 import shutil
 from pathlib import Path

@@ -5,7 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 REPOSITORY = Path(__file__).parents[2]
-PAGES = {path.name: path for path in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"))}
+INDEXES = [REPOSITORY / "docs/index.md", *REPOSITORY.glob("docs/*/index.md")]
+PAGES = {
+    path.name: path
+    for path in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*/*.md"))
+    if path not in INDEXES
+}
 
 
 class Block(NamedTuple):

@@ -1,6 +1,7 @@
 """Every route: its handler, what it takes and what it answers.
 
-`python docs/generate.py` turns the public ones into the OpenAPI description and docs/routes.md.
+`python docs/generate.py` turns the public ones into the OpenAPI description and
+docs/reference/routes.md.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Prometheus metrics. docs/monitoring.md lists them."""
+"""Prometheus metrics. docs/how-to/monitoring.md lists them."""
 
 import time
 from collections import Counter as Tally

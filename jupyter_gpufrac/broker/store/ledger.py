@@ -1,4 +1,6 @@
-"""The ledger: an SQLite file from which the next broker picks up. docs/formats.md has its format.
+"""The ledger: an SQLite file from which the next broker picks up.
+
+docs/reference/formats.md has its format.
 
 One thread does all the writing, in the order asked, so the event loop never waits for a disk.
 """

@@ -31,7 +31,7 @@ class Cost:
 class MoveCosts:
     """How long parks and resumes take on one GPU.
 
-    The defaults are public measurements on large GPUs. docs/replay.md names their sources.
+    The defaults are public measurements on large GPUs. docs/how-to/replay.md names their sources.
     """
 
     park: Cost = Cost(0.8, 0.4)

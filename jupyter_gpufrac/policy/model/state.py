@@ -41,7 +41,10 @@ class Phase(Enum):
 
 @dataclass(frozen=True)
 class Settings:
-    """The administrator's settings that the policy uses. docs/reference.md explains them."""
+    """The administrator's settings that the policy uses.
+
+    docs/reference/reference.md explains them.
+    """
 
     min_stay: float
     max_wait: float

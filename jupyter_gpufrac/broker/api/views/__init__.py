@@ -1,1 +1,1 @@
-"""The JSON that callers see. docs/json.md lists the keys."""
+"""The JSON that callers see. docs/reference/json.md lists the keys."""
