@@ -46,7 +46,7 @@ def _resize(client: Client, claim_id: str, form: Form) -> str:
     _claim(client, claim_id)
     after = client.resize(claim_id, **change)
     guarantee = f"has a guarantee of {format_size(after['guarantee'])}"
-    if after["awaited"]:
+    if after.get("awaited"):
         guarantee = f"waits for a guarantee of {format_size(after['awaited'])}"
     return f"Now {holder(after)} {guarantee}, and its limit is {format_size(after['limit'])}."
 

@@ -14,7 +14,6 @@ from jupyterhub.services.auth import HubOAuthenticated
 from tornado import web
 
 from ..clients.http import Client
-from ..clients.job_lists import folded
 from ..clients.overview import PARTS, read_overview
 from ..errors import BadInput, GPUFracError
 from . import usage, wording
@@ -111,12 +110,11 @@ class Now(_Page):
         node = read_overview(client_of(self.node))
         claims = {claim["id"]: claim for claim in node.claims}
         claims |= {job["id"]: job["claim"] for job in node.jobs if job["claim"]}
-        started = [[job] for job in node.jobs if job["state"] != "queued"]
         return "now.html", {
             "node": node,
             "claims": claims,
             "unused": wording.unused_guarantees(claims.values()),
-            "jobs": [*started, *folded(job for job in node.jobs if job["state"] == "queued")],
+            "jobs": wording.job_rows(node.jobs),
             "jobs_shown": JOBS_SHOWN,
             "events_shown": len(node.events) if self.get_argument("events", "") else EVENTS_SHOWN,
             "timeline": timeline(node.events, claims, time.time()),

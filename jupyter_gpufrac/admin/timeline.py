@@ -1,7 +1,7 @@
 """Lays recent events out as a lane for each claim, in bands of being on the GPU or parked.
 
-A server may have several kernels, and an event does not name its process. So each event ends one
-open stay and begins another. If no stay is open, its process is older than the events.
+A server may have several kernels, and an event does not name its process. So each move ends one
+open stay and begins another. If no stay is open, it is taken to have begun with the server.
 """
 
 import math
@@ -13,16 +13,11 @@ from ..clients.wire import Claim, Event
 
 MINUTES, MOST_LANES = 60, 12
 Place = Literal["on", "off"]
-# For each kind of event: where its process may have been before, and where it is afterwards.
-_MOVES: dict[str, tuple[tuple[Place, ...], Place | None]] = {
-    "attached": ((), "on"),
-    "started": ((), "on"),
-    "parked": (("on",), "off"),
-    "resumed": (("off",), "on"),
-    "exited": (("on", "off"), None),
-    "lost": (("off", "on"), None),
-}
-_JOB_ENDS = ("done", "failed", "cancelled", "requeued")
+# These are about a whole server or job.
+_BEGINNINGS = ("attached", "started")
+_ENDS = ("exited", "done", "failed", "cancelled", "requeued")
+# These are about one process: where it was before, and where it is afterwards.
+_MOVES: dict[str, tuple[Place, Place]] = {"parked": ("on", "off"), "resumed": ("off", "on")}
 
 
 class Band(NamedTuple):
@@ -50,49 +45,56 @@ class Timeline:
     left_out: int
 
 
-@dataclass(eq=False)
+@dataclass
 class _Stay:
     place: Place
     since: float
-    size: int = 0
     until: float = math.inf
 
 
-def _ended_by(event: Event, stays: list[_Stay]) -> _Stay | None:
-    """Return the open stay that this event most likely ends. A parked process keeps its size."""
-    places = _MOVES[event["kind"]][0]
-    candidates = [stay for stay in stays if stay.until == math.inf and stay.place in places]
-    return min(
-        candidates,
-        key=lambda stay: (stay.size != event["size"], places.index(stay.place)),
-        default=None,
-    )
+def _end(stays: list[_Stay], moment: float) -> None:
+    for stay in stays:
+        stay.until = min(stay.until, moment)
 
 
-def _stays(events: list[Event], claim: Claim | None) -> list[_Stay]:
-    """Follow one claim's events, the oldest first. `claim` is None if it has ended."""
+def _open(stays: list[_Stay], place: Place) -> list[_Stay]:
+    return [stay for stay in stays if stay.place == place and stay.until == math.inf]
+
+
+def _follow(events: list[Event]) -> list[_Stay]:
+    """Turn one claim's events, the oldest first, into stays."""
     stays: list[_Stay] = []
     began = -math.inf
     for event in events:
-        if event["kind"] in _JOB_ENDS:
+        kind, moment = event["kind"], event["time"]
+        if kind in _BEGINNINGS:
+            began = moment
+            stays.append(_Stay("on", moment))
+        elif kind in _ENDS:
             stays = stays or [_Stay("on", began)]
-            for stay in stays:
-                stay.until = min(stay.until, event["time"])
-            continue
-        if event["kind"] == "started":
-            began = event["time"]
-        before, after = _MOVES[event["kind"]]
-        if ended := _ended_by(event, stays):
-            ended.until = event["time"]
-        elif before:
-            stays.append(_Stay(before[0], began, until=event["time"]))
-        if after:
-            stays.append(_Stay(after, event["time"], event["size"]))
-    if claim is None or not (claim["kind"] == "job" or claim["processes"]):
-        for stay in stays:  # an older broker does not say when a process ended
-            stay.until = min(stay.until, events[-1]["time"])
-    elif not any(stay.until == math.inf for stay in stays) and (claim["used"] or claim["parked"]):
-        stays.append(_Stay("on" if claim["used"] else "off", began))
+            _end(stays, moment)
+        else:
+            before, after = _MOVES[kind]
+            if not _open(stays, before):
+                stays.append(_Stay(before, began))
+            _end(_open(stays, before)[:1], moment)
+            stays.append(_Stay(after, moment))
+    return stays
+
+
+def _stays(events: list[Event], claim: Claim | None) -> list[_Stay]:
+    """Follow a claim's events, and make the end agree with how it is now, or that it has ended."""
+    stays = _follow(events)
+    last = events[-1]["time"] if events else -math.inf
+    is_there: dict[Place, bool] = {"on": False, "off": False}
+    if claim:
+        is_there["off"] = claim["state"] == "parked" or claim["parked"] > 0
+        is_there["on"] = claim["used"] > 0 or (claim["kind"] == "job" and not is_there["off"])
+    for place, there in is_there.items():
+        if not there:
+            _end(_open(stays, place), last)
+        elif not _open(stays, place):
+            stays.append(_Stay(place, last))
     return stays
 
 
@@ -109,7 +111,7 @@ def _bands(stays: list[_Stay], start: float, now: float) -> list[Band]:
 
 def timeline(events: list[Event], claims: Mapping[str, Claim], now: float) -> Timeline:
     """Arrange events, the newest first, into lanes. `claims` are those that exist now, by id."""
-    moves = [e for e in events if e["gpu"] and e["kind"] in (*_MOVES, *_JOB_ENDS)]
+    moves = [e for e in events if e["gpu"] and e["kind"] in (*_BEGINNINGS, *_MOVES, *_ENDS)]
     recent = [event for event in moves if event["time"] > now - 60 * MINUTES]
     minutes = MINUTES
     if recent:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..clients.http import Client
 from ..clients.usage_files import MEASURES, write_usage
 from ..clients.wire import UsageRow
-from ..errors import BadInput, GPUFracError
+from ..errors import BadInput, GPUFracError, Unavailable
 from .nodes import client_of, from_each, is_cluster
 
 MEANINGS = {
@@ -168,7 +168,7 @@ def report_of(
     query: Query, rows: Iterable[Mapping[str, Any]], missing: dict[str, GPUFracError], today: date
 ) -> Report:
     """Add up the daily rows of any number of nodes."""
-    daily = _summed(((row["period"], row[query.per]), row) for row in rows if query.per in row)
+    daily = _summed(((row["period"], row[query.per]), row) for row in rows)
     totals = _summed((name, hours) for (_, name), hours in daily.items())
     totals = dict(sorted(totals.items(), key=lambda item: (-item[1][query.measure], item[0])))
     return Report(query, daily, totals, _chart(query, daily, totals, today), missing)
@@ -181,7 +181,10 @@ def read_report(node: str, query: Query, today: date) -> Report:
         since, until = (
             datetime.combine(day, time()).timestamp() for day in (query.first, query.last + _DAY)
         )
-        return client.usage(since=since, until=until, by="day", per=query.per)
+        rows = client.usage(since=since, until=until, by="day", per=query.per)
+        if rows and query.per not in rows[0]:
+            raise Unavailable("Its broker is too old to report on groups. Upgrade and restart it.")
+        return rows
 
     if node or not is_cluster():
         return report_of(query, read(client_of(node)), {}, today)

@@ -9,8 +9,8 @@ from markupsafe import Markup, escape
 
 from ..clients.job_wording import job_share, label_of
 from ..clients.overview import holder_of, state_of
-from ..clients.wire import Booking, Claim
-from ..clients.wording import describe_compute
+from ..clients.wire import Booking, Claim, Job
+from ..clients.wording import describe_compute, describe_sharing, percent, time_of_day
 from ..common.units import format_duration, format_size
 from ..errors import BrokerAway, GPUFracError
 from .nodes import is_cluster
@@ -24,15 +24,16 @@ _FIELDS = {
     "--weekly": '"Repeat every week"',
     "--until": '"Last day"',
     "--limit": '"Limit"',
-    "--for": '"Length"',
+    "Give --for 2h, say.": "Give a length such as 2 hours.",
     "an amount with --gpu": "an amount",
 }
 _EVENTS = {
-    "attached": "began to use the GPU",
+    "attached": "came to the GPU",
     "exited": "left the GPU",
     "lapsed": "gave up its guarantee",
     "guaranteed": "got its guarantee",
     "lost": "lost its GPU memory",
+    "shared": "shared GPU time",
     "requeued": "was queued again",
 }
 
@@ -66,7 +67,7 @@ def kind_of(claim: Claim) -> str:
     """Say what a claim is for, as in "server thesis" or "job 12"."""
     if claim["kind"] == "job":
         return holder_of(claim["id"])
-    if claim["login"]:
+    if claim.get("login"):
         return "login session"
     return f"server {claim['server']}" if claim.get("server") else "server"
 
@@ -81,6 +82,20 @@ def unused_guarantees(claims: Iterable[Claim]) -> list[Claim]:
     """Return the claims that hold a guarantee and do no GPU work, the longest idle first."""
     unused = [c for c in claims if c["guarantee"] and c["state"] in ("idle", "parked")]
     return sorted(unused, key=lambda claim: (round(claim.get("idle_since") or 0), claim["id"]))
+
+
+def job_rows(jobs: Iterable[Job]) -> list[list[Job]]:
+    """Give each job a row, except that the queued jobs of an array share one."""
+    rows: dict[str, list[Job]] = {}
+    for job in jobs:
+        array = job.get("array") if job["state"] == "queued" else None
+        rows.setdefault(array or job["id"], []).append(job)
+    return list(rows.values())
+
+
+def sentence(note: str) -> str:
+    """Make a sentence of a note that the broker wrote to follow a colon."""
+    return f"{note[:1].upper()}{note[1:].rstrip('.')}."
 
 
 def booked_what(booking: Booking) -> str:
@@ -106,11 +121,9 @@ def long_duration(seconds: float) -> str:
     return f"{days} days {hours} h" if hours else f"{days} days"
 
 
-def clock(moment: float, seconds: bool = False) -> str:
-    """Write a time of day, with its date unless that is today."""
-    then = time.localtime(moment)
-    day = "" if then[:3] == time.localtime()[:3] else "%b %d, "
-    return time.strftime(f"{day}%H:%M{':%S' if seconds else ''}", then)
+def clock(moment: float) -> str:
+    """Write a time of day to the second, with its date unless that is today."""
+    return f"{time_of_day(moment)}:{time.localtime(moment).tm_sec:02}"
 
 
 def hours(value: float) -> str:
@@ -123,10 +136,13 @@ def hours(value: float) -> str:
 FILTERS: dict[str, Callable[..., Any]] = {
     "size": format_size,
     "duration": long_duration,
-    "percent": "{:.0%}".format,
+    "percent": percent,
     "hours": hours,
     "clock": clock,
+    "time_of_day": time_of_day,
+    "sharing": describe_sharing,
     "code": with_code,
+    "sentence": sentence,
     "problem": problem,
     "state": state_of,
     "kind": kind_of,

@@ -5,11 +5,11 @@ import pytest
 from jupyter_gpufrac.admin.timeline import MOST_LANES, timeline
 
 NOW = 600
-ON = {"id": "c", "user": "u", "kind": "notebook", "processes": [{}], "used": 1, "parked": 0}
+ON = {"id": "c", "user": "u", "kind": "notebook", "state": "active", "used": 1, "parked": 0}
 
 
-def event(time, kind, size=1, claim="c"):
-    return {"time": time, "kind": kind, "size": size, "claim": claim, "user": "u", "gpu": "GPU-0"}
+def event(time, kind, claim="c"):
+    return {"time": time, "kind": kind, "claim": claim, "user": "u", "gpu": "GPU-0"}
 
 
 def stays(history, claim=None):
@@ -29,9 +29,14 @@ def test_a_stopped_server_keeps_its_time_since_its_last_resume():
     assert stays(history) == [("off", 100, 200), ("on", 30, 100), ("on", 200, 500)]
 
 
-def test_a_process_that_ends_while_parked_leaves_the_other_on_the_gpu():
-    history = [(30, "attached", 0), (40, "attached", 0), (100, "parked", 7), (200, "exited", 7)]
-    assert stays(history, ON) == [("off", 100, 200), ("on", 30, 100), ("on", 40, NOW)]
+def test_a_server_that_stops_while_parked_was_parked_until_then():
+    history = [(30, "attached"), (100, "parked"), (200, "exited")]
+    assert stays(history) == [("off", 100, 200), ("on", 30, 100)]
+
+
+def test_a_server_stays_on_the_gpu_while_one_of_its_two_kernels_is_parked():
+    drawn = stays([(30, "attached"), (100, "parked")], ON | {"parked": 1})
+    assert drawn == [("off", 100, NOW), ("on", 30, 100), ("on", 100, NOW)]
 
 
 def test_a_job_is_off_the_chart_while_it_is_queued_again():

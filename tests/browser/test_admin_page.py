@@ -16,6 +16,7 @@ from playwright.sync_api import expect
 from jupyter_gpufrac.common.units import GiB
 from jupyter_gpufrac.local.jupyter_api import call
 from jupyter_gpufrac.local.stack import free_port
+from tests.support.broker import JOB
 from tests.support.browser import HOSTILE
 from tests.support.jupyter import Hub
 from tests.support.waiting import becomes
@@ -28,7 +29,7 @@ CONFIG = """
 import hub_spawner
 cluster = hub_spawner.admin_service({port}, nodes={nodes!r}, token_file={token!r})
 c.JupyterHub.services.append(cluster | dict(name="cluster"))
-c.JupyterHub.load_roles.append(dict(name="viewer", scopes=["access:services!service=gpufrac"], users=["viewer"]))
+c.JupyterHub.load_roles.append(dict(name="viewer", scopes=["access:services!service=gpufrac"], users=["viewer", "deputy"]))
 c.JupyterHub.load_roles.append(dict(name="operator", scopes=["access:services", "admin:servers"], groups=["operators"]))
 c.JupyterHub.load_groups = dict(operators=dict(users=["deputy"]))
 c.Authenticator.allowed_users = ["viewer", "deputy"]
@@ -100,8 +101,9 @@ def people(module_machine, broker):
     for program, size in zip(programs, (1.5, 2.2, 0.3), strict=True):
         program(HOLD.format(size))
     programs[1].begin(COMPUTE)
-    running, queued = broker.submit(0.8, "sleep", "600"), broker.submit(1, "python", "train.py")
-    running.becomes("running")
+    (module_machine.folder / "fit.py").write_text(JOB)
+    running, queued = broker.submit(0.8, "python", "fit.py"), broker.submit(1, "python", "train.py")
+    running.working()
     yield SimpleNamespace(busy=busy, small=small, queued=queued, programs=programs)
     broker.client.batch("cancel", all=True)
     for program in programs:
@@ -151,6 +153,7 @@ def test_the_page_shows_who_holds_and_uses_what(people, broker, admin, page):
     analyst = page.locator("#claims tr", has_text="analyst")
     expect(analyst).to_contain_text(re.compile(r"parked\s+idle since .*\d\d:\d\d"))
     expect(page.locator("#unused tbody th")).to_have_text(["analyst"])
+    expect(page.locator("#unused [data-label='Used by others']")).to_contain_text("GiB")
     reason = broker.client.job(people.queued.id)["reason"].replace("`", "")
     expect(page.locator("#jobs tr", has_text="train.py")).to_contain_text(reason[:20])
     expect(page.locator("#timeline")).to_contain_text("analyst, server")
@@ -208,7 +211,7 @@ def test_a_double_click_drains_once_and_the_keyboard_undoes_it(broker, page):
 
 
 def test_a_named_server_is_shown_with_all_its_gpus_and_keeps_its_history(hub, page):
-    hub.spawn("author", {"profile": "two"}, name="thesis")
+    hub.spawn("author", {"gpu_profile": "two"}, name="thesis")
     row = page.locator("#claims tr", has_text="author")
     expect(row.locator("th")).to_have_text("author server thesis")
     expect(row.locator("[data-label=GPU]")).to_have_text("0, 1")
@@ -233,7 +236,7 @@ def test_a_queued_array_is_one_row_with_its_reason(module_machine, broker, page)
         broker.client.drain(gpu, False)
 
 
-def test_names_and_commands_stay_text(module_machine, broker, admin, page):
+def test_strays_and_refusals_are_shown_and_names_stay_text(module_machine, broker, admin, page):
     hostile = broker.claim(0.1, user=HOSTILE, key="hostile")
     programs = [hostile.program(), module_machine.program()]
     for program in programs:
@@ -241,14 +244,20 @@ def test_names_and_commands_stay_text(module_machine, broker, admin, page):
     job = broker.submit(1, "sh", "-c", "sleep 600", HOSTILE)
     expect(page.locator("#strays [data-label=Command]")).to_contain_text("puppet.py")
     expect(page.locator("#strays tbody th")).not_to_have_text("unknown")
+    look(admin, "admin-strays")
+    page.set_viewport_size(PHONE)
     button(page, f"Park the server of {HOSTILE}").click()
+    expect(page.locator("#said .alert-danger")).to_contain_text("has escaped the gate")
+    expect(page.locator("#said")).to_be_in_viewport(ratio=1)
+    programs[1].kill()
+    expect(page.locator("#strays")).to_have_count(0)
+    button(page, f"Park the server of {HOSTILE}").press("Enter")
+    expect(page.locator("#said")).to_contain_text("The memory returns when")
     for part in ("#claims", "#jobs", "#timeline", "#events", "#unused", "#said"):
         expect(page.locator(part)).to_contain_text(HOSTILE)
-    look(admin, "admin-strays")
     assert admin.is_unharmed()
     broker.client.cancel(job.id), broker.client.release_claim("hostile")
-    for program in programs:
-        program.kill()
+    programs[0].kill()
     becomes(lambda: broker.client.status()["claims"], [])
 
 
@@ -316,6 +325,24 @@ def test_a_booking_is_made_and_cancelled(broker, admin, page):
     assert broker.client.bookings() == []
 
 
+def test_a_booking_can_take_a_guarantee_that_is_in_its_way(hub, broker, page):
+    hub.spawn("holder", {"gpu_profile": "small"})
+    page.get_by_role("link", name="Bookings").click()
+    button(page, "New booking").click()
+    for label, typed in {"Name": "teacher", "Amount": "2", "Length": "1h"}.items():
+        page.get_by_label(label).fill(typed)
+    page.keyboard.press("Enter")
+    option = "Take guarantees that are in the way"
+    expect(page.locator("dialog [role=alert]")).to_contain_text(f'Tick "{option}"')
+    page.get_by_label(option).check()
+    button(page, "Book").click()
+    expect(page.locator("#bookings")).to_contain_text("on now")
+    page.get_by_role("link", name="Now").click()
+    expect(page.locator("#claims tr", has_text="holder")).to_contain_text("none, borrows")
+    broker.client.cancel_booking(broker.client.bookings()[0]["id"])
+    hub.stop_server("holder")
+
+
 def test_a_cluster_adds_up_its_nodes_and_acts_on_one(hub, broker, admin, page):
     page.goto(f"{hub.url}/services/cluster/")
     expect(page.locator("#nodes tbody tr")).to_contain_text(["n1", "n2", "does not answer"])
@@ -372,8 +399,10 @@ def test_a_demoted_admin_cannot_act(hub, visit):
 
     assert undrain().ok
     hub.api("groups/operators/users", "DELETE", {"users": ["deputy"]})
-    assert undrain().status == 403
-    expect(page.get_by_role("link", name="Log in again")).to_be_visible()
+    refused = undrain()
+    assert (refused.status, "admin:servers" in refused.json()["message"]) == (403, True)
+    expect(page.locator("main button")).to_have_count(0)
+    expect(page.get_by_role("region", name="GPU 0")).to_be_visible()
     deputy.context.close()
 
 

@@ -1,10 +1,10 @@
 // Keeps the page fresh, and sends what its buttons and forms ask for.
-const REFRESH_EVERY = 2000, PATIENCE = 15000;
+const REFRESH_EVERY = 2000, PATIENCE = 15000, DOUBLE_TAP = 500;
 const headers = { "X-XSRFToken": document.body.dataset.xsrf };
 const main = document.querySelector("main");
 const dialogs = document.getElementById("dialogs");
 const said = document.querySelector("#said > div");
-let isLoggedOut = false, refreshesBegun = 0, newestShown = 0;
+let isLoggedOut = false, refreshesBegun = 0, newestShown = 0, lastPress = {};
 
 // The parts of a message between backticks are shown as code. All of it stays text.
 function writeMessage(element, message) {
@@ -103,7 +103,10 @@ document.addEventListener("click", async (event) => {
   if ("close" in button.dataset) button.closest("dialog").close();
   const { route, ask, dialog } = button.dataset;
   if (dialog) return openForm(button);
-  if (!route || (ask && !confirm(ask))) return;
+  // Not every phone counts taps in `detail`. For the keyboard, `detail` is 0.
+  const isSecondTap = event.detail && lastPress.id === button.id && event.timeStamp - lastPress.at < DOUBLE_TAP;
+  lastPress = { id: button.id, at: event.timeStamp };
+  if (!route || isSecondTap || (ask && !confirm(ask))) return;
   say(`${button.ariaLabel}: please wait.`, "info");
   const { ok, message } = await send(button, route);
   say(message, ok ? "success" : "danger");
