@@ -1,6 +1,8 @@
 """Builds the gate and the simulated driver into the package, for wheels and editable installs.
 
 With no compiler, or with GPUFRAC_PORTABLE=1, Zig's builds them for any Linux with glibc 2.28.
+GPUFRAC_ARCH=aarch64 or x86_64 makes such a wheel for that processor, on any machine. Its libraries
+are built in a temporary folder, since this machine may be unable to load them.
 """
 
 import os
@@ -10,6 +12,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,9 @@ ROOT = Path(__file__).parent
 NATIVE = ROOT / "native"
 OUTPUT = ROOT / "jupyter_gpufrac" / "_native"
 GLIBC = "2.28"
+ARCHITECTURES = ("x86_64", "aarch64")
+CHOSEN_ARCHITECTURE = os.environ.get("GPUFRAC_ARCH", "")
+ARCHITECTURE = CHOSEN_ARCHITECTURE or platform.machine()
 VERSION = runpy.run_path(str(ROOT / "jupyter_gpufrac" / "__init__.py"))["__version__"]
 
 FLAGS = [
@@ -32,7 +38,7 @@ FLAGS = [
 
 
 def system_compiler() -> list[str] | None:
-    if os.environ.get("GPUFRAC_PORTABLE", "0") not in ("", "0"):
+    if CHOSEN_ARCHITECTURE or os.environ.get("GPUFRAC_PORTABLE", "0") not in ("", "0"):
         return None
     if "CC" in os.environ:
         return shlex.split(os.environ["CC"])
@@ -41,13 +47,7 @@ def system_compiler() -> list[str] | None:
 
 
 def link(target: Path, *inputs: str | Path) -> None:
-    zig = [
-        sys.executable,
-        "-m",
-        "ziglang",
-        "cc",
-        f"--target={platform.machine()}-linux-gnu.{GLIBC}",
-    ]
+    zig = [sys.executable, "-m", "ziglang", "cc", f"--target={ARCHITECTURE}-linux-gnu.{GLIBC}"]
     compiler = system_compiler() or [*zig, "-s"]
     flags = [*FLAGS, *shlex.split(os.environ.get("CFLAGS", "")), f"-Wl,-soname,{target.name}"]
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -57,33 +57,57 @@ def link(target: Path, *inputs: str | Path) -> None:
     fresh.replace(target)
 
 
-def build() -> None:
+def build(output: Path) -> None:
     simulator = NATIVE / "simgpu"
     nvml = sorted(simulator.glob("nvml*.c"))
     shared = [simulator / name for name in ("node.c", "mig.c", "fault.c")]
-    link(OUTPUT / "gate/libcuda.so.1", *sorted((NATIVE / "gate").glob("*.c")), "-ldl")
+    link(output / "gate/libcuda.so.1", *sorted((NATIVE / "gate").glob("*.c")), "-ldl")
     view = [*sorted((NATIVE / "nvml_view").glob("*.c")), NATIVE / "gate/find_library.c"]
-    link(OUTPUT / "gate/libnvidia-ml.so.1", *view, "-ldl")
-    link(OUTPUT / "simgpu/libcuda.so.1", *sorted(set(simulator.glob("*.c")) - set(nvml)))
-    link(OUTPUT / "simgpu/libnvidia-ml.so.1", *nvml, *shared)
+    link(output / "gate/libnvidia-ml.so.1", *view, "-ldl")
+    link(output / "simgpu/libcuda.so.1", *sorted(set(simulator.glob("*.c")) - set(nvml)))
+    link(output / "simgpu/libnvidia-ml.so.1", *nvml, *shared)
     # A wheel would turn a symbolic link into a copy, which would load as a second driver.
-    for folder in (OUTPUT / "gate", OUTPUT / "simgpu"):
+    for folder in (output / "gate", output / "simgpu"):
         needs = ("-Wl,-rpath,$ORIGIN", "-Wl,--no-as-needed", folder / "libcuda.so.1")
         link(folder / "libcuda.so", NATIVE / "alias.c", *needs)
 
 
+def check_chosen_architecture(is_for_this_checkout: bool) -> None:
+    if CHOSEN_ARCHITECTURE and is_for_this_checkout:
+        sys.exit("GPUFRAC_ARCH is only for building a wheel. Unset it to build for this checkout.")
+    if CHOSEN_ARCHITECTURE and CHOSEN_ARCHITECTURE not in ARCHITECTURES:
+        sys.exit(f"GPUFRAC_ARCH is {ARCHITECTURE!r}, but must be {' or '.join(ARCHITECTURES)}.")
+
+
+def is_for_linux() -> bool:
+    return sys.platform == "linux" or bool(CHOSEN_ARCHITECTURE)
+
+
 class NativeHook(BuildHookInterface[Any]):
     def dependencies(self) -> list[str]:
-        return [] if system_compiler() or sys.platform != "linux" else ["ziglang>=0.13"]
+        return ["ziglang>=0.13"] if is_for_linux() and not system_compiler() else []
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        if sys.platform != "linux":
+        check_chosen_architecture(is_for_this_checkout=version == "editable")
+        if not is_for_linux():
             return  # a laptop only connects to a hub, which takes no C
-        build()
+        in_wheel = OUTPUT.relative_to(ROOT).as_posix()
+        if CHOSEN_ARCHITECTURE:
+            self._scratch = tempfile.TemporaryDirectory()
+            build(Path(self._scratch.name))
+            build_data["force_include"][self._scratch.name] = in_wheel
+        else:
+            build(OUTPUT)
+            build_data["artifacts"].append(in_wheel)
         build_data["pure_python"] = False
         system = "linux" if system_compiler() else f"manylinux_{GLIBC.replace('.', '_')}"
-        build_data["tag"] = f"py3-none-{system}_{platform.machine()}"
+        build_data["tag"] = f"py3-none-{system}_{ARCHITECTURE}"
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        if CHOSEN_ARCHITECTURE:
+            self._scratch.cleanup()
 
 
 if __name__ == "__main__":
-    build()
+    check_chosen_architecture(is_for_this_checkout=True)
+    build(OUTPUT)
