@@ -13,6 +13,7 @@ import { Actions, RUNS_ON_A_HUB } from './actions';
 import { tellOfEndedJobs } from './jobNotices';
 import { canBeResized, ISettings, Model } from './model';
 import { keepToastsBeside, Notices } from './notices';
+import { showWithoutStatusBar } from './notebook7';
 import { Panel } from './panel';
 import { Status } from './status';
 import { runAsJob } from './submit';
@@ -20,8 +21,6 @@ import { trans, translateWith } from './translation';
 import { resumeOnTyping } from './typing';
 
 const ID = 'jupyter-gpufrac:plugin';
-/** Notebook 7 has no status bar, so the item goes at the end of its top bar. */
-const NOTEBOOK_7_RANK = 1000;
 
 const chip = new LabIcon({
   name: 'jupyter-gpufrac:chip',
@@ -37,7 +36,7 @@ class View extends ReactWidget {
     private draw: () => React.ReactElement
   ) {
     super();
-    model.changed.connect(() => this.update());
+    model.changed.connect(() => this.update(), this);
   }
 
   render(): React.ReactElement {
@@ -98,13 +97,12 @@ function activate(
       await panel.focus('section');
     }
   };
-  const item = new View(model, () => <Status model={model} open={takeFocus => void open(takeFocus)} />);
-  item.id = 'gpufrac-status';
+  const newItem = () => new View(model, () => <Status model={model} open={takeFocus => void open(takeFocus)} />);
   if (statusBar) {
     // An item with no priority is hidden in a narrow window.
-    statusBar.registerStatusItem(ID, { item, align: 'left', rank: 3, priority: 1 });
+    statusBar.registerStatusItem(ID, { item: newItem(), align: 'left', rank: 3, priority: 1 });
   } else {
-    app.shell.add(item, 'top', { rank: NOTEBOOK_7_RANK });
+    showWithoutStatusBar(app, notebooks, newItem);
   }
 
   const category = trans.__('GPU Share');

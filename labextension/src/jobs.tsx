@@ -4,6 +4,7 @@ import React, { useEffect, useRef, useState } from 'react';
 import { Actions } from './actions';
 import { counts, hasEnded, jobState, labelOf, memoryUse, times } from './jobWords';
 import { Model } from './model';
+import { Prose } from './prose';
 import { trans } from './translation';
 import { IJob, IJobArray } from './wire';
 import { sentence } from './words';
@@ -54,11 +55,7 @@ function Log({ model, job }: { model: Model; job: IJob }): React.ReactElement {
 function Details({ lines }: { lines: (string | null)[] }): React.ReactElement {
   return (
     <>
-      {lines.filter(Boolean).map((line, position) => (
-        <p key={position} className="gpufrac-detail">
-          {line}
-        </p>
-      ))}
+      {lines.map((line, position) => line && <Prose key={position} className="gpufrac-detail" text={line} />)}
     </>
   );
 }

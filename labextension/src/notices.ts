@@ -45,6 +45,7 @@ export class Notices {
   private waitingSince: number | null = null;
   private toldOfGpuTime = -Infinity; // when the last such wait began
   private ofWait = new Standing('in-progress');
+  private ofBorrowing = new Standing('info');
   private ofGpu: Standing;
   private timer: number | undefined;
   private warned = false;
@@ -94,10 +95,10 @@ export class Notices {
 
   private watchGuarantee({ guarantee, awaited }: IClaim): void {
     if (guarantee && this.guarantee === 0) {
+      this.ofBorrowing.say(null);
       notify(trans.__('Your guarantee of %1 of GPU memory is now yours. You no longer borrow.', size(guarantee)), 'success');
     } else if (awaited && this.guarantee) {
-      const message = trans.__('Your GPU guarantee has gone to someone else, so you borrow for now. Nothing is lost.');
-      Notification.emit(message, 'info', { autoClose: false });
+      this.ofBorrowing.say(trans.__('Your GPU guarantee has gone to someone else, so you borrow for now. Nothing is lost.'));
     }
     this.guarantee = guarantee;
   }

@@ -5,6 +5,7 @@ import { Actions } from './actions';
 import { Meter, Plots } from './charts';
 import { Jobs } from './jobs';
 import { canBeResized, IClaim, IProcess, Model } from './model';
+import { Prose } from './prose';
 import { Resize, TakeShare } from './resize';
 import { trans } from './translation';
 import { guarantee, percent, sentence, sharing, size, stateOf, summary, timeOfDay } from './words';
@@ -37,7 +38,7 @@ function Kernel({ model, actions, process }: IProps & { process: IProcess }): Re
           {process.parked ? trans.__('Resume') : trans.__('Park')}
         </button>
       )}
-      {process.note && !process.wait && <p className="gpufrac-detail">{sentence(process.note)}</p>}
+      {process.note && !process.wait && <Prose className="gpufrac-detail" text={sentence(process.note)} />}
     </li>
   );
 }
@@ -156,8 +157,8 @@ export function Panel(props: IProps): React.ReactElement | null {
           {word}
         </span>
       </header>
-      {claim?.notice && <p className="gpufrac-callout gpufrac-notice">{claim.notice}</p>}
-      <p>{meaning}</p>
+      {claim?.notice && <Prose className="gpufrac-callout gpufrac-notice" text={claim.notice} />}
+      <Prose text={meaning} />
       {claim && <Share {...props} claim={claim} />}
       {key === 'none' && model.state.may_take_share && <TakeShare model={model} />}
       {model.state.link === 'up' && <Jobs model={model} actions={actions} />}

@@ -41,10 +41,10 @@ export function Status({ model, open }: IProps): React.ReactElement | null {
         {word}
       </span>
       {claim?.busy ? (
-        <span className="gpufrac-if-wide">
+        <span className="gpufrac-if-wider">
           {claim.sharing_with
-            ? trans._n('%2 of GPU time, shared with %1 other', '%2 of GPU time, shared with %1 others', claim.sharing_with, percent(claim.busy))
-            : trans.__('%1 of GPU time', percent(claim.busy))}
+            ? trans.__('%1, sharing with %2', percent(claim.busy), claim.sharing_with)
+            : trans.__('%1 busy', percent(claim.busy))}
         </span>
       ) : null}
       {claim?.notice && (

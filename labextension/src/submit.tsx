@@ -47,7 +47,7 @@ class Form extends ReactWidget {
       <form className="gpufrac-submit" onSubmit={event => event.preventDefault()}>
         <label>
           {trans.__('GPU share')}
-          <input name="gpu" list="gpufrac-shares" defaultValue={localStorage.getItem(this.shareKey) ?? '0.25'} />
+          <input ref={this.focusShare} name="gpu" list="gpufrac-shares" defaultValue={localStorage.getItem(this.shareKey) ?? '0.25'} />
         </label>
         <datalist id="gpufrac-shares">
           {SHARES.map(share => (
@@ -90,6 +90,9 @@ class Form extends ReactWidget {
       </form>
     );
   }
+
+  /** The dialog looks for a field to focus before this form has been drawn. */
+  private focusShare = (input: HTMLInputElement | null) => input?.focus();
 
   get shareKey(): string {
     return this.model.storageKey('job-share');

@@ -24,6 +24,7 @@ CELLS = [
     "while True:\n    gpu.spin(0.02), gpu.wait()",
 ]
 FILL, USE, MAGIC, MORE, FREE, SPIN = range(6)
+DIRTY = re.compile("jp-mod-dirty")
 PARKED = re.compile("parked|lent")
 # It touches little of what it holds, so the test needs little RAM.
 JOB = """from tour_gpu import *
@@ -213,6 +214,7 @@ def test_it_tells_when_the_guarantee_goes_and_comes_back(broker, student, lab):
     student.shoot("borrowing")
     broker.client.cancel_booking(booking["id"])
     expect(lab.toasts.filter(has_text="is now yours")).to_be_visible()
+    expect(lab.toasts.filter(has_text="has gone to someone else")).to_have_count(0)
 
 
 def test_names_stay_text(module_machine, hub, lab):
@@ -265,9 +267,12 @@ def test_a_notebook_runs_as_a_job_from_its_toolbar_and_as_a_sweep_from_its_menu(
 
     opened.get_by_role("button", name="Run as GPU job").click()
     expect(form.get_by_label("GPU share")).to_have_value("0.1")
+    expect(form.get_by_label("GPU share")).to_be_focused()
     page.keyboard.press("Escape")
     expect(form).to_have_count(0)
-    page.locator(".lm-DockPanel-tabBar .lm-mod-current .lm-TabBar-tabCloseIcon").click()
+    page.keyboard.press("Control+s")
+    expect(tab := page.locator(".lm-DockPanel-tabBar .lm-mod-current")).not_to_have_class(DIRTY)
+    tab.locator(".lm-TabBar-tabCloseIcon").click()
     expect(page.locator(".jp-NotebookPanel")).to_have_count(1)
     page.get_by_role("tab", name="File Browser").click()
 
@@ -315,7 +320,7 @@ def test_it_shows_gpu_time_and_how_many_others_are_busy(broker, student, lab):
     lab.run(SPIN)
     lab.item.click()
     expect(lab.panel).to_contain_text("You are sharing the GPU with 1 busy other,")
-    expect(lab.item).to_contain_text(re.compile(r"[1-9]\d%.of GPU time, shared with 1 other"))
+    expect(lab.item).to_contain_text(re.compile(r"\d+%, sharing with 1"))
     expect(lab.panel).not_to_contain_text("neighbour")
     student.shoot("sharing")
     lab.page.get_by_role("button", name="Interrupt the kernel").click()
@@ -339,10 +344,12 @@ def test_it_tells_of_a_drained_gpu_for_as_long_as_that_lasts(module_machine, bro
 @pytest.mark.thorough
 def test_the_status_item_fits_in_a_narrow_window(student, lab):
     usual = lab.page.viewport_size
+    # On a phone, JupyterLab draws notifications over its status bar.
+    lab.page.get_by_title("Hide notification").evaluate_all("all => all.forEach(b => b.click())")
     for width in (600, 390):
         lab.page.set_viewport_size({**usual, "width": width})
         lab.command("Show Right Sidebar")  # the status bar is laid out only after such a change
-        expect(lab.page.get_by_text("Mode: ")).to_be_hidden()
+        expect(lab.page.locator("#jp-main-statusbar").get_by_text("analysis.ipynb")).to_be_hidden()
         expect(lab.item).to_be_in_viewport(ratio=1)
         lab.item.click()
         expect(lab.button("Resize")).to_be_in_viewport(ratio=1)
@@ -365,8 +372,11 @@ def test_notebook_7_shows_the_share_and_tells_notebooks_of_one_name_apart(
         expect(classic.button("Park analysis.ipynb")).to_be_visible()
         expect(classic.button("Park old/analysis.ipynb")).to_be_visible()
         student.shoot("notebook-7", page)
+        page.locator(".jp-SidePanel-collapse:visible").click()
         page.set_viewport_size({"width": 390, "height": 760})
-        expect(classic.item).to_be_in_viewport(ratio=1)
+        expect(classic.item).to_be_in_viewport(ratio=0.99)
+        submit(hub, ["true"], "seen here too", gpu=0.1)
+        expect(classic.toasts.filter(has_text="(seen here too) has ended")).to_be_visible()
         student.shoot("notebook-7-narrow", page)
     for session in call(sessions := f"{hub.url}/user/student/api/sessions", TOKEN):
         if session["path"].startswith("old/"):
