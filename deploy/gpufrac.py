@@ -1,8 +1,9 @@
-# Settings for `gpufrac broker`; `gpufrac broker --help-all` lists them.
-# After a change: systemctl restart gpufrac
+# Settings for the gpufrac broker on The Littlest JupyterHub.
+# After a change, run `systemctl restart gpufrac`. `gpufrac broker --help-all` lists every setting.
 c = get_config()  # noqa: F821
 
-# It only records use, for `gpufrac usage`. Remove this line to hand out shares.
+# At first the broker only records who uses the GPUs, for `gpufrac usage`.
+# Remove this line when you want it to hand out shares.
 c.Broker.mode = "observe"
-# The Littlest JupyterHub puts `jupyter-` before a user's name to make their account's.
+# The Littlest JupyterHub names each Unix account after its user, with `jupyter-` in front.
 c.Broker.accounts = {"jupyter-*": "*"}

@@ -37,10 +37,11 @@ def tljh_custom_jupyterhub_config(c: Any) -> None:
 
 @hookimpl
 def tljh_post_install() -> None:
+    from jupyter_gpufrac.local.init.files import broker_units
+
     if not CONFIG.exists():
         shutil.copyfile(HERE / CONFIG.name, CONFIG)
-    for unit in HERE.glob("*.service"):
-        text = unit.read_text().replace("/opt/gpufrac/bin", str(Path(sys.executable).parent))
-        (UNITS / unit.name).write_text(text)
+    for name, text in broker_units(Path(sys.executable).parent).items():
+        (UNITS / name).write_text(text)
     for words in (["daemon-reload"], ["enable", "gpufrac"], ["restart", "gpufrac"]):
         subprocess.run(["systemctl", *words], check=True)

@@ -289,6 +289,20 @@ def _add_administration(commands: Commands) -> None:
 
 def _add_set_up(commands: Commands) -> None:
     commands.begin_group("To set it up")
+    summary = "Write the settings and services for this machine to a folder, for you to review."
+    init = commands.add("init", "local.init.command", summary, "", "--users 12 ~/lab-setup")
+    init.add_argument(
+        "folder",
+        nargs="?",
+        default="gpufrac-setup",
+        metavar="FOLDER",
+        help="Where to write the files. The default is gpufrac-setup.",
+    )
+    init.add_argument(
+        "--users", metavar="N", help="How many people will use the GPUs. By default you are asked."
+    )
+    init.add_argument("--force", action="store_true", help="Replace files that are in the folder.")
+    init.epilog = "It installs nothing. The folder has a script, install.sh, that does that."
     summary = "Check this machine, and try a memory limit and a handoff."
     example = "--hub-config /etc/jupyterhub/jupyterhub_config.py"
     doctor = commands.add("doctor", "local.doctor", summary, "", example)

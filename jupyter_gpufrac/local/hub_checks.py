@@ -1,8 +1,9 @@
-"""What `gpufrac doctor` can tell from the hub's config: memory limits, the culler, the proxy."""
+"""What `gpufrac doctor` can tell from the hub's config: limits, restarts, the culler and proxy."""
 
 import io
 import math
 import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from importlib.util import find_spec
@@ -53,16 +54,72 @@ def _mem_limits(app: Any, usable: int) -> Iterator[Finding]:
                 limit = override.get("spawner_override", {}).get("mem_limit", limit)
         parked = min(profile.share.limit.of(usable), usable) * profile.share.size.count
         needed = math.ceil((parked + SPARE_RAM + WORKING_RAM) / GiB)
-        about = f"it needs {needed}G: {format_size(parked)} to park, and 2 GiB to work in"
-        if not limit or callable(limit):
-            yield Finding(check, "skip" if limit else "ok", f"no fixed limit; {about}")
+        about = (
+            f"This profile needs {needed} GiB: {format_size(parked)} to park its GPU memory, and "
+            f"{format_size(WORKING_RAM)} to work in."
+        )
+        if callable(limit):
+            yield Finding(check, "skip", f"A function sets the server's RAM limit. {about}")
+            continue
+        if not limit:
+            yield Finding(check, "ok", f"The server's RAM is not limited. {about}")
             continue
         size = ByteSpecification().validate(None, limit)
-        remedy = f'Or it may not be parked. Set c.Spawner.mem_limit = "{needed}G"'
+        change = f'Set c.Spawner.mem_limit = "{needed}G"'
         if find_spec("tljh"):
-            remedy = f"Or it may not be parked. Run: tljh-config set limits.memory {needed}G"
+            change = f"Run: tljh-config set limits.memory {needed}G"
+        remedy = f"With less, its kernels may not be parked. {change}"
+        detail = f"The server's RAM is limited to {format_size(size)}. {about}"
         bad = "fail" if size < parked + SPARE_RAM else "warn"
-        yield verdict(check, size >= needed * GiB, f"{format_size(size)}; {about}", remedy, bad)
+        yield verdict(check, size >= needed * GiB, detail, remedy, bad)
+
+
+def _hub_units() -> list[dict[str, str]]:
+    """Return the properties of each systemd unit that runs a hub, whatever its name is."""
+    command = ["systemctl", "show", "--all", "--property=Id,ExecStart,KillMode"]
+    try:
+        shown = subprocess.run(
+            [*command, "*.service", "jupyterhub.service"],  # a pattern finds only loaded units
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=30,
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    units = (dict(re.findall(r"^(\w+)=(.*)", part, re.M)) for part in shown.split("\n\n"))
+    runs_a_hub = re.compile(r"[/ =]jupyterhub(\.app)? ")
+    return list({u["Id"]: u for u in units if runs_a_hub.search(u.get("ExecStart", ""))}.values())
+
+
+def _restart_dangers(app: Any) -> Iterator[tuple[str, str]]:
+    """Yield each reason why people would lose their kernels at a restart, with its remedy."""
+    from jupyterhub.spawner import LocalProcessSpawner
+
+    if app.cleanup_servers:
+        yield (
+            "The hub stops every server and kernel whenever it stops or restarts.",
+            "Set c.JupyterHub.cleanup_servers = False. A hub that is running still has the old "
+            "setting, so choose a quiet time for its next restart.",
+        )
+    if app.reset_db or app.db_url.endswith(":memory:") or app.db_url == "sqlite://":
+        yield (
+            "The hub loses its database when it restarts, so it cannot find its servers again.",
+            "Remove c.JupyterHub.reset_db, and let c.JupyterHub.db_url name a file or a server.",
+        )
+    # Other spawners start their servers in containers, or in units of their own.
+    for unit in _hub_units() if issubclass(app.spawner_class, LocalProcessSpawner) else ():
+        if unit["KillMode"] not in ("process", "none"):
+            yield (
+                f"systemd kills every server and kernel when {unit['Id']} stops or restarts.",
+                "Add the line KillMode=process under [Service] in that unit, and then run: "
+                "systemctl daemon-reload",
+            )
+
+
+def _restarts(app: Any) -> list[Finding]:
+    dangers = [Finding("hub restart", "warn", *danger) for danger in _restart_dangers(app)]
+    return dangers or [Finding("hub restart", "ok", "Kernels keep running when the hub restarts.")]
 
 
 def _culler(app: Any) -> Finding:
@@ -70,33 +127,46 @@ def _culler(app: Any) -> Finding:
     lines = (" ".join(c) if isinstance(c, list | tuple) else str(c) for c in commands)
     line = next((line for line in lines if re.search("idle.culler|cull.idle", line)), "")
     if not line:
-        return Finding("culler", "ok", "the hub runs none")
+        return Finding("culler", "ok", "The hub does not stop idle servers.")
     given = re.search(r"--(?:\w+\.)?timeout[= ](\d+)", line)
     timeout = int(given[1]) if given else CULLER_TIMEOUT
     detail = (
-        f"it stops servers after {format_duration(timeout)} idle, and kills their parked kernels"
+        f"The idle culler stops a server that has been idle for {format_duration(timeout)}. "
+        "That also ends its parked kernels."
     )
     if timeout <= ACTIVITY_INTERVAL + REPORT_INTERVAL:
-        detail += "; that is too soon for the hub to have heard of their GPU work"
-    remedy = "Idle kernels no longer keep the GPU, so give it a week: --timeout=604800"
+        detail += " It may even stop a busy server, because the hub hears of GPU work later."
+    remedy = "Idle kernels no longer block the GPU, so you can allow a week: --timeout=604800"
     if find_spec("tljh"):
         remedy = remedy.replace("--timeout=", "tljh-config set services.cull.timeout ")
     return Finding("culler", "warn", detail, remedy)
 
 
-def _proxy(app: Any) -> Iterator[Finding]:
-    """The extra `hub` brings one of the same name as JupyterHub's own, which only `up` mends."""
-    own = "command" in app.config.ConfigurableHTTPProxy or "proxy_class" in app.config.JupyterHub
-    if find_spec("configurable_http_proxy") and not own:
-        detail = "PyPI's configurable-http-proxy is installed here, and hangs on large messages"
+def of_the_installed_proxy() -> Iterator[Finding]:
+    """Warn of the proxy that the extra `hub` brings. It has the same name as JupyterHub's own."""
+    if find_spec("configurable_http_proxy"):
+        detail = (
+            "The Python version of configurable-http-proxy is installed beside gpufrac. "
+            "A hub that uses it hangs on large messages."
+        )
         remedy = "Uninstall it with pip, and run: npm install --global configurable-http-proxy"
         yield Finding("proxy", "warn", detail, remedy)
+
+
+def _proxy(app: Any) -> Iterator[Finding]:
+    own = "command" in app.config.ConfigurableHTTPProxy or "proxy_class" in app.config.JupyterHub
+    if not own:
+        yield from of_the_installed_proxy()
 
 
 def of_the_hub(path: Path | None, usable: int) -> Iterator[Finding]:
     """Check a hub's config. `usable` is the memory of the largest GPU."""
     if path is None or not find_spec("jupyterhub"):
-        yield Finding("hub", "skip", "run this in the hub's environment, with --hub-config FILE")
+        detail = (
+            "The hub's settings were not checked. To check them, run the gpufrac that is installed "
+            "beside JupyterHub, with --hub-config FILE."
+        )
+        yield Finding("hub", "skip", detail)
         return
     from jupyterhub.app import JupyterHub
 
@@ -106,8 +176,12 @@ def of_the_hub(path: Path | None, usable: int) -> Iterator[Finding]:
         with redirect_stdout(io.StringIO()):
             app = JupyterHub(config=PyFileConfigLoader(str(path)).load_config())
         if not issubclass(app.spawner_class, GPUFracMixin):
-            remedy = "Put hub_spawner.GPUFracMixin before it."
-            yield Finding("hub", "warn", f"{app.spawner_class.__name__} has no profiles", remedy)
+            detail = f"The hub's spawner, {app.spawner_class.__name__}, gives out no GPU shares."
+            remedy = (
+                'Set c.JupyterHub.spawner_class = "gpufrac". To keep your spawner, make a class '
+                "that inherits first from hub_spawner.GPUFracMixin and then from that spawner."
+            )
+            yield from (Finding("hub", "warn", detail, remedy), *_restarts(app))
             return
         keeps = app.spawner_class.class_traits().get("remove") and not configured_for_spawner(
             app, "remove"
@@ -116,9 +190,12 @@ def of_the_hub(path: Path | None, usable: int) -> Iterator[Finding]:
             lambda name: bool(keeps) if name == "will_resume" else configured_for_spawner(app, name)
         )
         cause, _, remedy = obstacle.partition(". ")
-        yield verdict("hub", not obstacle, cause or str(path), remedy)
-        yield from (*_mem_limits(app, usable), _culler(app), *_proxy(app))
+        detail = f"The settings in {path} let the hub give out GPU shares."
+        if obstacle:
+            detail = f"The hub cannot give out GPU shares, because {cause}."
+        yield verdict("hub", not obstacle, detail, remedy)
+        yield from (*_restarts(app), *_mem_limits(app, usable), _culler(app), *_proxy(app))
     except Exception as error:  # it is the admin's own Python
-        yield Finding(
-            "hub", "fail", f"{path}: {error}", "Mend that, or run this as the hub's account."
-        )
+        detail = f"The settings in {path} cannot be used: {str(error).rstrip('.')}."
+        remedy = "Correct that file. If only the hub's account may read it, run this as root."
+        yield Finding("hub", "fail", detail, remedy)

@@ -14,7 +14,7 @@ SIZE = 2**22
 def check(code: int) -> None:
     """End this process if a CUDA call has failed."""
     if code:
-        sys.exit(f"CUDA error {code}")
+        sys.exit(f"A CUDA call failed with error {code}")
 
 
 def main(ptx: str) -> None:

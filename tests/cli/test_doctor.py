@@ -1,11 +1,13 @@
 """`gpufrac doctor`, and the part of it that the broker runs as it starts."""
 
 import json
+import re
 
 import pytest
 
 from jupyter_gpufrac.errors import Unavailable
 from jupyter_gpufrac.local.hub_checks import of_the_hub
+from jupyter_gpufrac.local.ssh_checks import of_ssh_logins
 from tests.support.native import cc
 from tests.support.outside import Desktop, misreport_peers, set_compute_mode
 
@@ -16,6 +18,9 @@ def examine(machine, **added):
     ran = machine.gpufrac("doctor", "--json", added=added)
     report = json.loads(ran.stdout)
     assert all(c["remedy"] for c in report["checks"] if c["result"] in ("warn", "fail"))
+    assert [
+        c for c in report["checks"] if not re.fullmatch(r"[A-Z\d].*\.|gpufrac.*\.", c["detail"])
+    ] == []
     assert (ran.returncode == 0) == report["ok"]
     return report["ok"], {check["check"]: check["result"] for check in report["checks"]}
 
@@ -85,12 +90,12 @@ def test_a_broker_that_cannot_park_says_so_lends_nothing_and_still_caps(machine,
     else:
         machine.fault("cuCheckpointProcessLock", "error 801")
     broker = machine.broker()
-    assert "HANDOFF IS OFF on GPU 0" in broker.log
+    assert "PARKING HAS STOPPED on GPU 0" in broker.log
     claim = broker.claim(0.5, 0.8)
     program = claim.program()
     assert program("Gpu(); [code_of(cuda.cuMemAlloc(150 * MiB)) for _ in range(2)]") == [0, 2]
-    assert "handoff is off" in program.stderr
-    with pytest.raises(Unavailable, match="Handoff is off"):
+    assert "parking has stopped" in program.stderr
+    with pytest.raises(Unavailable, match="Parking has stopped"):
         claim.park()
 
 
@@ -103,6 +108,7 @@ def test_a_broker_whose_gate_fails_goes_on_with_the_watchdog_alone(machine, tmp_
     assert "LD_PRELOAD" not in broker.claim(0.5).environment
 
 
+KEEPS = "c.JupyterHub.cleanup_servers = False\n"
 HUB = """
 c.JupyterHub.spawner_class = "gpufrac"
 c.GPUFracMixin.gpu_profiles = [
@@ -124,7 +130,7 @@ def test_each_profile_is_held_against_mem_limit_and_the_culler_is_warned_of(tmp_
     results = [found[f"mem_limit, {slug}"].result for slug in ("small", "bursts", "tight", "staff")]
     assert results == ["ok", "fail", "warn", "ok"]
     assert found["mem_limit, bursts"].remedy.endswith('c.Spawner.mem_limit = "23G"')
-    assert (found["culler"].result, "after 1 h idle" in found["culler"].detail) == ("warn", True)
+    assert (found["culler"].result, "idle for 1 h" in found["culler"].detail) == ("warn", True)
 
 
 @pytest.mark.parametrize(
@@ -146,6 +152,52 @@ def test_a_hub_that_could_not_hand_out_shares_fails(tmp_path, base, setting, say
     )
     finding = next(of_the_hub(config, 2**30))
     assert (finding.result, says in finding.detail) == ("fail", True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "result", "says"),
+    [
+        ("", "warn", "Set c.JupyterHub.cleanup_servers = False"),
+        ("c.JupyterHub.spawner_class = 'simple'", "warn", "cleanup_servers"),
+        (f"{KEEPS}c.JupyterHub.db_url = 'sqlite:///:memory:'", "warn", "loses its database"),
+        (f"{KEEPS}c.JupyterHub.reset_db = True", "warn", "loses its database"),
+        (KEEPS, "ok", "keep running"),
+    ],
+)
+def test_it_says_whether_kernels_outlive_a_restart_of_the_hub(tmp_path, settings, result, says):
+    (config := tmp_path / "hub.py").write_text(HUB + settings)
+    finding = next(each for each in of_the_hub(config, 2**30) if each.check == "hub restart")
+    assert (finding.result, says in finding.detail + finding.remedy) == (result, True)
+
+
+INCLUDE, HOOK = "Include sshd_config.d/*.conf\n", 'SetEnv "A=b" "GPUFRAC_CLAIM=login"\n'
+MAIN, OURS, EARLIER = (
+    "ssh/sshd_config",
+    "ssh/sshd_config.d/gpufrac.conf",
+    "ssh/sshd_config.d/a.conf",
+)
+
+
+@pytest.mark.parametrize(
+    ("files", "result", "says"),
+    [
+        ({}, "ok", "no SSH server"),
+        ({MAIN: INCLUDE, OURS: HOOK}, "ok", "get a GPU share"),
+        ({MAIN: INCLUDE, EARLIER: "Match User a\nSetEnv A=b", OURS: HOOK}, "ok", "get a GPU share"),
+        ({MAIN: INCLUDE}, "warn", "gpufrac login-hook --sshd >"),
+        ({MAIN: INCLUDE, OURS: f"# {HOOK}"}, "warn", "gpufrac login-hook --sshd >"),
+        ({MAIN: "", OURS: HOOK}, "warn", "begins with the line `Include"),
+        ({MAIN: INCLUDE, EARLIER: "  setenv=A=b\r\n", OURS: HOOK}, "warn", "a.conf. Add the"),
+        ({MAIN: INCLUDE, OURS: f"Match Group lab\n{HOOK}"}, "warn", "some SSH logins"),
+        ({MAIN: "", "profile.d/g.sh": "export GPUFRAC_CLAIM=login"}, "warn", "ssh HOST COMMAND"),
+    ],
+)
+def test_it_says_whether_ssh_logins_get_a_share(tmp_path, files, result, says):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    finding = of_ssh_logins(tmp_path)
+    assert (finding.result, says in finding.detail + finding.remedy) == (result, True), finding
 
 
 def test_a_hub_that_would_get_the_proxy_of_the_extra_is_warned(tmp_path):

@@ -17,19 +17,25 @@ pytestmark = [
     pytest.mark.skipif(not os.path.exists("/usr/sbin/sshd"), reason="needs sshd"),
 ]
 PROFILE = "login_profile = {'gpu_guarantee': 0.5}"
+SSHD = """[Service]
+ExecStart=/usr/sbin/sshd -De
+ExecReload=/bin/sh -c 'kill -HUP $MAINPID'
+RuntimeDirectory=sshd
+"""
 TOTAL = "python -c 'from tour_gpu import Gpu; print(Gpu().memory()[1])'"
 
 
-def serve_ssh(box, *settings):
+def serve_ssh(box):
     """Gives the command that logs in as an account."""
     port, key = free_port(), box.folder / "key"
     box.run("ssh-keygen", "-q", "-N", "", "-t", "ed25519", "-f", key)
     for account in ("student", "jupyter-student"):
         box.run("useradd", "--create-home", "--shell=/bin/bash", "--password=*", account)
     own = [f"ListenAddress 127.0.0.1:{port}", f"HostKey {key}", f"AuthorizedKeysFile {key}.pub"]
-    box.write("/etc/sshd_config", "\n".join([*own, "StrictModes no", "UsePAM no", *settings, ""]))
-    box.run("mkdir", "/run/sshd")
-    box.start("/usr/sbin/sshd", "-De", "-f", "/etc/sshd_config")
+    settings = ["Include /etc/ssh/sshd_config.d/*.conf", *own, "StrictModes no", "UsePAM no", ""]
+    box.write("/etc/ssh/sshd_config", "\n".join(settings))
+    (box.units / "ssh.service").write_text(SSHD)
+    box.run("systemctl", "start", "ssh")
 
     def listens():
         with socket.socket() as probe, suppress(OSError):
@@ -52,7 +58,7 @@ def claims(box):
 def test_logins_share_a_claim_that_comes_with_the_first_call_and_goes_with_the_last_process(box):
     box.start_broker(PROFILE, "accounts = {'jupyter-*': '*'}", "quotas = {'*': {'total': 0.75}}")
     box.run("sh", "-c", example("deploy.md", "login-hook", {" && systemctl reload ssh": ""}))
-    ssh = serve_ssh(box, "Include /etc/ssh/sshd_config.d/gpufrac.conf")
+    ssh = serve_ssh(box)
     first, second = box.program(*ssh("student")), box.program(*ssh("student"))
     assert (first("os.environ['USER']"), claims(box)) == ("student", [])
     checksum = first.fill("200 * MiB")

@@ -1,4 +1,4 @@
-"""The units in deploy/, under real systemd."""
+"""The broker's units, under real systemd."""
 
 import json
 import shutil
@@ -16,10 +16,12 @@ WAITS = "trap 'exit 0' TERM; echo began; until [ -e go ]; do sleep 0.1; done"
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
-def test_systemd_finds_no_fault_in_the_units():
-    units = sorted(REPOSITORY.glob("deploy/*.service"))
+def test_systemd_finds_no_fault_in_the_units(machine):
+    machine.gpufrac("init", "--users", "4")
+    units = [*machine.folder.glob("gpufrac-setup/*.service"), *REPOSITORY.glob("deploy/*.service")]
     ran = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
-    assert (len(units), ran.returncode, "gpufrac" in ran.stderr) == (3, 0, False)
+    blamed = [unit.name for unit in units if unit.name in ran.stderr]
+    assert (len(units), ran.returncode, blamed) == (5, 0, [])
 
 
 def submit(box, size, *command, options=()):

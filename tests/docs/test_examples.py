@@ -19,13 +19,15 @@ NOT_RUN = {
     block("README.md", "gpufrac up"): "tests/packages does the same, in steps",
     block("README.md", "pytest"): "it is this suite",
     block("frameworks.md", "pytest"): "it is the suite that .ci/run runs last",
-    block("setup.md", "pip install"): "it needs the network",
     **{
         each: "it needs a GPU or the network, or takes half an hour"
         for each in BLOCKS
         if each.page == "hardware.md"
     },
     block("mig.md", "nvidia-smi"): "it needs a GPU",
+    block("reset-gpu.md", "fuser"): "it needs NVIDIA's device files",
+    block("reset-gpu.md", "--gpu-reset"): "it needs a GPU",
+    block("pytorch.md", "vllm serve"): "vLLM needs a GPU and a model",
     block("kubernetes.md", "docker build"): "it needs Docker and a registry",
 }
 ELSEWHERE = {
@@ -85,7 +87,7 @@ def test_what_cannot_be_run_names_real_commands_and_files(each):
     parsed = [build_parser().parse_args(shlex.split(line, comments=True)) for line in commands]
     files = re.findall(r"\b(?:deploy|tests)/\S+", each.text)
     assert all((REPOSITORY / name).exists() for name in files)
-    assert parsed or files or "pip install" in each.text
+    assert parsed or files or "pip install" in each.text or "nvidia" in each.text
 
 
 @pytest.mark.parametrize("each", CONFIGS, ids=name_of)
@@ -154,3 +156,31 @@ def test_the_executor_example_gets_its_results(machine, folder):
     code, claim = example("python.md", "import Executor"), machine.broker().claim(0.1)
     ran = machine.run("python", "-c", code, added=claim.environment)
     assert ran.stdout == "[10.0, 5.0]\n", ran.stderr
+
+
+@pytest.mark.thorough
+@pytest.mark.gpus("4x256MiB")
+def test_the_class_example_books_its_pool(machine):
+    config = machine.folder / "class.py"
+    config.write_text(example("classes.md", "c.Broker.pools"))
+    machine.broker(**PyFileConfigLoader(str(config)).load_config().Broker)
+    ran = machine.run("bash", "-ec", example("classes.md", "gpufrac reserve"))
+    assert ran.returncode == 0, ran.stderr
+    assert "class, overcommit 4, booked for students" in machine.gpufrac("status").stdout
+
+
+@pytest.mark.thorough
+@pytest.mark.gpus("2x1GiB")
+def test_a_gpu_stays_drained_through_a_reset_until_it_has_been_checked(machine):
+    def run(steps):
+        ran = machine.run("bash", "-ec", steps)
+        assert ran.returncode == 0, ran.stderr
+        return ran.stdout
+
+    broker = machine.broker()
+    assert "GPU 1 is empty" in run(example("reset-gpu.md", "--wait"))
+    broker.restart()
+    assert "(drained)" in run("gpufrac status")
+    said = run(example("reset-gpu.md", "gpufrac doctor", {"systemctl start gpufrac": ""}))
+    assert "GPU 1 takes work again" in said
+    assert "(drained)" not in said

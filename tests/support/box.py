@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -13,6 +12,7 @@ import psutil
 import pytest
 
 from jupyter_gpufrac.common.environment import closed_to_others
+from jupyter_gpufrac.local.init.files import broker_units
 
 from .docs import REPOSITORY
 from .machine import PUPPET, Program
@@ -129,9 +129,9 @@ class Box:
         return site
 
     def start_broker(self, *settings):
-        """From the units in deploy/."""
-        for unit in REPOSITORY.glob("deploy/*.service"):
-            shutil.copy(unit, self.units)
+        """From the units that `gpufrac init` writes."""
+        for name, text in broker_units(Path("/opt/gpufrac/bin")).items():
+            (self.units / name).write_text(text)
         self.configure(*settings)
         self.run("systemctl", "daemon-reload")
         self.run("systemctl", "enable", "gpufrac")
