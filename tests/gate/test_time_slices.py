@@ -225,7 +225,7 @@ def test_with_no_compute_share_named_launches_are_not_held_back(broker):
 def test_compute_guarantees_cannot_add_up_to_more_than_one(machine, broker):
     for share in (0.6, 0.3, 0.1):
         broker.claim(0.2, compute=share)
-    with pytest.raises(Unavailable, match="add up to more than 1: 0 is left"):
+    with pytest.raises(Unavailable, match=r"add up to more than 1\. Only 0 is left"):
         broker.claim(0.2, compute=0.01)
     ran = machine.gpufrac("submit", "--gpu", "0.1", "--compute", "0.5", "--guaranteed", "true")
     assert (ran.returncode, "add up to more than 1" in ran.stderr) == (1, True)

@@ -52,7 +52,7 @@ def test_other_amounts_are_refused_with_the_right_spelling(written, says):
         ("0.5", "0.25", "above its limit"),
         ("20GiB", "0.25", "above its limit"),
         ("41GiB", None, "more than the largest GPU"),
-        ("400MiB", None, "CUDA context of 500 MiB"),
+        ("400MiB", None, "CUDA context takes 500 MiB"),
     ],
 )
 def test_a_share_that_no_gpu_could_hold_is_bad_input(size, limit, says):

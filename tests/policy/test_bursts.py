@@ -144,7 +144,7 @@ def test_a_limit_that_equals_its_guarantee_follows_it():
         ({"size": 0.01}, BadInput, "CUDA context"),
         ({"limit": 0.5, "burst": False}, BadInput, "Give one of them"),
         ({"size": 0.5}, Unavailable, "only 300 B left"),
-        ({"compute": 0.5}, Unavailable, "add up to more than 1: 0.3 is left"),
+        ({"compute": 0.5}, Unavailable, "add up to more than 1. Only 0.3 is left"),
     ],
 )
 def test_a_change_that_cannot_be_had_is_refused_with_its_cause(change, error, says):

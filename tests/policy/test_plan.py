@@ -163,4 +163,4 @@ def test_a_guarantee_that_outsiders_block_fails_in_the_end_and_says_why():
     world.allocate(world.spawn(notebook), 40)
     assert world.settle(SETTINGS.max_wait - 1) == []
     (refusal,) = world.settle(1)
-    assert "cannot move hold 70 B" in refusal.reason
+    assert "cannot move are using 70 B" in refusal.reason

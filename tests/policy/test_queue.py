@@ -302,7 +302,7 @@ def test_a_model_or_a_count_that_the_node_lacks_is_refused_with_what_it_has():
         Gpu("b", 200, 1, name="A100"),
         Gpu("c", 200, 1, name="A100"),
     ]
-    with pytest.raises(BadInput, match="one of: A100, Tesla T4"):
+    with pytest.raises(BadInput, match="one of these names: A100, Tesla T4"):
         check_share(gpus, parse_share(0.5, model="h100"))
-    with pytest.raises(BadInput, match=r"at most 2 alike here\. Write 3% .* 3GiB"):
+    with pytest.raises(BadInput, match=r"at most 2 of one model\. Write 3% .* 3GiB"):
         check_share(gpus, parse_share(3))

@@ -52,8 +52,8 @@ def _bookable(state: State, share: Share, pool: str) -> list[Gpu]:
     plain = [gpu for gpu in gpus if not (gpu.mig or gpu.booked_for or gpu.overcommit > 1)]
     if not plain:
         raise Unavailable(
-            "An amount cannot be booked on these GPUs, as each is overcommitted, in MIG mode, or "
-            "in a pool that a group has booked. Book a whole pool for a group instead."
+            "An amount cannot be booked on these GPUs, because each is overcommitted, in MIG "
+            "mode, or in a pool that a group has booked. Book a whole pool for a group instead."
         )
     check_share(plain, share)
     return [gpu for gpu in plain if suits(gpu, share) and not gpu.drained]

@@ -104,12 +104,12 @@ def parse_start(text: str, now: float, zone: tzinfo | None) -> str:
             early, late = (moment.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
             if early != late and text.strip().lower() != "now":
                 raise BadInput(
-                    f"The clocks change at {moment:%Y-%m-%d %H:%M}, so it comes twice or never. "
-                    "Choose another time."
+                    f"The clocks change at {moment:%Y-%m-%d %H:%M}, so that time happens twice or "
+                    "not at all. Choose another time."
                 )
             return moment.isoformat()
     raise BadInput(
-        f"{text[:40]!r} is not a time in the next years. Write it as '2027-01-31 14:00', "
+        f"{text[:40]!r} is not a time in the next few years. Write it as '2027-01-31 14:00', "
         "'monday 14:00' or 'now', with no time zone."
     )
 
@@ -126,12 +126,15 @@ def check_time(new: Booking, others: Iterable[Booking], now: float, zone: tzinfo
     """Refuse a booking whose times make no sense, or that overlaps another."""
     if not 0 < new.seconds <= (WEEK if new.weekly else LONGEST):
         most = "a week" if new.weekly else "a year"
-        raise BadInput(f"A booking must last some time, and {most} at most. Give --for 2h, say.")
+        raise BadInput(
+            f"A booking must last more than 0 seconds, and {most} at most. Give a length such as "
+            "--for 2h."
+        )
     if new.last_day and not new.weekly:
         raise BadInput("Only a weekly booking has a last day. Add --weekly, or leave out --until.")
     coming = upcoming([new], now, zone)
     if not coming:
-        raise BadInput("That booking is over before it begins, or already. Check its dates.")
+        raise BadInput("That booking ends before it begins, or is in the past. Check its dates.")
     for other in (other for other in others if new.pool and other.pool == new.pool):
         # Two that are weekly repeat together, apart from what summer time does within a year.
         begun = max(coming[0][0], *(start for start, *_ in upcoming([other], now, zone)), now)
@@ -154,7 +157,7 @@ def names_of(claims: Iterable[Claim]) -> str:
 def in_the_way(servers: Collection[Claim]) -> Unavailable:
     """Return the refusal of a booking that could be made if these servers only borrowed."""
     return Unavailable(
-        f"The servers of {names_of(servers)} hold guarantees that are in the way. Add "
+        f"The servers of {names_of(servers)} have guarantees that are in the way. Add "
         "--make-borrowers to turn them into borrowers. They lose nothing, but may then have to "
         "wait for the GPU."
     )
@@ -190,8 +193,8 @@ def clear_pool(state: State, new: Booking, make_borrowers: bool, now: float) -> 
         theirs = [c for c in claims if c.group == new.group or (c in plain and c not in outside)]
         if sum(claim.guarantee + claim.deferred for claim in theirs) > gpu.promisable:
             raise Unavailable(
-                f"The servers that {new.group!r} has running are together more than a GPU in the "
-                f"pool {new.pool!r} can guarantee. Stop some first."
+                f"The running servers of {new.group!r} need more than a GPU in the pool "
+                f"{new.pool!r} can guarantee. Stop some of them first."
             )
     if not (make_borrowers or all(is_abandoned(claim, now) for claim in blocking.values())):
         raise in_the_way([c for c in blocking.values() if not is_abandoned(c, now)])

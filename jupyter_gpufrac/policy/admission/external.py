@@ -28,7 +28,8 @@ def check_guarantee(state: State, share: Share, gpus: Sequence[Gpu]) -> None:
     """
     if any(gpu.mig for gpu in gpus):
         raise Unavailable(
-            "That GPU is in MIG mode, which is not shared through an engine. Tell your admin."
+            "That GPU is in MIG mode, which gpufrac cannot share through Slurm or Kubernetes. "
+            "Tell your administrator."
         )
     check_share(gpus, share)
     (admit_several if share.size.count > 1 else admit)(state, share, gpus)
@@ -38,7 +39,9 @@ def gpu_for_loan(gpus: Sequence[Gpu], lendable: Mapping[str, int], share: Share)
     """Choose the GPU for a loan: the tightest fit, or if it must wait, where there is most."""
     ordinary = [gpu for gpu in gpus if not gpu.mig]
     if not ordinary or share.size.count > 1:
-        raise Unavailable("A loan is a part of one GPU that is not in MIG mode. Ask for less.")
+        raise Unavailable(
+            "A job can borrow only a part of one GPU that is not in MIG mode. Ask for less."
+        )
     check_share(ordinary, share)
 
     def key(gpu: Gpu) -> tuple[bool, bool, int]:

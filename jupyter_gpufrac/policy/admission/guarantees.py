@@ -49,12 +49,14 @@ def check_share(gpus: Iterable[Gpu], share: Share) -> None:
     named = [gpu for gpu in gpus if is_model(gpu.name, share.model)]
     if not named:
         names = ", ".join(sorted({gpu.name for gpu in gpus}))
-        raise BadInput(f"No GPU here is a {share.model!r}. Give words from one of: {names}.")
+        raise BadInput(
+            f"No GPU here is a {share.model!r}. Use words from one of these names: {names}."
+        )
     if share.size.count > 1:
         most = max(Counter(gpu.name for gpu in named).values())
         raise BadInput(
-            f"{share.size} would be {share.size} whole GPUs, and there are at most {most} alike "
-            f"here. {other_spellings(share.size.text)}"
+            f"{share.size} would be {share.size} whole GPUs, but this node has at most {most} of "
+            f"one model. {other_spellings(share.size.text)}"
         )
     largest = named[-1]
     size, limit = sizes_on(largest, share)
@@ -66,8 +68,9 @@ def check_share(gpus: Iterable[Gpu], share: Share) -> None:
     if size > limit:
         raise above_limit(share)
     raise BadInput(
-        f"{share.size} is {format_size(size)}, which leaves nothing beside a CUDA context of "
-        f"{format_size(largest.context)}. Ask for at least {format_size(2 * largest.context)}."
+        f"{share.size} is {format_size(size)}, which leaves no room for data, because a process's "
+        f"CUDA context takes {format_size(largest.context)}. Ask for at least "
+        f"{format_size(2 * largest.context)}."
     )
 
 
@@ -163,8 +166,9 @@ def has_time_for(share: Share, claims: Iterable[Claim]) -> bool:
 def too_little_time(wanted: float, left: float) -> Unavailable:
     """Return the error for a compute guarantee that does not fit."""
     return Unavailable(
-        f"A compute guarantee of {wanted:.4g} would make those on the GPU add up to more than 1: "
-        f"{left:.4g} is left. Ask for less, or try again when a server or job has stopped."
+        f"A compute guarantee of {wanted:.4g} would make the GPU's compute guarantees add up to "
+        f"more than 1. Only {left:.4g} is left. Ask for less, or try again when a server or job "
+        "has stopped."
     )
 
 
@@ -208,8 +212,8 @@ def admit(state: State, share: Share, among: Collection[Gpu] | None = None) -> G
     open_gpus = tuple(gpu for gpu in gpus if suits(gpu, share) and not gpu.drained)
     if not open_gpus:
         raise Unavailable(
-            "Every GPU that could hold this share is being drained for maintenance. "
-            "Try again later, or ask your admin."
+            "Every GPU that could hold this share is being drained for maintenance. Try again "
+            "later, or ask your administrator."
         )
     claims = {g: state.claims_on(g) for g in with_time_for(replace(state, gpus=open_gpus), share)}
     if gpu := choose_gpu(claims, share):
@@ -235,8 +239,8 @@ def admit_several(state: State, share: Share, among: Collection[Gpu]) -> tuple[G
     if gang := alike(free, share.size.count):
         return gang
     raise Unavailable(
-        f"{share.size} whole GPUs of one model are not free to guarantee together: {len(free)} are "
-        "free in all. Choose a smaller share, or try again when a server has stopped."
+        f"This share needs {share.size} free GPUs of one model, and the node has {len(free)} free "
+        "in all. Choose a smaller share, or try again when a server has stopped."
     )
 
 

@@ -38,7 +38,10 @@ def parse_pools(configured: Mapping[Any, Any], overcommit: object) -> list[Pool]
     for name, given in configured.items():
         where = f"Broker.pools[{name!r}]"
         if name == DEFAULT_POOL or not (isinstance(name, str) and name):
-            raise BadInput(f"{where} needs another name. {DEFAULT_POOL!r} has the GPUs left over.")
+            raise BadInput(
+                f"{where} needs another name, because {DEFAULT_POOL!r} is the pool of all GPUs "
+                "that are in no other pool."
+            )
         keys = given if isinstance(given, dict) else {}
         check_keys(keys, ("gpus", "overcommit"), f"a key of {where}")
         gpus = keys.get("gpus")
@@ -55,7 +58,7 @@ def assign(pools: list[Pool], names: Mapping[str, str], indices: str) -> dict[st
     for pool, name in [(each, name) for each in pools for name in each.gpus]:
         if name not in names:
             raise BadInput(
-                f"The pool {pool.name!r} names GPU {name!r}, which is no managed GPU here. "
+                f"The pool {pool.name!r} names GPU {name!r}, which this broker does not manage. "
                 f"Choose from {indices}."
             )
         other = found.setdefault(names[name], pool)
@@ -144,5 +147,5 @@ def admit_to_pool(
         raise refusals[0]
     raise Unavailable(
         "Every GPU that could hold this share is booked or set aside for others. You can still "
-        "borrow there with `gpufrac submit`, or ask your admin."
+        "borrow there with `gpufrac submit`, or ask your administrator."
     )

@@ -115,8 +115,9 @@ def check(quota: Quota, wanted: Quota) -> None:
     """Refuse what is beyond a quota. `wanted` is all that the user would then have."""
     if wanted.guarantee and not quota.guarantee:
         raise Forbidden(
-            "Only the hub and admins hand out guarantees on this node. Start your server from the "
-            "hub, leave out --guaranteed to borrow, or ask your admin for a quota."
+            "Only the hub and administrators can give out guarantees on this node. Start your "
+            "server from the hub, leave out --guaranteed to borrow, or ask your administrator for "
+            "a quota."
         )
     for name in ("guarantee", "compute"):
         total = getattr(wanted, name)
@@ -128,8 +129,8 @@ def check(quota: Quota, wanted: Quota) -> None:
             )
     if wanted.priority > quota.priority:
         raise Forbidden(
-            f"Priority {wanted.priority} is above the {quota.priority} that you may set. "
-            "Leave it out, or ask your admin."
+            f"Priority {wanted.priority} is above the {quota.priority} that you may set. Leave it "
+            "out, or ask your administrator."
         )
     if wanted.jobs > quota.jobs:
         raise TooMuch(
@@ -141,7 +142,9 @@ def check(quota: Quota, wanted: Quota) -> None:
 def time_limit_for(asked: float | None, most: float, admin: bool) -> float | None:
     """Return a job's time limit, given what it asks for and the node's maximum."""
     if asked is not None and asked <= 0:
-        raise BadInput("A time limit must be some time. Give one such as 2h, or leave it out.")
+        raise BadInput(
+            "A time limit must be more than 0 seconds. Give one such as 2h, or leave it out."
+        )
     if asked and most and asked > most and not admin:
         raise Forbidden(f"A job may run for {format_duration(most)} at most here. Ask for less.")
     return float(asked or most) or None
@@ -150,7 +153,7 @@ def time_limit_for(asked: float | None, most: float, admin: bool) -> float | Non
 def keep_for(asked: float, most: float) -> float:
     """Return for how long a claim may be kept, given what its owner asks for."""
     if asked and not most:
-        raise Forbidden("Your profile does not let you keep idle memory. Ask your admin.")
+        raise Forbidden("Your profile does not let you keep idle memory. Ask your administrator.")
     return min(asked, most)
 
 

@@ -87,7 +87,7 @@ def change_from(request: ShareRequest, burst: bool) -> Change:
         parse_priority(request["priority"]) if "priority" in request else None,
     )
     if change == Change():
-        raise BadInput("Nothing is to be changed. Give --gpu, --limit or another option.")
+        raise BadInput("You gave nothing to change. Give --gpu, --limit or another option.")
     return change
 
 
@@ -125,8 +125,8 @@ def _check_ceiling(wanted: Sizes, most: Sizes, source: str) -> None:
     for name, (value, allowed, show) in pairs.items():
         if value > allowed:
             raise Forbidden(
-                f"A {name} of {show(value)} is above the {show(allowed)} that {source}. "  # type: ignore[operator]
-                "Ask for less, or ask your admin for more."
+                f"A {name} of {show(value)} is above the {show(allowed)} that {source}. Ask for "
+                "less, or ask your administrator for more."
             )
 
 
@@ -135,7 +135,7 @@ def require_no_compute(compute: Compute) -> None:
     if compute != Compute():
         raise Unavailable(
             "Compute shares, limits and priorities need the gate, which is off on this node. "
-            "Leave them out, or ask your admin."
+            "Leave them out, or ask your administrator."
         )
 
 
@@ -145,12 +145,14 @@ def _check_resizable(claim: Claim, change: Change) -> None:
     if claim.gang or any(amount and amount.count > 1 for amount in (change.size, change.limit)):
         raise BadInput(
             "A resize cannot change how many GPUs you have, because programs count them as they "
-            "start. Start anew with the number that you need."
+            "start. Start a new server or job with the number that you need."
         )
     if claim.deferred or not (claim.job or claim.guarantee or claim.server):
-        raise Unavailable(f"Claim {claim.id} only borrows now. Resize it once it has a guarantee.")
+        raise Unavailable(
+            f"The share {claim.id} only borrows memory now. Resize it once it has a guarantee."
+        )
     if change.limit and not change.burst:
-        raise BadInput("A limit and --no-burst both set the limit. Give one of them.")
+        raise BadInput("--limit and --no-burst both set the limit. Give one of them.")
 
 
 def resized(
@@ -176,8 +178,9 @@ def resized(
         )
     if (wanted.size or wanted.limit) <= gpu.context:
         raise BadInput(
-            f"{format_size(wanted.size or wanted.limit)} leaves nothing beside a CUDA context of "
-            f"{format_size(gpu.context)}. Ask for at least {format_size(2 * gpu.context)}."
+            f"{format_size(wanted.size or wanted.limit)} leaves no room for data, because a "
+            f"process's CUDA context takes {format_size(gpu.context)}. Ask for at least "
+            f"{format_size(2 * gpu.context)}."
         )
     return replace(
         claim,

@@ -112,7 +112,7 @@ def admit_borrower(state: State, share: Share, pool: str, who: Applicant) -> Adm
     gpus = alike(sorted(usable, key=crowding), share.size.count)
     if not gpus:
         raise Unavailable(
-            "There is no GPU on which this server could borrow: they are being drained, or cannot "
-            "park anything now. Try again later, or ask your admin."
+            "There is no GPU on which this server could borrow. Each is being drained, or parking "
+            "has stopped on it. Try again later, or ask your administrator."
         )
     return Admission(gpus, next((name for name in gpus[0].booked_for if name in who.groups), ""))

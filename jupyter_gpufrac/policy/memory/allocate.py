@@ -127,11 +127,15 @@ def _why_not_to_lend(budget: Budget, claim: Claim, process: Process, growth: int
     if after <= max(claim.guarantee, claim.reservation) or claim.gang:
         return ""
     if not budget.gpu.may_park:
-        return "handoff is off on this GPU, so you cannot go above your guarantee. Tell your admin."
+        return (
+            "parking has stopped on this GPU, so you cannot go above your guarantee. Tell your "
+            "administrator."
+        )
     if after > process.host_ram or after - claim.to_take_back > budget.draft.spare_ram:
         return (
-            f"going above your guarantee takes {format_size(after)} of spare host RAM, in case you "
-            "have to be parked, and your machine or memory limit has less."
+            f"going above your guarantee takes {format_size(after)} of spare host RAM, in case "
+            "you have to be parked, and your machine or memory limit has less. Stay within your "
+            "guarantee, or free some RAM."
         )
     return ""
 
@@ -211,8 +215,8 @@ def _refuse_if_hopeless(budget: Budget, request: Request, clearance: Clearance, 
     if overdue and hopeless:
         held = "too much" if budget.line else format_size(outside)
         reason = (
-            f"processes that gpufrac cannot move hold {held} of this GPU, "
-            "so your guarantee cannot be met. Tell your admin."
+            f"processes that gpufrac cannot move are using {held} of this GPU, so your guarantee "
+            "cannot be met. Tell your administrator."
         )
         budget.act(request.claim, Refuse(request.pid, reason, obstructed=True))
 
@@ -254,7 +258,7 @@ def _answer(budget: Budget, claim: Claim, process: Process) -> None:
 
 _TAKES_TURNS = (
     "managed or shared GPU memory cannot be parked, and notebooks on this GPU take turns by being "
-    "parked. Do without it, or ask your admin for a share on another GPU."
+    "parked. Do without it, or ask your administrator for a share on another GPU."
 )
 
 
@@ -287,7 +291,10 @@ def must_fit_a_guarantee(claim: Claim) -> str:
     cause = "managed or shared GPU memory cannot be parked, so it must fit in a guarantee"
     if claim.borrows:
         return f"{cause}, and this job only borrows. Submit it with --restartable or --guaranteed."
-    return f"{cause}, and yours is {format_size(claim.guarantee)}. Use less, or a larger share."
+    return (
+        f"{cause}, and yours is {format_size(claim.guarantee)}. Use less of it, or ask for a "
+        "larger share."
+    )
 
 
 def _decide_pin(budget: Budget, claim: Claim, pid: int) -> None:

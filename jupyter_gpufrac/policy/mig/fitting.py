@@ -11,8 +11,8 @@ from ..model.share import Amount, Share, is_model
 from ..model.state import Gpu
 
 NO_MIG = (
-    "No GPU that it may use is in MIG mode, which isolation needs. An admin must drain one, run "
-    "`nvidia-smi -i INDEX -mig 1` as root, and restart the broker."
+    "An isolated share needs a GPU in MIG mode, and none is available to it. An administrator "
+    "must drain a GPU, run `nvidia-smi -i INDEX -mig 1` as root, and restart the broker."
 )
 
 
@@ -71,7 +71,9 @@ def _why_none_fits(candidates: list[Gpu], share: Share) -> BadInput:
     names = ", ".join(sorted({gpu.name for gpu in candidates}))
     layouts = [gpu.mig for gpu in candidates if gpu.mig and is_model(gpu.name, share.model)]
     if not (layouts):
-        return BadInput(f"No GPU in MIG mode is a {share.model!r}. Give words from: {names}.")
+        return BadInput(
+            f"No GPU in MIG mode is a {share.model!r}. Use words from one of these names: {names}."
+        )
     if share.size.profile:
         return BadInput(
             f"There is no MIG profile {share.size.profile!r} on {names}. "

@@ -70,9 +70,9 @@ def parse_amount(value: object) -> Amount:
             if fraction.denominator == 1 and fraction <= MOST_GPUS:
                 return Amount(text, Fraction(1), count=int(fraction))
             why = (
-                f"a share has {MOST_GPUS} at most"
+                f"a share can have {MOST_GPUS} at most"
                 if fraction > MOST_GPUS
-                else "several cannot be split"
+                else "a share of several GPUs cannot be split"
             )
             raise BadInput(f"{text} would be {text} whole GPUs, and {why}. {other_spellings(text)}")
     elif "," in text:
@@ -202,16 +202,19 @@ def parse_share(
         bool(isolated or amount.profile),
     )
     if share.isolated and (share.limit != amount or share.compute.limit < 1):
-        raise BadInput("A MIG instance is its own limit, for memory and time. Leave limits out.")
-    if model is not None and not (_words(share.model) and len(share.model) <= 100):
-        raise BadInput(f"{share.model[:40]!r} is no GPU model. Give words of its name, as in a100.")
-    if share.size.count != share.limit.count:
         raise BadInput(
-            "Several GPUs are granted all together, so they take no limit. Leave it out."
+            "A MIG instance sets its own limit on memory and compute time. Leave out the limits."
         )
+    if model is not None and not (_words(share.model) and len(share.model) <= 100):
+        raise BadInput(
+            f"{share.model[:40]!r} is not a GPU model. Give words from the GPU's name, such as "
+            "a100."
+        )
+    if share.size.count != share.limit.count:
+        raise BadInput("A share of several whole GPUs cannot have a limit. Leave the limit out.")
     if share.size.count > 1 and (share.compute.share or share.compute.limit < 1):
         raise BadInput(
-            "Several whole GPUs come with all their time. Leave out the compute options."
+            "Several whole GPUs come with all their compute time. Leave out the compute options."
         )
     # A fraction and a size can be compared only on a GPU; admission does that.
     if share.size.size > share.limit.size > 0 or share.size.fraction > share.limit.fraction > 0:
