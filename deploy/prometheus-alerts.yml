@@ -17,34 +17,34 @@ groups:
         expr: gpufrac_driver_mismatch == 1
         labels: {severity: critical}
         annotations:
-          summary: NVIDIA's libraries on {{ $labels.instance }} no longer match its kernel module. Nothing is parked until a reboot.
+          summary: NVIDIA's libraries on {{ $labels.instance }} no longer match its kernel module. Parking has stopped until you reboot it.
       - alert: GPUFracHandoffOff
         expr: gpufrac_gpu_handoff == 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Handoff is off on GPU {{ $labels.gpu }} of {{ $labels.instance }}. See `gpufrac status`.
+          summary: Parking has stopped on GPU {{ $labels.gpu }} of {{ $labels.instance }}. Run `gpufrac status` there to see why.
       - alert: GPUFracSlowResumes
         expr: histogram_quantile(0.95, rate(gpufrac_resume_wait_seconds_bucket[30m])) > 30
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Notebooks on {{ $labels.instance }} wait over 30 s for the GPU.
+          summary: Notebooks on {{ $labels.instance }} often wait more than 30 seconds for the GPU.
       - alert: GPUFracThrashing
         expr: 60 * rate(gpufrac_handoffs_total{direction="park"}[15m]) > 4
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: GPU {{ $labels.gpu }} of {{ $labels.instance }} parks over four times a minute. Raise idle_after or min_stay.
+          summary: GPU {{ $labels.gpu }} of {{ $labels.instance }} parks processes more than four times a minute. Raise Broker.idle_after or Broker.min_stay.
       - alert: GPUFracQueueStalled
         expr: gpufrac_jobs{state="queued"} > 0 and ignoring (state) increase(gpufrac_job_wait_seconds_count[1h]) == 0
         for: 5h
         labels: {severity: warning}
         annotations:
-          summary: Jobs are queued on {{ $labels.instance }}, and none has started for hours.
+          summary: Jobs are queued on {{ $labels.instance }}, and none has started for hours. Run `gpufrac why JOB` there to see why.
       - alert: GPUFracStrays
         expr: gpufrac_strays > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has a process that is {{ $labels.reason }}. See `gpufrac status`."
+          summary: "{{ $labels.instance }} has a GPU process that gpufrac does not control ({{ $labels.reason }}). Run `gpufrac status` there to see it."

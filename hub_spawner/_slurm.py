@@ -18,7 +18,8 @@ class GPUFracSlurmMixin(ClusterMixin):
 
     gpu_memory = Unicode(
         help="The memory of the smallest GPU, such as '40GiB'. A profile that gives a size needs "
-        "this, because Slurm counts fractions. With it, the form shows every profile in GiB."
+        "this, because Slurm counts fractions. With it, the form shows every profile in GiB. "
+        "By default it is not set."
     ).tag(config=True)
 
     _gpu_options = ""

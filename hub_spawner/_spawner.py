@@ -74,8 +74,9 @@ class GPUFracMixin(LoggingConfigurable):
     ).tag(config=True)
     gpu_pilot_groups = Set(
         Unicode(),
-        help="If set, only members of these hub groups get profiles. Everyone else's servers start "
-        "as if gpufrac were not there.",
+        help="A set of hub groups. If it is not empty, only their members get GPU profiles, and "
+        "other users' servers start as if gpufrac were not there. By default everyone gets "
+        "profiles.",
     ).tag(config=True)
 
     _gpu_environment: dict[str, str] | None = None

@@ -2,48 +2,48 @@
 
 
 class GPUFracError(Exception):
-    """Any failure. Its message gives the cause and the remedy."""
+    """The base class of gpufrac's errors. The message gives the cause and what to do."""
 
     exit_code = 1
     http_status = 500
 
 
 class BadInput(GPUFracError):
-    """The request itself is wrong."""
+    """An argument or a setting is not valid."""
 
     exit_code = 2
     http_status = 400
 
 
 class Forbidden(GPUFracError):
-    """The caller may not do this."""
+    """You do not have permission to do this."""
 
     http_status = 403
 
 
 class NotFound(GPUFracError):
-    """There is no such thing, or it is not the caller's."""
+    """The job, share or booking does not exist, or is not yours."""
 
     http_status = 404
 
 
 class Unavailable(GPUFracError):
-    """The request is sound, but cannot be met now."""
+    """The request is valid, but cannot be met now."""
 
     http_status = 409
 
 
 class TooMuch(Unavailable):
-    """The caller has reached a limit."""
+    """You have reached a limit, such as the most jobs that you may queue."""
 
     http_status = 429
 
 
 class BrokerAway(Unavailable):
-    """No broker answers."""
+    """The broker is not running, or does not answer."""
 
 
 class StillRunning(GPUFracError, TimeoutError):
-    """A wait has reached its timeout."""
+    """The timeout passed before the wait was over."""
 
     exit_code = 124

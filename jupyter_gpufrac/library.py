@@ -22,24 +22,27 @@ if TYPE_CHECKING:
 
 
 def share() -> FreshClaim:
-    """The claim that this process is under: its bounds, its use and its state."""
+    """Return this process's GPU share, with its guarantee, limit, use and state."""
     return Client().claim()
 
 
 def park() -> FreshClaim:
-    """Move this kernel's GPU memory to host RAM, until its next CUDA call. Returns the claim."""
+    """Move this kernel's GPU memory to host RAM until its next CUDA call. Return the share."""
     Client().move("park", kernel=True)
     return share()
 
 
 def resume() -> FreshClaim:
-    """Bring this kernel's GPU memory back, and wait for that. Returns the claim."""
+    """Bring this kernel's memory back to the GPU, wait until it is there, and return the share."""
     Client().move("resume", kernel=True)
     return share()
 
 
 def keep(duration: float | str) -> OwnClaim:
-    """Do not lend the claim's memory for so many seconds, or "30m"; 0 ends that."""
+    """Stop your idle GPU memory from being lent for a time, and return the share.
+
+    Give `duration` in seconds, or as text such as "30m". With 0, the memory may be lent again.
+    """
     return Client().keep(parse_duration(duration) if isinstance(duration, str) else duration)
 
 
@@ -52,10 +55,10 @@ def resize(
     priority: int | None = None,
     job: Meant | None = None,
 ) -> Any:
-    """Change the claim's share, up to your largest profile. What is not given stays.
+    """Change your GPU share, up to the size of your largest profile, and return the share.
 
-    In a server that started with no GPU, this takes a share. Returns the claim. With `job`, it
-    changes that queued job or array instead, and returns it.
+    Anything that you leave out stays as it is. A server that started with no GPU gets a share.
+    With `job`, this changes that queued job or array instead, and returns it.
     """
     change = read_share(locals(), by="option")
     if job is None:
@@ -93,11 +96,11 @@ def submit(
     parameters: Mapping[str, object] | None = None,
     sweep: Mapping[str, Iterable[object]] | None = None,
 ) -> Any:
-    """Queue a command, or a notebook and its options, in this folder and environment.
+    """Queue a command or a notebook as a job, to run in the current folder and environment.
 
-    The arguments are the options of `gpufrac submit`; `gpu` or `mig` is needed. A notebook also
-    takes `parameters`, and a `sweep` with a list of values for each parameter. Returns the job, or
-    for an array or a sweep, a list of them.
+    The arguments are the options of `gpufrac submit`. You must give `gpu` or `mig`. A notebook also
+    takes `parameters`, and a `sweep` with a list of values for each parameter. This returns the
+    job, or a list of jobs for an array or a sweep.
     """
     request = request_for(locals())
     queued = queue(Client(), command, request)
@@ -105,12 +108,12 @@ def submit(
 
 
 def jobs(*, state: str | None = None, name: str | None = None) -> list[Job]:
-    """Your jobs, the oldest first. `state` and `name` filter them, as for `gpufrac jobs`."""
+    """Return your jobs, oldest first. `state` and `name` filter them, as in `gpufrac jobs`."""
     return filtered(Client().own_jobs(), state, name)
 
 
 def logs(job: Meant) -> str:
-    """All that a job has printed so far."""
+    """Return everything that a job has printed so far."""
     client, output, words = Client(), bytearray(), words_for(job)
     if len(words) != 1:
         raise BadInput(f"That is {len(words)} jobs. Ask for the log of one at a time.")
@@ -141,8 +144,9 @@ def wait(
 ) -> Any:
     """Wait for a job to end, and return it. This kernel's GPU memory may be lent meanwhile.
 
-    For a list, an array, a name or `all`, it returns a list. After `timeout` it raises a
-    `TimeoutError`. A cell or a terminal shows a bar, unless `progress` is false.
+    If you give a list, an array, a name or `all`, this returns a list of jobs. It raises a
+    `TimeoutError` after `timeout`, which is in seconds or is text such as "30m". It shows a
+    progress bar in a cell or a terminal, unless `progress` is false.
     """
     client = Client()
     ended = until_ended(client, _selected(client, "find", job, all), seconds_of(timeout), progress)
@@ -151,7 +155,7 @@ def wait(
 
 
 def cancel(job: Meant | None = None, *, all: bool = False) -> Any:
-    """Stop jobs or take them off the queue, wait for that, and return them as `wait` does."""
+    """Cancel running or queued jobs, wait until they end, and return them as `wait` does."""
     client = Client()
     ended = until_ended(client, _selected(client, "cancel", job, all), progress=False)
     pickles.tidy(client)
@@ -167,7 +171,7 @@ def rerun(
     compute_limit: float | str | None = None,
     priority: int | None = None,
 ) -> Any:
-    """Repeat a job, or the failures of an array, as new jobs. Returns them as `submit` does."""
+    """Submit a job again, or an array's failed jobs. Return the new jobs as `submit` does."""
     change, client = read_share(locals(), by="option"), Client()
     secrets = {} if client.is_remote else environment.secrets_in(os.environ)
     repeats = client.batch("rerun", jobs=words_for(job), secrets=secrets, **change)

@@ -20,86 +20,94 @@ ClaimKind = Literal["notebook", "job"]
 class Error(TypedDict):
     """The answer to a request that failed."""
 
-    message: Annotated[str, "The cause and the remedy, for people."]
+    message: Annotated[str, "The cause and the remedy, in words."]
 
 
 class Slot(TypedDict):
     """A MIG profile, at one position on its GPU."""
 
-    profile: Annotated[str, "Its name, such as 1g.5gb."]
-    start: Annotated[int, "Its first memory slice."]
+    profile: Annotated[str, "The profile's name, such as 1g.5gb."]
+    start: Annotated[int, "The number of the first memory slice that it takes."]
     width: Annotated[int, "How many memory slices it takes."]
-    memory: Annotated[int, "Its memory."]
+    memory: Annotated[int, "Its memory, in bytes."]
 
 
 class Instance(Slot):
     """A MIG instance that is on a GPU."""
 
     uuid: Annotated[str | None, "Its UUID, once it can be used."]
-    by_admin: Annotated[bool, "An administrator made it, so gpufrac never destroys it."]
-    state: Annotated[InstanceState, "Who has it."]
+    by_admin: Annotated[
+        bool, "True if an administrator made it. gpufrac never destroys such an instance."
+    ]
+    state: Annotated[
+        InstanceState, "Whether the instance is in use, and by an owner or a borrower."
+    ]
 
 
 class ClaimInstance(Slot):
     """The MIG instance of a claim."""
 
     uuid: Annotated[str | None, "Its UUID, once it has been made."]
-    lent: Annotated[bool, "A job has borrowed it."]
+    lent: Annotated[bool, "True if a job has borrowed the instance."]
 
 
 class Mig(TypedDict):
-    """What there is on a GPU in MIG mode."""
+    """The profiles and instances of a GPU in MIG mode."""
 
     width: Annotated[int, "How many memory slices the GPU has."]
-    profiles: Annotated[list[str], "All of its profiles."]
+    profiles: Annotated[list[str], "All the MIG profiles that the GPU supports."]
     available: Annotated[list[str], "The profiles that a new guarantee could have now."]
-    instances: Annotated[list[Instance], "Its instances."]
+    instances: Annotated[list[Instance], "The instances that exist on the GPU."]
 
 
 class MemorySplit(TypedDict):
-    """Whose a GPU's memory is. The parts add up to its usable memory."""
+    """How a GPU's memory is used. The parts add up to its usable memory."""
 
-    used: Annotated[int, "Guaranteed, and used by its owners."]
-    lent: Annotated[int, "Guaranteed, and used by borrowers."]
-    idle: Annotated[int, "Guaranteed, and used by nobody."]
-    borrowed: Annotated[int, "Not guaranteed, and used by borrowers."]
-    outside: Annotated[int, "Used by programs that have no claim."]
-    free: Annotated[int, "The rest."]
+    used: Annotated[int, "The bytes that are guaranteed, and used by their owners."]
+    lent: Annotated[int, "The bytes that are guaranteed, and used by borrowers."]
+    idle: Annotated[int, "The bytes that are guaranteed, and not in use."]
+    borrowed: Annotated[int, "The bytes that are not guaranteed, and used by borrowers."]
+    outside: Annotated[int, "The bytes used by programs that have no claim."]
+    free: Annotated[int, "The bytes that are neither guaranteed nor in use."]
 
 
 class Device(TypedDict):
-    """What a GPU is."""
+    """The facts about a GPU that do not change."""
 
-    index: Annotated[int, "Its number, as in nvidia-smi."]
-    uuid: Annotated[str, "Its UUID."]
-    name: Annotated[str, "Its model."]
-    memory_total: Annotated[int, "All of its memory."]
-    memory_usable: Annotated[int, "The memory that shares are fractions of."]
-    pool: Annotated[str, "The pool that it is in."]
-    overcommit: Annotated[float, "How many times over it may be guaranteed."]
+    index: Annotated[int, "The GPU's number, as in nvidia-smi."]
+    uuid: Annotated[str, "The GPU's UUID."]
+    name: Annotated[str, "The GPU's model."]
+    memory_total: Annotated[int, "The GPU's total memory, in bytes."]
+    memory_usable: Annotated[
+        int, "The bytes that can be shared out. A share is a fraction of this."
+    ]
+    pool: Annotated[str, "The name of the GPU's pool."]
+    overcommit: Annotated[float, "How many times over its memory may be guaranteed."]
 
 
 class Gpu(Device):
     """A GPU, and how it is used now."""
 
-    drained: Annotated[bool, "It takes no new servers or jobs."]
-    booked_for: Annotated[str | None, "The group whose booking is on, or comes next."]
-    problem: Annotated[str | None, "Why nothing can be parked on it."]
+    drained: Annotated[bool, "True if the GPU takes no new servers or jobs."]
+    booked_for: Annotated[str | None, "The group that has the current or next booking."]
+    problem: Annotated[str | None, "Why parking has stopped on the GPU, if it has."]
     memory_set_aside: Annotated[int, "The memory kept for a desktop or other programs."]
     memory_used: Annotated[int, "The memory in use, according to the driver."]
-    memory_split: Annotated[MemorySplit, "Whose its memory is."]
+    memory_split: Annotated[MemorySplit, "How the usable memory is being used."]
     memory_promised: Annotated[int, "The memory that is guaranteed, or cannot be parked."]
     memory_unpromised: Annotated[int, "The memory that can still be guaranteed."]
-    compute_unpromised: Annotated[float, "The fraction of its time that can still be guaranteed."]
+    compute_unpromised: Annotated[
+        float, "The fraction of compute time that can still be guaranteed."
+    ]
     mig: Annotated[Mig | None, "Its instances, if it is in MIG mode."]
-    busy: Annotated[float | None, "The fraction of the last 10 s for which it computed, if known."]
+    busy: Annotated[float | None, "The fraction of the last 10 s spent computing, if known."]
     busy_claims: Annotated[int, "How many servers and jobs computed on it in that time."]
 
 
 Wait = TypedDict(
     "Wait",
     {
-        "for": Annotated[WaitCause, "What it waits for."],
+        "for": Annotated[WaitCause, "What the process is waiting for."],
         "since": Annotated[float, "When the wait began."],
         "expected": Annotated[float | None, "The seconds that a resume should take."],
         "place": Annotated[int | None, "Its position in the line, counting from 1."],
@@ -111,45 +119,47 @@ Wait.__doc__ = "Why a process is waiting."
 class Process(TypedDict):
     """A process that uses CUDA under a claim."""
 
-    pid: Annotated[int, "Its process id."]
+    pid: Annotated[int, "The process id."]
     kernel: Annotated[int | None, "The process id of its kernel, as the server sees it."]
-    state: Annotated[ProcessState, "What it is doing."]
-    used: Annotated[int, "Its memory on the GPU."]
-    parked: Annotated[int, "Its memory in host RAM."]
+    state: Annotated[ProcessState, "What the process is doing."]
+    used: Annotated[int, "The bytes that it has on the GPU."]
+    parked: Annotated[int, "The bytes that it has parked in host RAM."]
     wait: Annotated[Wait | None, "Why it is waiting, if it is."]
-    note: Annotated[str, "What its owner should know about it."]
+    note: Annotated[str, "A note about the process for its owner. This may be empty."]
     gate: Annotated[str | None, "The version of its gate, if that is connected to the broker."]
 
 
 class Claim(TypedDict):
     """A share that has been admitted, for a notebook server or a job."""
 
-    id: Annotated[str, "Its name. A job's claim has the job's id."]
-    user: Annotated[str, "Its owner."]
-    kind: Annotated[ClaimKind, "What it is for."]
+    id: Annotated[str, "The claim's id. A job's claim has the same id as the job."]
+    user: Annotated[str, "The user who owns the claim."]
+    kind: Annotated[ClaimKind, "Whether the claim is for a notebook server or a job."]
     gpu: Annotated[str, "The UUID of its first GPU."]
     gpus: Annotated[list[str], "The UUIDs of all its GPUs."]
     instance: Annotated[ClaimInstance | None, "Its MIG instance, if it has one."]
-    guarantee: Annotated[int, "The memory that it can always have."]
-    deferred: Annotated[int, "Its guarantee, while another group's booking comes first."]
-    awaited: Annotated[int, "The guarantee that it is to have, while it borrows for lack of one."]
+    guarantee: Annotated[int, "The guaranteed GPU memory, in bytes."]
+    deferred: Annotated[int, "The guarantee that it gets once another group's booking has ended."]
+    awaited: Annotated[int, "The guarantee that it is waiting for. Until then it borrows."]
     place: Annotated[int | None, "Its position in the line for a guarantee, counting from 1."]
-    login: Annotated[bool, "It is for its owner's logins."]
-    limit: Annotated[int, "The most memory that it may use."]
-    compute: Annotated[float | None, "Its fraction of the GPU's time."]
-    compute_limit: Annotated[float, "The largest fraction of the GPU's time that it may use."]
-    priority: Annotated[int, "Its priority."]
-    used: Annotated[int, "Its memory on the GPU."]
-    parked: Annotated[int, "Its memory in host RAM."]
+    login: Annotated[bool, "True if the claim is for its owner's logins, such as by SSH."]
+    limit: Annotated[int, "The most GPU memory that it may use, in bytes."]
+    compute: Annotated[float | None, "The fraction of the GPU's compute time that it asked for."]
+    compute_limit: Annotated[float, "The largest fraction of compute time that it may use."]
+    priority: Annotated[int, "Its priority for compute time. A higher number goes first."]
+    used: Annotated[int, "The bytes that it has on the GPU."]
+    parked: Annotated[int, "The bytes that it has parked in host RAM."]
     state: Annotated[ProcessState, "The state of its most active process."]
-    kept_until: Annotated[float | None, "Until when its memory will not be lent."]
-    processes: Annotated[list[Process], "Its processes."]
+    kept_until: Annotated[float | None, "The time until which its memory will not be lent."]
+    processes: Annotated[list[Process], "The CUDA processes that run under the claim."]
     busy: Annotated[float | None, "Its fraction of the GPU's time in the last 10 s, if known."]
-    sharing_with: Annotated[int, "How many others computed on its GPU in that time."]
+    sharing_with: Annotated[
+        int, "How many other servers and jobs computed on its GPU in that time."
+    ]
     idle_since: Annotated[float | None, "When it last used the GPU, if it is idle or parked."]
-    lent: Annotated[int, "How much of its guarantee others are using."]
+    lent: Annotated[int, "The bytes of its guarantee that others are using."]
     server: Annotated[str | None, "The name of its server, if that is a named server."]
-    notice: Annotated[str | None, "What its owner should know, if its GPU is drained or failed."]
+    notice: Annotated[str | None, "A notice for its owner, if its GPU is drained or has failed."]
 
 
 class OwnClaim(Claim):
@@ -158,7 +168,7 @@ class OwnClaim(Claim):
     card: Annotated[Device | None, "Its first GPU, unless that has gone."]
     max_guarantee: Annotated[int, "The largest guarantee that its owner may resize it to."]
     max_limit: Annotated[int, "The largest limit that its owner may resize it to."]
-    max_keep: Annotated[float, "The most seconds for which it can be kept."]
+    max_keep: Annotated[float, "The longest `keep` that its owner may ask for, in seconds."]
 
 
 class FreshClaim(OwnClaim):
@@ -170,63 +180,71 @@ class FreshClaim(OwnClaim):
 class MovedClaim(OwnClaim):
     """A claim that was asked to park or to resume."""
 
-    settled: Annotated[bool, "The move has ended. Ask again until it has."]
-    size: Annotated[int, "The memory that is moved."]
+    settled: Annotated[bool, "True if the move has ended. Ask again until it has."]
+    size: Annotated[int, "The bytes that are moved."]
 
 
 class NewClaim(OwnClaim):
     """A claim that has just been made."""
 
-    environment: Annotated[dict[str, str], "The variables that put a process under it."]
+    environment: Annotated[
+        dict[str, str], "The environment variables that a process needs to use the claim."
+    ]
 
 
 class _Runnable(TypedDict, total=False):
-    environment: Annotated[dict[str, str], "Its claim's variables. Only `gpufrac run` gets them."]
+    environment: Annotated[
+        dict[str, str], "The environment variables of its claim. Only `gpufrac run` gets them."
+    ]
 
 
 class Job(_Runnable):
     """A batch job. The id of one that Slurm or Kubernetes runs begins with `job-`."""
 
-    id: Annotated[str, "Its id."]
-    user: Annotated[str, "Who submitted it."]
-    state: Annotated[JobState, "How far it has come."]
+    id: Annotated[str, "The job's id."]
+    user: Annotated[str, "The user who submitted the job."]
+    state: Annotated[JobState, "The job's state."]
     exit_code: Annotated[int | None, "Its exit code, if it has ended with one."]
     share: Annotated[str, "The amount of a GPU that it asked for, as that was typed."]
     mig_profile: Annotated[str | None, "The MIG profile that it gets."]
-    command: Annotated[list[str], "What it runs."]
+    command: Annotated[list[str], "The command and its arguments."]
     name: Annotated[str, "Its name, or else its command."]
     submitted: Annotated[float, "When it was submitted."]
-    restarts: Annotated[int, "How often it has been stopped and queued again."]
-    interrupted: Annotated[bool, "It failed because the machine was shut down."]
+    restarts: Annotated[int, "How many times it has been stopped and queued again."]
+    interrupted: Annotated[bool, "True if it failed because the machine was shut down."]
     model: Annotated[str | None, "The GPU model that it asked for."]
-    time_limit: Annotated[float | None, "The seconds for which it may run."]
-    idle_after: Annotated[float | None, "The seconds without GPU work after which it lends."]
-    timed_out: Annotated[bool, "It was stopped at its time limit."]
-    stopping: Annotated[bool, "It has been told to end."]
-    reason: Annotated[str | None, "Why it is waiting, or why it was never started, for people."]
+    time_limit: Annotated[float | None, "Its maximum run time, in seconds."]
+    idle_after: Annotated[
+        float | None, "The seconds without GPU work after which its memory may be lent."
+    ]
+    timed_out: Annotated[bool, "True if it was stopped at its time limit."]
+    stopping: Annotated[bool, "True if it has been told to stop."]
+    reason: Annotated[str | None, "Why it is waiting, or why it was never started, in words."]
     kind: Annotated[JobKind, "What was submitted. A `call` comes from an `Executor`."]
     array: Annotated[str | None, "The id of its array. No job has that id."]
     index: Annotated[int | None, "Its index in the array."]
     after: Annotated[list[str], "The jobs and arrays that must succeed before it starts."]
     parameters: Annotated[dict[str, str], "A notebook's parameters, as they are written in Python."]
     output: Annotated[str | None, "The path of the notebook that it writes."]
-    rerun_as: Annotated[str | None, "The job that repeats it."]
+    rerun_as: Annotated[str | None, "The id of the job that repeats it."]
     started: Annotated[float | None, "When it first started."]
     ended: Annotated[float | None, "When it ended."]
     gpus: Annotated[list[int], "The numbers of the GPUs on which it runs, or last ran."]
     time_paused: Annotated[
-        float, "The seconds for which it was paused, apart from a present pause."
+        float, "The seconds that it has spent paused, not counting the current pause."
     ]
-    paused_since: Annotated[float | None, "When its present pause began."]
+    paused_since: Annotated[float | None, "When its current pause began."]
     peak_memory: Annotated[int, "The most GPU memory that it has used at once."]
-    enough: Annotated[str | None, "A `--gpu` that would have been enough, once it has succeeded."]
+    enough: Annotated[
+        str | None, "A value of `--gpu` that would have been enough, if the job succeeded."
+    ]
 
 
 class JobArray(TypedDict):
     """The jobs of one array, taken together."""
 
-    id: Annotated[str, "Its id."]
-    user: Annotated[str, "Who submitted it."]
+    id: Annotated[str, "The array's id."]
+    user: Annotated[str, "The user who submitted the array."]
     name: Annotated[str, "Its name, or else its command."]
     kind: Annotated[JobKind, "What was submitted."]
     share: Annotated[str, "The amount of a GPU that each job asked for."]
@@ -235,47 +253,49 @@ class JobArray(TypedDict):
     started: Annotated[float | None, "When its first job started."]
     ended: Annotated[float | None, "When its last job ended, once all have."]
     peak_memory: Annotated[int, "The most GPU memory that any of its jobs has used."]
-    enough: Annotated[str | None, "A `--gpu` that was enough for each job that has succeeded."]
-    reason: Annotated[str | None, "Why its next job is waiting, for people."]
+    enough: Annotated[
+        str | None, "A value of `--gpu` that was enough for every job that succeeded."
+    ]
+    reason: Annotated[str | None, "Why its next job is waiting, in words."]
 
 
 class Jobs(TypedDict):
     """The caller's own jobs."""
 
-    jobs: Annotated[list[Job], "The oldest comes first."]
+    jobs: Annotated[list[Job], "The jobs, oldest first."]
 
 
 class Stray(TypedDict):
     """A process that is on a GPU without the gate's permission."""
 
-    pid: Annotated[int, "Its process id."]
+    pid: Annotated[int, "The process id."]
     gpu: Annotated[str, "The UUID of its GPU."]
-    used: Annotated[int, "Its memory on that GPU."]
-    reason: Annotated[StrayReason, "What is wrong with it."]
-    claim: Annotated[str | None, "The claim that it is charged to."]
-    user: Annotated[str | None, "Its owner."]
-    worked_at: Annotated[float | None, "When it last worked, if it has no claim."]
-    note: Annotated[str, "The reason, for people."]
+    used: Annotated[int, "The bytes that it has on that GPU."]
+    reason: Annotated[StrayReason, "Why the process is reported."]
+    claim: Annotated[str | None, "The id of the claim that its memory is counted in."]
+    user: Annotated[str | None, "The user who runs the process."]
+    worked_at: Annotated[float | None, "When it last did GPU work, if it has no claim."]
+    note: Annotated[str, "The reason, in words."]
     command: Annotated[str, "Its command line, if that can be read."]
 
 
 class Status(TypedDict):
     """A node. Users see their own claims, jobs and strays, and administrators see all."""
 
-    node: Annotated[str, "Its name."]
-    version: Annotated[str, "The version of its broker."]
-    mode: Annotated[Mode, "What gpufrac does on it."]
-    gpus: Annotated[list[Gpu], "Its GPUs."]
-    claims: Annotated[list[Claim], "The claims on them."]
+    node: Annotated[str, "The node's name."]
+    version: Annotated[str, "The version of the broker."]
+    mode: Annotated[Mode, "Whether gpufrac manages the node, only observes it, or is turned off."]
+    gpus: Annotated[list[Gpu], "The GPUs that the broker knows."]
+    claims: Annotated[list[Claim], "The claims on those GPUs."]
     jobs: Annotated[list[Job], "The jobs, including those that ended recently."]
-    strays: Annotated[list[Stray], "The strays."]
+    strays: Annotated[list[Stray], "The processes that use a GPU without the gate's permission."]
 
 
 class Watched(TypedDict):
     """The caller's own claim and recent jobs."""
 
-    mode: Annotated[Mode, "What gpufrac does on the node."]
-    claim: Annotated[OwnClaim | None, "The claim that the caller is under."]
+    mode: Annotated[Mode, "Whether gpufrac manages the node, only observes it, or is turned off."]
+    claim: Annotated[OwnClaim | None, "The caller's own claim, if there is one."]
     jobs: Annotated[list[Job], "Up to 50 jobs that have not ended, and the last 10 to end."]
     arrays: Annotated[
         list[JobArray], "Up to 50 arrays that have not ended, and the last 10 to end."
@@ -286,23 +306,25 @@ class Watched(TypedDict):
 class Booking(TypedDict):
     """A time for which a pool or an amount belongs to one group or one user."""
 
-    id: Annotated[str, "Its id."]
+    id: Annotated[str, "The booking's id."]
     pool: Annotated[str, "The pool, or empty text if an amount is booked."]
     group: Annotated[str, "The group, or empty text if it is for a user."]
-    user: Annotated[str | None, "The user."]
+    user: Annotated[str | None, "The user, if the booking is for one user."]
     share: Annotated[str | None, "The amount that is booked, as it was typed."]
     gpus: Annotated[list[str], "The UUIDs of the GPUs on which that amount is kept."]
-    start: Annotated[float, "When its present or next time begins."]
+    start: Annotated[
+        float, "When the booking begins. For a weekly one, this is the current or next time."
+    ]
     end: Annotated[float, "When that time ends."]
-    when: Annotated[str, "Its start, for people."]
-    weekly: Annotated[bool, "It repeats every week."]
-    until: Annotated[str | None, "The date of its last day."]
+    when: Annotated[str, "The start time, in words."]
+    weekly: Annotated[bool, "True if the booking repeats every week."]
+    until: Annotated[str | None, "The date of the last day of a weekly booking."]
 
 
 class Bookings(TypedDict):
     """The bookings that are not over."""
 
-    bookings: Annotated[list[Booking], "The earliest comes first."]
+    bookings: Annotated[list[Booking], "The bookings, earliest first."]
 
 
 class Event(TypedDict):
@@ -318,18 +340,20 @@ class Event(TypedDict):
         "on the GPU), `moved` (to another GPU), `waited` and `shared` (the GPU's time).",
     ]
     gpu: Annotated[str | None, "The UUID of the GPU."]
-    user: Annotated[str, "The owner."]
+    user: Annotated[str, "The user who owns the claim or job."]
     claim: Annotated[str, "The id of the claim or job."]
     size: Annotated[int, "The memory that was moved or guaranteed, or that the job had."]
-    seconds: Annotated[float, "How long a move, a wait or the sharing took."]
-    why: Annotated[str, "Why it happened, for people. This may be empty."]
-    for_user: Annotated[str | None, "For whom it was done. Only administrators see other names."]
+    seconds: Annotated[float, "The seconds that a move, a wait or the sharing took."]
+    why: Annotated[str, "Why it happened, in words. This may be empty."]
+    for_user: Annotated[
+        str | None, "The user for whom it was done. Only administrators see other users' names."
+    ]
 
 
 class Events(TypedDict):
     """Recent events."""
 
-    events: Annotated[list[Event], "The newest comes first."]
+    events: Annotated[list[Event], "The events, newest first."]
 
 
 class _Whose(TypedDict, total=False):
@@ -343,36 +367,40 @@ class UsageRow(_Whose):
 
     period: Annotated[str, "The day, week or month, or `all`."]
     user: Annotated[str, "The user. It is empty in a row for a group."]
-    guaranteed: Annotated[float, "What was guaranteed to them."]
-    used: Annotated[float, "What they had on the GPUs."]
-    lent: Annotated[float, "What others used of their guarantee."]
-    borrowed: Annotated[float, "What they used beyond their guarantee."]
-    idle: Annotated[float, "What they had on the GPUs in idle processes."]
-    computing: Annotated[float, "What they had on the GPUs in processes that were computing."]
-    never_used: Annotated[float, "What was guaranteed to servers and jobs that used none of it."]
+    guaranteed: Annotated[float, "The GPU-hours that were guaranteed."]
+    used: Annotated[float, "The GPU-hours of memory that were in use."]
+    lent: Annotated[float, "The GPU-hours of the guarantee that others used."]
+    borrowed: Annotated[float, "The GPU-hours that were used beyond the guarantee."]
+    idle: Annotated[float, "The GPU-hours of memory in idle processes."]
+    computing: Annotated[float, "The GPU-hours of memory in processes that were computing."]
+    never_used: Annotated[
+        float, "The GPU-hours guaranteed to servers and jobs that never used them."
+    ]
 
 
 class Usage(TypedDict):
     """GPU-hours, by period and then by user."""
 
-    usage: Annotated[list[UsageRow], "The rows."]
+    usage: Annotated[list[UsageRow], "The rows of the report."]
 
 
 class LeftProcess(TypedDict):
     """A process that still needs a broker, although gpufrac is disabled."""
 
-    pid: Annotated[int, "Its process id."]
-    claim: Annotated[str, "Its claim."]
-    user: Annotated[str, "Its owner."]
+    pid: Annotated[int, "The process id."]
+    claim: Annotated[str, "The id of its claim."]
+    user: Annotated[str, "The user who owns the process."]
     gpu: Annotated[str, "The UUID of its GPU."]
-    size: Annotated[int, "Its memory."]
-    why: Annotated[str, "Why it needs a broker, for people."]
+    size: Annotated[int, "Its memory, in bytes."]
+    why: Annotated[str, "Why it still needs a broker, in words."]
 
 
 class Disabled(TypedDict):
     """How things stand after gpufrac has been disabled or enabled."""
 
-    settled: Annotated[bool, "Nothing moves any more. Ask again until this is true."]
+    settled: Annotated[
+        bool, "True if no more processes are being resumed. Ask again until it is true."
+    ]
     queued: Annotated[int, "How many jobs are queued."]
     left: Annotated[list[LeftProcess], "The processes that still need a broker."]
 
@@ -387,24 +415,24 @@ class Nothing(TypedDict):
 class Story(TypedDict):
     """What has held up a user or a job in the last hour."""
 
-    lines: Annotated[list[str], "A few lines, for people."]
+    lines: Annotated[list[str], "A few lines of explanation."]
 
 
 class JobProgress(TypedDict):
     """How far some jobs have come."""
 
-    ended: Annotated[list[Job], "Those that have ended."]
-    started: Annotated[list[str], "The ids of those that are running or paused."]
-    forgotten: Annotated[list[str], "The ids of those that the broker no longer knows."]
+    ended: Annotated[list[Job], "The jobs that have ended."]
+    started: Annotated[list[str], "The ids of the jobs that are running or paused."]
+    forgotten: Annotated[list[str], "The ids of the jobs that the broker no longer knows."]
 
 
 class Offer(TypedDict):
     """Whether one share could be admitted now."""
 
-    refusal: Annotated[str | None, "Why it could not."]
-    turns: Annotated[bool, "It would take turns with other notebooks."]
+    refusal: Annotated[str | None, "Why the share would be refused, if it would."]
+    turns: Annotated[bool, "True if it would take turns with other notebooks."]
     instance: Annotated[Slot | None, "The MIG instance that it would get."]
-    can_borrow: Annotated[bool, "Although it is refused, it could start as a borrower."]
+    can_borrow: Annotated[bool, "True if it is refused, but could start as a borrower."]
 
 
 class Offers(TypedDict):
@@ -419,7 +447,7 @@ class Offers(TypedDict):
 class Variables(TypedDict):
     """What is to be set in the environment of a login or a server."""
 
-    environment: Annotated[dict[str, str], "The variables."]
+    environment: Annotated[dict[str, str], "The environment variables."]
 
 
 class Worked(TypedDict):
@@ -432,7 +460,9 @@ class ExternalClaim(Claim):
     """A claim that Slurm or Kubernetes has asked for."""
 
     minors: Annotated[list[int | None], "The numbers of its GPUs' device files."]
-    environment: Annotated[dict[str, str], "The variables that put a process under it."]
+    environment: Annotated[
+        dict[str, str], "The environment variables that a process needs to use the claim."
+    ]
 
 
 class ExternalGpu(TypedDict):
@@ -443,37 +473,39 @@ class ExternalGpu(TypedDict):
     minor: Annotated[int | None, "The number of its device file."]
     name: Annotated[str, "Its model."]
     usable: Annotated[int, "The memory that shares are fractions of."]
-    drained: Annotated[bool, "It takes nothing new."]
+    drained: Annotated[bool, "True if the GPU takes no new servers or jobs."]
     lendable: Annotated[int, "The largest loan that could begin now."]
-    lent: Annotated[int, "What their jobs have borrowed."]
+    lent: Annotated[int, "The bytes that jobs of Slurm or Kubernetes have borrowed."]
 
 
 class ExternalClaims(TypedDict):
     """All that Slurm or Kubernetes has on a node."""
 
     gpus: Annotated[list[ExternalGpu], "The GPUs that are not in MIG mode."]
-    claims: Annotated[dict[str, Claim], "Their claims, by key."]
+    claims: Annotated[dict[str, Claim], "The claims of Slurm or Kubernetes, by key."]
 
 
 class KernelProcess(Process):
     """A process, with what its Jupyter server knows about it."""
 
     kernel_id: Annotated[str | None, "The id of its kernel."]
-    interrupted: Annotated[bool, "Its cell has been interrupted, and has not ended yet."]
+    interrupted: Annotated[bool, "True if its cell has been interrupted, and has not ended yet."]
 
 
 class _Sometimes(TypedDict, total=False):
     problem: Annotated[str, "Why a server on a hub does not answer."]
     arrays: Annotated[list[JobArray], "Its owner's recent arrays."]
     root: Annotated[str, "The folder whose files the server shows."]
-    may_take_share: Annotated[bool, "The server started with no GPU, and may take a share."]
+    may_take_share: Annotated[bool, "True if the server started with no GPU, and may take a share."]
 
 
 class WidgetState(_Sometimes):
     """What the server extension sends to the widget."""
 
-    link: Annotated[Literal["up", "no broker", "no server"], "How far the connection reaches."]
-    mode: Annotated[Mode, "What gpufrac does on the node."]
+    link: Annotated[
+        Literal["up", "no broker", "no server"], "Whether the server and the broker answer."
+    ]
+    mode: Annotated[Mode, "Whether gpufrac manages the node, only observes it, or is turned off."]
     now: Annotated[float, "The time, by the server's clock."]
     claim: Annotated[OwnClaim | None, "The server's claim. Its processes are `KernelProcess`es."]
     jobs: Annotated[list[Job], "Its owner's recent jobs, with empty commands."]

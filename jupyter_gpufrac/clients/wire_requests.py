@@ -11,30 +11,35 @@ class Move(TypedDict):
     """Which processes of a claim to park or resume."""
 
     kernel: Annotated[
-        bool | int | None, "A kernel's process id, or true for the caller's. By default, all."
+        bool | int | None,
+        "A kernel's process id, or true for the caller's kernel. By default all processes move.",
     ]
-    wait: Annotated[bool | None, "False answers at once. By default it waits for up to 20 s."]
-    if_slow: Annotated[bool | None, "Resume only what would keep its owner waiting for over 8 s."]
+    wait: Annotated[
+        bool | None, "If false, the answer comes at once. By default it waits for up to 20 s."
+    ]
+    if_slow: Annotated[
+        bool | None, "If true, resume only processes that would take over 8 s to resume."
+    ]
 
 
 class Keep(TypedDict):
     """How long a claim's memory should not be lent."""
 
-    seconds: Annotated[float, "For so long. 0 lets it be lent again."]
+    seconds: Annotated[float, "The time in seconds. 0 lets the memory be lent again."]
 
 
 class Resize(TypedDict):
     """A change to a claim's share. What is not given stays as it is."""
 
-    burst: Annotated[bool | None, "False makes the limit equal to the guarantee."]
+    burst: Annotated[bool | None, "If false, the limit is made equal to the guarantee."]
 
 
 class JobSetting(TypedDict):
     """Where and how a job's command is run."""
 
-    cwd: Annotated[str, "Its folder."]
-    environment: Annotated[dict[str, str], "Its environment variables."]
-    umask: Annotated[int, "Its umask."]
+    cwd: Annotated[str, "The folder in which the command runs."]
+    environment: Annotated[dict[str, str], "The command's environment variables."]
+    umask: Annotated[int, "The command's umask."]
 
 
 class NewJob(TypedDict):
@@ -42,37 +47,45 @@ class NewJob(TypedDict):
 
     command: Annotated[list[str], "The program, and its arguments."]
     setting: Annotated[JobSetting | None, "How to run it. Only `gpufrac run` leaves this out."]
-    guaranteed: Annotated[bool | None, "Never pause it while it stays within its share."]
-    restartable: Annotated[bool | None, "It may be stopped and queued again."]
-    name: Annotated[str | None, "A name for people."]
-    time_limit: Annotated[float | None, "The seconds for which it may run."]
-    idle_after: Annotated[float | None, "Lend its memory after so many seconds without GPU work."]
+    guaranteed: Annotated[
+        bool | None, "If true, the job is never paused while it stays within its share."
+    ]
+    restartable: Annotated[bool | None, "If true, the job may be stopped and queued again."]
+    name: Annotated[str | None, "A name to show for the job."]
+    time_limit: Annotated[float | None, "The job's maximum run time, in seconds."]
+    idle_after: Annotated[
+        float | None, "Lend the job's memory after this many seconds without GPU work."
+    ]
     after: Annotated[list[str] | None, "Jobs or arrays that must succeed before it starts."]
 
 
 class Drain(TypedDict):
     """Whether a GPU takes new work."""
 
-    drained: Annotated[bool, "True stops new servers and jobs from going to it."]
+    drained: Annotated[bool, "If true, the GPU takes no new servers or jobs."]
 
 
 class Disable(TypedDict):
     """Whether gpufrac manages the node."""
 
-    disabled: Annotated[bool, "True restores what is parked, and stops enforcing limits."]
+    disabled: Annotated[
+        bool, "If true, parked memory is restored, and limits are no longer enforced."
+    ]
 
 
 class NewBooking(TypedDict):
     """A booking to make. It needs `pool` or `size`, and `group` or `user`."""
 
-    pool: Annotated[str | None, "The pool. With `size`, the pool to take that from."]
+    pool: Annotated[str | None, "The pool to book. With `size`, the pool to take that amount from."]
     size: Annotated[str | float | None, "An amount, such as 0.5, '20GiB' or 2."]
-    group: Annotated[str | None, "The group."]
-    user: Annotated[str | None, "The user."]
-    make_borrowers: Annotated[bool | None, "Take the guarantees of servers that are in the way."]
+    group: Annotated[str | None, "The group that the booking is for."]
+    user: Annotated[str | None, "The user that the booking is for."]
+    make_borrowers: Annotated[
+        bool | None, "If true, servers that are in the way lose their guarantees, and borrow."
+    ]
     start: Annotated[str, "When it begins, such as '2027-01-31 14:00' or 'monday 14:00'."]
-    seconds: Annotated[float, "How long it lasts."]
-    weekly: Annotated[bool | None, "Repeat it every week."]
+    seconds: Annotated[float, "How long the booking lasts, in seconds."]
+    weekly: Annotated[bool | None, "If true, the booking repeats every week."]
     until: Annotated[str | None, "The date of the last day of a weekly booking."]
 
 
@@ -83,8 +96,8 @@ class Task(TypedDict):
     """What is particular to one job of a submission."""
 
     index: Annotated[int | None, "Its index. Only a job of an array has one."]
-    arguments: Annotated[list[str], "These follow the command."]
-    parameters: Annotated[dict[str, str], "A notebook's parameters, for people."]
+    arguments: Annotated[list[str], "The arguments that follow the command."]
+    parameters: Annotated[dict[str, str], "A notebook's parameters, as text to show."]
     output: Annotated[str, "The notebook that it writes."]
 
 
@@ -110,7 +123,7 @@ class Wait(TypedDict):
     """A wait until one of some jobs ends."""
 
     ids: Annotated[list[str], "The jobs."]
-    seconds: Annotated[float, "Answer after so long at the latest."]
+    seconds: Annotated[float, "The most seconds to wait before answering."]
     lending: Annotated[str | None, "`begin`, `continue` or `end` lending the caller's memory."]
 
 
@@ -130,7 +143,7 @@ class Admit(TypedDict):
     profiles: Annotated[list[dict[str, object]] | None, "The shares that its owner may choose."]
     borrow: Annotated[bool | None, "If its guarantee cannot be had, start it as a borrower."]
     booked: Annotated[bool | None, "Take its guarantee out of its owner's booking."]
-    burst: Annotated[bool | None, "False makes the limit equal to the guarantee."]
+    burst: Annotated[bool | None, "If false, the limit is made equal to the guarantee."]
 
 
 class Ask(TypedDict):
@@ -185,7 +198,7 @@ class AdmitExternal(TypedDict):
     """A claim for a job of Slurm's, or a pod."""
 
     key: Annotated[str, "The adapter's name for it."]
-    name: Annotated[str, "Its name for people."]
+    name: Annotated[str, "The name to show for it."]
     user: Annotated[str, "Its owner."]
     uid: Annotated[int | None, "The uid that it runs as."]
     gpus: Annotated[list[int | str], "Its GPUs, by UUID or device file. If empty, any."]

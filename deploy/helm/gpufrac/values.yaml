@@ -1,22 +1,27 @@
-# Built from deploy/Dockerfile, and pushed to a registry of yours.
+# The image to run. It is required: build it from deploy/Dockerfile, and push it to your registry.
 image: ""
+# The secrets that Kubernetes needs to pull that image.
 imagePullSecrets: []
 
-# Which nodes have GPUs, and how a container there gets NVIDIA's driver.
+# The labels and tolerations that select the nodes with GPUs.
 nodeSelector:
   nvidia.com/gpu.present: "true"
 tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+# The runtime class that gives gpufrac's own containers NVIDIA's driver.
 runtimeClassName: nvidia
-# The CDI kind that brings the driver's libraries into a pod; `nvidia-ctk cdi generate` makes it.
+# The CDI kind that brings the driver's libraries into a pod.
+# `nvidia-ctk cdi generate` makes it.
 libraries: nvidia.com/gpu
+# The kubelet's folder on each node.
 kubeletDir: /var/lib/kubelet
+# The folder on each node from which the container runtime reads CDI files.
 cdiDir: /var/run/cdi
 
-# Any of the broker's settings, such as idle_after.
+# Settings for the broker on each node, such as {idle_after: 600}.
 broker: {}
 
-# The hub's service account in this namespace, which may then manage GPUShares here.
+# The name of the hub's service account. It is allowed to manage GPUShares in this namespace.
 hubServiceAccount: hub
-# Namespaces, beside this one, whose pods may borrow.
+# Other namespaces whose pods may borrow GPU memory. Pods in this namespace always may.
 loanNamespaces: []

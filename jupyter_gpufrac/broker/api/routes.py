@@ -32,16 +32,23 @@ class Route:
         return self.path.replace("{id}", "([^/]+)")
 
 
-_WHOSE = "Only this user's. Users who are not administrators always get their own."
+_WHOSE = "Show only this user's records. Users who are not administrators always get their own."
 PUBLIC = (
-    Route("GET", "/status", node.Status, "Show the node.", wire.Status, over_tcp=True),
+    Route(
+        "GET",
+        "/status",
+        node.Status,
+        "Show the node's GPUs, claims and jobs.",
+        wire.Status,
+        over_tcp=True,
+    ),
     Route(
         "GET",
         "/watch",
         watch.Watch,
         "Wait for your claim or jobs to change, for up to 20 s.",
         wire.Watched,
-        query={"version": "The version of the last answer, if there was one."},
+        query={"version": "The `version` from the previous answer, if there was one."},
     ),
     Route("GET", "/claims/{id}", claims.OneClaim, "Show a claim.", wire.FreshClaim),
     Route(
@@ -73,7 +80,7 @@ PUBLIC = (
         "POST",
         "/claims/{id}/resize",
         claims.Resize,
-        "Change a claim's share. A user's name stands for the claim of their server.",
+        "Change a claim's share. You can give a user's name in place of their server's claim id.",
         wire.OwnClaim,
         wire_requests.Resize,
         RESIZE_FIELDS,
@@ -87,7 +94,7 @@ PUBLIC = (
         jobs.OneJob,
         "Show a job.",
         wire.Job,
-        query={"until": "`started` or `ended` waits for that, for up to 20 s."},
+        query={"until": "With `started` or `ended`, wait up to 20 s for the job to start or end."},
     ),
     Route(
         "GET",
@@ -109,7 +116,7 @@ PUBLIC = (
         "POST",
         "/gpus/{id}/drain",
         node.Drain,
-        "Drain a GPU, or undo that. For administrators.",
+        "Take a GPU out of use, or put it back. For administrators.",
         wire.Gpu,
         wire_requests.Drain,
         over_tcp=True,
@@ -156,9 +163,9 @@ PUBLIC = (
         "List recent events.",
         wire.Events,
         query={
-            "limit": "How many to list. The default is 100.",
-            "since": "The first moment.",
-            "every": "With 1, waits and the other extra kinds of event are listed too.",
+            "limit": "The most events to list. The default is 100.",
+            "since": "List only events since this Unix time.",
+            "every": "With 1, also list the extra kinds of event, such as waits.",
             "user": _WHOSE,
         },
         over_tcp=True,
@@ -170,10 +177,10 @@ PUBLIC = (
         "Report GPU-hours.",
         wire.Usage,
         query={
-            "since": "The first moment.",
-            "until": "The last moment.",
-            "by": "A row's period: `day`, `week`, `month` or `all`.",
-            "per": "Whom a row is for: each `user`, which is the default, `group` or `job`.",
+            "since": "The start of the report, as a Unix time.",
+            "until": "The end of the report, as a Unix time.",
+            "by": "The period that each row covers: `day`, `week`, `month` or `all`.",
+            "per": "Give a row for each `user`, `group` or `job`. The default is `user`.",
             "user": _WHOSE,
         },
         over_tcp=True,
@@ -188,11 +195,23 @@ PUBLIC = (
 )
 # Kernels, servers and hubs live for weeks, so these must keep working for every release too.
 PRIVATE = (
-    Route("GET", "/gate/1", node.Gate, "Link a gate.", bytes),
+    Route("GET", "/gate/1", node.Gate, "Connect a process's gate to the broker.", bytes),
     Route("GET", "/nvml/1", nvml_view.NvmlView, "Say what NVML should show.", bytes),
-    Route("GET", "/why", reports.Why, "Say what has held someone up.", wire.Story),
-    Route("GET", "/login", admissions.Login, "Say what a login hook sets.", wire.Variables),
-    Route("GET", "/environment", claims.Environment, "Say what a claim sets.", wire.Variables),
+    Route("GET", "/why", reports.Why, "Explain why a user or a job has had to wait.", wire.Story),
+    Route(
+        "GET",
+        "/login",
+        admissions.Login,
+        "List the environment variables that the login hook sets.",
+        wire.Variables,
+    ),
+    Route(
+        "GET",
+        "/environment",
+        claims.Environment,
+        "List the environment variables that a claim sets.",
+        wire.Variables,
+    ),
     Route(
         "POST",
         "/tickets",

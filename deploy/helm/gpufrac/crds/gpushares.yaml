@@ -23,7 +23,7 @@ spec:
       schema:
         openAPIV3Schema:
           type: object
-          description: A guaranteed part of a GPU. A pod uses the ResourceClaim of the same name.
+          description: A guaranteed part of a GPU. To use it, a pod names the ResourceClaim that has the same name.
           required: [spec]
           properties:
             spec:
@@ -32,30 +32,36 @@ spec:
               properties:
                 # With no type, so that 0.25, "25%" and 10Gi can all be written as they are.
                 request:
-                  description: The memory that is guaranteed, as 0.25, 25% or 10Gi; or 2 for two whole GPUs.
+                  description: The guaranteed GPU memory, as a fraction (0.25 or 25%), a size (10Gi) or a number of whole GPUs (2).
                   x-kubernetes-preserve-unknown-fields: true
                 limit:
-                  description: What it may grow to while there is room. By default, the request.
+                  description: The most GPU memory that the pod may use while there is room. The default is the request.
                   x-kubernetes-preserve-unknown-fields: true
                 compute:
-                  description: The part of the GPU's time that is guaranteed, up to its part of the memory.
+                  description: The guaranteed fraction of the GPU's compute time. It can be at most the share's fraction of the memory. By default none is guaranteed.
                   x-kubernetes-preserve-unknown-fields: true
                 computeLimit:
-                  description: The most of the GPU's time that it may take.
+                  description: The largest fraction of the GPU's compute time that the pod may use. The default is 1.
                   x-kubernetes-preserve-unknown-fields: true
-                priority: {type: integer, description: "For GPU time, up to the broker's quota."}
-                model: {type: string, description: "Words of the GPU's name, such as a100."}
-                idleAfter: {type: number, minimum: 0, description: "Seconds, up to the broker's."}
-                maxKeep: {type: number, minimum: 0, description: "Seconds, up to the broker's."}
+                priority: {type: integer, description: "A higher priority gets compute time first. The broker's quota sets the maximum. The default is 0."}
+                model: {type: string, description: "Use only GPUs whose name has these words, such as a100. By default any will do."}
+                idleAfter:
+                  type: number
+                  minimum: 0
+                  description: The seconds without GPU work after which the memory may be lent. The default and maximum is the broker's idle_after.
+                maxKeep:
+                  type: number
+                  minimum: 0
+                  description: The most seconds for which the user can keep idle memory from being lent. The default and maximum is the broker's max_keep.
             status:
               type: object
               properties:
                 phase: {type: string, enum: [Pending, Refused, Allocated]}
                 message: {type: string}
                 node: {type: string}
-                claim: {type: string, description: Its id on that node.}
+                claim: {type: string, description: The share's id on that node.}
                 gpu: {type: string}
-                state: {type: string, description: "active, idle, parking, parked, resuming or lost."}
+                state: {type: string, description: "One of active, idle, parking, parked, resuming or lost."}
                 guarantee: {type: string}
                 used: {type: string}
-                parked: {type: string, description: What is in host RAM.}
+                parked: {type: string, description: The memory that is parked in host RAM.}
