@@ -45,7 +45,7 @@ MODELS = {
 def _model(text: str) -> Model:
     if on_mig := re.fullmatch(r"(.*?)\s*:\s*mig", text, re.IGNORECASE):
         if on_mig[1].lower() not in MODELS:
-            raise BadInput(f"{text!r} has no MIG to simulate. Choose from {', '.join(MODELS)}.")
+            raise BadInput(f"{text!r} does not support MIG. Choose from {', '.join(MODELS)}.")
         return replace(MODELS[on_mig[1].lower()], mig_on=True)
     if text.lower() in MODELS:
         return MODELS[text.lower()]
@@ -69,7 +69,7 @@ def parse_gpus(text: str, most: int = MAX_GPUS) -> list[Model]:
         counted = re.fullmatch(r"(\d{1,6})\s*[xX*]\s*(.*)", part.strip())
         count, name = (int(counted[1]), counted[2]) if counted else (1, part.strip())
         if not 0 < count <= most - len(models):
-            raise BadInput(f"{text!r} is not 1 to {most} GPUs. Try 2x4GiB.")
+            raise BadInput(f"{text!r} must give from 1 to {most} GPUs, as in 2x4GiB.")
         models += [_model(name)] * count
     return models
 

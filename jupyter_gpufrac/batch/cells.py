@@ -20,7 +20,10 @@ LONGEST_CELL = 100_000  # it travels as one argument, and Linux allows 128 KiB
 def _as_python(shell: Any, cell: str) -> str:
     code = str(shell.transform_cell(cell))
     if not cell.strip() or len(code.encode(errors="replace")) > LONGEST_CELL:
-        raise BadInput(f"A cell that is a job must hold some code, and under {LONGEST_CELL} bytes.")
+        raise BadInput(
+            "A cell that is submitted as a job must contain some code, and be under "
+            f"{LONGEST_CELL} bytes."
+        )
     try:
         compile(code, "<cell>", "exec")
     except (SyntaxError, ValueError) as error:

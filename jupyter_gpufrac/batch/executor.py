@@ -65,7 +65,7 @@ class _Call(futures.Future):  # type: ignore[type-arg]
 
 
 class Executor(futures.Executor):
-    """Runs each call as a job, in this Python, on a share of a GPU.
+    """Runs each function call as a job on a share of a GPU, with this Python interpreter.
 
     It takes the options of `submit`. At most `max_workers` calls run at a time. Each future has a
     `job_id`. While this kernel waits for results, its own GPU memory may be lent.
@@ -189,7 +189,9 @@ class Executor(futures.Executor):
         for name in news["started"]:
             _begin(calls[name])
         for name in news["forgotten"]:
-            self._complete(calls[name], None, GPUFracError(f"The broker has lost job {name}."))
+            self._complete(
+                calls[name], None, GPUFracError(f"The broker no longer knows job {name}.")
+            )
         for job in news["ended"]:
             call = calls[job["id"]]
             if job["state"] == "cancelled":

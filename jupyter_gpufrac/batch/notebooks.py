@@ -106,8 +106,8 @@ def _read_options(words: list[str], options: _Options) -> None:
             options.texts[option] = words.pop(0)
         else:
             raise BadInput(
-                f"{word!r} is out of place after a notebook, which takes {OPTIONS}. "
-                "The job's own options, such as --gpu, go before the notebook."
+                f"{word!r} is not one of a notebook's options, which are {OPTIONS}. The job's own "
+                "options, such as --gpu, go before the notebook."
             )
 
 

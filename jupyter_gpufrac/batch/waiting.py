@@ -73,7 +73,7 @@ def until_ended(
             left = deadline - time.monotonic()
             if left <= 0:
                 raise StillRunning(
-                    f"Gave up waiting after {format_duration(timeout or 0)}, with "
+                    f"Stopped waiting after {format_duration(timeout or 0)}, with "
                     f"{describe_counts(counts())}. The jobs go on."
                 )
             bar.show(counts())

@@ -76,8 +76,8 @@ def check_socket_is_free(path: str) -> None:
     with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
         probe.connect(path)
         raise Unavailable(
-            f"A broker already listens at {path}. Use that one, stop it, or set GPUFRAC_SOCKET to "
-            "another path."
+            f"A broker is already running at {path}. Use that one, stop it, or set GPUFRAC_SOCKET "
+            "to another path."
         )
 
 
@@ -134,8 +134,9 @@ def _require_nothing_managed(ledger: Ledger) -> None:
     living = any(procfs.alive(process.id) for process in ledger.load(ProcessRecord))
     if living or not all(job.ended for job in ledger.load(JobRecord)):
         raise Unavailable(
-            "This ledger has processes or jobs that need a broker that manages. Start one, and run "
-            "`gpufrac disable`, under which use is still recorded."
+            "The broker cannot start in mode 'observe', because its records still list managed "
+            "processes or jobs. Start it in mode 'manage', and run `gpufrac disable`. Use of the "
+            "GPUs is then still recorded."
         )
 
 
@@ -146,7 +147,7 @@ def _reload(node: Node, arguments: list[str]) -> None:
         bookings.check_pools(node, fresh.pools)
         put_in_pools(node.gpus.values(), fresh.pools, node.options)
     except GPUFracError as error:
-        log.error("THE SETTINGS WERE NOT RELOADED, and the old ones still hold. %s", error)
+        log.error("THE SETTINGS WERE NOT RELOADED, and the old ones still apply. %s", error)
         return
     node.options.reloadable.quotas, node.options.reloadable.pools = fresh.quotas, fresh.pools
     log.info("The quotas and the pools have been reloaded. Other settings need a restart.")
@@ -208,7 +209,7 @@ async def _run(node: Node, for_everyone: bool, reloading: Loop) -> None:
     log.info("Listening at %s", node.options.socket)
     _tell_systemd()
     if node.passive:
-        log.warning("This broker only looks on: it hands out no shares, and starts no jobs.")
+        log.warning("This broker only observes. It gives out no shares, and starts no jobs.")
     loops = [reconciler.run, reconciler.watch_compute, BlockedCalls(node.store).watch, reloading]
     if not node.options.observes:
         loops.append(reconciler.watch_driver)
@@ -231,4 +232,6 @@ async def _run(node: Node, for_everyone: bool, reloading: Loop) -> None:
     parked = sum(process.phase.value == "parked" for process in node.store.processes.values())
     if node.options.rescue:
         return report(node)
-    log.info("Stopped. %d parked processes wait for the next broker.", parked)
+    log.info(
+        "The broker has stopped. %d parked processes are waiting for it to start again.", parked
+    )

@@ -261,7 +261,9 @@ class Broker(Application):
     )
     def _seconds(self, proposal: Any) -> float:
         if not 0 <= proposal.value < math.inf:
-            raise TraitError(f"{proposal.trait.name} is {proposal.value}; give seconds, 0 or more.")
+            raise TraitError(
+                f"{proposal.trait.name} is {proposal.value}. Give a number of seconds, 0 or more."
+            )
         return float(proposal.value)
 
     def read(self, arguments: list[str]) -> Options:
@@ -279,7 +281,8 @@ class Broker(Application):
             given = loader.load_config()
             if loader.extra_args:
                 raise BadInput(
-                    f"The broker takes no {loader.extra_args[0]!r}. See `gpufrac broker --help`."
+                    f"The broker does not understand {loader.extra_args[0]!r}. See `gpufrac "
+                    "broker --help`."
                 )
             path = given.Broker.get("config_file")
             config = _load(str(path)) if path else Config()
@@ -291,7 +294,10 @@ class Broker(Application):
             raise BadInput(f"Bad broker setting: {error}") from None
         pools = parse_pools(self.pools, self.overcommit)
         if not self.use_gate and any(pool.overcommit > 1 for pool in pools):
-            raise BadInput("An overcommit needs the gate, to make allocations wait. Set use_gate.")
+            raise BadInput(
+                "An overcommit needs the gate, which makes notebooks wait for their turn. Set "
+                "Broker.use_gate to True."
+            )
         admin_token = read_token(self.admin_token_file) if self.admin_token_file else ""
         if admin_token and not self.metrics_port:
             raise BadInput("Broker.admin_token_file needs a port. Set Broker.metrics_port.")
@@ -360,7 +366,9 @@ def _load(path: str) -> Config:
             return Config(json.loads(Path(path).read_bytes()))
         return PyFileConfigLoader(os.path.abspath(path)).load_config()
     except Exception as error:  # it is the admin's own Python
-        raise BadInput(f"Cannot read {path}: {type(error).__name__}: {error}. Mend that.") from None
+        raise BadInput(
+            f"Cannot read {path}: {type(error).__name__}: {error}. Correct the file, and try again."
+        ) from None
 
 
 LEAST_RAM = 16 * 2**20
@@ -377,7 +385,7 @@ def parse_zone(name: str) -> ZoneInfo | None:
     close = [zone for zone in known if zone.endswith(f"/{typed}")]
     close += difflib.get_close_matches(typed, known, 1)
     remedy = f"Did you mean {known[close[0]]!r}?" if close else "Give one such as 'Europe/Paris'."
-    raise BadInput(f"Broker.time_zone is {name!r}, which is no time zone. {remedy}")
+    raise BadInput(f"Broker.time_zone is {name!r}, which is not a time zone. {remedy}")
 
 
 def parse_ram(value: str | int) -> int:

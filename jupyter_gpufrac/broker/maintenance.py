@@ -51,7 +51,10 @@ def mark(node: Node, passive: bool) -> None:
         else:
             marker.unlink(missing_ok=True)
     except OSError as error:
-        raise GPUFracError(f"Cannot change {marker} ({error.strerror}). Fix that first.") from None
+        raise GPUFracError(
+            f"Cannot change {marker} ({error.strerror}). Check the folder's permissions and free "
+            "space."
+        ) from None
 
 
 def apply(node: Node) -> None:
@@ -72,7 +75,9 @@ async def switch(node: Node, disabled: bool) -> None:
     mark(node, disabled)
     # On a full disk, the way out must still be open.
     if not await node.store.update(node.store.node, disabled=disabled):
-        log.error("The next broker will not know of this change, for the ledger is not written")
+        log.error(
+            "The broker cannot write its ledger, so it may forget this change when it restarts"
+        )
     if not disabled:
         for watch in node.gpus.values():
             node.store.update(watch.record, managed_since=time.time())

@@ -63,7 +63,7 @@ class Node:
         if self.passive:
             cause = "only observes" if self.options.observes else "is disabled on"
             raise Unavailable(
-                f"gpufrac {cause} this node. Use the GPUs directly, or ask your admin."
+                f"gpufrac {cause} this node. Use the GPUs directly, or ask your administrator."
             )
 
     def state_of(self, claim: ClaimRecord) -> Claim:

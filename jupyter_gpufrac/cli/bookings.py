@@ -54,7 +54,9 @@ def reserve(arguments: Namespace) -> None:
     books = any(getattr(arguments, name) not in (None, False) for name in parts)
     if arguments.cancel is not None:
         if books:
-            raise BadInput("--cancel takes a booking's id, and nothing else. Leave out the rest.")
+            raise BadInput(
+                "--cancel takes a booking's id, and nothing else. Leave out the other options."
+            )
         client.cancel_booking(arguments.cancel)
     listed = [_book(client, arguments)] if books else client.bookings()
     if arguments.json:

@@ -72,14 +72,16 @@ def _start(hub: str, token: str, name: str, profile: str | None) -> Json:
         if options.get("gpu_profile") != profile:
             raise GPUFracError(
                 f"Your server is running with another profile. Stop it at {hub}/hub/home, leave "
-                "out --profile, or name a second one with --server."
+                "out --profile, or name a second server with --server."
             )
     if name not in user["servers"]:
         print("Starting your server...", file=sys.stderr)
         route = f"users/{quote(user['name'], safe='')}/servers/{quote(name, safe='')}"
         status, answer = _ask(hub, token, route, {"gpu_profile": profile} if profile else {})
         if status >= 300:
-            raise GPUFracError(f"The hub did not start it: {printable(answer.get('message'))}")
+            raise GPUFracError(
+                f"The hub did not start your server: {printable(answer.get('message'))}"
+            )
     deadline = time.monotonic() + SPAWN_PATIENCE
     while (server := _user(hub, token)["servers"].get(name)) and time.monotonic() < deadline:
         if server["ready"]:
@@ -98,7 +100,10 @@ def _save(connection: Json) -> None:
         fresh.write_text(json.dumps(connection))
         fresh.replace(path)
     except OSError as error:
-        raise GPUFracError(f"Cannot write {path} ({error.strerror}). Mend that.") from None
+        raise GPUFracError(
+            f"Cannot write {path} ({error.strerror}). Check the folder's permissions and free "
+            "space."
+        ) from None
 
 
 def connect(arguments: Namespace) -> None:
@@ -107,7 +112,9 @@ def connect(arguments: Namespace) -> None:
         Path(remote.saved_path()).unlink(missing_ok=True)
         return print("Kernels run on this machine again, once Jupyter has been restarted.")
     if "JUPYTERHUB_SERVICE_PREFIX" in os.environ:
-        raise BadInput("This is already a hub's server. Run this on your own machine.")
+        raise BadInput(
+            "This is already a server on a hub. Run `gpufrac connect` on your own machine."
+        )
     try:
         known = remote.saved()
     except GPUFracError:
@@ -119,7 +126,9 @@ def connect(arguments: Namespace) -> None:
         print("gpufrac: without https, others on the network can read your token.", file=sys.stderr)
     token = _token(hub, known).strip().lstrip("\ufeff")
     if not remote.TOKEN.fullmatch(token):
-        raise BadInput(f"That is no token. Make one at {hub}/hub/token, and paste it when asked.")
+        raise BadInput(
+            f"That is not a token. Make one at {hub}/hub/token, and paste it when asked."
+        )
     name = known.get("name", "") if known.get("hub") == hub else ""
     name = name if arguments.server is None else arguments.server
     server = _start(hub, token, name, arguments.profile)

@@ -42,7 +42,7 @@ def _occupants(node: Status, uuid: str) -> Iterator[Occupant]:
 def _show(node: Status, uuid: str) -> None:
     rows = [(o.user, o.what, format_size(o.size), o.state) for o in _occupants(node, uuid)]
     if rows:
-        print("These are still on it. Those who have a share have been told.")
+        print("These are still on the GPU. Users who have a share have been told.")
     show_table("USER,WHAT,MEMORY,STATE", rows, "Nothing is running on it.")
     waiting = [c for c in node["claims"] if uuid in c["gpus"] and c["kind"] == "notebook"]
     if idle := sum(not claim["processes"] for claim in waiting):
@@ -63,7 +63,7 @@ def _wait_until_empty(client: Client, uuid: str, seconds: float) -> None:
         if not left:
             return
         if time.monotonic() > give_up_at:
-            raise StillRunning(f"The time is up, and the GPU is not empty: {left} still on it.")
+            raise StillRunning(f"The time is up, and the GPU is not empty: {left} still using it.")
         time.sleep(LOOK_EVERY)
 
 

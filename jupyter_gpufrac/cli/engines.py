@@ -21,7 +21,7 @@ def _log() -> logging.Logger:
 
 def _node(arguments: Namespace) -> str:
     if not 0 < arguments.resync < 86400:
-        raise BadInput("--resync must be some seconds, and under a day.")
+        raise BadInput("--resync must be more than 0 seconds, and less than a day.")
     return str(arguments.node or socket.gethostname().partition(".")[0])
 
 

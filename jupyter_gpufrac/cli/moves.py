@@ -17,7 +17,7 @@ def _only_claim(client: Client) -> str:
     if not claims:
         raise NotFound("You have no notebook server with a GPU share. Start one first.")
     if len(claims) > 1:
-        raise BadInput(f"Name the claim that you mean: one of {', '.join(claims)}.")
+        raise BadInput(f"Give the id of the share that you mean: one of {', '.join(claims)}.")
     return str(claims[0])
 
 

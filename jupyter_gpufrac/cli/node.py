@@ -9,7 +9,7 @@ from ..common.units import format_size
 from ..errors import BrokerAway, GPUFracError, Unavailable
 from .tables import show_table
 
-_ABOUT = "# Puts each login's CUDA programs under its user's GPU share. By `gpufrac login-hook`."
+_ABOUT = "# Applies each user's GPU share to their logins. Made by `gpufrac login-hook`."
 
 
 def disable(arguments: Namespace) -> None:
@@ -18,19 +18,21 @@ def disable(arguments: Namespace) -> None:
         answer = Client().disable(not arguments.undo)
     except BrokerAway as error:
         raise BrokerAway(
-            f"{error} If none will start, `gpufrac rescue` resumes what is parked."
+            f"{error} If no broker will start, `gpufrac rescue` resumes what is parked."
         ) from None
     if arguments.undo:
-        return print("gpufrac manages the GPUs again. Servers started meanwhile have no share.")
-    print("Nothing more is lent, and the gates are open.")
+        return print(
+            "gpufrac manages the GPUs again. Servers that started while it was off have no share."
+        )
+    print("gpufrac is turned off on this node. No memory is lent, and no limit is enforced.")
     if answer["queued"]:
         print(f"{answer['queued']} queued jobs will not start; `gpufrac jobs` lists them.")
     rows = ((p["pid"], p["user"], format_size(p["size"]), p["why"]) for p in answer["left"])
     show_table("PROCESS,USER,SIZE,WHY", rows, "Nothing is parked. The broker can be stopped.")
     if answer["left"]:
         raise Unavailable(
-            "Those still need the broker, which resumes each as soon as it fits. Free some GPU "
-            "memory, and run this again."
+            "Those processes still need the broker, which resumes each one as soon as it fits. "
+            "Free some GPU memory, and run this again."
         )
 
 

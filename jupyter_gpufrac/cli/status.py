@@ -49,7 +49,7 @@ def _observed(node: Status) -> None:
         for s in node["strays"]
         if s["worked_at"]
     )
-    show_table("PROCESS,USER,GPU,USED,LAST WORK,COMMAND", rows, "No process holds GPU memory.")
+    show_table("No process is using GPU memory.", rows, "No process holds GPU memory.")
 
 
 def _last_work(moment: float) -> str:
@@ -106,7 +106,7 @@ def _claim_table(node: Status) -> None:
         for c in node["claims"]
     )
     columns = "CLAIM,USER,GPU,GUARANTEE,LIMIT,USED,PARKED,STATE,GPU TIME,COMPUTE"
-    show_table(columns, claims, "No claims.")
+    show_table(columns, claims, "No server or job has a GPU share.")
     for notice in dict.fromkeys(filter(None, (claim.get("notice") for claim in node["claims"]))):
         print(notice)
     strays = {stray["pid"] for stray in node["strays"]}

@@ -62,13 +62,16 @@ def _show(names: tuple[str, ...], rows: list[Mapping[str, Any]]) -> None:
     show_table(
         ",".join([*names, *MEASURES]).upper().replace("_", " "),
         ([*(row[n] for n in names), *(f"{row[m]:.3f}" for m in MEASURES)] for row in shown),
-        "No use in that time.",
+        "No GPU use was recorded in that time.",
     )
     if rows:
         print("\nIn GPU-hours: one is all of a GPU's memory for an hour.")
     if totals["used"] and adds_up:
         idle, used = totals["idle"], totals["used"]
-        print(f"{idle:.3f} of the {used:.3f} that were used ({idle / used:.0%}) were held idle.")
+        print(
+            f"{idle:.3f} of the {used:.3f} GPU-hours that were used ({idle / used:.0%}) were in "
+            "idle processes."
+        )
     unused = dict.fromkeys(printable(row[names[1]]) for row in rows if row["never_used"])
     if unused:
-        print(f"These held a guarantee on which nothing ever ran: {', '.join(unused)}.")
+        print(f"These had a guarantee, but never used it: {', '.join(unused)}.")

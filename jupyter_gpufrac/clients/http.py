@@ -126,7 +126,9 @@ class Client:
         except (ValueError, KeyError, TypeError):
             message = f"The broker answered with status {status}. See its log."
             if status == 404:
-                message = "The broker is older than this gpufrac. Ask your admin to restart it."
+                message = (
+                    "The broker is older than this gpufrac. Ask your administrator to restart it."
+                )
         raise _ERRORS.get(status, GPUFracError)(message)
 
     def _json(self, method: str, route: str, body: Json | None = None, wait: float = 0) -> Any:

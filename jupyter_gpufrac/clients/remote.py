@@ -30,7 +30,7 @@ def read_token(path: str) -> str:
         cause = getattr(error, "strerror", "it is not text")
         raise BadInput(f"Cannot read a token from {path} ({cause}). Check the file.") from None
     if not TOKEN.fullmatch(token):
-        raise BadInput(f"{path} must hold one token. Make it with `openssl rand -hex 32`.")
+        raise BadInput(f"{path} must contain one token. Make it with `openssl rand -hex 32`.")
     return token
 
 
@@ -113,7 +113,10 @@ def explain(connection: dict[str, str]) -> GPUFracError:
     with suppress(ValueError, KeyError, TypeError):
         if status == 200 and connection.get("name", "") not in json.loads(content)["servers"]:
             return GPUFracError(f"Your server on {hub} has stopped. Run `gpufrac connect`.")
-    return BrokerAway(f"Your server on {hub} does not answer, or lacks gpufrac. Try again later.")
+    return BrokerAway(
+        f"Your server on {hub} does not answer, or does not have gpufrac installed. Try again "
+        "later."
+    )
 
 
 def ask_server(method: str, url: str, text: str | None, timeout: float) -> tuple[int, bytes]:

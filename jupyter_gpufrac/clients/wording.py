@@ -96,8 +96,9 @@ def describe_stray(stray: Stray, gpu: object) -> str:
 
 def describe_instances(mig: Mig) -> str:
     """List a GPU's MIG instances in one line."""
+    by_admin = ", made by an administrator"
     listed = (
-        f"{each['profile']} ({each['state']}{', by the admin' if each['by_admin'] else ''})"
+        f"{each['profile']} ({each['state']}{by_admin if each['by_admin'] else ''})"
         for each in mig["instances"]
     )
     return f"MIG: {', '.join(listed) or 'no instances yet'}"
@@ -108,7 +109,10 @@ def describe_awaited(claim: Claim) -> str:
     size = format_size(claim["awaited"])
     if claim["place"]:
         return f"It is number {claim['place']} in line for {size}."
-    return f"Its {size} lapsed while it was unused, and it joins the line when it is next used."
+    return (
+        f"It gave up its guarantee of {size} while it was unused. It joins the line for one when "
+        "it next uses the GPU."
+    )
 
 
 def _kept_for(claim: OwnClaim) -> str:
@@ -161,7 +165,7 @@ def describe_move(direction: str, answer: MovedClaim) -> str:
     """Say what a park or a resume has done."""
     size = format_size(answer["size"])
     if not answer["size"]:
-        return f"There is nothing to {direction}: no GPU memory is held."
+        return f"There is nothing to {direction}, because no GPU memory is in use."
     if direction == "park":
         return f"Parked {size}. It comes back by itself when it is needed."
     return f"{size} is on the GPU."

@@ -17,8 +17,8 @@ from ..common.units import MiB
 from ..policy.model.mig_layout import Slot
 
 NO_PRIVILEGE = (
-    "the broker may not manage its MIG instances. An admin must run it as root, or let its account "
-    "read the devices for mig/config and mig/monitor in /dev/nvidia-caps"
+    "the broker may not manage its MIG instances. An administrator must run it as root, or let "
+    "its account read the devices for mig/config and mig/monitor in /dev/nvidia-caps"
 )
 EMPTY = 128 * MiB  # an instance with nothing on it shows some memory as used
 

@@ -158,7 +158,9 @@ class Nvml:
         handle, partitions = self._handles[uuid], self._partitions.get(uuid)
         try:
             if _mig(handle) != bool(partitions):
-                raise Unavailable(f"MIG mode has been switched on {uuid}. Restart the broker.")
+                raise Unavailable(
+                    f"MIG mode has been turned on or off on {uuid}. Restart the broker."
+                )
             instances = partitions.read() if partitions else ()
             mode = ComputeMode.DEFAULT if partitions else _compute_mode(handle)
             # The total and the list are separate calls. If they disagreed, the difference would

@@ -62,7 +62,7 @@ class Stacks:
         gate, libraries = _gate_folder(pid), _CODE.findall(_read(f"/proc/{pid}/maps"))
         driver = [each for each in libraries if os.path.dirname(each[2]) != gate]
         if len({path for *_, path in driver}) != 1:
-            raise OSError("The driver cannot be told from the gate.")
+            raise OSError("gpufrac cannot tell the driver's library apart from the gate.")
         self._driver, self._driver_or_gate = _Ranges(driver), _Ranges(libraries)
 
     def _words_at(self, address: int, size: int) -> memoryview:

@@ -108,7 +108,7 @@ async def _try_subject(nvml: Nvml, device: Device, gate: Path | None, handoff: b
                 trial.sees_blocked_calls = await _try_handoff(subject, mover, pid)
             await subject.call("Check", patience=START_TIMEOUT)
         except DriverError as error:
-            trial.handoff_problem = f"in a trial, {error}. {SEE_DOCTOR}"
+            trial.handoff_problem = f"parking failed in a test: {error}. {SEE_DOCTOR}"
         return trial
     finally:
         await asyncio.gather(subject.stop(), mover.stop())
@@ -123,11 +123,13 @@ async def try_device(nvml: Nvml, device: Device, gate: Path, handoff: bool) -> T
     except (DriverError, Unavailable) as gated_error:
         try:
             trial = await _try_subject(nvml, device, None, handoff)
-            gate_problem = f"through it, {gated_error}. {SEE_DOCTOR}"
+            gate_problem = (
+                f"a test process failed with the gate loaded: {gated_error}. {SEE_DOCTOR}"
+            )
         except (DriverError, Unavailable):  # the GPU is full, say; that is no verdict on either
             await in_the_way
             return Trial()
     if not (await in_the_way or gate_problem):
-        gate_problem = f"a process did not load it from {gate}. {SEE_DOCTOR}"
+        gate_problem = f"a test process did not load the gate from {gate}. {SEE_DOCTOR}"
     trial.gate_problem = gate_problem
     return trial

@@ -25,14 +25,17 @@ class Key(NamedTuple):
 
 _OWN_KEYS = {
     "slug": Key((str,), "The profile's name in the spawn option `gpu_profile`. It is required."),
-    "display_name": Key((str,), "The profile's title on the form."),
-    "description": Key((str,), "Text to show under the title."),
+    "display_name": Key((str,), "The profile's title on the form. The default is its slug."),
+    "description": Key((str,), "Text to show under the title. By default there is none."),
     "default": Key(
         (bool,),
-        "Make this the default profile, instead of the first. The form selects it until a user "
-        "has chosen another.",
+        "If True, this is the default profile. Otherwise the first in the list is. The form "
+        "selects it until a user has chosen another.",
     ),
-    "groups": Key((list, tuple, set), "Only members of these hub groups may choose the profile."),
+    "groups": Key(
+        (list, tuple, set),
+        "A list of hub groups. Only their members may choose the profile. By default everyone may.",
+    ),
 }
 # Every key of a profile, with its help. A profile with no guarantee has no GPU.
 KEYS = {name: key.about for name, key in _OWN_KEYS.items()} | {f.setting: f.help for f in FIELDS}
@@ -98,7 +101,9 @@ def parse_profiles(configured: object) -> list[Profile]:
                 raise BadInput("Make it a dict, such as {'slug': 'small', 'gpu_guarantee': 0.25}.")
             profile = _parse(raw)
             if profile.slug in profiles:
-                raise BadInput(f"An earlier one has the slug {profile.slug!r}. Rename one of them.")
+                raise BadInput(
+                    f"An earlier profile has the slug {profile.slug!r}. Rename one of them."
+                )
         except BadInput as error:
             raise BadInput(f"GPUFracMixin.gpu_profiles, profile {number}: {error}") from None
         profiles[profile.slug] = profile

@@ -27,11 +27,11 @@ from .job_magics import Mistyped
 
 _USAGE = """\
 %gpufrac                  show your GPU share, its use and its state
-%gpufrac why [ID]         say what has held you or a job up in the last hour
+%gpufrac why [ID]         explain why you or a job had to wait in the last hour
 %gpufrac park             move this kernel's GPU memory to host RAM now
-%gpufrac resume           bring it back now; using the GPU does that too
-%gpufrac keep 30m         do not lend it for that long; `keep off` ends that
-%gpufrac resize [AMOUNT]  change your share, or with --job that of a queued job:
+%gpufrac resume           bring that memory back now (using the GPU does this too)
+%gpufrac keep 30m         do not lend your memory for that long (undo with `keep off`)
+%gpufrac resize [AMOUNT]  change your share, or a queued job's share with --job:
 {resize}
 %gpufrac jobs [ID]        list your jobs, or show one in full:
 {jobs}
@@ -39,9 +39,9 @@ _USAGE = """\
 %gpufrac wait ID...       wait for jobs, by their ids or their name:
 {wait}
 %gpufrac cancel ID...     stop jobs; --all stops all of yours
-%gpufrac rerun ID...      repeat a job, or an array's failures; it takes --gpu too
+%gpufrac rerun ID...      repeat a job or an array's failed jobs, with any new --gpu
 %gpufrac submit OPTIONS COMMAND...    queue a command or a notebook as a job
-%%gpufrac submit OPTIONS              queue this cell as a job, in a fresh Python:
+%%gpufrac submit OPTIONS              queue this cell as a job, in a new Python process:
 {submit}"""
 _VERBS = (
     "why",
@@ -104,7 +104,10 @@ def _resize(arguments: Namespace) -> str | Json:
     was_without = environment.lacks_its_share(os.environ)
     claim = library.resize_own({"burst": not arguments.no_burst, **options.share_in(arguments)})
     if was_without:
-        print(f"This kernel can use the GPU now, unless it has tried before. {LATE_SHARE}")
+        print(
+            "This kernel can use the GPU now, unless it has already tried to use CUDA. "
+            f"{LATE_SHARE}"
+        )
     return display.of_claim(claim)
 
 
@@ -113,7 +116,7 @@ def _answer(shell: Any, words: list[str], cell: str | None) -> str | Json:
     if verb in ("help", "-h", "--help") or words[1:2] in (["-h"], ["--help"]):
         return usage()
     if cell is not None and verb != "submit":
-        raise Mistyped("Only `submit` takes a cell; the rest begin with a single %.")
+        raise Mistyped("Only `submit` takes a cell. Begin the other commands with a single %.")
     if not verb:
         return display.of_claim(library.share())
     if verb not in parsers:

@@ -45,7 +45,8 @@ def _jax_ceiling() -> int:
 
 def _at_the_limit(claim: FreshClaim, held: int, requested: int) -> str:
     line = (
-        f"Your GPU memory limit is {format_size(claim['limit'])}, and you hold {format_size(held)}"
+        f"Your GPU memory limit is {format_size(claim['limit'])}, and you are using "
+        f"{format_size(held)}"
     )
     processes = sum(bool(p["used"] or p["parked"]) for p in claim["processes"])
     line += f" in {processes} processes." if processes > 1 else "."
@@ -62,8 +63,8 @@ def _taken_by_others(claim: FreshClaim, held: int, free: int, requested: int) ->
             f"more of your {guarantee} guarantee is free. Tell your administrator."
         )
     line = (
-        f"You hold {format_size(held)}. Above your guarantee of {guarantee} you can only borrow, "
-        f"and no more than another {format_size(free)} can be lent to you now."
+        f"You are using {format_size(held)}. Above your guarantee of {guarantee} you can only "
+        f"borrow, and no more than another {format_size(free)} can be lent to you now."
     )
     if claim["max_guarantee"] > max(claim["guarantee"], held + max(free, requested)):
         most = _typed(claim["max_guarantee"])

@@ -90,7 +90,9 @@ async def connect() -> AsyncIterator[Api]:
         else:
             config.load_incluster_config(client_configuration=settings)
     except (config.ConfigException, OSError) as error:
-        raise GPUFracError(f"No cluster is known ({error}). Set KUBECONFIG.") from None
+        raise GPUFracError(
+            f"No Kubernetes cluster is configured ({error}). Set KUBECONFIG."
+        ) from None
     async with client.ApiClient(settings) as connection:
         yield Api(connection)
 
@@ -138,7 +140,7 @@ class Mirror:
         while True:
             try:
                 await self._follow(api)
-                log.info("The watch of %s has expired, and it is listed afresh", self._path)
+                log.info("The watch of %s has expired, so they are being listed again", self._path)
             except ApiError as error:
                 if self._trouble != str(error):
                     log.warning("Cannot follow %s. %s", self._path, error)

@@ -50,12 +50,18 @@ def _request(results: list[Json], parameters: Json, pod: Json, gpus: list[Extern
     if not any(sizes):
         loan = objects.loan_of(pod)
         if not loan:
-            raise BadInput(f"A pod that borrows must say how much: add the limit {LOAN}: 8Gi.")
+            raise BadInput(
+                "A pod that borrows must say how much GPU memory it needs. Add a limit such as "
+                f"{LOAN}: 8Gi."
+            )
         return request | {"size": f"{max(1, loan >> 10)}K", "gpus": [], "borrows": True}
     if len(results) > 1:
         usable = {gpu["uuid"]: gpu["usable"] for gpu in gpus}
         if any(usable.get(u, 0) >> 20 > size >> 20 for u, size in zip(chosen, sizes, strict=True)):
-            raise BadInput("A claim is a part of one GPU, or several whole ones. Ask for either.")
+            raise BadInput(
+                "A ResourceClaim can be for a part of one GPU, or for several whole GPUs. Ask for "
+                "one or the other."
+            )
         return {"size": str(len(results)), "gpus": chosen, "borrows": False}
     return request | {"size": f"{sizes[0] >> 10}K", "gpus": chosen, "borrows": False}
 
@@ -79,7 +85,7 @@ class Driver:
     async def prepare(self, named: Json) -> Json:
         claim = await self._in_use(named)
         if not claim:
-            raise Unavailable("That ResourceClaim has gone, or is reserved for no pod.")
+            raise Unavailable("That ResourceClaim has been deleted, or is not reserved for a pod.")
         namespace, holder = named["namespace"], claim["status"]["reservedFor"][0]["name"]
         pod = await self._api.call("GET", f"/api/v1/namespaces/{namespace}/pods/{holder}")
         results, parameters = objects.allocated_in(claim)
@@ -126,7 +132,7 @@ class Driver:
             self.publisher.doubt()
             for key in claims:
                 if not await self._in_use(_named(key)):
-                    self._log.warning("Releasing %r, for which no kubelet has called", key)
+                    self._log.warning("Releasing %r, because the kubelet has not asked for it", key)
                     await self.unprepare(_named(key))
         await self.publisher.publish_gpus(node["gpus"])
         await self.publisher.publish_loans(node["gpus"])

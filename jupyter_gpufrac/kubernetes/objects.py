@@ -21,10 +21,13 @@ DRIVER = "gpufrac.io"  # and the device class, and the API group
 LOAN, LABEL = f"{DRIVER}/loan", f"{DRIVER}/share"
 RESOURCES, OURS = "/apis/resource.k8s.io/v1", f"/apis/{DRIVER}/v1alpha1"
 NO_GATE = (
-    "This cluster cannot share a GPU: the feature gate DRAConsumableCapacity is off. An admin must "
-    "turn it on for the API server and the scheduler, or upgrade to Kubernetes 1.36."
+    "This cluster cannot share a GPU: the feature gate DRAConsumableCapacity is off. An "
+    "administrator must turn it on for the API server and the scheduler, or upgrade to Kubernetes "
+    "1.36."
 )
-NO_DRA = "This cluster has no resource.k8s.io/v1. An admin must upgrade it to Kubernetes 1.34."
+NO_DRA = (
+    "This cluster has no resource.k8s.io/v1. An administrator must upgrade it to Kubernetes 1.34."
+)
 _SUFFIXES = {"": Fraction(1), "m": Fraction(1, 1000)} | {
     letter + binary: Fraction(1024 if binary else 1000) ** power
     for power, letters in enumerate(("kK", "M", "G", "T", "P"), 1)
@@ -125,7 +128,10 @@ def _requests(share: Share, kinds: Iterable[Kind]) -> Json:
     if share.isolated:
         raise BadInput("MIG instances are not offered on Kubernetes. Give an amount, such as 0.25.")
     if not gpus:
-        raise Unavailable("No node publishes a GPU yet. An admin should look at gpufrac's pods.")
+        raise Unavailable(
+            "No node offers a GPU yet. An administrator should check that gpufrac's pods are "
+            "running."
+        )
     check_share(gpus * share.size.count, share)
     options = [
         {

@@ -69,7 +69,10 @@ class Operator:
         if claim is None:
             await self._claim(key, share)
         elif share["metadata"]["uid"] not in [owner["uid"] for owner in owners]:
-            return status | {"phase": "Pending", "message": "An earlier claim is still in use."}
+            return status | {
+                "phase": "Pending",
+                "message": "An earlier ResourceClaim with this name is still in use.",
+            }
         elif allocation := claim.get("status", {}).get("allocation"):
             term = allocation["nodeSelector"]["nodeSelectorTerms"][0]
             node = term["matchFields"][0]["values"][0]

@@ -107,7 +107,9 @@ def run(variables: Mapping[str, str]) -> None:
     """Act as the Prolog, TaskProlog or Epilog, as Slurm's variables say."""
     context, job = variables.get("SLURM_SCRIPT_CONTEXT"), variables.get("SLURM_JOB_ID", "")
     if context not in ("prolog_slurmd", "prolog_task", "epilog_slurmd") or not job.isdecimal():
-        raise BadInput("This is for Slurm to run, as its Prolog, TaskProlog and Epilog.")
+        raise BadInput(
+            "Slurm runs this command as its Prolog, TaskProlog and Epilog. Do not run it by hand."
+        )
     client = Client(variables.get("GPUFRAC_SOCKET") or NODE_SOCKET, secret="")
     if context == "prolog_task":
         has_gpu = "SLURM_JOB_GPUS" in variables or "SLURM_STEP_GPUS" in variables

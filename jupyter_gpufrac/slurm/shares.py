@@ -37,10 +37,13 @@ def ask_slurm(*command: str) -> str:
 def gres_for(share: Share, gpu_memory: int) -> str:
     """Return the generic resources that stand for a share. Its model must be in gres.conf."""
     if share.isolated:
-        raise BadInput("Slurm does not make MIG instances. Ask for one with req_gres instead.")
+        raise BadInput(
+            "gpufrac cannot make MIG instances under Slurm. Ask for one with req_gres instead."
+        )
     if share.size.size and not gpu_memory:
         raise BadInput(
-            f"Slurm counts fractions. For {share.size}, set GPUFracSlurmMixin.gpu_memory."
+            f"Slurm counts fractions of a GPU. To use a size such as {share.size}, set "
+            "GPUFracSlurmMixin.gpu_memory."
         )
     kind = f":{share.model}" if share.model else ""
     if share.size.count > 1:
@@ -51,7 +54,8 @@ def gres_for(share: Share, gpu_memory: int) -> str:
     )
     if percent > 100:
         raise BadInput(
-            f"{share.size} is more than GPUFracSlurmMixin.gpu_memory holds. Ask for less."
+            f"{share.size} is more than the GPU's memory in GPUFracSlurmMixin.gpu_memory. Ask for "
+            "less."
         )
     return f"shard{kind}:{STEP * math.ceil(percent / STEP)}"
 

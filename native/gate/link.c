@@ -119,7 +119,7 @@ static void take_line(const char *line) {
     else if (is(line, "HTTP/1.1 101")) accepted = true;
     else if (!strcmp(line, "\r")) upgraded = accepted;
     else if (is(line, "HTTP/1.1") && !is(line, "HTTP/1.1 429"))
-        snprintf(denial, sizeof denial, "the broker does not speak this gate's protocol. Restart your server.");
+        snprintf(denial, sizeof denial, "the broker runs another version of gpufrac. Restart your server.");
     pthread_cond_broadcast(&gate_changed);
     pthread_mutex_unlock(&gate_lock);
 }
@@ -266,6 +266,6 @@ CUresult link_start(const char *secret, const char **uuid, bool optional) {
     if (!failed) return CUDA_SUCCESS;
     if (optional) return CUDA_ERROR_NO_DEVICE;
     if (*denial) say("%s", denial);
-    else say("no broker answers at %s, so there is no GPU. Ask your admin to start it.", broker.sun_path);
+    else say("no broker answers at %s, so there is no GPU. Ask your administrator to start it.", broker.sun_path);
     return CUDA_ERROR_NO_DEVICE;
 }

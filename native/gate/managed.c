@@ -51,11 +51,11 @@ static bool take_host_ram(size_t size) {
     bool enough_ram = !account.has_terms || size <= account.spare_ram;
     if (within_limit && enough_ram) substituted += size;
     else if (within_limit)
-        say("%zu MiB of managed memory would have to be in host RAM, and only %zu MiB of that are spare.",
-            size >> 20, (size_t)account.spare_ram >> 20);
+        say("%zu MiB of managed memory would have to be in host RAM, and only %zu MiB of RAM is free. "
+            "Use less managed memory.", size >> 20, (size_t)account.spare_ram >> 20);
     else
         say("a process may have as much managed memory in host RAM as its GPU memory limit, which is %zu MiB. "
-            "Use less, or a larger share.", (size_t)account.limit >> 20);
+            "Use less, or ask for a larger share.", (size_t)account.limit >> 20);
     pthread_mutex_unlock(&gate_lock);
     return within_limit && enough_ram;
 }
@@ -78,7 +78,7 @@ static CUresult substitute(CUdeviceptr *address, size_t size) {
     static atomic_flag explained = ATOMIC_FLAG_INIT;
     if (!atomic_flag_test_and_set(&explained))
         say("managed memory can be on the GPU only within a guarantee, so this process gets host RAM for "
-            "it, which kernels reach more slowly. For full speed use a larger share, or no paged optimiser.");
+            "it, which is slower. For full speed, ask for a larger share or do not use a paged optimiser.");
     return CUDA_SUCCESS;
 }
 

@@ -92,7 +92,7 @@ def test_one_that_fails_keeps_its_copy_and_fails_its_job(module_machine, broker)
         (None, "--gpu 0.1 plain.ipynb -p rate 1", "No cell is tagged `parameters`"),
         (None, "--gpu 0.1 plain.ipynb -p rate", "Write -p NAME VALUE"),
         (None, "--gpu 0.1 plain.ipynb --kernel julia", "no kernel 'julia' here"),
-        (None, "--gpu 0.1 plain.ipynb --epochs 5", "'--epochs' is out of place"),
+        (None, "--gpu 0.1 plain.ipynb --epochs 5", "'--epochs' is not one of a notebook's options"),
         (None, "--gpu 80GiB --array 0-2 plain.ipynb", "more than the largest GPU"),
         (None, "--gpu 0.1 plain.ipynb --output plain.ipynb", "is not overwritten"),
         (None, "--gpu 80GiB plain.ipynb", "more than the largest GPU"),

@@ -62,7 +62,7 @@ def test_usage_has_rows_for_jobs_and_groups_and_shows_what_was_never_used(machin
     assert groups["lab"]["guaranteed"] > 1.9 * groups["class"]["guaranteed"]
     assert groups["lab"]["never_used"] > groups["class"]["never_used"] == 0
     assert [row["user"] for row in rows("user") if row["never_used"]] == ["away"]
-    assert "on which nothing ever ran: away." in machine.gpufrac("usage").stdout
+    assert "but never used it: away." in machine.gpufrac("usage").stdout
     assert f"all,{job.id},root,'=fit," in machine.gpufrac("usage", "--per=job", "--csv").stdout
 
 

@@ -54,7 +54,7 @@ def test_a_job_that_takes_too_much_ram_is_killed_alone_and_told_why(delegated, m
     greedy = broker.submit(0.1, "python", "-c", "b'x' * 2**29")
     assert (greedy.wait(), greedy.output) == (
         137,
-        "gpufrac: it ran out of host RAM; a job has 200 MiB\n",
+        "gpufrac: the job ran out of host RAM. A job may use 200 MiB of it\n",
     )
     assert neighbour.finishes_right()
     assert not [job for group in delegated.values() for job in group.glob("job-*")]

@@ -61,7 +61,10 @@ def test_owners_who_never_rest_all_get_their_turns_and_their_memory(machine):
 @pytest.mark.parametrize(
     ("config", "says"),
     [
-        ({"pools": {"class": {"gpus": [1, 2]}}}, "names GPU '2', which is no managed GPU"),
+        (
+            {"pools": {"class": {"gpus": [1, 2]}}},
+            "names GPU '2', which this broker does not manage",
+        ),
         ({"pools": {"a": {"gpus": [1]}, "b": {"gpus": [1]}}}, "in the pools 'a' and 'b'"),
         pytest.param(
             {"overcommit": 100}, "TiB|GiB of host RAM", marks=pytest.mark.gpus("2x512GiB")

@@ -132,7 +132,7 @@ def test_a_process_that_the_driver_destroys_is_reported_and_handoff_stops(machin
 
     broker.kill()
     broker.start()
-    assert "HANDOFF IS OFF" in broker.log
+    assert "PARKING HAS STOPPED on GPU" in broker.log
     assert f"lost process {program.pid}" in machine.gpufrac("status").stdout
     with pytest.raises(Unavailable, match="gpufrac clear 0"):
         other_claim.park()
@@ -182,7 +182,7 @@ def test_rescue_brings_back_what_there_is_room_for(machine):
     job_pid = job.working()
     queued = broker.submit(0.5, "touch", "ran")
     rescue = ("rescue", f"--Broker.state_dir={broker.state_dir}")
-    assert "already listens" in machine.gpufrac(*rescue).stderr
+    assert "already running" in machine.gpufrac(*rescue).stderr
     broker.kill()
     ran = machine.gpufrac(*rescue)
     assert (ran.returncode, "there is no room for it" in ran.stderr) == (1, True)
@@ -308,7 +308,9 @@ def test_a_broker_that_is_told_to_stop_finishes_its_move_first(machine, step):
     becomes(Path(machine.socket).exists, False)
     fault.lift()
     assert broker.process.wait() == 0
-    assert broker.log.splitlines()[-1].endswith("1 parked processes wait for the next broker.")
+    assert broker.log.splitlines()[-1].endswith(
+        "1 parked processes are waiting for it to start again."
+    )
     broker.start()
     program.result()
     assert (program("data.checksum()"), gpu_problem(broker)) == (checksum, None)

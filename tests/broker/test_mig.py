@@ -276,6 +276,8 @@ def test_a_broker_without_the_privilege_says_what_the_admin_must_do(machine):
 def test_a_driver_that_refuses_every_instance_is_named_and_leaves_no_claim(machine):
     broker = machine.broker()
     machine.fault("nvmlDeviceCreateGpuInstanceWithPlacement", "error 4")
-    with pytest.raises(Unavailable, match=r"could not be made: .* An admin must run it as root"):
+    with pytest.raises(
+        Unavailable, match=r"could not be made: .* An administrator must run it as root"
+    ):
         named(broker, "1g.5gb")
     assert broker.claims() == []

@@ -132,7 +132,7 @@ def test_our_own_processes_are_neither_strays_nor_counted_twice(machine, pids):
     job.working()
     until(lambda: broker.client.status()["gpus"][0]["memory_split"]["outside"] == 0)
     assert job.finishes_right()
-    assert (broker.client.status()["strays"], "has no claim" in broker.log) == ([], False)
+    assert (broker.client.status()["strays"], "has no GPU share" in broker.log) == ([], False)
 
 
 @pytest.mark.thorough

@@ -131,7 +131,7 @@ def test_drain_tells_and_lists_those_who_are_left_and_waits_for_them(machine):
     about = rf"Process {stray.pid} of {ME} has .* Its command is: .*python"
     assert re.search(about, machine.gpufrac("status").stdout)
     late = machine.gpufrac("drain", "0", "--timeout", "0.1s")
-    assert (late.returncode, "2 still on it" in late.stderr) == (124, True)
+    assert (late.returncode, "2 still using it" in late.stderr) == (124, True)
     assert re.search(rf"worker +server {claim.id} .*\n{ME} +process {stray.pid}", late.stdout)
     assert "taking GPU 0 out of use" in claim["notice"]
     until(lambda: "taking GPU 0 out of use" in program.stderr)

@@ -75,7 +75,7 @@ def test_a_ledger_that_cannot_be_read_is_refused_and_left_alone(machine, spoil, 
 def test_a_second_broker_is_refused_and_the_first_goes_on(machine):
     broker = machine.broker()
     state = f"--Broker.state_dir={broker.state_dir}"
-    assert "already listens" in machine.gpufrac("broker", state).stderr
+    assert "already running" in machine.gpufrac("broker", state).stderr
     elsewhere = {"GPUFRAC_SOCKET": str(machine.folder / "other.sock")}
     assert "Another broker is using" in machine.gpufrac("broker", state, added=elsewhere).stderr
     broker.let_it_plan()

@@ -52,7 +52,7 @@ def test_an_observer_touches_nothing_and_says_what_was_held_idle(machine):
     until(lambda: hours(broker, "used") > before[0] + 2 / 3600)
     used, held_idle, computing = (now - then for now, then in zip(gained(), before, strict=True))
     assert (held_idle / used, computing / used) == pytest.approx((305 / 360, 55 / 360), abs=0.06)
-    assert "were held idle" in machine.gpufrac("usage").stdout
+    assert "were in idle processes" in machine.gpufrac("usage").stdout
     shown = machine.gpufrac("status").stdout
     assert re.search(rf"{idle.pid} +user-\S+ +0 +305 MiB +\d+ s ago", shown)
     assert "only observes" in machine.gpufrac("submit", "--gpu", "0.1", "--", "true").stderr
@@ -156,7 +156,7 @@ def test_an_upgraded_driver_stops_parking_raises_an_alert_and_brings_back_what_f
     faults = machine.fault("nvmlInit", "error 18"), machine.fault("cuInit", "error 803")
     upgrade()
     becomes(lambda: claim["parked"], 0)
-    assert "PARKING HAS STOPPED" in broker.log
+    assert "PARKING HAS STOPPED, and no job starts" in broker.log
     assert b"gpufrac_driver_mismatch 1.0" in broker.client.send("GET", "/metrics")
     assert "no longer match its kernel module" in machine.gpufrac("status").stdout
     assert "Reboot" in machine.gpufrac("doctor").stdout

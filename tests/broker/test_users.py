@@ -104,7 +104,7 @@ def test_only_admins_hand_out_or_release_guarantees(broker):
         lambda: broker.client.create_claim(size="0.1", user="another"),
         lambda: broker.client.release_claim("one"),
     ):
-        with pytest.raises(errors.Forbidden, match="Only the hub and admins"):
+        with pytest.raises(errors.Forbidden, match="Only the hub and administrators"):
             as_user(FIRST, act)
 
 
@@ -190,7 +190,7 @@ def test_a_quota_bounds_guarantees_priority_and_jobs(machine):
         as_user(FIRST, lambda: broker.client.create_claim(size="0.05", priority="1"))["user"]
         == "nobody"
     )
-    with pytest.raises(errors.Forbidden, match="ask your admin for a quota"):
+    with pytest.raises(errors.Forbidden, match="ask your administrator for a quota"):
         submit(broker, SECOND, "true", guaranteed=True)
 
 
@@ -254,7 +254,7 @@ def test_requests_past_the_rate_are_refused_for_that_user_alone(broker):
     assert "429 Too Many Requests" in (
         answers := as_user(SECOND + 2, lambda: use_up_the_rate(broker))
     )
-    assert "200 requests a second" in answers
+    assert "200 requests in a second" in answers
     assert as_user(SECOND + 3, broker.client.own_jobs) == []
 
 

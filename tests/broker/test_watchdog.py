@@ -40,7 +40,7 @@ def test_one_with_no_claim_is_counted_against_the_room_and_left_alone(machine):
     broker, outsider = machine.broker(), machine.program()
     checksum = outsider.fill("200 * MiB")
     becomes(lambda: strays(broker), [(outsider.pid, "unclaimed", None)])
-    told = "has 205 MiB on GPU 0, and it has no claim"
+    told = "has 205 MiB on GPU 0, and it has no GPU share"
     until(lambda: told in machine.gpufrac("status").stdout, told)
     job = broker.train()
     broker.let_it_plan()

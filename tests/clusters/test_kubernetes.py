@@ -253,7 +253,7 @@ def test_a_call_that_arrives_twice_or_never_changes_nothing(cluster):
     becomes(broker.claims, [])
     kubelet.calls_unprepare = True
     assert list(kubelet.call("NodeUnprepareResources", claims)["claims"].values()) == [{}]
-    assert "has gone" in json.dumps(kubelet.call("NodePrepareResources", claims))
+    assert "has been deleted" in json.dumps(kubelet.call("NodePrepareResources", claims))
 
 
 def test_a_parked_pod_outlasts_the_broker_the_driver_and_the_api_server(cluster):
@@ -315,7 +315,7 @@ def test_neither_a_pods_root_nor_a_driver_has_more_rights_than_it_needs(cluster)
     code = "import os; os.system('gpufrac drain 0; echo tried'); import time; time.sleep(600)"
     owner(cluster, "root", code, request=0.1)
     printed(cluster, "root", "tried")
-    printed(cluster, "root", "Only admins drain")
+    printed(cluster, "root", "Only administrators can drain")
     token, patch = (
         cluster.token_of("gpufrac-node", "n1"),
         {"status": {"capacity": {objects.LOAN: "1"}}},

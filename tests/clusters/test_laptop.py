@@ -113,7 +113,7 @@ def test_kernels_magics_and_jobs_run_on_the_pool_and_outlast_the_network(hub, br
     assert "student" in laptop.gpufrac("jobs").stdout
     assert "no command 'nothing'" in laptop.gpufrac("submit", "--gpu", "0.1", "nothing").stderr
     assert "gpufrac submit" in laptop.gpufrac("run", "--gpu", "0.1", "true").stderr
-    assert "Only admins" not in laptop.gpufrac("keep", "off").stderr
+    assert "Only administrators" not in laptop.gpufrac("keep", "off").stderr
 
     running = kernel.begin(
         "open('begun', 'w')\nwhile not os.path.exists('go'): time.sleep(0.02)\nprint('meanwhile'); open('ended', 'w');"
@@ -180,7 +180,7 @@ def test_what_is_wrong_with_a_connection_is_named_and_nothing_is_saved(hub, lapt
     until(lambda: "has expired" in connect(laptop, brief, "--profile", "none").stderr)
     for done, cause in [
         (connect(laptop, "not-the-token"), "it is wrong, or has expired"),
-        (connect(laptop, ""), "That is no token"),
+        (connect(laptop, ""), "That is not a token"),
         (connect(laptop, token, "--profile", "huge"), "Choose one of: cpu, half"),
         (laptop.gpufrac("connect", "ftp://x", input=token), "not a hub's address"),
         (laptop.gpufrac("connect"), "address is missing"),

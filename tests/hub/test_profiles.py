@@ -11,7 +11,7 @@ from jupyter_gpufrac.hub.profiles import open_to, parse_profiles
         ({"slug": "a"}, "must be a list"),
         (["a"], "Make it a dict"),
         ([{"gpu_guarantee": 0.5}], "no slug"),
-        ([{"slug": "a"}, {"slug": "a"}], "profile 2: An earlier one"),
+        ([{"slug": "a"}, {"slug": "a"}], "profile 2: An earlier profile"),
         ([{"slug": "a", "colour": 1}], "The keys are slug, "),
         ([{"slug": "a", "groups": "staff"}], "Make it a list"),
         ([{"slug": "a", "gpu_limit": 0.5}], "no gpu_guarantee"),

@@ -173,7 +173,7 @@ def test_a_profile_with_no_gpu_cannot_unhide_one(hub, broker):
     kernel = hub.kernel("student")
     source = "import os, ctypes; os.environ['CUDA_VISIBLE_DEVICES'] = '0'"
     assert kernel.run(f"{source}; ctypes.CDLL('libcuda.so.1').cuInit(0)") == "100"
-    assert "under no GPU share" in kernel.run("%gpufrac")
+    assert "has no GPU share" in kernel.run("%gpufrac")
     assert broker.claims() == []
 
 

@@ -147,7 +147,7 @@ def test_running_out_of_gpu_memory_is_followed_by_one_line_of_advice(broker, ker
 
     said = advice("Array(gpu, 200 * 2**20)")
     assert said.startswith(
-        "gpufrac: Your GPU memory limit is 251 MiB, and you hold 155 MiB. Free some"
+        "gpufrac: Your GPU memory limit is 251 MiB, and you are using 155 MiB. Free some"
     )
     assert said.count("\n") == 1
     kernel.run("gpufrac.resize(0.4)")

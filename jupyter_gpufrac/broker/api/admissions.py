@@ -107,7 +107,10 @@ class Login(Handler):
     def get(self) -> None:
         options = self.node.options
         if options.observes or not options.use_gate:
-            raise Unavailable("A login hook needs a broker that manages, with the gate. Start one.")
+            raise Unavailable(
+                "The login hook works only when the broker has mode 'manage' and use_gate on. "
+                "Restart the broker with those settings."
+            )
         # A login's GPUs are not known before its first CUDA call, but their numbers are.
         count = options.login.share.size.count if options.login else 1
         mask, gate = ",".join(map(str, range(count))), newest(options.gate)

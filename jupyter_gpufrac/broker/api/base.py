@@ -53,7 +53,7 @@ class Handler(RequestHandler):
                 raise Forbidden(
                     "That is not the token in this node's Broker.admin_token_file. Copy that file."
                 )
-            return Caller(0, -1, -1, "the admin's page", admin=True, claim=None)
+            return Caller(0, -1, -1, "the administrator's page", admin=True, claim=None)
         stream = self.request.connection.stream  # type: ignore[union-attr]
         if stream.closed():  # as when the broker stops with a request still unread
             raise Unavailable("The connection has ended.")
@@ -67,9 +67,14 @@ class Handler(RequestHandler):
     async def prepare(self) -> None:
         self.caller = await self._identify()
         if not self.caller.admin and self._rates[self.kind_of_request(), self.caller.uid].take():
-            raise TooMuch(f"You have made over {REQUESTS_A_SECOND} requests a second. Slow down.")
+            raise TooMuch(
+                f"You have made more than {REQUESTS_A_SECOND} requests in a second. Wait a "
+                "moment, and try again."
+            )
         if self.node.options.rescue and self.request.method == "POST":
-            raise Unavailable("`gpufrac rescue` is running, not a broker. Try again later.")
+            raise Unavailable(
+                "The broker is not running, because `gpufrac rescue` is at work. Try again later."
+            )
         try:
             self._body = json.loads(self.request.body or "{}")
         except (ValueError, RecursionError):

@@ -18,7 +18,9 @@ from .base import Handler
 class _BookingHandler(Handler):
     def require_admin(self) -> None:
         if not self.caller.admin:
-            raise Forbidden("Only admins make or cancel a booking. Ask yours.")
+            raise Forbidden(
+                "Only administrators can make or cancel a booking. Ask your administrator."
+            )
 
 
 class Bookings(_BookingHandler):

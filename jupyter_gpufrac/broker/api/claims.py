@@ -22,21 +22,25 @@ class _ClaimHandler(Handler):
     def find(self, claim_id: str) -> ClaimRecord:
         if claim_id == "own":
             if self.caller.claim is None and self.caller.login:
-                raise NotFound("You have no GPU share now. Your next CUDA program takes one.")
+                raise NotFound(
+                    "You have no GPU share now. You get one when you next start a CUDA program."
+                )
             if self.caller.claim is None and self.caller.ticket:
                 raise NotFound(
-                    "This process is under no GPU share. To take one now, run "
-                    "`%gpufrac resize 0.25` in a cell, or `gpufrac resize --gpu 0.25`."
+                    "This process has no GPU share. To take one now, run `%gpufrac resize 0.25` "
+                    "in a cell, or `gpufrac resize --gpu 0.25`."
                 )
             if self.caller.claim is None:
                 raise NotFound(
-                    "This process is under no GPU share. Start your server with a GPU profile; "
-                    "from outside it, name a claim that `gpufrac status` lists."
+                    "This process has no GPU share. Start your server with a GPU profile. From "
+                    "outside the server, give an id that `gpufrac status` lists."
                 )
             return self.caller.claim
         claim = self.node.store.claims.get(claim_id) or self._server_of(claim_id)
         if claim is None or not self.caller.may_touch(claim):
-            raise NotFound(f"You have no claim {claim_id!r}. `gpufrac status` lists yours.")
+            raise NotFound(
+                f"You have no share with the id {claim_id!r}. `gpufrac status` lists yours."
+            )
         return claim
 
     def _server_of(self, user: str) -> ClaimRecord | None:
@@ -44,7 +48,7 @@ class _ClaimHandler(Handler):
         servers = [claim for claim in claims if claim.is_server and self.caller.may_touch(claim)]
         if len(servers) > 1:
             names = ", ".join(claim.id for claim in servers)
-            raise BadInput(f"{user!r} has several servers. Name the claim of one: {names}.")
+            raise BadInput(f"{user!r} has several servers. Give the id of one: {names}.")
         return next(iter(servers), None)
 
     def kernel_pid(self, claim: ClaimRecord, known_as: int) -> int:

@@ -28,7 +28,9 @@ class External(_ExternalHandler):
     async def prepare(self) -> None:
         await super().prepare()
         if not self.caller.admin:
-            raise Forbidden("Only an adapter, running as root, places claims on this node.")
+            raise Forbidden(
+                "Only gpufrac's Slurm or Kubernetes service, running as root, can use this route."
+            )
 
     def get(self) -> None:
         node, state = self.node, self.node.snapshot()
@@ -64,5 +66,7 @@ class OneExternal(_ExternalHandler):
     def get(self, key: str) -> None:
         claim = self.node.store.claim_by_key(key)
         if not (claim and claim.external and (self.caller.admin or claim.uid == self.caller.uid)):
-            raise NotFound("The broker has no claim for it. Tell your admin.")
+            raise NotFound(
+                "The broker has no GPU share for this job or pod. Tell your administrator."
+            )
         self.answer_with(claim)

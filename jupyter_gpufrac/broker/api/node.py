@@ -44,7 +44,7 @@ class Status(Handler):
 class _GpuHandler(Handler):
     def find(self, name: str) -> GpuWatch:
         if not self.caller.admin:
-            raise Forbidden("Only admins drain or clear a GPU. Ask yours.")
+            raise Forbidden("Only administrators can drain or clear a GPU. Ask your administrator.")
         watches = self.node.gpus.values()
         watch = next((w for w in watches if name in (str(w.device.index), w.device.uuid)), None)
         if watch is None:
@@ -81,7 +81,9 @@ class Disable(Handler):
     async def post(self) -> None:
         node, disabled = self.node, self.body(wire_requests.Disable)["disabled"]
         if not self.caller.admin:
-            raise Forbidden("Only admins disable gpufrac, or enable it again. Ask yours.")
+            raise Forbidden(
+                "Only administrators can turn gpufrac off or on. Ask your administrator."
+            )
         await maintenance.switch(node, disabled)
         settled = not disabled or await maintenance.settled(node, LONG_POLL)
         await refresh(list(node.store.claims.values()))

@@ -27,7 +27,7 @@ class _Report(Handler):
         if self.caller.admin:
             return asked
         if asked not in (None, self.caller.user):
-            raise Forbidden("Only admins see other users' history. Leave out the user.")
+            raise Forbidden("Only administrators can see other users' history. Leave out the user.")
         return self.caller.user
 
     def number(self, name: str, default: float) -> float:
@@ -74,7 +74,9 @@ class Usage(_Report):
         since, until = self.number("since", 0), self.number("until", 2**40)
         per = self.get_query_argument("per", "user")
         if per not in SUBJECTS:
-            raise BadInput(f"A row cannot be for each {per[:40]!r}. Choose {', '.join(SUBJECTS)}.")
+            raise BadInput(
+                f"Usage cannot be shown for each {per[:40]!r}. Choose {', '.join(SUBJECTS)}."
+            )
         rows = await self.node.history.usage(self.whose(), since, until, by, per)
         self.answer(wire.Usage(usage=rows))
 
@@ -101,7 +103,8 @@ class Metrics(Handler):
     def get(self) -> None:
         if not self.caller.admin:
             raise Forbidden(
-                "Only admins read the metrics, which name every user. Try `gpufrac usage`."
+                "Only administrators can read the metrics, because they name every user. Try "
+                "`gpufrac usage`."
             )
         _write_metrics(self, self.node)
 

@@ -71,7 +71,8 @@ def granted(node: Node, share: Share, pool: str | None = None, groups: Sequence[
     if not node.options.use_gate:
         if share.size.count > 1:
             raise Unavailable(
-                "Several GPUs need the gate, which is off on this node. Ask your admin."
+                "A share of several GPUs needs the gate, which is off on this node. Ask your "
+                "administrator."
             )
         require_no_compute(share.compute)
     return share
@@ -83,7 +84,9 @@ def _pool_in(request: ShareRequest) -> str:
 
 def _place_borrower(node: Node, state: State, share: Share, pool: str, who: Applicant) -> Placement:
     if not node.options.use_gate:
-        raise Unavailable("Borrowing needs the gate, which is off on this node. Ask your admin.")
+        raise Unavailable(
+            "Borrowing needs the gate, which is off on this node. Ask your administrator."
+        )
     return Placement(admit_borrower(state, share, pool, who), borrows=True)
 
 
@@ -149,7 +152,7 @@ def admit(
         return new_share(node, server_share(request), gpus, bursts, placement.borrows, **fields)
     claim = new_claim(node, gpus[0], guarantee=slot.size, limit=slot.size, slot=slot, **fields)
     node.store.update(claim, clear_by=math.inf)
-    log.info("Claim %s of %r: %s on %s", claim.id, who.user, slot.profile, claim.gpu)
+    log.info("Share %s of %r: %s on %s", claim.id, who.user, slot.profile, claim.gpu)
     return claim
 
 
@@ -191,7 +194,7 @@ def new_share(
         **fields,
     )
     terms = "borrowed" if borrows else "guaranteed"
-    log.info("Claim %s of %r: %s %s on %s", claim.id, claim.user, share.size, terms, claim.gpu)
+    log.info("Share %s of %r: %s %s on %s", claim.id, claim.user, share.size, terms, claim.gpu)
     return claim
 
 
@@ -207,7 +210,7 @@ async def _await_instance(node: Node, claim: ClaimRecord, given_up: Callable[[],
         return f"The MIG instance {instances.refusal}."
     if claim.ended or given_up() or not claim.instance_uuid:
         node.store.end_claim(claim)
-        raise Unavailable("The room for a MIG instance did not come free in time. Try again.")
+        raise Unavailable("No room for a MIG instance became free in time. Try again.")
     return ""
 
 

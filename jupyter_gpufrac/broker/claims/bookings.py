@@ -43,7 +43,10 @@ async def book(
     """Add a booking of this share, or else of a whole pool, and return it as it is stored."""
     store, zone, now = node.store, node.options.zone, time.monotonic()
     if len(store.bookings) >= MOST_BOOKINGS:
-        raise TooMuch(f"This node has {MOST_BOOKINGS} bookings, its most. Cancel some.")
+        raise TooMuch(
+            f"This node already has {MOST_BOOKINGS} bookings, which is the maximum. Cancel some "
+            "first."
+        )
     actions: Sequence[StandingAction]
     if share:
         check_time(replace(booking, pool=""), (), time.time(), zone)
@@ -79,6 +82,6 @@ def check_pools(node: Node, pools: Iterable[Pool]) -> None:
             watch.booked_parts and after[uuid].overcommit > 1
         ):
             raise BadInput(
-                f"That would change GPU {watch.device.index} under a booking. Cancel the booking "
-                "with `gpufrac reserve --cancel`, reload, and book again."
+                f"That would change GPU {watch.device.index}, which has a booking. Cancel the "
+                "booking with `gpufrac reserve --cancel`, reload, and book again."
             )

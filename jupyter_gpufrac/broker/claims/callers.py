@@ -39,14 +39,16 @@ class Caller:
 
     def require_admin(self, remedy: str) -> None:
         if not self.admin:
-            raise Forbidden(f"Only the hub and admins hand out guarantees on this node. {remedy}")
+            raise Forbidden(
+                f"Only the hub and administrators can give out guarantees on this node. {remedy}"
+            )
 
 
 async def identify(node: Node, connection: socket.socket, secret: str) -> Caller:
     """Find out who is at the other end of a connection."""
     pid, uid, gid = peer_of(connection)
     if os.geteuid() != 0 and uid not in (0, os.geteuid()):
-        raise Forbidden("This broker is another user's own. Start yours with `gpufrac up`.")
+        raise Forbidden("This broker belongs to another user. Start your own with `gpufrac up`.")
     if peers.is_anonymous(pid, uid):
         raise Forbidden(
             "The broker runs in a user namespace in which your account has no uid, so it cannot "

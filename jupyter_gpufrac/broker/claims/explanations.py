@@ -50,7 +50,7 @@ def _why_it_stays(record: ProcessRecord) -> str:
     if record.phase is not Phase.RUNNING or record.left_by:
         return ""
     if procfs.stopped(record.pid) and not procfs.suspended(record.pid):
-        return "it is held in a debugger"
+        return "it is stopped in a debugger"
     if record.link and record.link.pinned:
         return _PINS.get(record.link.pinned, _PINS[2])
     return "it has escaped the gate" if record.escaped else record.problem
@@ -84,7 +84,7 @@ def _next_grace_run(node: Node, claim: Claim, request: Request, now: float) -> s
     if not run or run.due == math.inf:
         return ". It cannot run before then, because what is in its way cannot be paused"
     when = f"In {run.due - now:.0f} s" if run.due - now >= 0.5 else "In a moment"
-    remedy = f". Get below {format_size(claim.guarantee)} then to keep running"
+    remedy = f". Get below {format_size(claim.guarantee)} during that time to keep running"
     return f". {when} it will run for {settings.grace_run:.3g} s{remedy if claim.guarantee else ''}"
 
 

@@ -26,7 +26,7 @@ def _gpus_named(node: Node, names: Sequence[int | str]) -> list[Gpu]:
     known = {name: w.gpu for w in watches for name in (w.device.uuid, w.device.minor)}
     for name in names:
         if name not in known:
-            raise NotFound(f"GPU {name} is not one that the broker manages. Tell your admin.")
+            raise NotFound(f"The broker does not manage GPU {name}. Tell your administrator.")
     return [known[name] for name in names] or [watch.gpu for watch in watches]
 
 
@@ -47,7 +47,7 @@ def _new_loan(node: Node, share: Share, gpu: Gpu, **fields: Any) -> ClaimRecord:
         in_line_since=now,
         **fields,
     )
-    log.info("Claim %s of %r: %s borrowed on %s", claim.id, claim.user, share.size, claim.gpu)
+    log.info("Share %s of %r: %s borrowed on %s", claim.id, claim.user, share.size, claim.gpu)
     return claim
 
 
@@ -56,7 +56,9 @@ def _admit(node: Node, asked: AdmitExternal, request: ShareRequest, gpus: list[G
     replaced = node.store.claim_by_key(asked["key"])
     state = state_for(node, replaced)
     if not node.options.use_gate:
-        raise GPUFracError("A share needs the gate, which is off on this node. Tell your admin.")
+        raise GPUFracError(
+            "A share needs the gate, which is off on this node. Tell your administrator."
+        )
     if borrows:
         gpus = [gpu_for_loan(gpus, lendable(state, time.monotonic()), share)]
     share = within_rights(share, gpus[0], node.options.reloadable.quotas.of(asked["user"]), borrows)

@@ -26,7 +26,7 @@ def cancel(node: Node, jobs: Sequence[JobRecord]) -> list[JobRecord]:
     """Cancel those of the jobs that have not ended, and return them."""
     unended = [job for job in jobs if not job.ended]
     if len(jobs) > 1 and not unended:
-        raise Unavailable(f"All those {len(jobs)} jobs have already ended.")
+        raise Unavailable(f"All of those {len(jobs)} jobs have already ended.")
     # The newest goes first. It would otherwise fail because an earlier job has been cancelled.
     for job in sorted(unended or jobs, key=lambda job: -int(job.id)):
         if not (unended and job.ended):
@@ -53,10 +53,14 @@ async def resize_queued(
 ) -> list[JobRecord]:
     """Change the share of those of the jobs that are still queued, and return them."""
     if not change:
-        raise BadInput("Nothing is to be changed. Give --gpu, --priority or another option.")
+        raise BadInput("You gave nothing to change. Give --gpu, --priority or another option.")
     queued = [job for job in jobs if job.stage is Stage.QUEUED]
     if not queued:
-        state = f"Job {jobs[0].id} is {jobs[0].stage.value}" if len(jobs) == 1 else "None is queued"
+        state = (
+            f"Job {jobs[0].id} is {jobs[0].stage.value}"
+            if len(jobs) == 1
+            else "None of those jobs is queued"
+        )
         raise Unavailable(f"{state}. To repeat a job with another share, use `gpufrac rerun`.")
     shares = {job.share: _changed(job.share, change) for job in queued}
     times = sum(min(len(group), group[0].at_once or len(group)) for group in _by_group(queued))
@@ -99,7 +103,11 @@ async def _setting_of(node: Node, job: JobRecord) -> dict[str, Any]:
         )
     setting = await node.store.kept_setting(job)
     if setting is None:
-        cause = "ran under `gpufrac run`" if job.foreground else "is from before an upgrade"
+        cause = (
+            "ran under `gpufrac run`"
+            if job.foreground
+            else "was submitted before gpufrac was upgraded"
+        )
         raise Unavailable(
             f"Job {job.id} {cause}, so its environment was not kept. Submit it again."
         )

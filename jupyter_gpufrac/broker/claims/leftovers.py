@@ -78,7 +78,7 @@ async def _look_for_children(node: Node, departed: Departed) -> None:
     for watch in watches:
         watch.account(node.store.claims_on(watch.device.uuid))
     log.warning(
-        "Process %d of claim %s keeps %s of GPU memory from process %d, which has ended",
+        "Process %d of share %s keeps %s of GPU memory from process %d, which has ended",
         *(process.pid, process.claim, format_size(size), procfs.pid_of(departed.identity)),
     )
 
@@ -122,8 +122,8 @@ def stop(node: Node, process: ProcessRecord) -> None:
     node.store.update(process, kill_at=time.monotonic() + grace)
     claim = node.store.claims[process.claim]
     log.warning(
-        "Process %d of claim %s is ended: it cannot be parked, the program that started it has "
-        "gone, and an owner needs its memory",
+        "Ending process %d of share %s. It cannot be parked, the program that started it has "
+        "ended, and its memory is guaranteed to someone else",
         *(process.pid, claim.id),
     )
     spawn(_signal(node, process, signal.SIGTERM))

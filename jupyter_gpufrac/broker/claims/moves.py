@@ -20,7 +20,10 @@ from .explanations import note_on
 async def processes_to_move(claim: ClaimRecord, kernel: int | None) -> list[ProcessRecord]:
     """Return the claim's processes that have GPU memory, or only those of one kernel."""
     if claim.kind == "job":
-        raise BadInput("A job is paused and resumed as room allows. To stop it, cancel it.")
+        raise BadInput(
+            "A job cannot be parked or resumed by hand: gpufrac does that when it needs to. To "
+            "stop the job, cancel it."
+        )
     await refresh([claim])
     processes = [p for p in claim.processes if p.used or p.phase is Phase.LOST]
     return [p for p in processes if not kernel or kernel in p.lineage]
@@ -43,9 +46,11 @@ def check_may_park(node: Node, claim: ClaimRecord) -> None:
             "the kernels that use it."
         )
     if not (claim.gated or node.options.park_ungated):
-        raise Unavailable("Parking is off on this node, since its gate is. Ask your admin.")
+        raise Unavailable(
+            "Parking needs the gate, which is off on this node. Ask your administrator."
+        )
     if claim.gpu in node.gpus and node.gpus[claim.gpu].problem:
-        raise Unavailable(f"Handoff is off on this GPU: {node.gpus[claim.gpu].problem}.")
+        raise Unavailable(f"Parking has stopped on this GPU: {node.gpus[claim.gpu].problem}.")
 
 
 def _ask_to_park(node: Node, process: ProcessRecord) -> None:
@@ -121,7 +126,9 @@ def max_keep(node: Node, claim: ClaimRecord) -> float:
 async def keep(node: Node, claim: ClaimRecord, seconds: float) -> None:
     """Lend nothing of a claim for so long, and bring back what is parked. 0 ends that."""
     if claim.kind == "job" or seconds < 0:
-        raise BadInput("Only a notebook server can be kept, and for 0 seconds or more.")
+        raise BadInput(
+            "`keep` works only for a notebook server, and needs a time of 0 seconds or more."
+        )
     kept_until = None
     if seconds:
         kept_until = time.time() + keep_for(seconds, max_keep(node, claim))

@@ -109,7 +109,9 @@ def _apply(
 ) -> "asyncio.Future[bool]":
     state = node.snapshot() if node.passive else state_for(node, None)
     if claim.ended or claim.gpu not in node.gpus:
-        raise Unavailable(f"Claim {claim.id} has ended, or its GPU has gone. Start a new one.")
+        raise Unavailable(
+            f"The share {claim.id} has ended, or its GPU has gone. Start your server or job again."
+        )
     before = next(each for each in state.claims if each.id == claim.id)
     after = _allowed(node, caller, claim, change)
     after = replace(after, floats=before.floats and not after.needs_booking)
@@ -168,7 +170,7 @@ async def take_share(
         )
     request = _profile_for(node, ticket, change.size)
     if request is None and (is_own or not change.size):
-        raise Forbidden("No profile with a part of a GPU is open to you. Ask your admin.")
+        raise Forbidden("None of your profiles gives a part of a GPU. Ask your administrator.")
     request = request or {"size": str(change.size)}
     claim = admit(
         node,

@@ -26,7 +26,10 @@ def meant_by(node: Node, caller: Caller, word: str, own: bool = False) -> list[J
     """Return the jobs that one word stands for. A name leaves out those that have been rerun."""
     claim = node.store.claims.get(word)
     if claim and claim.external and caller.may_touch(claim):
-        raise Unavailable(f"That is {claim.external}. Follow it or end it where it was submitted.")
+        raise Unavailable(
+            f"That is {claim.external}, which gpufrac did not start. Follow it or cancel it where "
+            "it was submitted."
+        )
     found = [job for job in _by_id(node, word) if caller.may_touch(job)]
     found = [job for job in found if job.user == caller.user or not own]
     if not found:

@@ -125,7 +125,9 @@ def _orphan(node: Node, report: Report, caller: Caller, past: Past) -> ClaimReco
         created=time.time(),
         ended=True,
     )
-    log.warning("Process %d is not in the ledger, and goes on as a borrower", caller.pid)
+    log.warning(
+        "Process %d is not in the broker's records, so it goes on with borrowed memory", caller.pid
+    )
     return claim
 
 

@@ -26,7 +26,7 @@ def _relocate(node: Node, claim: ClaimRecord, action: Relocate, reason: Reason) 
         reason = Reason("Its GPU was drained.")
     node.store.relocate(claim, **on_standing(node.state_of(claim), action, time.monotonic()))
     indices = ", ".join(str(watch.device.index) for watch in node.gpus.of(claim))
-    log.info("Claim %s of %r is now on GPU %s", claim.id, claim.user, indices)
+    log.info("Share %s of %r is now on GPU %s", claim.id, claim.user, indices)
     node.history.events.note("moved", claim.gpu, claim.user, claim.id, reason)
 
 
@@ -47,7 +47,7 @@ def _change_standing(
     reason = reason if had else Reason("It was in line, and a guarantee became free.")
     node.history.events.note(kind, claim.gpu, claim.user, claim.id, reason, size)
     news = "has given up its guarantee" if had else "now has a guarantee"
-    log.info("Claim %s of %r %s of %s", claim.id, claim.user, news, format_size(size))
+    log.info("Share %s of %r %s of %s", claim.id, claim.user, news, format_size(size))
     at_work = (p for p in claim.processes if now - p.worked_at < AT_WORK_FOR or p.woken_at)
     for link in () if had else filter(None, (process.link for process in at_work)):
         link.order(f"say your guarantee of {format_size(size)} is now yours. You no longer borrow.")

@@ -20,7 +20,7 @@ from .waits import follow_waits
 HOUR = 3600
 MOST_JOBS, MOST_CAUSES = 5, 3
 SLOW_RETURN = 2.0  # seconds in all; quicker returns of parked memory need no remedy
-NOTHING = "Nothing has held it up in the last hour."
+NOTHING = "It has not had to wait in the last hour."
 # By the cause of a wait, where its own words do not say what would help.
 _REMEDIES = {
     "turn": "`gpufrac resize` can give you a larger guarantee.",

@@ -43,7 +43,7 @@ def _check_text(values: list[str], what: str) -> None:
 def _for_the_runner(setting: JobSetting, caller: Caller) -> dict[str, Any]:
     if os.geteuid() not in (0, caller.uid) or not procfs.is_on_the_host(caller.pid):
         raise Forbidden(
-            "This broker cannot run a job as you, where you are: it is another user's, or you "
+            "This broker cannot start a job for you, because it belongs to another user or you "
             "are in a container. Use `gpufrac run` instead."
         )
     variables = setting["environment"]
@@ -93,8 +93,8 @@ def _idle_after(node: Node, share: Share, asked: float | None) -> float | None:
         raise BadInput("--idle-after must be a time, such as 5m.")
     if asked is not None and (granted(node, share).isolated or not node.options.use_gate):
         raise Unavailable(
-            "A job can lend its memory only under the gate, and not on a MIG instance. "
-            "Leave out --idle-after."
+            "A job cannot lend its memory on a MIG instance, or when the gate is off. Leave out "
+            "--idle-after."
         )
     return asked
 
@@ -114,7 +114,10 @@ def _awaited(node: Node, caller: Caller, typed: Sequence[str]) -> list[str]:
             whole = found[job.group] == len(node.store.arrays.get(job.array, ()))
             awaited[job.group if whole else job.id] = None
     if len(awaited) > MOST_AWAITED:
-        raise BadInput(f"A job can come after at most {MOST_AWAITED} others. Name their array.")
+        raise BadInput(
+            f"A job can wait for at most {MOST_AWAITED} other jobs. Give --after the id of their "
+            "array instead."
+        )
     return list(awaited)
 
 

@@ -76,7 +76,7 @@ async def watch_gpus(options: Options, store: Store) -> tuple[Gpus, bool]:
     names, try_out = options.gpus, not (options.rescue or options.observes)
     nvml = Nvml()
     for index, reason in nvml.left_out.items():
-        log.warning("GPU %d is left alone: %s", index, reason)
+        log.warning("GPU %d is not managed: %s", index, reason)
     if not nvml.devices:
         raise Unavailable(nvml.without_mig or "NVML lists no working GPU. Check `nvidia-smi`.")
     devices = [
@@ -85,7 +85,8 @@ async def watch_gpus(options: Options, store: Store) -> tuple[Gpus, bool]:
     if missing := names - {name for device in devices for name in (str(device.index), device.uuid)}:
         choices = ", ".join(str(device.index) for device in nvml.devices)
         raise BadInput(
-            f"Broker.gpus names {min(missing)!r}, which is no GPU here. Choose from {choices}."
+            f"Broker.gpus names {min(missing)!r}, which is not a GPU on this machine. Choose from "
+            f"{choices}."
         )
     in_use = {uuid for claim in store.claims.values() for uuid in claim.gpus}
 
@@ -119,9 +120,11 @@ async def watch_gpus(options: Options, store: Store) -> tuple[Gpus, bool]:
                 gate_works = False
                 log.error("THE GATE IS OFF, and no limit is enforced: %s", trial.gate_problem)
         sizes = format_size(watched.usable), format_size(record.context)
-        log.info("GPU %d: %s, %s usable, %s for a context", device.index, device.name, *sizes)
+        log.info(
+            "GPU %d: %s, with %s usable. A CUDA context takes %s", device.index, device.name, *sizes
+        )
         if watched.problem and not options.observes:
-            log.error("HANDOFF IS OFF on GPU %d: %s", device.index, watched.problem)
+            log.error("PARKING HAS STOPPED on GPU %d: %s", device.index, watched.problem)
         return watched
 
     watches = [new_watch(device) for device in devices]

@@ -28,7 +28,9 @@ def carry_out(store: Store, gpus: Gpus, action: MigAction) -> None:
         claim = store.claims[action.claim]
         for process in claim.processes:
             if process.link:
-                process.link.order("deny its MIG instance could not be made. Try again.")
+                process.link.order(
+                    "deny the MIG instance for this process could not be made. Try again."
+                )
         store.end_claim(claim)
         return
     watch = gpus[action.gpu]
@@ -47,7 +49,7 @@ async def _change(
             made = list(dict.fromkeys([*watch.record.made, label_of(slot)]))
             store.update(watch.record, made=made, save=False)
             if not await store.save(watch.record):
-                raise Unavailable("the broker's ledger cannot be written")
+                raise Unavailable("the broker cannot write its ledger")
         await asyncio.to_thread(watch.nvml.change_instance, action.gpu, slot, creates)
         log.info("%s the MIG instance %s", "Made" if creates else "Destroyed", what)
     except Unavailable as error:

@@ -25,8 +25,8 @@ GRACE = 10.0
 
 EXPLANATIONS = {
     "escaped": "has escaped the gate, so its limit is not enforced and it cannot be parked",
-    "unclaimed": "has no claim",
-    "over_limit": "has taken its claim over its limit",
+    "unclaimed": "has no GPU share",
+    "over_limit": "has taken its server or job over its GPU memory limit",
 }
 
 

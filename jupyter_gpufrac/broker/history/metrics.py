@@ -44,13 +44,28 @@ class Metrics:
             name = f"gpufrac_{name}_seconds"
             return Histogram(name, about, labels, buckets=buckets, registry=self._registry)
 
-        self._handoffs = counter("handoffs", "Parks and resumes.", "gpu", "direction")
-        self._lost = counter("lost_processes", "Processes that the driver lost.", "gpu")
-        self._lent = counter("lent_seconds", "Guaranteed memory on loan, in GPU-seconds.", "gpu")
-        self._ended = counter("job_runs", "Runs of jobs that have ended.", "outcome")
-        self._moves = histogram("handoff", "A park or a resume.", _MOVE_BUCKETS, "direction")
-        self._waits = histogram("resume_wait", "A notebook's wait for the GPU.", _MOVE_BUCKETS)
-        self._queued = histogram("job_wait", "From submission to start.", _QUEUE_BUCKETS)
+        self._handoffs = counter(
+            "handoffs",
+            "The number of times that a process was parked or resumed.",
+            "gpu",
+            "direction",
+        )
+        self._lost = counter(
+            "lost_processes", "The number of processes whose GPU state the driver lost.", "gpu"
+        )
+        self._lent = counter(
+            "lent_seconds", "The guaranteed memory that was lent to others, in GPU-seconds.", "gpu"
+        )
+        self._ended = counter("job_runs", "The number of job runs that have ended.", "outcome")
+        self._moves = histogram(
+            "handoff", "The seconds that a park or a resume took.", _MOVE_BUCKETS, "direction"
+        )
+        self._waits = histogram(
+            "resume_wait", "The seconds that a notebook waited for the GPU.", _MOVE_BUCKETS
+        )
+        self._queued = histogram(
+            "job_wait", "The seconds that a job waited in the queue.", _QUEUE_BUCKETS
+        )
         self._registry.register(self)
         # A series that appears with its first event would hide that event from rate().
         for direction in _MOVES.values():
@@ -87,25 +102,54 @@ class Metrics:
         gpus, claims, found_strays, jobs, has_mismatch = self._reading
         claims = [claim for claim in claims if claim["gpu"] in self._gpus]
         info = {(str(g["index"]), g["uuid"], g["name"]): 1 for g in gpus}
-        yield _gauge("gpu_info", "The managed GPUs.", "gpu uuid name", info)
+        yield _gauge("gpu_info", "The GPUs that gpufrac manages.", "gpu uuid name", info)
         drained = {(str(g["index"]),): g["drained"] for g in gpus}
-        yield _gauge("gpu_drained", "1 if a GPU takes no new work.", "gpu", drained)
+        yield _gauge(
+            "gpu_drained",
+            "1 if the GPU takes no new servers or jobs, and otherwise 0.",
+            "gpu",
+            drained,
+        )
         parks = {(str(g["index"]),): not g["problem"] for g in gpus}
-        yield _gauge("gpu_handoff", "0 if nothing can be parked on a GPU.", "gpu", parks)
+        yield _gauge(
+            "gpu_handoff", "1 if parking works on the GPU, and 0 if it has stopped.", "gpu", parks
+        )
         mismatch = {(): has_mismatch}
-        yield _gauge("driver_mismatch", "1 if the driver was upgraded under us.", "", mismatch)
+        yield _gauge(
+            "driver_mismatch",
+            "1 if the driver's libraries no longer match its kernel module, as after an upgrade.",
+            "",
+            mismatch,
+        )
         parts = {(str(g["index"]), p): n for g in gpus for p, n in g["memory_split"].items()}
-        yield _gauge("gpu_memory_bytes", "Usable memory, in parts.", "gpu part", parts)
+        yield _gauge(
+            "gpu_memory_bytes",
+            "The GPU's usable memory, divided by how it is used.",
+            "gpu part",
+            parts,
+        )
         busy = {(str(g["index"]),): g["busy"] for g in gpus if g["busy"] is not None}
-        yield _gauge("gpu_busy_ratio", "The part of the last 10 s spent computing.", "gpu", busy)
+        yield _gauge(
+            "gpu_busy_ratio",
+            "The fraction of the last 10 seconds that the GPU spent computing.",
+            "gpu",
+            busy,
+        )
         rivals = {(str(g["index"]),): g["busy_claims"] for g in gpus}
-        yield _gauge("gpu_busy_claims", "Servers and jobs that share its time.", "gpu", rivals)
+        yield _gauge(
+            "gpu_busy_claims",
+            "The number of servers and jobs that share the GPU's compute time.",
+            "gpu",
+            rivals,
+        )
         instances = Tally(
             (str(g["index"]), each["profile"], each["state"])
             for g in gpus
             for each in (g["mig"]["instances"] if g["mig"] else ())
         )
-        yield _gauge("mig_instances", "MIG instances.", "gpu profile state", instances)
+        yield _gauge(
+            "mig_instances", "The number of MIG instances.", "gpu profile state", instances
+        )
 
         by_user: Tally[tuple[str, ...]] = Tally()
         states = Tally({(kind, s): 0 for kind in ("notebook", "job") for s in STATES})
@@ -119,17 +163,35 @@ class Metrics:
                     measure,
                 )
                 by_user[labels] += claim[measure]
-        yield _gauge("user_memory_bytes", "Users' claims.", "gpu user kind measure", by_user)
+        yield _gauge(
+            "user_memory_bytes",
+            "Each user's guarantee, limit, used memory and parked memory.",
+            "gpu user kind measure",
+            by_user,
+        )
         yield from self._compute_of(claims)
-        yield _gauge("claims", "Claims, by state.", "kind state", states)
+        yield _gauge(
+            "claims", "The number of servers and jobs with a share, by state.", "kind state", states
+        )
         waiting = sum(any(p["wait"] for p in c["processes"]) for c in claims if c["guarantee"])
-        yield _gauge("waiting_claims", "Owners that wait for the GPU now.", "", {(): waiting})
+        yield _gauge(
+            "waiting_claims",
+            "The number of servers and jobs with a guarantee that are waiting for the GPU.",
+            "",
+            {(): waiting},
+        )
 
         unended = {(state,): jobs[state] for state in get_args(wire.JobState) if state not in ENDED}
-        yield _gauge("jobs", "Jobs that have not ended.", "state", unended)
+        yield _gauge("jobs", "The number of jobs that have not ended.", "state", unended)
         reasons = Tally(stray["reason"] for stray in found_strays)
         strays = {(reason,): reasons[reason] for reason in get_args(wire.StrayReason)}
-        yield _gauge("strays", "Processes that the watchdog has found.", "reason", strays)
+        yield _gauge(
+            "strays",
+            "The number of processes that have no share, have escaped the gate or are over a "
+            "limit.",
+            "reason",
+            strays,
+        )
 
     def _compute_of(self, claims: list[wire.Claim]) -> Iterator[Metric]:
         busy: dict[tuple[str, ...], float] = defaultdict(float)
@@ -139,10 +201,15 @@ class Metrics:
             if claim["busy"] is not None:
                 busy[labels] += claim["busy"]
             worked[labels] = max(worked[labels], claim["idle_since"] or time.time())
-        about = "A user's part of the GPU's time in the last 10 s."
+        about = "The fraction of the GPU's compute time that a user had in the last 10 seconds."
         yield _gauge("user_busy_ratio", about, "gpu user kind", busy)
         idle = {labels: round(time.time() - at) for labels, at in worked.items()}
-        yield _gauge("user_idle_seconds", "How long a user has been idle.", "gpu user kind", idle)
+        yield _gauge(
+            "user_idle_seconds",
+            "The seconds since a user last did GPU work.",
+            "gpu user kind",
+            idle,
+        )
 
 
 def _gauge(name: str, about: str, labels: str, values: Mapping) -> Metric:  # type: ignore[type-arg]

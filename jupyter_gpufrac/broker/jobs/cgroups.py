@@ -62,9 +62,9 @@ class JobGroups:
         missing = [name for name, limit in wanted.items() if limit and name not in found]
         if missing and not options.rescue:
             raise BadInput(
-                f"Jobs have a {missing[0]} limit, and no cgroup with that controller is "
-                "delegated to the broker. Start gpufrac-jobs.service, set Broker.job_cgroups, or "
-                "drop the limit."
+                f"Jobs have a {missing[0]} limit, but no cgroup with that controller is delegated "
+                "to the broker. Start gpufrac-jobs.service, set Broker.job_cgroups, or remove the "
+                "limit."
             )
 
     def _of(self, job: str) -> list[Path]:

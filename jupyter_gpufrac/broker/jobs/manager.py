@@ -345,7 +345,10 @@ class Jobs:
         said = b"" if job.foreground else await asyncio.to_thread(self._files.read, job, "exit")
         await asyncio.to_thread(self._files.close_log, job)
         if not job.foreground and await asyncio.to_thread(self.cgroups.remove, job.id):
-            line = f"it ran out of host RAM; a job has {format_size(self._options.job_mem_limit)}"
+            line = (
+                "the job ran out of host RAM. A job may use "
+                f"{format_size(self._options.job_mem_limit)} of it"
+            )
             await asyncio.to_thread(self._files.append, job, line)
         return said
 

@@ -86,7 +86,10 @@ class BlockedCalls:
         for process, calls in (await self._look(list(first), afresh=True)).items():
             if calls & first[process] and self._sleeps(process):
                 self._findings[process].woke_for = calls & first[process]
-                log.info("Process %d has a call blocked in the driver, so it is woken", process.pid)
+                log.info(
+                    "Process %d has a call blocked in the driver, so the broker is waking it",
+                    process.pid,
+                )
                 self._store.update(process, resume_asked=True, woken_at=time.monotonic())
 
     async def _learn_false_alarms(self) -> None:

@@ -52,7 +52,7 @@ class Footprint:
             most[uuid] = most_held_by(process, sample, claims)
         estimate = process.used
         if not await self._note(most):
-            raise Unavailable("the broker's ledger cannot be written")
+            raise Unavailable("the broker cannot write its ledger")
         yield
         with suppress(Unavailable):
             fall = await self._fall_from(before)

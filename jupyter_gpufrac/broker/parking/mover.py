@@ -146,7 +146,7 @@ class Mover:
             raise NotNow("it has ended")
         for watch in self._gpus_of(process):
             if watch.problem if process.phase is Phase.PARKING else watch.standstill:
-                raise NotNow("handoff is off on its GPU")
+                raise NotNow("parking has stopped on its GPU")
         if procfs.stopped(process.pid):
             raise NotNow("it is stopped, and the driver needs it to run")
 
@@ -154,7 +154,7 @@ class Mover:
         self._store.update(process, helper=await self._parkers[gpu].start())
         self._check_awake(process)
         if not await self._store.save(process):
-            raise NotNow("the broker's ledger cannot be written")
+            raise NotNow("the broker cannot write its ledger")
         self._check_awake(process)
 
     async def _timed_move(self, process: ProcessRecord, gpu: str, kind: str) -> None:

@@ -60,7 +60,7 @@ class Outcomes:
         kind = "resumed" if phase is Phase.RUNNING else phase.value
         if moved and phase is not Phase.LOST:  # before the gate opens, and the process goes on
             about = kind.capitalize(), process.pid, process.claim, format_size(process.used)
-            log.info("%s process %d of claim %s (%s)", *about)
+            log.info("%s process %d of share %s (%s)", *about)
         if phase is Phase.PARKED and process.park_asked and process.watched:
             self._store.update(process, rests_since=now)
         saved = self._end_move(process, on_arrival(process, phase, self._settings, now, moved))
@@ -68,7 +68,7 @@ class Outcomes:
             return
         claim = self._store.claims[process.claim]
         seconds = now - process.moving_since
-        cause = process.problem or "a move was cut short"
+        cause = process.problem or "a park or resume was cut short"
         lost = Reason(f"The driver lost its GPU memory: {cause}.", "lost")
         reason = lost if phase is Phase.LOST else process.move_reason
         self._history.events.note(
@@ -102,16 +102,19 @@ class Outcomes:
     def set_back(self, process: ProcessRecord, problem: str, delay: float) -> None:
         """Note why a move has failed. It is not tried again for `delay` seconds."""
         if problem != process.problem and process.alive:
-            log.warning("Process %d of claim %s: %s", process.pid, process.claim, problem)
+            log.warning("Process %d of share %s: %s", process.pid, process.claim, problem)
         self._store.update(process, problem=problem, stuck_until=time.monotonic() + delay)
 
     def halt(self, process: ProcessRecord, cause: str) -> None:
         """Stop all moves on the process's GPU, since what went wrong for it may for the next."""
         watch = self._gpus[self._store.claims[process.claim].gpu]
         index = watch.device.index
-        remedy = f"An admin should look at dmesg and nvidia-smi, then run `gpufrac clear {index}`"
+        remedy = (
+            "An administrator should check dmesg and nvidia-smi, and then run `gpufrac clear "
+            f"{index}`"
+        )
         self._store.update(watch.record, halted=f"{cause}. {remedy}")
-        log.error("HANDOFF HAS STOPPED on GPU %d: %s", index, watch.record.halted)
+        log.error("PARKING HAS STOPPED on GPU %d: %s", index, watch.record.halted)
 
     def fit_cgroup(self, process: ProcessRecord) -> None:
         """Raise a job's memory limit by what it has in host RAM, or is about to."""

@@ -160,7 +160,7 @@ class RestoreGuard:
                     f"GPU {watch.device.index} cannot be shared: {sample.mode.problem}"
                 )
             if self._left_over(watch, with_grants=False) < 0:
-                raise Unavailable("something outside gpufrac has taken its room")
+                raise Unavailable("a program that was started outside gpufrac has taken its room")
         self._outsiders_before = self._outsiders()
 
     async def look(self) -> None:

@@ -56,7 +56,9 @@ HISTORY_TABLES = (
     "move_times (gpu TEXT, kind TEXT, size INTEGER, seconds REAL)",
 )
 
-UNWRITABLE = "The broker cannot write its ledger. Tell your admin: is its disk full?"
+UNWRITABLE = (
+    "The broker cannot write its ledger. Tell your administrator that its disk may be full."
+)
 
 # Format 1 has other names for these fields.
 STORED_NAMES = {"external": "placed", "instance_uuid": "device"}
@@ -105,8 +107,9 @@ class Ledger:
 
     def _unreadable(self, error: Exception) -> GPUFracError:
         return GPUFracError(
-            f"The ledger {self._path} cannot be read ({error}). Mend it, or move it away to start "
-            "afresh; processes that it lists as parked would then stay parked."
+            f"The ledger {self._path} cannot be read ({error}). Repair it, or move it away to "
+            "start with an empty one. If you move it, processes that are parked now cannot be "
+            "resumed."
         )
 
     def _prepare(self) -> None:

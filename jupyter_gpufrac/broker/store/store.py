@@ -191,7 +191,7 @@ class Store:
     def end_claim(self, claim: ClaimRecord) -> None:
         """Free a claim's guarantee at once. Processes that outlive it go on as borrowers."""
         if not claim.ended:
-            log.info("Claim %s of %r ended", claim.id, claim.user)
+            log.info("Share %s of %r ended", claim.id, claim.user)
         self.update(
             claim,
             save=bool(claim.processes),

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from ...clients.http import peer_of
 
-WRONG_PID = "This kernel or sandbox does not say which process has connected to a socket"
-WRONG_UID = "This kernel or sandbox does not say which user has connected to a socket"
+WRONG_PID = "This Linux kernel or sandbox does not say which process has connected to a socket"
+WRONG_UID = "This Linux kernel or sandbox does not say which user has connected to a socket"
 REMEDY = "Upgrade the sandbox, or run gpufrac outside it."
 
 # It becomes another user if it may, connects, prints its uid, and waits to be looked at.

@@ -55,7 +55,10 @@ def left_behind(node: Node) -> list[wire.LeftProcess]:
             why = (device.standstill if device else "its GPU has gone") or process.problem
             why = f"it is parked: {why or 'there is no room for it'}"
         elif claim.gated and not process.escaped and (link is None or link.silent):
-            why = "its gate has not answered, so it is still bound; is it stopped?"
+            why = (
+                "it is still limited by gpufrac, because it has not answered. It may have been "
+                "stopped, as by Ctrl-Z"
+            )
         else:
             continue
         found.append(
