@@ -41,13 +41,14 @@ _PLAIN = {
 def _why_closed(node: Node, watch: GpuWatch) -> str:
     gpu = f"GPU {watch.device.index}"
     if watch.is_out_of_order:
-        return f"It needs {gpu}, which has failed. {ASK}"
+        return f"It could run on {gpu}, which has failed. {ASK}"
     if watch.record.drained:
-        return f"It needs {gpu}, which is drained and takes no jobs. {ASK}"
+        undo = f"`gpufrac drain --undo {watch.device.index}`"
+        return f"It could run on {gpu}, which is drained. An administrator can run {undo}."
     zone = node.options.zone
     for _, end, booking in upcoming(node.store.bookings.values(), time.time(), zone):
         if watch.booking_on and booking.pool == watch.pool.name:
-            return f"It needs {gpu}, which is booked until {show(end, zone)}."
+            return f"It could run on {gpu}, which is booked until {show(end, zone)}."
     return f"No job starts on {gpu}, since the driver was upgraded while it was in use. {ASK}"
 
 

@@ -63,7 +63,7 @@ def measure_lending(node: Node, state: State) -> None:
     lent: Counter[str] = Counter()
     for gpu in state.gpus:
         claims = state.claims_on(gpu)
-        if any(claim.shown > claim.guarantee for claim in claims):
+        if any(max(claim.shown, claim.reserved_now) > claim.guarantee for claim in claims):
             for claim, holding in zip(claims, holdings(gpu, claims), strict=True):
                 lent[claim.id] += holding.lent // MiB * MiB
     for record in node.store.claims.values():
