@@ -20,7 +20,8 @@ static void load(void) {
 #undef OWN
     };
     void *library = find_library("libnvidia-ml.so.1");
-    for (int id = 0; id < FUNCTIONS; id++) real[id] = library ? dlsym(library, names[id]) ?: no_function : no_library;
+    for (int id = 0; id < FUNCTIONS; id++)
+        real[id] = library ? dlsym(library, names[id]) ?: (void *)no_function : (void *)no_library;
     if (!library) real[ID_nvmlErrorString] = no_error_string;
     dlerror(); /* leave the program no error of ours to find */
 }
