@@ -19,6 +19,7 @@ NOT_RUN = {
     block("README.md", "gpufrac up"): "tests/packages does the same, in steps",
     block("README.md", "pytest"): "it is this suite",
     block("frameworks.md", "pytest"): "it is the suite that .ci/run runs last",
+    block("contributing.md", "sphinx-build"): "it needs the network, and .ci/run does the same",
     **{
         each: "it needs a GPU or the network, or takes half an hour"
         for each in BLOCKS
@@ -179,8 +180,9 @@ def test_a_gpu_stays_drained_through_a_reset_until_it_has_been_checked(machine):
 
     broker = machine.broker()
     assert "GPU 1 is empty" in run(example("reset-gpu.md", "--wait"))
-    broker.restart()
+    broker.kill()
+    run(example("reset-gpu.md", "gpufrac doctor", {"systemctl start gpufrac": ""}))
+    broker.start()
     assert "(drained)" in run("gpufrac status")
-    said = run(example("reset-gpu.md", "gpufrac doctor", {"systemctl start gpufrac": ""}))
-    assert "GPU 1 takes work again" in said
-    assert "(drained)" not in said
+    run(example("reset-gpu.md", "gpufrac clear"))
+    assert "(drained)" not in run("gpufrac status")
