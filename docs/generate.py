@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import schemas
-from schemas import table
+from schemas import table, wrapped
 from traitlets import HasTraits, Undefined
 
 import hub_spawner
@@ -21,34 +21,46 @@ from jupyter_gpufrac.hub.profiles import KEYS
 from jupyter_gpufrac.kernel.magics import usage
 from jupyter_gpufrac.server.extension import GPUFrac
 
+Options = tuple[tuple[str, str], ...]
 REPOSITORY = Path(__file__).parents[1]
 INTRODUCTION = """\
 <!-- Written by docs/generate.py. Change the help texts in the code, and run that. -->
-# Reference
+# Commands, functions and settings
 
-**What is public** is what this page, [the JSON keys](json.md), [the routes](routes.md),
-[the metrics](../how-to/monitoring.md#prometheus) and [the `GPUShare` resource](../how-to/kubernetes.md#a-guarantee) list. It
-keeps working in later releases, and so does [what is stored](formats.md). All else may change: every
-module below `jupyter_gpufrac` and `hub_spawner`, the other routes, and tables printed for people.
+## What is public
 
-| a value | is written as |
+Everything on this page is public, and so is `jupyter_gpufrac.__version__`, the installed version.
+So are [the REST API](routes.md), [the JSON keys](json.md),
+[the metrics](../how-to/monitoring.md#prometheus) and
+[the `GPUShare` resource](../how-to/kubernetes.md#a-guarantee). What is public keeps working in
+later releases, and so does [what gpufrac stores](formats.md).
+
+Everything else may change. That includes every module inside `jupyter_gpufrac` and `hub_spawner`,
+the broker's other routes, and the text that is printed for people.
+
+## How to write values
+
+| Value | How to write it |
 | --- | --- |
-| `AMOUNT` | a fraction of a GPU's usable memory (`0.25`, `25%`, `1/4`), a size (`10GiB`, `10G`, `512MB`, all in powers of 1024), or from 2 to 16 [whole GPUs](../explanation/scheduling.md#several-gpus) |
-| `F` | a fraction from 0.001 to 1, in the same ways |
-| `DURATION` | `30m`, `1.5h`, `1h30m` |
+| `AMOUNT` | A fraction of a GPU's usable memory (`0.25`, `25%`, `1/4`), a size (`10GiB`, `10G`, `512MB`), or from 2 to 16 [whole GPUs](../explanation/scheduling.md#several-gpus). All units are powers of 1024. |
+| `F` | A fraction from 0.001 to 1, such as `0.25`, `25%` or `1/4`. |
+| `DURATION` | A length of time, such as `30m`, `1.5h` or `1h30m`. |
 
-| variable | meaning |
+## Environment variables
+
+| Variable | Meaning |
 | --- | --- |
-| `GPUFRAC_SOCKET` | the broker's socket, for it and all clients. By default `/run/gpufrac/broker.sock` for root's broker, and `/tmp/gpufrac-UID/broker.sock` for a user's own, which clients try first |
-| `GPUFRAC_SHOW_ALL_GPUS` | set it to 1 to have NVML show the whole machine, and not only your share |
-| `GPUFRAC_JOB_ID` | set in each job, to its id |
-| `GPUFRAC_ARRAY_ID`, `GPUFRAC_ARRAY_INDEX` | set in each job of an array, to the array's id and the job's number in it |
-| `GPUFRAC_RERUN_OF` | set in a rerun, to the id of the job that it repeats |
-| `GPUFRAC_DRIVER_DIR` | the folder of NVIDIA's `libcuda.so.1`, if it is neither on the broker's `LD_LIBRARY_PATH` nor known to `ldconfig` |
+| `GPUFRAC_SOCKET` | The path of the broker's socket, for the broker and all its clients. The default is `/run/gpufrac/broker.sock` for a broker that root runs, and `/tmp/gpufrac-UID/broker.sock` for a user's own broker. Clients try the user's own first. |
+| `GPUFRAC_SHOW_ALL_GPUS` | Set this to 1 to make NVML show the whole machine. By default it shows only your share. |
+| `GPUFRAC_DRIVER_DIR` | The folder that has NVIDIA's `libcuda.so.1`. By default the broker searches its `LD_LIBRARY_PATH`, and the folders that `ldconfig` knows. |
+| `GPUFRAC_JOB_ID` | gpufrac sets this in each job, to the job's id. |
+| `GPUFRAC_ARRAY_ID`, `GPUFRAC_ARRAY_INDEX` | gpufrac sets these in each job of an array, to the array's id and the job's number in it. |
+| `GPUFRAC_RERUN_OF` | gpufrac sets this in a rerun, to the id of the job that is repeated. |
 
 ## Commands
 
-Wrong usage exits 2 and any other failure 1, with one line on standard error.
+A command exits with 2 if it was typed wrongly, and with 1 after any other failure. It prints the
+reason to standard error. `gpufrac --version` prints the version.
 """  # noqa: E501
 
 
@@ -59,20 +71,33 @@ def _option(action: argparse.Action) -> tuple[str, str]:
     return f"`{' '.join(words).strip()}`", action.help % {"default": action.default}
 
 
-def _commands() -> Iterator[str]:
-    (choice,) = (a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
-    shown: dict[tuple[tuple[str, str], ...], str] = {}
-    for parser in (*choice.choices.values(), mig_parser(), pack_parser()):
-        actions = (a for a in parser._actions[1:] if a.help != argparse.SUPPRESS)
-        about = f"{str(parser.description).rstrip('.')}."
-        about = about[0].upper() + about[1:]
-        if (rows := tuple(map(_option, actions))) in shown and len(rows) > 3:
-            yield f"### `{parser.prog}`\n\n{about} It takes what `{shown[rows]}` does.\n"
-            continue
+def _command(parser: argparse.ArgumentParser, shown: dict[Options, str]) -> Iterator[str]:
+    """Describe one command. `shown` has the options that earlier commands have listed."""
+    about = f"{str(parser.description).rstrip('.')}."
+    about = about[0].upper() + about[1:]
+    rows = tuple(_option(a) for a in parser._actions[1:] if a.help != argparse.SUPPRESS)
+    yield f"#### `{parser.prog}`\n"
+    if rows in shown and len(rows) > 3:
+        yield wrapped(f"{about} It takes the same options as `{shown[rows]}`.")
+    else:
         shown[rows] = parser.prog
-        yield f"### `{parser.prog}`\n\n{about} {parser.epilog or ''}".rstrip() + "\n"
+        yield wrapped(f"{about} {parser.epilog or ''}")
         if rows:
-            yield table(["takes", "meaning"], rows)
+            yield table(["Option", "Meaning"], rows)
+    examples = [f"{parser.prog} {each}".rstrip() for each in getattr(parser, "examples", ())]
+    if examples and examples != [parser.prog]:
+        yield "\n".join(["For example:\n", "```text", *examples, "```\n"])
+
+
+def _commands() -> Iterator[str]:
+    shown: dict[Options, str] = {}
+    for heading, commands in build_parser().groups.items():
+        yield f"### {heading}\n"
+        for name, parser in commands.items():
+            yield from _command(parser, shown)
+            if name == "replay":
+                yield from _command(mig_parser(), shown)
+                yield from _command(pack_parser(), shown)
 
 
 def _settings(kind: type[HasTraits], section: str = "") -> str:
@@ -84,7 +109,7 @@ def _settings(kind: type[HasTraits], section: str = "") -> str:
 
     traits = sorted(kind.class_own_traits(config=True).items())
     own = (row(*each) for each in traits if each[0] in vars(kind))
-    return table([f"`c.{section or kind.__name__}.`", "default", "meaning"], own)
+    return table([f"`c.{section or kind.__name__}.`", "Default", "Meaning"], own)
 
 
 def _names(package: Any) -> str:
@@ -96,23 +121,26 @@ def _names(package: Any) -> str:
             arguments = str(inspect.Signature(bare))
         return [f"`{name}{arguments}`", found.__doc__]
 
-    return table([f"`{package.__name__}.`", "does"], map(row, package.__all__))
+    return table([f"`{package.__name__}.`", "What it does"], map(row, package.__all__))
 
 
 def reference() -> str:
     parts = [
         INTRODUCTION,
         *_commands(),
-        f"## The magic\n\n```text\n{usage()}\n```\n",
-        "## Python\n\n[From Python](../how-to/python.md) has an example.\n",
+        "## The magic\n\nType these in a notebook's cell.\n",
+        f"```text\n{usage()}\n```\n",
+        "## Python\n\n[Using gpufrac from Python](../how-to/python.md) has examples.\n",
         *(_names(jupyter_gpufrac), _names(hub_spawner)),
-        *("## Broker settings\n", _settings(Broker)),
-        "## Hub settings\n",
+        "## Broker settings\n\nPut these in the file that you give to `gpufrac broker --config`.\n",
+        _settings(Broker),
+        "## Hub settings\n\nPut these in `jupyterhub_config.py`.\n",
         *(_settings(hub_spawner.GPUFracMixin), _settings(hub_spawner.GPUFracSlurmMixin)),
-        "## Profiles\n\nA profile that has no `gpu_guarantee` or `mig_profile` has no GPU.\n",
-        table(["key", "meaning"], ([f"`{name}`", about] for name, about in KEYS.items())),
-        "## Server settings\n\nThese give the share of a server that no hub has started. "
-        "By default it is a quarter of a GPU, with the whole GPU as its limit.\n",
+        "## Profiles\n\nA profile is a share that users can choose when they start a server.\n"
+        "A profile with no `gpu_guarantee` and no `mig_profile` has no GPU.\n",
+        table(["Key", "Meaning"], ([f"`{name}`", about] for name, about in KEYS.items())),
+        "## Server settings\n\nThese set the share of a Jupyter server that runs without a hub.\n"
+        "By default, its guarantee is a quarter of a GPU, and its limit is the whole GPU.\n",
         _settings(GPUFrac),
     ]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(parts))

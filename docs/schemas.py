@@ -1,6 +1,7 @@
 """Turns the wire types and the routes into OpenAPI, two pages of the manual, and TypeScript."""
 
 import json
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
@@ -18,11 +19,11 @@ _FIELD_TYPES = {Kind.FLAG: "boolean", Kind.SECONDS: "number"}
 _TS_TYPES = {"integer": "number"}
 
 ROUTES_INTRODUCTION = """\
-# The broker's routes
+# The REST API
 
-The broker speaks HTTP and JSON on its unix socket. The routes here are public, and
-[openapi.json](openapi.json) describes them for tools. Any others are for the spawner, the server
-extension and the gate, and may change.
+The broker takes HTTP requests on its Unix socket, and answers in JSON. This page lists its public
+routes, and [openapi.json](openapi.json) describes them in OpenAPI 3.1. The broker's other routes
+are for gpufrac's own programs, and may change.
 
 ```sh
 curl --unix-socket /run/gpufrac/broker.sock http://gpufrac/status
@@ -30,28 +31,68 @@ curl --unix-socket "$GPUFRAC_SOCKET" -H "Authorization: Bearer $GPUFRAC_CLAIM" \
     -d '{"seconds": 1800}' http://gpufrac/claims/own/keep
 ```
 
-A caller is known by its uid. A process under a claim also sends the secret in `GPUFRAC_CLAIM`, and
-may then call that claim `own`. Users see only what is theirs, and administrators see everything.
-A GPU's id is its index or its UUID.
+## Authentication
 
-An error is `{"message": "…"}`, with status 400 for bad input, 403 for what you may not do, 404 for
-what is not yours to see, 409 for what cannot be had now, and 429 past a [limit](../explanation/safety.md#limits).
-Amounts and fractions are sent as text, as people type them.
-[JSON keys](json.md) describes the answers.
+You do not need to log in, because Linux tells the broker which account is calling. Users see only
+their own claims and jobs, and administrators see everything.
+
+Inside a notebook server or a job, also send the secret in `GPUFRAC_CLAIM` as a bearer token, as the
+second example does. You can then write `own` as the id of that claim.
+
+A few routes can also be called over TCP, with
+[the administrator's token](../how-to/monitoring.md#several-nodes) as the bearer token. Each of them
+says so below.
+
+## Requests and answers
+
+Send a request's body as a JSON object. Write amounts and fractions as text, in
+[the same way as for commands](reference.md#how-to-write-values). A GPU's id is its number or its
+UUID.
+
+A request that succeeds gets status 200, and [JSON keys](json.md) describes the answers. A request
+that fails gets one of these statuses, and an object whose `message` gives the reason.
+
+| Status | Meaning |
+| --- | --- |
+| 400 | The request is not valid. |
+| 403 | You are not allowed to do this. |
+| 404 | There is no such thing, or it belongs to someone else. |
+| 409 | This cannot be done at the moment. |
+| 429 | You have reached [a limit](../explanation/safety.md#limits). |
+| 500 | The broker has failed, for example because its disk is full. |
 """
+# The sections of that page, each with the first words of its routes' paths.
+ROUTE_SECTIONS = {
+    "The node and its GPUs": ("status", "gpus", "disable"),
+    "Claims": ("claims", "watch"),
+    "Jobs": ("jobs",),
+    "Bookings": ("bookings",),
+    "History and metrics": ("events", "usage", "metrics"),
+}
 JSON_INTRODUCTION = """\
 # JSON keys
 
-These objects are the answers of [the broker's routes](routes.md) and of the Python functions.
-`gpufrac status --json` prints a [Status](#status). `jobs --json`, `reserve --json` and
-`usage --json` print lists of [Job](#job), [Booking](#booking) and [UsageRow](#usagerow).
-Sizes are bytes, lengths of time are seconds, and moments are seconds since 1970.
-Later releases may add keys.
+This page describes the objects that [the REST API](routes.md) and the Python functions return.
+Sizes are in bytes, lengths of time are in seconds, and dates are in seconds since 1970. Later
+releases may add keys.
 
-`gpufrac doctor --json` has `ok` and `checks`. Each check has a `check`, a `result` (`ok`, `warn`,
-`fail` or `skip`), a `detail` and a `remedy`. Its other keys are for bug reports, and may change.
-[Replays](../how-to/replay.md#json) lists the keys of `gpufrac replay --json`.
+| Command | What it prints |
+| --- | --- |
+| `gpufrac status --json` | A [Status](#status) |
+| `gpufrac jobs --json` | A list of [Job](#job) |
+| `gpufrac reserve --json` | A list of [Booking](#booking) |
+| `gpufrac usage --json` | A list of [UsageRow](#usagerow) |
+| `gpufrac replay --json` | The keys in [the guide to replays](../how-to/replay.md#json) |
+
+`gpufrac doctor --json` prints an object with `ok` and a list of `checks`. Each check has a `check`,
+a `result` (`ok`, `warn`, `fail` or `skip`), a `detail` and a `remedy`. The object's other keys are
+for bug reports, and may change.
 """
+
+
+def wrapped(paragraph: str) -> str:
+    """Return a paragraph in lines of at most 100 columns."""
+    return textwrap.fill(paragraph, 100, break_long_words=False, break_on_hyphens=False) + "\n"
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -123,12 +164,13 @@ def _operation(route: Route, schemas: Schemas) -> Schema:
     if "{id}" in route.path:
         parameters.insert(0, {"name": "id", "in": "path", "required": True, **text})
     answer = {} if route.answer is bytes else _json_content(schemas.of(route.answer))
+    error = _json_content(schemas.of(wire.Error))
     operation = {
         "summary": route.summary,
         "parameters": parameters,
         "responses": {
-            "200": {"description": "It has been done.", **answer},
-            "default": {"description": "It has failed.", **_json_content(schemas.of(wire.Error))},
+            "200": {"description": "The request succeeded.", **answer},
+            "default": {"description": "The request failed.", **error},
         },
     }
     if route.body:
@@ -147,7 +189,7 @@ def openapi(routes: Iterable[Route] = PUBLIC) -> Schema:
         "info": {
             "title": "The gpufrac broker",
             "version": __version__,
-            "description": WRITTEN_BY,
+            "description": "The public routes of the broker, which listens on a Unix socket.",
         },
         "paths": paths,
         "components": {"schemas": dict(sorted(schemas.items()))},
@@ -183,14 +225,15 @@ def _own_keys(schemas: Schemas, name: str) -> tuple[str, Schema]:
     return base, {key: schema for key, schema in keys.items() if key not in inherited}
 
 
-def _objects(schemas: Schemas, page: str = "") -> Iterator[str]:
+def _objects(schemas: Schemas, level: str = "##") -> Iterator[str]:
     for name, schema in sorted(schemas.items()):
         base, keys = _own_keys(schemas, name)
-        more = f" It has the keys of [{base}](#{base.lower()}), and these." if base else ""
-        yield f"## {name}\n\n{schema['description']}{more}\n"
-        rows = [(f"`{k}`", _in_words(each, page), each["description"]) for k, each in keys.items()]
+        more = f" It also has all the keys of [{base}](#{base.lower()})." if base else ""
+        yield f"{level} {name}\n"
+        yield wrapped(schema["description"] + more)
+        rows = [(f"`{k}`", _in_words(each), each["description"]) for k, each in keys.items()]
         if rows:
-            yield table(["key", "type", "meaning"], rows)
+            yield table(["Key", "Type", "Meaning"], rows)
 
 
 def json_page() -> str:
@@ -199,30 +242,42 @@ def json_page() -> str:
         if route.answer is not bytes:
             schemas.of(route.answer)
     waits = table(
-        ["`for`", "the process waits for"], ((f"`{k}`", each.awaited) for k, each in WAITS.items())
+        ["`for`", "What the process waits for"],
+        ((f"`{k}`", each.awaited) for k, each in WAITS.items()),
     )
     parts = [JSON_INTRODUCTION, *_objects(schemas), "## Causes of a wait\n", waits]
     return f"<!-- {WRITTEN_BY} -->\n" + "\n".join(parts)
 
 
 def _route_section(route: Route, schemas: Schemas) -> Iterator[str]:
-    answer = "bytes" if route.answer is bytes else _in_words(Schemas().of(route.answer), "json.md")
-    yield f"### `{route.method} {route.path}`\n\n{route.summary} It answers with {answer}.\n"
-    rows = [(f"`?{name}=`", "string", about) for name, about in route.query.items()]
+    yield f"### `{route.method} {route.path}`\n"
+    yield wrapped(route.summary + (" This also works over TCP." if route.over_tcp else ""))
+    if route.query:
+        rows = [(f"`{name}`", about) for name, about in route.query.items()]
+        yield table(["Query parameter", "Meaning"], rows)
     if route.body:
         body = schemas.body_of(route)
+        keys = []
         for key, each in body["properties"].items():
             needed = ", required" if key in body["required"] else ""
             kind = _in_words(each).removesuffix(" or null")
-            rows.append((f"`{key}`", kind + needed, each["description"]))
-    if rows:
-        yield table(["takes", "type", "meaning"], rows)
+            keys.append((f"`{key}`", kind + needed, each["description"]))
+        yield table(["Key in the body", "Type", "Meaning"], keys)
+    if route.answer is bytes:
+        yield "**Answer:** text, not JSON.\n"
+    else:
+        yield f"**Answer:** {_in_words(Schemas().of(route.answer), 'json.md')}\n"
 
 
 def routes_page() -> str:
     nested = Schemas()
-    sections = [part for route in PUBLIC for part in _route_section(route, nested)]
-    parts = [ROUTES_INTRODUCTION, "## Routes\n", *sections, *_objects(nested)]
+    sections = {title: [f"## {title}\n"] for title in ROUTE_SECTIONS}
+    titles = {word: title for title, words in ROUTE_SECTIONS.items() for word in words}
+    for route in PUBLIC:
+        sections[titles[route.path.split("/")[1]]] += _route_section(route, nested)
+    parts = [ROUTES_INTRODUCTION, *(part for section in sections.values() for part in section)]
+    if nested:
+        parts += ["## Objects in requests\n", *_objects(nested, "###")]
     return f"<!-- {WRITTEN_BY} -->\n" + "\n".join(parts)
 
 
