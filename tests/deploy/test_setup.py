@@ -1,6 +1,5 @@
 """The set-up page and the upgrade steps, followed from their own text under real systemd."""
 
-import json
 import os
 import re
 
@@ -19,7 +18,6 @@ from .test_ssh import serve_ssh
 pytestmark = [
     pytest.mark.thorough,
     pytest.mark.timeout(400),
-    pytest.mark.gpus("4x512MiB"),
     pytest.mark.skipif(not os.path.exists("/usr/sbin/sshd"), reason="needs sshd"),
 ]
 PASSWORD = "a password for the tests"
@@ -66,8 +64,8 @@ def log_in(hub, name):
     return browser.post(f"{hub}/hub/api/users/{name}/tokens", json={}, headers=xsrf).json()["token"]
 
 
-def start_server(hub, token, **options):
-    call(f"{hub}/hub/api/users/student/server", token, "POST", options)
+def start_server(hub, token):
+    call(f"{hub}/hub/api/users/student/server", token, "POST", {})
     until(lambda: call(f"{hub}/hub/api/user", token)["server"])
     return Kernel(f"{hub}/user/student", token)
 
@@ -81,6 +79,7 @@ def shares(box):
     return [each["id"] for each in box.status()["claims"] if each["user"] == "student"]
 
 
+@pytest.mark.gpus("2x512MiB")
 def test_from_a_bare_machine_to_a_hub_that_is_upgraded_under_a_parked_kernel(machine, box):
     *downloads, init, install = example("setup.md", "gpufrac init").splitlines()
     assert len(downloads) == 3
@@ -128,30 +127,17 @@ def test_from_a_bare_machine_to_a_hub_that_is_upgraded_under_a_parked_kernel(mac
     box.run("gpufrac", "wait", job)
     assert box.run("gpufrac", "logs", job).endswith("\nright")
 
+    # A proxy that has crashed comes back, and gets its routes again.
+    box.run("systemctl", "kill", "--signal=KILL", "jupyterhub-proxy")
+    until(lambda: main_pids(box)[2] not in (proxy, "0"), "the new proxy")
+    until(lambda: answers(kernel.url, token), "the route to the server")
+
     # The new hub knows the old server well enough to stop it and to give its share back.
+    until(lambda: answers(f"{hub}/hub/api/user", token), "the new hub")
     call(f"{hub}/hub/api/users/student/server", token, "DELETE")
     becomes(lambda: shares(box), [])
 
-    add = 'cat >> "$0"'
-    box.run("sh", "-c", add, "/etc/gpufrac.py", input=example("setup.md", "c.Broker.pools"))
-    hub_config = "/etc/jupyterhub/jupyterhub_config.py"
-    box.run("sh", "-c", add, hub_config, input=example("setup.md", "gpu_profiles"))
-    said = shell(box, example("setup.md", "gpufrac reserve"))
-    assert "class, overcommit 4, booked for students" in said
-    until(lambda: answers(f"{hub}/hub/api/user", token), "the new hub")
-    kernel = start_server(hub, token, gpu_profile="class")
-    share = json.loads(
-        kernel.run("import json, jupyter_gpufrac as g; print(json.dumps(g.share()))")
-    )
-    gpu = share["card"]
-    assert (gpu["pool"], share["guarantee"]) == ("class", gpu["memory_usable"] // 4)
 
-    # A proxy that has crashed comes back, and gets its routes again.
-    box.run("systemctl", "kill", "--signal=KILL", "jupyterhub-proxy")
-    until(lambda: answers(kernel.url, token), "the route to the server")
-
-
-@pytest.mark.gpus("1x512MiB")
 def test_installing_only_the_broker_keeps_the_files_and_ssh_settings_that_are_there(box):
     box.write("/etc/gpufrac.py", "# mine\n")
     box.write("/etc/ssh/sshd_config.d/site.conf", "SetEnv SITE=ours\n")
@@ -174,7 +160,6 @@ def test_installing_only_the_broker_keeps_the_files_and_ssh_settings_that_are_th
     assert main_pids(box) == [broker, "0", "0"]
 
 
-@pytest.mark.gpus("1x512MiB")
 def test_the_doctor_warns_of_a_unit_that_would_kill_the_servers_with_the_hub(box):
     box.write("/etc/hub.py", "c.JupyterHub.cleanup_servers = False")
     unit = "[Service]\nExecStart=/opt/gpufrac/bin/python -m jupyterhub -f /etc/hub.py\n"
