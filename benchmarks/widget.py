@@ -60,7 +60,7 @@ def main() -> None:
             delays["active, as a thread works"].append(shown - float(kernel.run("worked")))
             drawn("idle")
             on.broker.move("park", claim["id"])
-            delays["lent, as a park ends"].append(drawn("lent") - last_event())
+            delays["parked, as a park ends"].append(drawn("parked") - last_event())
             on.broker.move("resume", claim["id"])
             delays["active, as a resume ends"].append(drawn("active") - last_event())
             drawn("idle")

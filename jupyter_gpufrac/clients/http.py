@@ -18,6 +18,7 @@ from ..common import environment
 from ..common.text import without_escapes
 from ..errors import BadInput, BrokerAway, Forbidden, GPUFracError, NotFound, TooMuch, Unavailable
 from . import remote
+from .first_release import OlderBroker, with_later_keys
 from .states import ENDED
 
 if TYPE_CHECKING:
@@ -126,13 +127,13 @@ class Client:
         except (ValueError, KeyError, TypeError):
             message = f"The broker answered with status {status}. See its log."
             if status == 404:
-                message = (
+                raise OlderBroker(
                     "The broker is older than this gpufrac. Ask your administrator to restart it."
-                )
+                ) from None
         raise _ERRORS.get(status, GPUFracError)(message)
 
     def _json(self, method: str, route: str, body: Json | None = None, wait: float = 0) -> Any:
-        return json.loads(self.send(method, route, body, wait))
+        return json.loads(self.send(method, route, body, wait), object_hook=with_later_keys)
 
     def status(self) -> wire.Status:
         return cast("wire.Status", self._json("GET", "/status"))
@@ -264,15 +265,25 @@ class Client:
     def submit(self, **request: object) -> wire.Job:
         return cast("wire.Job", self._json("POST", "/jobs", request))
 
-    def batch(self, verb: str, **request: object) -> list[wire.Job]:
+    def batch(self, verb: str, **request: Any) -> list[wire.Job]:
         """Submit, find, cancel, resize or rerun any number of jobs, and return them."""
-        jobs: list[wire.Job] = self._json("POST", f"/batch/{verb}", request, LONG_POLL)["jobs"]
-        return jobs
+        try:
+            return list(self._json("POST", f"/batch/{verb}", request, LONG_POLL)["jobs"])
+        except OlderBroker:
+            one_by_one = {"find": self.job, "cancel": self.cancel}
+            if verb not in one_by_one or request.get("all"):
+                raise
+            return [one_by_one[verb](job) for job in request["jobs"]]
 
     def progress(self, ids: list[str], seconds: float, lending: str | None) -> wire.JobProgress:
         """Wait until one of these jobs has ended, for so many seconds at most."""
         body = {"ids": ids, "seconds": seconds, "lending": lending}
-        return cast("wire.JobProgress", self._json("POST", "/batch/wait", body, seconds))
+        try:
+            return cast("wire.JobProgress", self._json("POST", "/batch/wait", body, seconds))
+        except OlderBroker:
+            jobs = [self.job(job, "ended") for job in ids[:1]]
+            ended = [job for job in jobs if job["state"] in ENDED]
+            return {"ended": ended, "started": [], "forgotten": []}
 
     def job(self, job: str, until: str = "") -> wire.Job:
         """`until` is "started" or "ended"; the answer may still come before that."""

@@ -64,7 +64,7 @@ def of_jobs(jobs: list[Job], expand: bool) -> Json:
     if not jobs:
         return {"text/plain": "No jobs. Begin a cell with `%%gpufrac submit --gpu 0.5` to run one."}
     head, typed = job_table(jobs, expand, with_users=False)
-    rows = [[printable(cell)[:200] for cell in row] for row in typed]
+    rows = [[printable(cell)[:400] for cell in row] for row in typed]
     return {"text/plain": _as_text([head, *rows]), "text/html": _table(rows, head)}
 
 

@@ -2,47 +2,47 @@
 
 /** The MIG instance of a claim. */
 export interface IClaimInstance {
-  /** Its name, such as 1g.5gb. */
+  /** The profile's name, such as 1g.5gb. */
   profile: string;
-  /** Its first memory slice. */
+  /** The number of the first memory slice that it takes. */
   start: number;
   /** How many memory slices it takes. */
   width: number;
-  /** Its memory. */
+  /** Its memory, in bytes. */
   memory: number;
   /** Its UUID, once it has been made. */
   uuid: string | null;
-  /** A job has borrowed it. */
+  /** True if a job has borrowed the instance. */
   lent: boolean;
 }
 
-/** What a GPU is. */
+/** The facts about a GPU that do not change. */
 export interface IDevice {
-  /** Its number, as in nvidia-smi. */
+  /** The GPU's number, as in nvidia-smi. */
   index: number;
-  /** Its UUID. */
+  /** The GPU's UUID. */
   uuid: string;
-  /** Its model. */
+  /** The GPU's model. */
   name: string;
-  /** All of its memory. */
+  /** The GPU's total memory, in bytes. */
   memory_total: number;
-  /** The memory that shares are fractions of. */
+  /** The bytes that can be shared out. A share is a fraction of this. */
   memory_usable: number;
-  /** The pool that it is in. */
+  /** The name of the GPU's pool. */
   pool: string;
-  /** How many times over it may be guaranteed. */
+  /** How many times over its memory may be guaranteed. */
   overcommit: number;
 }
 
 /** A batch job. The id of one that Slurm or Kubernetes runs begins with `job-`. */
 export interface IJob {
-  /** Its claim's variables. Only `gpufrac run` gets them. */
+  /** The environment variables of its claim. Only `gpufrac run` gets them. */
   environment?: Record<string, string>;
-  /** Its id. */
+  /** The job's id. */
   id: string;
-  /** Who submitted it. */
+  /** The user who submitted the job. */
   user: string;
-  /** How far it has come. */
+  /** The job's state. */
   state: 'queued' | 'running' | 'paused' | 'done' | 'failed' | 'cancelled';
   /** Its exit code, if it has ended with one. */
   exit_code: number | null;
@@ -50,27 +50,27 @@ export interface IJob {
   share: string;
   /** The MIG profile that it gets. */
   mig_profile: string | null;
-  /** What it runs. */
+  /** The command and its arguments. */
   command: string[];
   /** Its name, or else its command. */
   name: string;
   /** When it was submitted. */
   submitted: number;
-  /** How often it has been stopped and queued again. */
+  /** How many times it has been stopped and queued again. */
   restarts: number;
-  /** It failed because the machine was shut down. */
+  /** True if it failed because the machine was shut down. */
   interrupted: boolean;
   /** The GPU model that it asked for. */
   model: string | null;
-  /** The seconds for which it may run. */
+  /** Its maximum run time, in seconds. */
   time_limit: number | null;
-  /** The seconds without GPU work after which it lends. */
+  /** The seconds without GPU work after which its memory may be lent. */
   idle_after: number | null;
-  /** It was stopped at its time limit. */
+  /** True if it was stopped at its time limit. */
   timed_out: boolean;
-  /** It has been told to end. */
+  /** True if it has been told to stop. */
   stopping: boolean;
-  /** Why it is waiting, or why it was never started, for people. */
+  /** Why it is waiting, or why it was never started, in words. */
   reason: string | null;
   /** What was submitted. A `call` comes from an `Executor`. */
   kind: 'command' | 'notebook' | 'cell' | 'call';
@@ -84,7 +84,7 @@ export interface IJob {
   parameters: Record<string, string>;
   /** The path of the notebook that it writes. */
   output: string | null;
-  /** The job that repeats it. */
+  /** The id of the job that repeats it. */
   rerun_as: string | null;
   /** When it first started. */
   started: number | null;
@@ -92,21 +92,21 @@ export interface IJob {
   ended: number | null;
   /** The numbers of the GPUs on which it runs, or last ran. */
   gpus: number[];
-  /** The seconds for which it was paused, apart from a present pause. */
+  /** The seconds that it has spent paused, not counting the current pause. */
   time_paused: number;
-  /** When its present pause began. */
+  /** When its current pause began. */
   paused_since: number | null;
   /** The most GPU memory that it has used at once. */
   peak_memory: number;
-  /** A `--gpu` that would have been enough, once it has succeeded. */
+  /** A value of `--gpu` that would have been enough, if the job succeeded. */
   enough: string | null;
 }
 
 /** The jobs of one array, taken together. */
 export interface IJobArray {
-  /** Its id. */
+  /** The array's id. */
   id: string;
-  /** Who submitted it. */
+  /** The user who submitted the array. */
   user: string;
   /** Its name, or else its command. */
   name: string;
@@ -124,43 +124,43 @@ export interface IJobArray {
   ended: number | null;
   /** The most GPU memory that any of its jobs has used. */
   peak_memory: number;
-  /** A `--gpu` that was enough for each job that has succeeded. */
+  /** A value of `--gpu` that was enough for every job that succeeded. */
   enough: string | null;
-  /** Why its next job is waiting, for people. */
+  /** Why its next job is waiting, in words. */
   reason: string | null;
 }
 
 /** A process, with what its Jupyter server knows about it. */
 export interface IKernelProcess {
-  /** Its process id. */
+  /** The process id. */
   pid: number;
   /** The process id of its kernel, as the server sees it. */
   kernel: number | null;
-  /** What it is doing. */
+  /** What the process is doing. */
   state: 'active' | 'resuming' | 'parking' | 'idle' | 'parked' | 'lost';
-  /** Its memory on the GPU. */
+  /** The bytes that it has on the GPU. */
   used: number;
-  /** Its memory in host RAM. */
+  /** The bytes that it has parked in host RAM. */
   parked: number;
   /** Why it is waiting, if it is. */
   wait: IWait | null;
-  /** What its owner should know about it. */
+  /** A note about the process for its owner. This may be empty. */
   note: string;
   /** The version of its gate, if that is connected to the broker. */
   gate: string | null;
   /** The id of its kernel. */
   kernel_id: string | null;
-  /** Its cell has been interrupted, and has not ended yet. */
+  /** True if its cell has been interrupted, and has not ended yet. */
   interrupted: boolean;
 }
 
 /** A claim, with what its owner needs to know in order to change it. */
 export interface IOwnClaim {
-  /** Its name. A job's claim has the job's id. */
+  /** The claim's id. A job's claim has the same id as the job. */
   id: string;
-  /** Its owner. */
+  /** The user who owns the claim. */
   user: string;
-  /** What it is for. */
+  /** Whether the claim is for a notebook server or a job. */
   kind: 'notebook' | 'job';
   /** The UUID of its first GPU. */
   gpu: string;
@@ -168,45 +168,45 @@ export interface IOwnClaim {
   gpus: string[];
   /** Its MIG instance, if it has one. */
   instance: IClaimInstance | null;
-  /** The memory that it can always have. */
+  /** The guaranteed GPU memory, in bytes. */
   guarantee: number;
-  /** Its guarantee, while another group's booking comes first. */
+  /** The guarantee that it gets once another group's booking has ended. */
   deferred: number;
-  /** The guarantee that it is to have, while it borrows for lack of one. */
+  /** The guarantee that it is waiting for. Until then it borrows. */
   awaited: number;
   /** Its position in the line for a guarantee, counting from 1. */
   place: number | null;
-  /** It is for its owner's logins. */
+  /** True if the claim is for its owner's logins, such as by SSH. */
   login: boolean;
-  /** The most memory that it may use. */
+  /** The most GPU memory that it may use, in bytes. */
   limit: number;
-  /** Its fraction of the GPU's time. */
+  /** The fraction of the GPU's compute time that it asked for. */
   compute: number | null;
-  /** The largest fraction of the GPU's time that it may use. */
+  /** The largest fraction of compute time that it may use. */
   compute_limit: number;
-  /** Its priority. */
+  /** Its priority for compute time. A higher number goes first. */
   priority: number;
-  /** Its memory on the GPU. */
+  /** The bytes that it has on the GPU. */
   used: number;
-  /** Its memory in host RAM. */
+  /** The bytes that it has parked in host RAM. */
   parked: number;
   /** The state of its most active process. */
   state: 'active' | 'resuming' | 'parking' | 'idle' | 'parked' | 'lost';
-  /** Until when its memory will not be lent. */
+  /** The time until which its memory will not be lent. */
   kept_until: number | null;
-  /** Its processes. */
+  /** The CUDA processes that run under the claim. */
   processes: IProcess[];
   /** Its fraction of the GPU's time in the last 10 s, if known. */
   busy: number | null;
-  /** How many others computed on its GPU in that time. */
+  /** How many other servers and jobs computed on its GPU in that time. */
   sharing_with: number;
   /** When it last used the GPU, if it is idle or parked. */
   idle_since: number | null;
-  /** How much of its guarantee others are using. */
+  /** The bytes of its guarantee that others are using. */
   lent: number;
   /** The name of its server, if that is a named server. */
   server: string | null;
-  /** What its owner should know, if its GPU is drained or failed. */
+  /** A notice for its owner, if its GPU is drained or has failed. */
   notice: string | null;
   /** Its first GPU, unless that has gone. */
   card: IDevice | null;
@@ -214,25 +214,25 @@ export interface IOwnClaim {
   max_guarantee: number;
   /** The largest limit that its owner may resize it to. */
   max_limit: number;
-  /** The most seconds for which it can be kept. */
+  /** The longest `keep` that its owner may ask for, in seconds. */
   max_keep: number;
 }
 
 /** A process that uses CUDA under a claim. */
 export interface IProcess {
-  /** Its process id. */
+  /** The process id. */
   pid: number;
   /** The process id of its kernel, as the server sees it. */
   kernel: number | null;
-  /** What it is doing. */
+  /** What the process is doing. */
   state: 'active' | 'resuming' | 'parking' | 'idle' | 'parked' | 'lost';
-  /** Its memory on the GPU. */
+  /** The bytes that it has on the GPU. */
   used: number;
-  /** Its memory in host RAM. */
+  /** The bytes that it has parked in host RAM. */
   parked: number;
   /** Why it is waiting, if it is. */
   wait: IWait | null;
-  /** What its owner should know about it. */
+  /** A note about the process for its owner. This may be empty. */
   note: string;
   /** The version of its gate, if that is connected to the broker. */
   gate: string | null;
@@ -240,7 +240,7 @@ export interface IProcess {
 
 /** Why a process is waiting. */
 export interface IWait {
-  /** What it waits for. */
+  /** What the process is waiting for. */
   for: 'resume' | 'room' | 'line' | 'turn' | 'loan' | 'time';
   /** When the wait began. */
   since: number;
@@ -258,11 +258,11 @@ export interface IWidgetState {
   arrays?: IJobArray[];
   /** The folder whose files the server shows. */
   root?: string;
-  /** The server started with no GPU, and may take a share. */
+  /** True if the server started with no GPU, and may take a share. */
   may_take_share?: boolean;
-  /** How far the connection reaches. */
+  /** Whether the server and the broker answer. */
   link: 'up' | 'no broker' | 'no server';
-  /** What gpufrac does on the node. */
+  /** Whether gpufrac manages the node, only observes it, or is turned off. */
   mode: 'manage' | 'observe' | 'disabled';
   /** The time, by the server's clock. */
   now: number;

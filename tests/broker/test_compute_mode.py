@@ -26,7 +26,7 @@ def test_a_parked_process_waits_until_the_mode_is_the_default_again(machine):
     set_compute_mode(machine, "EXCLUSIVE_PROCESS")
     program.begin("data.checksum()")
     until(lambda: REMEDY in broker.log or program.answered())
-    assert claim["state"] == "parked"
+    assert claim["processes"][0]["state"] == "parked"
     set_compute_mode(machine, "DEFAULT")
     assert program.result() == checksum
 

@@ -182,7 +182,7 @@ def test_a_quota_bounds_guarantees_priority_and_jobs(machine):
             errors.Forbidden,
             "above the 1",
         ),
-        (lambda: broker.client.submit(size="0.1", command=["true"]), errors.TooMuch, "2 jobs"),
+        (lambda: broker.client.submit(size="0.1", command=["true"]), errors.TooMuch, "3 jobs"),
     ]:
         with pytest.raises(error, match=says):
             as_user(FIRST, act)

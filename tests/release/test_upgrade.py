@@ -58,9 +58,14 @@ def test_kernels_jobs_servers_and_the_hub_of_the_release_go_on_after_an_upgrade(
     upgrade(site)
     early = broker.submit(0.05, "true")  # the old broker starts it, with the new files
     assert early.wait() == 0
+    for command in ("status", "jobs", "top"):  # the new commands, and still the old broker
+        shown = machine.gpufrac(command)
+        assert (shown.returncode, "paused" in shown.stdout) == (0, True), shown.stderr
     events = broker.client.events()
     broker.restart()
-    assert broker.client.events()[-len(events) :] == events
+    assert broker.client.events()[-len(events) :] == [
+        event | {"why": "", "for_user": None} for event in events
+    ]
     assert (broker.client.job("1")["exit_code"], broker.client.logs("1")) == (3, b"first\n")
 
     becomes(lambda: sorted(claim["state"] for claim in broker.claims()), ["active", "parked"])

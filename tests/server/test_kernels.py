@@ -200,7 +200,7 @@ def test_the_magic_resizes_the_share_of_a_server_with_no_hub(kernel):
     try:
         assert "guarantee   100 MiB" in kernel.run("%gpufrac resize 100MiB --limit 50%")
         assert "guarantee   452 MiB" in kernel.run("%gpufrac resize --gpu 0.9")
-        assert "Unrecognized arguments" in kernel.run("%gpufrac resize --gup 0.9")
+        assert "You may have meant --gpu" in kernel.run("%gpufrac resize --gup 0.9")
     finally:
         kernel.run("%gpufrac resize 50% --no-burst")
 

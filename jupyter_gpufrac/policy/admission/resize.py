@@ -1,7 +1,8 @@
 """How the share of a running claim may change: down freely, and up as far as its ceiling."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ...common.share_fields import ShareRequest
 from ...common.units import format_size
@@ -115,7 +116,7 @@ def _changed(gpu: Gpu, now: Sizes, most: Sizes, change: Change) -> Sizes:
 
 
 def _check_ceiling(wanted: Sizes, most: Sizes, source: str) -> None:
-    pairs = {
+    pairs: dict[str, tuple[float, float, Callable[[Any], str]]] = {
         "share": (wanted.size, most.size, format_size),
         "limit": (wanted.limit, most.limit, format_size),
         "compute share": (wanted.compute.share or 0, most.compute.share or 0, "{:.4g}".format),

@@ -63,6 +63,7 @@ class _Room:
         self.budget = budget
         self.gpu = budget.gpu
         self.own: Counter[tuple[str, Why]] = Counter()  # by user
+        self.in_notebooks: Counter[str] = Counter()  # by user, without the room kept free for them
         self.holders = 0
         self.idle = 0  # what has to be parked before it can be lent
         pinned = 0
@@ -73,6 +74,9 @@ class _Room:
             lendable -= kept - budget.keeps(claim)
             self.own[claim.user, Why.OWN_KEEP] += kept - in_use
             self.own[claim.user, Why.OWN_JOBS if claim.job else Why.OWN_KERNEL] += in_use
+            self.in_notebooks[claim.user] += (
+                0 if claim.job else max(claim.shown, _coming_back(claim))
+            )
             idle = max(0, claim.used_on_gpu - kept)
             pinned += min(idle, claim.pinned)
             self.idle += max(0, idle - claim.pinned)
@@ -174,6 +178,7 @@ def _of_room(
         helped = [room for room in short if needs(room) <= room.lendable + held(room)]
         if len(helped) >= missing:
             room = helped[0]
-            return Diagnosis(why, room.gpu, needs(room), room.lendable, held(room))
+            size = min(held(room), room.in_notebooks[user]) if why is Why.OWN_KERNEL else held(room)
+            return Diagnosis(why, room.gpu, needs(room), room.lendable, size)
     best = sorted(short, key=lambda room: needs(room) - room.lendable)[missing - 1]
     return Diagnosis(Why.IN_USE, best.gpu, needs(best), best.lendable, holders=best.holders)
