@@ -99,7 +99,7 @@ def test_the_size_that_a_reason_suggests_does_start(machine):
     busy_in(broker.claim(0.6, user="other"), 0.5 * broker.usable)
     job = broker.submit(0.8, "true")
     advice = until(lambda: re.search(r"`gpufrac (resize .*)`", reason_of(broker, job)))
-    assert "1 server or job is using the rest" in advice.string
+    assert "The rest is used by one server or job" in advice.string
     assert machine.gpufrac(*advice[1].split()).returncode == 0
     assert job.wait() == 0
 

@@ -119,8 +119,8 @@ def _in_words(node: Node, job: JobRecord, found: Diagnosis) -> str:
                 f"It needs {found.needed:.0%} of a GPU's time, and {found.available:.0%} is left "
                 f"to guarantee on {gpu}. Use a smaller --compute."
             )
-    users = "1 server or job is" if found.holders == 1 else f"{found.holders} servers and jobs are"
-    return f"{short} {users} using the rest.{_to_fit(job, found)}"
+    users = "one server or job" if found.holders == 1 else f"{found.holders} servers and jobs"
+    return f"{short} The rest is used by {users}.{_to_fit(job, found)}"
 
 
 def _diagnosed(node: Node, job: JobRecord, found: Diagnosis) -> Reason:
