@@ -240,7 +240,7 @@ def use_up_the_rate(broker):
     """Sent ahead of the answers, so that only the broker's own speed sets the pace."""
     (link := socket.socket(socket.AF_UNIX)).connect(broker.machine.socket)
     answers = b""
-    while b"requests a second" not in answers:
+    while b"requests in a second" not in answers:
         link.sendall(b"GET /bookings HTTP/1.1\r\nHost: gpufrac\r\n\r\n" * 100)
         answers = b""
         while answers.count(b"}") < 100:
