@@ -50,7 +50,7 @@ def _numbered(indexes: list[int]) -> str:
 
 def of_a_missing_driver(error: Unavailable) -> Finding:
     """Explain why NVML could not be started."""
-    if MISMATCH in str(error).lower():
+    if MISMATCH.lower() in str(error).lower():
         detail = "NVIDIA's driver has been upgraded, but the old version is still running."
         remedy = "Reboot the machine, or install the old version of the driver again."
         return Finding("driver", "fail", detail, remedy)
