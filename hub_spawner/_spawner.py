@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from jupyterhub import spawner as hub
@@ -308,5 +309,19 @@ async def _with_choice(parse: Any, data: dict[str, list[str]]) -> Json:
     return {**(options or {}), **own}
 
 
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
 class GPUFracSpawner(GPUFracMixin, hub.LocalProcessSpawner):  # type: ignore[misc]
     """JupyterHub's default spawner, with GPU profiles. Its entry point is `gpufrac`."""
+
+    def get_state(self) -> Json:
+        state: Json = super().get_state()
+        return {**state, "gpufrac_boot": _boot_id()} if "pid" in state else state
+
+    def load_state(self, state: Json) -> None:
+        """Servers outlive the hub. After a reboot, a stored pid may be some other process's."""
+        if state.get("gpufrac_boot", _boot_id()) != _boot_id():
+            state = {key: value for key, value in state.items() if key != "pid"}
+        super().load_state(state)

@@ -8,6 +8,7 @@ from urllib.parse import urlparse
 from jupyterhub.services.auth import HubOAuth, HubOAuthCallbackHandler
 from tornado import web
 
+from ..common.children import end_with_parent
 from . import handlers
 from .actions import ACTIONS
 
@@ -39,4 +40,5 @@ async def serve() -> None:
 
 
 if __name__ == "__main__":
+    end_with_parent()  # or, after a crash of the hub, this would keep its port from the next one
     asyncio.run(serve())

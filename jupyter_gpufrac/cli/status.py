@@ -49,7 +49,7 @@ def _observed(node: Status) -> None:
         for s in node["strays"]
         if s["worked_at"]
     )
-    show_table("No process is using GPU memory.", rows, "No process holds GPU memory.")
+    show_table("PROCESS,USER,GPU,USED,LAST WORK,COMMAND", rows, "No process is using GPU memory.")
 
 
 def _last_work(moment: float) -> str:

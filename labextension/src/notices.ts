@@ -106,7 +106,7 @@ export class Notices {
   private watchLimit({ used, parked, limit }: IClaim): void {
     const threshold = (limit * this.model.settings.warnAt) / 100;
     if (threshold && used + parked >= threshold && !this.warned) {
-      const message = trans.__('You hold %1 of your GPU memory limit of %2.', size(used + parked), size(limit));
+      const message = trans.__('You are using %1 of your GPU memory limit of %2.', size(used + parked), size(limit));
       notify(parked ? `${message} ${trans.__('Parked memory still counts against your limit.')}` : message, 'warning');
       this.warned = true;
     } else if (used + parked < REARM_BELOW * threshold) {

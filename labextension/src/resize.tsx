@@ -129,7 +129,7 @@ export function Resize(props: { model: Model; claim: IClaim; close: () => void }
           label={trans.__('Limit')}
           hint={
             limit < held
-              ? trans.__('You hold %1. You will keep it, but cannot allocate more.', size(held))
+              ? trans.__('You are using %1. You will keep it, but cannot allocate more.', size(held))
               : trans.__('You can grow to this size while the GPU has room.')
           }
           usable={room.usable}

@@ -178,7 +178,7 @@ def test_the_share_is_resized_with_sliders_that_show_what_can_be_had(broker, stu
 
 def test_a_long_wait_is_shown_and_so_is_an_interrupt(broker, student, lab):
     expect(lab.run(MORE)).to_contain_text("more")
-    expect(lab.toasts).to_contain_text(["You hold 2.94 GiB of your GPU memory limit of 3.14 GiB"])
+    expect(lab.toasts).to_contain_text(["You are using 2.94 GiB of your GPU memory limit of 3.14 GiB"])
     owner = broker.claim(0.5, key="owner", idle_after=600).program()
     owner("gpu = Gpu(); data = Array(gpu, 1.5 * 2**30)")
     output = lab.run(USE)

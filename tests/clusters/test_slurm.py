@@ -248,7 +248,7 @@ def test_a_job_that_we_fail_gets_a_reason_and_no_gpu(slurm):
         becomes(lambda: slurm.state(job), "COMPLETED")
     finally:
         hook.write_text(working)
-    assert slurm.output(job).endswith("the Slurm hook failed. Tell your admin.\nsees []\n")
+    assert slurm.output(job).endswith("the Slurm hook failed. Tell your administrator.\nsees []\n")
 
 
 def test_no_more_is_offered_than_slurm_was_configured_with(slurm):

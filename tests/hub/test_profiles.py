@@ -1,5 +1,8 @@
+import os
+
 import pytest
 
+from hub_spawner import GPUFracSpawner
 from jupyter_gpufrac.errors import BadInput, Forbidden
 from jupyter_gpufrac.hub.profiles import open_to, parse_profiles
 
@@ -34,3 +37,14 @@ def test_a_mistake_in_the_profiles_is_named(profiles, says):
 def test_a_user_with_no_profile_is_told_whom_to_ask():
     with pytest.raises(Forbidden, match="Ask your admin"):
         open_to(parse_profiles([{"slug": "a", "groups": ["staff"]}]), {"students"})
+
+
+def test_a_pid_from_before_a_reboot_is_not_taken_for_the_server():
+    running = GPUFracSpawner()
+    running.pid = os.getpid()
+    state = running.get_state()
+    cases = (state, state | {"gpufrac_boot": "an earlier one"}, {"pid": os.getpid()})
+    loaded = [GPUFracSpawner() for _ in cases]
+    for spawner, stored in zip(loaded, cases, strict=True):
+        spawner.load_state(stored)
+    assert [spawner.pid for spawner in loaded] == [os.getpid(), 0, os.getpid()]
