@@ -14,7 +14,7 @@ TOKEN = "a-token-that-only-the-tests-use"
 IDENTITY = "os.getpid(), data.checksum()"
 # None of these is wanted here: they search the disk, or the network, at each start.
 LIGHT_LAB = [
-    "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+    "--LanguageServerManager.autodetect=False",
     "--LabApp.extension_manager=readonly",
     "--LabApp.news_url=None",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
