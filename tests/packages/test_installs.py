@@ -11,11 +11,13 @@ import zipfile
 import pytest
 from playwright.sync_api import expect
 
+from jupyter_gpufrac import __version__
 from tests.support.browser import Lab, chromium
 from tests.support.docs import REPOSITORY
 from tests.support.waiting import PATIENCE, until
 
 pytestmark = [pytest.mark.packages, pytest.mark.timeout(600)]
+ELF_AARCH64 = 183  # the number of the processor, in the header of a library
 SPAWNER = """
 from jupyterhub.app import JupyterHub
 import hub_spawner, jupyter_gpufrac
@@ -55,11 +57,51 @@ def venv(tmp_path_factory):
     return folder
 
 
+def files_in(wheel):
+    with zipfile.ZipFile(str(wheel).removeprefix("file://")) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def libraries_in(wheel):
+    return {name: data for name, data in files_in(wheel).items() if "/_native/" in name}
+
+
+def newest_glibc(libraries):
+    return max(map(int, re.findall(rb"GLIBC_2\.(\d+)", b"".join(libraries.values()))))
+
+
 def test_the_wheel_needs_nothing_newer_than_its_tag_says(sources):
     assert "-manylinux_2_28_" in sources["wheel"]
-    with zipfile.ZipFile(sources["wheel"].removeprefix("file://")) as wheel:
-        libraries = b"".join(wheel.read(name) for name in wheel.namelist() if ".so" in name)
-    assert max(map(int, re.findall(rb"GLIBC_2\.(\d+)", libraries))) <= 28
+    assert newest_glibc(libraries_in(sources["wheel"])) <= 28
+
+
+def test_the_wheel_has_the_files_that_are_not_python(sources):
+    data = f"jupyter_gpufrac-{__version__}.data/data"
+    templates = list(REPOSITORY.glob("jupyter_gpufrac/admin/templates/*"))
+    assert templates
+    wanted = {
+        "jupyter_gpufrac/py.typed",
+        f"{data}/share/jupyter/labextensions/jupyter-gpufrac/install.json",
+        *(str(path.relative_to(REPOSITORY)) for path in templates),
+    }
+    assert wanted - files_in(sources["wheel"]).keys() == set()
+
+
+def test_an_aarch64_wheel_leaves_the_checkouts_own_libraries_alone(sources, tmp_path):
+    run("tar", "xf", sources["sdist"].removeprefix("file://"), "--strip-components=1", cwd=tmp_path)
+    own = tmp_path / "jupyter_gpufrac/_native/gate/libcuda.so.1"
+    own.parent.mkdir(parents=True)
+    own.write_text("built for this machine")
+    options = {"GPUFRAC_ARCH": "aarch64", "CFLAGS": "-Werror -O0 -fno-sanitize=undefined"}
+    run(sys.executable, "-m", "build", "--wheel", cwd=tmp_path, **options)
+
+    (wheel,) = tmp_path.glob("dist/*-manylinux_2_28_aarch64.whl")
+    libraries = libraries_in(wheel)
+    assert libraries.keys() == libraries_in(sources["wheel"]).keys()
+    assert {int.from_bytes(data[18:20], "little") for data in libraries.values()} == {ELF_AARCH64}
+    assert newest_glibc(libraries) <= 28
+    assert list(tmp_path.glob("jupyter_gpufrac/_native/*/*")) == [own]
+    assert own.read_text() == "built for this machine"
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
