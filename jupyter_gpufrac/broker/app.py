@@ -36,6 +36,7 @@ from .store.records import JobRecord, ProcessRecord
 from .store.store import Store
 from .system import clock, peers, procfs
 from .system.log import log
+from .system.os_signals import on_signal
 from .system.tasks import finish_tasks
 
 STOP_PATIENCE = 120.0
@@ -157,7 +158,7 @@ def _reload(node: Node, arguments: list[str]) -> None:
 
 async def _serve(options: Options, arguments: list[str]) -> None:
     asked_to_reload = asyncio.Event()  # from the very start, since SIGHUP would otherwise kill us
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, asked_to_reload.set)
+    on_signal(signal.SIGHUP, asked_to_reload.set)
     check_socket_is_free(options.socket)
     for_everyone = _may_serve_everyone(options)
     with ExitStack() as stack:
@@ -193,10 +194,10 @@ async def _run(node: Node, for_everyone: bool, reloading: Loop) -> None:
     bookings.review(node)
     maintenance.apply(node)
     await reconciler.observe()
-    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
+    stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, stopping.set)
-    loop.add_signal_handler(signal.SIGCHLD, node.signals.wake)
+        on_signal(number, stopping.set)
+    on_signal(signal.SIGCHLD, node.signals.wake)
     server = Server(
         application(node),
         max_body_size=MAX_REQUEST,

@@ -60,6 +60,7 @@ def test_indices_that_mean_nothing_are_refused(typed):
         parse_array(typed)
 
 
+@pytest.mark.thorough
 def test_an_array_runs_a_few_at_a_time_through_a_restart(broker, gpufrac, tmp_path):
     array = submit(gpufrac, "--array 0-4%2 --name grid")
     becomes(lambda: states(broker, array), ["running"] * 2 + ["queued"] * 3)

@@ -96,6 +96,7 @@ def line(**fields):
     return " ".join(map(str, Report(**fields))).encode() + b"\n"
 
 
+@pytest.mark.thorough
 def test_any_request_gets_an_answer_that_is_no_crash(broker, own, neighbour_is_well):
     @settings(max_examples=500)
     @given(

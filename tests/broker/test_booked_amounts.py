@@ -15,6 +15,7 @@ def reserve(machine, *words, user="teacher"):
     return machine.gpufrac("reserve", "--user", user, "--for", "3d", *words)
 
 
+@pytest.mark.thorough
 def test_what_is_booked_is_kept_for_its_user_and_lent_meanwhile(machine):
     broker = machine.broker()
     assert "teacher" in reserve(machine, "--gpu", "2").stdout
@@ -38,6 +39,7 @@ def test_what_is_booked_is_kept_for_its_user_and_lent_meanwhile(machine):
 
 
 @pytest.mark.gpus("1x512MiB")
+@pytest.mark.thorough
 def test_its_users_job_pauses_other_borrowers_and_borrows_again_once_it_ends(machine):
     broker = machine.broker()
     others = broker.train()

@@ -86,6 +86,7 @@ def test_those_who_start_as_borrowers_get_guarantees_in_order_through_a_restart(
     assert is_whole(program)
 
 
+@pytest.mark.thorough
 def test_a_guarantee_lapses_only_when_it_is_needed_and_comes_back_with_its_user(machine):
     broker = machine.broker(release_after=0.5)
     away = broker.claim(1)
@@ -110,6 +111,7 @@ def test_a_guarantee_lapses_only_when_it_is_needed_and_comes_back_with_its_user(
 
 
 @pytest.mark.parametrize("why", ["off", "profile", "kept", "pinned", "working"])
+@pytest.mark.thorough
 def test_these_guarantees_do_not_lapse(machine, why):
     broker = machine.broker(release_after=0 if why == "off" else 1)
     claim = broker.claim(0.6, **{"release_after": 0} if why == "profile" else {})

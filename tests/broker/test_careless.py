@@ -62,6 +62,7 @@ def test_a_capture_that_never_ends_is_interrupted_and_its_data_is_kept(broker):
 
 
 @pytest.mark.parametrize("broker_is_away", [False, True])
+@pytest.mark.thorough
 def test_a_forked_worker_of_a_dead_script_is_charged_listed_and_ended_for_an_owner(
     broker, broker_is_away
 ):
@@ -116,6 +117,7 @@ Gpu(); check(cuda.cuMemAllocManaged(1450 * 2**20, 1)); print(os.getpid(), flush=
 
 
 @pytest.mark.parametrize("who_dies", ["the launcher", "gpufrac run too"])
+@pytest.mark.thorough
 def test_a_restartable_jobs_worker_does_not_keep_its_loan(machine, broker, who_dies):
     launcher = ("sh", "-c", '"$0" -c "$1" & wait', sys.executable, MANAGED_WORKER)
     command = (GPUFRAC, "run", "--gpu", "0.8", "--restartable", "--", *launcher)
@@ -130,6 +132,7 @@ def test_a_restartable_jobs_worker_does_not_keep_its_loan(machine, broker, who_d
     until(lambda: is_gone(worker.pid))
 
 
+@pytest.mark.thorough
 def test_a_borrower_whose_stderr_is_a_full_pipe_still_makes_way(machine, broker):
     claim, (unread, full) = broker.claim(0.1, 0.8), os.pipe()
     os.set_blocking(full, False)
@@ -147,6 +150,7 @@ def test_a_borrower_whose_stderr_is_a_full_pipe_still_makes_way(machine, broker)
     os.close(unread)
 
 
+@pytest.mark.thorough
 def test_a_paused_process_that_calls_exec_is_forgotten_and_its_job_goes_on(machine, broker):
     source = f"""{HOLD}
 ready()

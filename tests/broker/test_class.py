@@ -147,7 +147,7 @@ def test_a_booking_ends_by_itself_and_a_mistake_in_one_changes_nothing(machine):
         (("class", "--group", "g"), "needs --for"),
         (("lab", "--group", "g", "--from", "now", "--for", "1h"), "no pool 'lab'"),
         (("class", "--group", "g", "--from", "now", "--for", "8d", "--weekly"), "a week at most"),
-        (("class", "--group", "g", "--from", "today 0:00", "--for", "0.001s"), "over"),
+        (("class", "--group", "g", "--from", "today 0:00", "--for", "0.001s"), "in the past"),
     ]:
         ran = machine.gpufrac("reserve", *words)
         assert (ran.returncode, says in ran.stderr, broker.client.bookings()) == (2, True, [])

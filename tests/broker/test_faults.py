@@ -47,6 +47,7 @@ def working(machine, broker, **more):
 
 
 @pytest.mark.parametrize(("who", "step"), CASES)
+@pytest.mark.thorough
 def test_a_death_at_any_step_of_a_handoff_loses_nothing_else(machine, who, step):
     broker = machine.broker()
     server, _ = machine.start("sleep", "600")
@@ -102,6 +103,7 @@ def test_a_death_at_any_step_of_a_handoff_loses_nothing_else(machine, who, step)
     assert (gpu_problem(broker), "Traceback" in broker.log) == (None, False)
 
 
+@pytest.mark.thorough
 def test_a_lock_that_times_out_leaves_it_running_and_is_not_tried_in_a_loop(machine):
     broker = machine.broker()
     claim, program, checksum = working(machine, broker)
@@ -114,6 +116,7 @@ def test_a_lock_that_times_out_leaves_it_running_and_is_not_tried_in_a_loop(mach
 
 
 @pytest.mark.parametrize("step", ["in-Checkpoint", "in-Restore", "cuCheckpointProcessRestore"])
+@pytest.mark.thorough
 def test_a_process_that_the_driver_destroys_is_reported_and_handoff_stops(machine, step):
     broker = machine.broker(idle_after=600)
     claim, program, _ = working(machine, broker)
@@ -145,6 +148,7 @@ def test_a_process_that_the_driver_destroys_is_reported_and_handoff_stops(machin
 
 
 @pytest.mark.gpus("2x512MiB")
+@pytest.mark.thorough
 def test_a_card_that_falls_off_the_bus_takes_no_work_and_stops_no_other(machine):
     broker = machine.broker()
     doomed, program, _ = working(machine, broker)
@@ -160,6 +164,7 @@ def test_a_card_that_falls_off_the_bus_takes_no_work_and_stops_no_other(machine)
         broker.start()
 
 
+@pytest.mark.thorough
 def test_an_outsider_that_comes_at_the_last_moment_only_delays_a_resume(machine):
     broker, outsider = machine.broker(), machine.program()
     claim, program, checksum = working(machine, broker)
@@ -316,6 +321,7 @@ def test_a_broker_that_is_told_to_stop_finishes_its_move_first(machine, step):
     assert (program("data.checksum()"), gpu_problem(broker)) == (checksum, None)
 
 
+@pytest.mark.thorough
 def test_a_borrower_that_is_suspended_still_makes_way_and_stays_suspended(machine):
     broker = machine.broker()
     _, program, checksum = working(machine, broker)

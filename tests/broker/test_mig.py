@@ -52,6 +52,7 @@ def instances(broker, gpu=0):
     return [(each["profile"], each["start"], each["state"]) for each in found]
 
 
+@pytest.mark.thorough
 def test_a_4g_job_runs_once_a_restartable_1g_job_has_been_moved(machine, admin):
     broker = machine.broker()
     broker.claim(None, mig="3g.20gb", key="right half")
@@ -225,6 +226,7 @@ def test_a_login_waits_for_its_instance(machine):
     assert machine.program(broker.client.login_environment())("Gpu().memory()[1]") == 9856 * MiB
 
 
+@pytest.mark.thorough
 def test_amounts_are_rounded_up_and_the_user_is_told(machine):
     broker = machine.broker()
     for words, profile in [

@@ -70,6 +70,7 @@ def test_a_jobs_queued_resumes_are_dropped_when_an_owner_returns(machine):
     assert len(moves(broker, "resumed")) < 3
 
 
+@pytest.mark.thorough
 def test_a_burst_is_not_refused_because_a_job_in_its_way_is_being_resumed(machine):
     broker = machine.broker(idle_after=600)
     job = broker.train(0.6)

@@ -7,6 +7,7 @@ import pytest
 from tests.support.waiting import until
 
 
+@pytest.mark.thorough
 def test_the_next_broker_finds_claims_jobs_and_parked_processes(machine):
     broker = machine.broker()
     claim = broker.claim(0.5)

@@ -170,6 +170,7 @@ def test_an_upgraded_driver_stops_parking_raises_an_alert_and_brings_back_what_f
     job.working()
 
 
+@pytest.mark.thorough
 def test_disabling_resumes_what_fits_lists_the_rest_and_opens_the_gates(machine):
     broker = machine.broker()
     small, large = broker.claim(0.1, compute_limit=0.01), broker.claim(0.5)

@@ -41,6 +41,7 @@ def ranks(job, count=2):
 
 
 @pytest.mark.gpus("3x512MiB")
+@pytest.mark.thorough
 def test_a_job_on_two_gpus_starts_pauses_and_resumes_on_both_together(machine):
     broker = machine.broker()
     busy = [

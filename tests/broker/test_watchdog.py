@@ -36,6 +36,7 @@ def test_one_that_escaped_is_charged_to_its_claim_and_never_parked(machine):
     assert strays(broker) == []
 
 
+@pytest.mark.thorough
 def test_one_with_no_claim_is_counted_against_the_room_and_left_alone(machine):
     broker, outsider = machine.broker(), machine.program()
     checksum = outsider.fill("200 * MiB")

@@ -121,6 +121,7 @@ def test_it_follows_a_real_handoff(module_machine, hub, student, lab):
     expect(lab.panel.get_by_role("list", name="Jobs")).to_contain_text("cancelled")
 
 
+@pytest.mark.thorough
 def test_its_buttons_and_commands_park_resume_and_keep(lab):
     lab.command("Show GPU Share")
     lab.button("Park").click()
@@ -176,9 +177,12 @@ def test_the_share_is_resized_with_sliders_that_show_what_can_be_had(broker, stu
     assert broker.claims()[0]["guarantee"] == broker.usable // 2
 
 
+@pytest.mark.thorough
 def test_a_long_wait_is_shown_and_so_is_an_interrupt(broker, student, lab):
     expect(lab.run(MORE)).to_contain_text("more")
-    expect(lab.toasts).to_contain_text(["You are using 2.94 GiB of your GPU memory limit of 3.14 GiB"])
+    expect(lab.toasts).to_contain_text(
+        ["You are using 2.94 GiB of your GPU memory limit of 3.14 GiB"]
+    )
     owner = broker.claim(0.5, key="owner", idle_after=600).program()
     owner("gpu = Gpu(); data = Array(gpu, 1.5 * 2**30)")
     output = lab.run(USE)
@@ -203,6 +207,7 @@ def test_a_long_wait_is_shown_and_so_is_an_interrupt(broker, student, lab):
     assert broker.claims()[0]["used"] < 2 * 2**30
 
 
+@pytest.mark.thorough
 def test_it_tells_when_the_guarantee_goes_and_comes_back(broker, student, lab):
     booking = broker.client.book(
         user="visitor", size=1, start="now", seconds=600, make_borrowers=True
@@ -217,6 +222,7 @@ def test_it_tells_when_the_guarantee_goes_and_comes_back(broker, student, lab):
     expect(lab.toasts.filter(has_text="has gone to someone else")).to_have_count(0)
 
 
+@pytest.mark.thorough
 def test_names_stay_text(module_machine, hub, lab):
     submit(hub, ["true"], HOSTILE)
     (session,) = call(sessions := f"{hub.url}/user/student/api/sessions", TOKEN)

@@ -56,6 +56,7 @@ def type_in_a_terminal(server, token, command):
     link.close()
 
 
+@pytest.mark.thorough
 def test_up_serves_the_tour_behind_its_link_and_ctrl_c_leaves_nothing(machine):
     login = {"LOGNAME": "CAMPUS\\Élève Two@example.org", "SHELL": "/bin/bash", "PATH": os.defpath}
     added = NO_DRIVER | login | {"HOME": str(machine.folder)}

@@ -306,7 +306,7 @@ def test_mistakes_are_named(cluster):
         assert status["phase"] == "Refused"
         assert cause in status["message"]
     cluster.call("POST", PODS, {"metadata": {"name": "vague"}, "spec": loan_spec(None)})
-    assert "add the limit gpufrac.io/loan" in until(
+    assert "Add a limit such as gpufrac.io/loan" in until(
         lambda: cluster.kubelets["n1"].errors.get("vague")
     )
 

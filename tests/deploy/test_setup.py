@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 import pytest
 import requests
@@ -34,6 +35,8 @@ def shell(box, text, **options):
 
 
 def install_programs(box):
+    # The proxy's unit has a /tmp of its own, and the tests' packages may be in the real one.
+    box.drop_in("jupyterhub-proxy.service", f"BindReadOnlyPaths={sys.prefix}")
     for name, module in PROGRAMS.items():
         script = f'#!/bin/sh\nexec /opt/gpufrac/bin/python -m {module} "$@"\n'
         box.write(f"/opt/gpufrac/bin/{name}", script)

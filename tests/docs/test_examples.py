@@ -18,7 +18,7 @@ from tests.support.waiting import until
 NOT_RUN = {
     block("README.md", "gpufrac up"): "tests/packages does the same, in steps",
     block("README.md", "pytest"): "it is this suite",
-    block("frameworks.md", "pytest"): "it is the suite that .ci/run runs last",
+    block("frameworks.md", "pytest"): "it is a suite that .ci/run runs",
     block("contributing.md", "sphinx-build"): "it needs the network, and .ci/run does the same",
     **{
         each: "it needs a GPU or the network, or takes half an hour"
@@ -34,7 +34,7 @@ NOT_RUN = {
 ELSEWHERE = {
     block(*found)
     for path in REPOSITORY.glob("tests/**/*.py")
-    for found in re.findall(r'example\(\s*"(\w+\.md)",\s*"([^"]+)"', path.read_text())
+    for found in re.findall(r'example\(\s*"([\w-]+\.md)",\s*"([^"]+)"', path.read_text())
 }
 REST = [b for b in BLOCKS if b.language not in ("", "text") and b not in {*NOT_RUN, *ELSEWHERE}]
 CONFIGS = [each for each in BLOCKS if re.search(r"^c\.\w+\.", each.text, re.M)]

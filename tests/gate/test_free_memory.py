@@ -22,6 +22,7 @@ def burster(broker):
     return program
 
 
+@pytest.mark.thorough
 def test_beside_a_busy_owner_it_is_what_that_owner_leaves(broker, burster):
     broker.claim(0.5).program().fill("900 * MiB")
     assert 950 * MiB < burster(TAKE_ALL) < 1110 * MiB

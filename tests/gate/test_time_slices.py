@@ -191,6 +191,7 @@ def test_a_capture_is_never_spoiled_and_holds_nobody_up(broker):
     """)
 
 
+@pytest.mark.thorough
 def test_turns_and_parking_work_together(broker):
     rival_claim, claim = (
         broker.claim(0.3, compute=0.5),
@@ -206,6 +207,7 @@ def test_turns_and_parking_work_together(broker):
     assert broker.log.count("Parked process") == 3
 
 
+@pytest.mark.thorough
 def test_work_goes_on_without_a_broker_and_the_next_one_takes_up_the_turns(broker):
     high_claim, low_claim = broker.claim(0.3, priority=1), broker.claim(0.3)
     high, low = looping(high_claim), looping(low_claim)
@@ -222,6 +224,7 @@ def test_with_no_compute_share_named_launches_are_not_held_back(broker):
         assert program("[gpu.spin(10) for _ in range(200)]; code_of(cuda.cuStreamQuery(0))") == 600
 
 
+@pytest.mark.thorough
 def test_compute_guarantees_cannot_add_up_to_more_than_one(machine, broker):
     for share in (0.6, 0.3, 0.1):
         broker.claim(0.2, compute=share)

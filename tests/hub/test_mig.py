@@ -11,6 +11,7 @@ PROFILES = [
 
 
 @pytest.mark.gpus("a100-40gb:mig,1x512MiB")
+@pytest.mark.thorough
 def test_a_spawn_gets_its_own_instance_sees_only_that_and_frees_it(machine):
     broker, hub = machine.broker(), Hub(machine, PROFILES)
     hub.spawn("student", {"gpu_profile": "part"})

@@ -81,6 +81,7 @@ class Browser:
         )
 
 
+@pytest.mark.thorough
 def test_the_form_shows_what_is_free_and_starts_what_is_chosen(hub, broker):
     broker.claim(0.6, key="filler")
     browser = Browser(hub, "newcomer")
@@ -104,6 +105,7 @@ def test_the_form_shows_what_is_free_and_starts_what_is_chosen(hub, broker):
     )
 
 
+@pytest.mark.thorough
 def test_a_user_can_choose_never_to_burst_and_gets_the_profiles_compute(hub, broker):
     browser = Browser(hub, "student")
     assert "At least 25% of the GPU's compute time" in html.unescape(browser.get("spawn"))
@@ -136,6 +138,7 @@ def test_the_forms_updates_are_only_for_those_who_may_start_the_server(hub):
     assert "Uncaught exception GET /hub/gpufrac" not in hub.log
 
 
+@pytest.mark.thorough
 def test_a_profile_is_only_for_its_groups_on_the_form_and_by_rest(hub, broker):
     assert "big" in Browser(hub, "teacher").choices()
     for choice in ("big", "nothing", ["small"]):
@@ -157,6 +160,7 @@ def test_a_share_that_cannot_be_had_is_refused_with_what_is_free(hub, broker):
     assert len(broker.claims()) == 1
 
 
+@pytest.mark.thorough
 def test_with_the_broker_away_only_a_profile_with_no_gpu_starts_and_it_sees_none(hub, broker):
     broker.kill()
     try:
@@ -168,6 +172,7 @@ def test_with_the_broker_away_only_a_profile_with_no_gpu_starts_and_it_sees_none
     assert hub.kernel("student").run("import os; os.environ['CUDA_VISIBLE_DEVICES']") == "''"
 
 
+@pytest.mark.thorough
 def test_a_profile_with_no_gpu_cannot_unhide_one(hub, broker):
     hub.spawn("student", {"gpu_profile": "cpu"})
     kernel = hub.kernel("student")
@@ -177,6 +182,7 @@ def test_a_profile_with_no_gpu_cannot_unhide_one(hub, broker):
     assert broker.claims() == []
 
 
+@pytest.mark.thorough
 def test_each_named_server_has_a_claim_until_it_stops_or_crashes(hub, broker):
     hub.spawn("fresh")  # with no options, the default profile
     hub.spawn("fresh", {"gpu_profile": "half"}, name="second")
@@ -192,6 +198,7 @@ def test_each_named_server_has_a_claim_until_it_stops_or_crashes(hub, broker):
 
 
 @pytest.mark.parametrize("user", ["no-command", "exits"])
+@pytest.mark.thorough
 def test_a_failed_start_releases_its_claim(hub, broker, user):
     assert hub.refusal(user, {"gpu_profile": "half"})[0] == 500
     assert f"of {user!r}: 50% guaranteed" in broker.log
@@ -218,6 +225,7 @@ def test_a_claim_lasts_through_a_hub_restart_and_is_released_after_it(hub, broke
 @pytest.mark.parametrize(
     "spawner", ["'gpufrac'", "type('Mine', (hub_spawner.GPUFracMixin, LocalProcessSpawner), {})"]
 )
+@pytest.mark.thorough
 def test_a_hub_with_a_misspelt_profile_key_does_not_start(machine, spawner):
     (machine.folder / "jupyterhub_config.py").write_text(f"""if True:
         import hub_spawner

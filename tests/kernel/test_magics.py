@@ -49,6 +49,7 @@ def last_job(broker):
     return broker.client.status()["jobs"][-1]["id"]
 
 
+@pytest.mark.thorough
 def test_a_cell_runs_as_a_job_with_its_text_as_typed(broker, kernel):
     cell = "from tour_gpu import *\nname = 'x'\nprint(f'{name} $name', Gpu().memory()[1] // 2**20, 'data' in dir())"
     assert "(cell: from tour_gpu import *) is queued" in kernel.run(
@@ -82,6 +83,7 @@ def test_jobs_are_listed_as_text_and_cancelled(broker, kernel):
     )
 
 
+@pytest.mark.thorough
 def test_kept_memory_is_not_lent_until_that_ends_and_the_profile_caps_it(broker, kernel):
     assert kernel.run("%gpufrac keep 3 hours").endswith(
         "lent for 2 h, the most that your profile allows."

@@ -66,6 +66,7 @@ def handoff(module_machine, broker, ask):
     becomes(lambda: values(ask, "gpufrac_resume_wait_seconds_count"), [1])
 
 
+@pytest.mark.thorough
 def test_a_handoff_shows_in_the_metrics(broker, ask, handoff):
     assert values(ask, 'gpufrac_handoffs_total{direction="park"}') == [2]
     assert values(ask, 'gpufrac_handoff_seconds_count{direction="resume"}') == [1]

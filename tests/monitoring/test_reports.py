@@ -30,6 +30,7 @@ def usage(machine, *options):
     return json.loads(machine.gpufrac("usage", "--json", *options).stdout)
 
 
+@pytest.mark.thorough
 def test_what_is_lent_is_put_down_to_the_owner_and_kept_through_a_restart(machine, broker):
     broker.claim(0.5, user="owner").program().fill("180 * 2**20")
     job = broker.submit(0.8, "sleep", "600")

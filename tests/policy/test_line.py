@@ -103,6 +103,7 @@ def test_memory_that_cannot_be_parked_must_leave_every_other_guarantee_its_room(
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.thorough
 def test_a_class_that_all_works_at_once_is_served_in_bounded_time_and_never_refused(seed):
     """Each takes its memory bit by bit, works, frees some, and begins again."""
     rng, world = random.Random(seed), World(overcommit=4)

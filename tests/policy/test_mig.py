@@ -146,6 +146,7 @@ events = st.one_of(
     st.sampled_from([None, None, *SLOTS[:-1]]),
     st.lists(events, min_size=15, max_size=40),
 )
+@pytest.mark.thorough
 def test_nothing_overlaps_every_placement_is_legal_and_all_that_can_run_does(gpus, admins, story):
     node = Node(gpus, admins)
     for verb, *arguments in story:
@@ -174,6 +175,7 @@ def test_nothing_overlaps_every_placement_is_legal_and_all_that_can_run_does(gpu
 
 @settings(max_examples=25)
 @given(st.integers(1, 2), st.sampled_from(NAMES[2:]), st.randoms(use_true_random=False))
+@pytest.mark.thorough
 def test_an_endless_stream_of_small_jobs_starves_no_large_one(gpus, large, rng):
     node = Node(gpus)
     for _ in range(7 * gpus):

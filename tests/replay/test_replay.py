@@ -121,6 +121,7 @@ def test_pack_gives_a_pod_nothing_that_its_node_lacks(machine):
     assert json.loads(ran.stdout) == {"allocated_percent": 12.5}
 
 
+@pytest.mark.thorough
 def test_the_command_prints_a_table_or_json_and_writes_a_report(machine):
     (machine.folder / "<b>.csv").write_text("submit,duration,gpu\n0,600,0.7\n0,60,4\n")
     words = ("replay", "<b>.csv", "--gpus", "1x40GiB", "--for", "6h")

@@ -60,6 +60,7 @@ def stays_on_the_card(broker, state):
     return stayed and job
 
 
+@pytest.mark.thorough
 def test_with_no_demand_nothing_is_parked(module_machine, broker, kernel, state):
     fill(kernel, SIZE)
     becomes(state, "idle")
@@ -67,6 +68,7 @@ def test_with_no_demand_nothing_is_parked(module_machine, broker, kernel, state)
     assert (state(), list(module_machine.on_card())) == ("idle", [pid_of(kernel)])
 
 
+@pytest.mark.thorough
 def test_a_kernel_whose_thread_uses_the_gpu_is_not_parked_until_that_ends(broker, kernel, state):
     fill(kernel, SIZE)
     kernel.run("""def train():
@@ -78,6 +80,7 @@ def test_a_kernel_whose_thread_uses_the_gpu_is_not_parked_until_that_ends(broker
     job.working()
 
 
+@pytest.mark.thorough
 def test_a_parked_kernel_wakes_for_a_threads_call(module_machine, broker, kernel):
     identity = fill(kernel, SIZE)
     kernel.run(f"""def later():
@@ -93,6 +96,7 @@ def test_a_parked_kernel_wakes_for_a_threads_call(module_machine, broker, kernel
     assert job.finishes_right()
 
 
+@pytest.mark.thorough
 def test_a_cell_without_gpu_work_evicts_no_job(module_machine, broker, kernel, state):
     fill(kernel, SIZE)
     job = broker.train()
@@ -111,6 +115,7 @@ def test_a_cell_resumes_its_kernel_into_free_room(broker, kernel, state):
     until(lambda: broker.claims()[0]["used"])
 
 
+@pytest.mark.thorough
 def test_two_kernels_share_one_limit_and_are_parked_one_by_one(broker, server, kernel):
     fill(kernel, SIZE)
     with pytest.raises(CellError, match="OUT_OF_MEMORY"):
@@ -141,6 +146,7 @@ def test_a_kernel_is_followed_into_its_next_life(broker, kernel, state, how):
 
 @pytest.mark.parametrize("how", ["restart", "shutdown"])
 @pytest.mark.parametrize("when", ["parked", "waiting"])
+@pytest.mark.thorough
 def test_a_kernel_that_is_off_the_card_can_be_restarted_or_shut_down(
     module_machine, broker, kernel, when, how
 ):
@@ -171,6 +177,7 @@ def test_the_magic_shows_the_share_and_leaves_the_users_own_start_up_alone(kerne
         "limit 251 MiB (50%)",
         "on the GPU 21 MiB (4%)",
         "parked 0 MiB (0%)",
+        "GPU time 0%",
         "state active",
     ]
     # The page of a small block that has been freed counts until NVML is next read.
@@ -233,6 +240,7 @@ def test_a_kernel_in_another_language_is_capped_parked_and_resumed(
     assert broker.claims()[0]["processes"][0]["kernel"] is not None
 
 
+@pytest.mark.thorough
 def test_the_progress_of_a_slow_resume_is_not_taken_for_what_the_cell_printed(machine):
     """Or `gpufrac demo` would say that the kernel had changed, on any card that takes a second."""
     broker = machine.broker()

@@ -93,6 +93,7 @@ def test_where_threads_cannot_be_seen_a_running_cell_still_wakes_its_kernel(mach
     job.working()
 
 
+@pytest.mark.thorough
 def test_an_explicit_park_holds_through_later_cells_until_a_cuda_call(machine):
     broker, kernel = start(machine, idle_after=600)
     kernel.run("import jupyter_gpufrac as gpufrac; gpufrac.park(); time.sleep(2.5)")
@@ -110,6 +111,7 @@ def test_an_explicit_park_holds_through_later_cells_until_a_cuda_call(machine):
         "!gpufrac run --gpu 0.8 -- true && echo \"'done'\"",
     ],
 )
+@pytest.mark.thorough
 def test_a_kernel_that_waits_for_a_job_lends_to_it_at_once(machine, cell):
     _, kernel = start(machine, idle_after=600)
     kernel.run("import jupyter_gpufrac as gpufrac; job = ['sleep', '0']")
@@ -156,6 +158,7 @@ def test_an_interrupt_ends_an_allocation_that_waits_for_a_slow_park(machine):
     assert job.finishes_right()
 
 
+@pytest.mark.thorough
 def test_a_call_that_must_not_fail_waits_in_spite_of_an_interrupt(machine):
     broker, kernel = start(machine, idle_after=600)
     kernel.run("%gpufrac park")
