@@ -83,7 +83,7 @@ def up(arguments: Namespace) -> None:
         link = f"http://127.0.0.1:{port}/hub/login?next=/hub/&token={token}"
         print(
             f'\nOpen this link, and choose "0.5 guaranteed" for the tour:\n\n    {link}\n\n'
-            f"The admin's page is then at http://127.0.0.1:{port}/services/gpufrac/\n"
+            f"The administrator's page is at http://127.0.0.1:{port}/services/gpufrac/\n"
             f"Notebooks are in {notebooks}. Ctrl-C stops everything, jobs included.\n",
             flush=True,
         )

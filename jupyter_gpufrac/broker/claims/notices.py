@@ -43,8 +43,10 @@ def tell_those_at_work(node: Node) -> None:
     for claim in node.store.claims.values():
         notice = notice_for(node, claim) or ""
         for process in claim.processes:
+            if process.told_notice == notice:
+                continue
             if not notice:
                 node.store.update(process, told_notice="")
-            elif process.link and process.told_notice != notice and process.worked_at > recently:
+            elif process.link and process.worked_at > recently:
                 process.link.order(f"say {notice}")
                 node.store.update(process, told_notice=notice)

@@ -47,7 +47,10 @@ async def measure_compute(node: Node) -> None:
         node.watchdog.outsiders.note_work(uuid, worked, busy)
         watch.use.add(busy, _samples(node, uuid, worked), knows_users=worked is not None)
     busy_users = {uuid: watch.use.busy_users for uuid, watch in node.gpus.items()}
+    quiet = {uuid for uuid, watch in node.gpus.items() if watch.use.is_quiet}
     for claim in node.store.claims.values():
+        if (claim.busy, claim.sharing_with) == (0, 0) and quiet.issuperset(claim.gpus):
+            continue
         parts = [watch.use.busy_for(claim.id) for watch in node.gpus.of(claim)]
         known = [part for part in parts if part is not None]
         others = {user for uuid in claim.gpus for user in busy_users.get(uuid, ())} - {claim.id}

@@ -4,9 +4,10 @@ import time
 from collections.abc import Hashable, Iterator
 
 from ...policy.jobs.life_cycle import Stage
+from ...policy.model.state import Phase
 from ..history.events import Span
 from ..node import Node
-from ..store.records import ClaimRecord, Reason
+from ..store.records import ClaimRecord, ProcessRecord, Reason
 from .explanations import wait_of
 from .job_reasons import explain_jobs
 
@@ -15,7 +16,14 @@ _NOT_WAITS = ("LENT", "RESUMING", "CLEARING")
 Spans = Iterator[tuple[Hashable, Span]]
 
 
+def _may_wait(process: ProcessRecord) -> bool:
+    link = process.link
+    return process.phase is not Phase.RUNNING or bool(link and (link.want or link.wants_slice))
+
+
 def _of_processes(node: Node, record: ClaimRecord, now: float) -> Spans:
+    if not (record.slot or any(map(_may_wait, record.processes))):
+        return
     claim = node.state_of(record)
     if claim.job and claim.paused:
         return  # the job's own reason covers that

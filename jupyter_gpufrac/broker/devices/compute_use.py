@@ -36,6 +36,12 @@ class ComputeUse:
         total = sum(busy for busy, _ in self._readings)
         return _rounded(total / WINDOW) if self._is_measured else None
 
+    @property
+    def is_quiet(self) -> bool:
+        """Whether it is known that none of its users has computed lately."""
+        anyone = any(parts for _, parts in self._readings)
+        return self._is_measured and self._knows_users and not anyone
+
     def _part_of(self, user: str) -> float:
         return _rounded(sum(parts.get(user, 0) for _, parts in self._readings) / WINDOW)
 
