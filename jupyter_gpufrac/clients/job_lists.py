@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _STATES = {
     **{state: (state,) for state in (*UNENDED, *ENDED)},
     "ended": ENDED,
-    "unended": UNENDED,
+    "unfinished": UNENDED,
     "pending": ("queued",),  # these three are what Slurm's users type
     "completed": ("done",),
     "canceled": ("cancelled",),

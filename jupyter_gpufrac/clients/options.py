@@ -141,7 +141,7 @@ def add_listing_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--state",
         metavar="STATE",
-        help="List only jobs in these states, such as `failed`, `queued,running` or `unended`.",
+        help="List only jobs in these states, such as `failed`, `queued,running` or `unfinished`.",
     )
     parser.add_argument(
         "--name", metavar="NAME", help="List only jobs with this name. * matches any text."
