@@ -283,7 +283,6 @@ def test_a_job_whose_shepherd_is_killed_neither_vanishes_nor_runs_again(machine)
 
 
 @pytest.mark.thorough
-@pytest.mark.timeout(400)
 def test_a_short_chaos_run(machine):
     options = ("--handoffs=300", "--faults=40", "--gpus=2")
     ran = machine.run(

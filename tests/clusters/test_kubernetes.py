@@ -19,7 +19,7 @@ from tests.support.kubernetes import DEPLOY, NAMESPACE, PODS, Cluster
 from tests.support.machine import Machine
 from tests.support.waiting import becomes, until
 
-pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.kubernetes
 MiB = 2**20
 VALUES = yaml.safe_load((DEPLOY / "zero-to-jupyterhub.yaml").read_text())
 NODES = {"n1": "1x512MiB", "n2": "1x1GiB"}

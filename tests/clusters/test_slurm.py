@@ -18,7 +18,7 @@ from tests.support.jupyter import IDENTITY, TOKEN, Hub, fill
 from tests.support.slurm import Slurm
 from tests.support.waiting import becomes, until
 
-pytestmark = [pytest.mark.slurm, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.slurm
 MiB = 2**20
 PROFILES = [
     {"slug": "half", "gpu_guarantee": 0.48, "gpu_limit": 0.9, "idle_after": 0.5},

@@ -18,7 +18,6 @@ from .test_ssh import serve_ssh
 
 pytestmark = [
     pytest.mark.thorough,
-    pytest.mark.timeout(400),
     pytest.mark.skipif(not os.path.exists("/usr/sbin/sshd"), reason="needs sshd"),
 ]
 PASSWORD = "a password for the tests"

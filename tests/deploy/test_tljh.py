@@ -14,7 +14,7 @@ from tests.support.docs import REPOSITORY
 from tests.support.jupyter import IDENTITY, TOKEN, Hub, fill
 from tests.support.waiting import becomes, until
 
-pytestmark = [pytest.mark.thorough, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.thorough
 
 LONG_NAME = "a-student-whose-name-is-longer-than-unix-allows"
 STAND_IN = """

@@ -13,8 +13,6 @@ def pytest_itemcollected(item):
     # A test's own marks come before these two.
     if not item.get_closest_marker("gpus"):
         item.add_marker(pytest.mark.gpus("1x1GiB"))
-    if not item.get_closest_marker("timeout"):
-        item.add_marker(pytest.mark.timeout(300))
 
 
 @pytest.fixture

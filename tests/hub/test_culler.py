@@ -6,7 +6,7 @@ import websocket
 from tests.support.jupyter import TOKEN, Hub, fill
 from tests.support.waiting import until
 
-pytestmark = [pytest.mark.thorough, pytest.mark.timeout(300), pytest.mark.gpus("3x512MiB")]
+pytestmark = [pytest.mark.thorough, pytest.mark.gpus("3x512MiB")]
 
 CULLER = """
 import os, sys

@@ -47,7 +47,6 @@ def sanitized(flags, folder):
     ]
 
 
-@pytest.mark.timeout(300)
 @pytest.mark.parametrize("sanitizer", [None, "address,undefined", "thread"])
 def test_threads_that_use_every_way_in_while_parked_and_paced(
     request, machine, tmp_path, sanitizer

@@ -16,7 +16,7 @@ from tests.support.browser import Lab, chromium
 from tests.support.docs import REPOSITORY
 from tests.support.waiting import PATIENCE, until
 
-pytestmark = [pytest.mark.packages, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.packages, pytest.mark.timeout(1200)]
 ELF_AARCH64 = 183  # the number of the processor, in the header of a library
 SPAWNER = """
 from jupyterhub.app import JupyterHub
@@ -115,7 +115,7 @@ def test_the_demo_the_spawner_and_the_widget_work(sources, venv, machine, kind):
     machine.environment |= dict.fromkeys(unset) | {"PATH": os.defpath}
     said = machine.run(venv / "bin/python", "-c", SPAWNER)
     assert said.stdout.startswith(f"GPUFracSpawner {venv}/"), said.stderr
-    demo = machine.run(venv / "bin/gpufrac", "demo", timeout=3 * PATIENCE)
+    demo = machine.run(venv / "bin/gpufrac", "demo")
     assert "The handoff held" in demo.stdout, demo.stderr
 
     up, log = machine.start(venv / "bin/gpufrac", "up", "--no-browser", "--port=0")

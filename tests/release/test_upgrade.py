@@ -17,7 +17,7 @@ PACKAGES = ("jupyter_gpufrac", "hub_spawner")
 PROFILES = [{"slug": "half", "gpu_guarantee": 0.45}]
 IS_THE_RELEASE = "import sys; not hasattr(sys.modules['_gpufrac.client'].Client, 'resume_if_slow')"
 
-pytestmark = [pytest.mark.thorough, pytest.mark.timeout(400)]
+pytestmark = pytest.mark.thorough
 
 
 @pytest.fixture

@@ -135,7 +135,7 @@ class Machine:
         return {name: value for name, value in extended.items() if value is not None}
 
     def run(self, *command, added=None, **options):
-        options = {"cwd": self.folder, "timeout": 1.5 * PATIENCE, "text": True} | options
+        options = {"cwd": self.folder, "timeout": PATIENCE, "text": True} | options
         return subprocess.run(command, env=self.variables(added), capture_output=True, **options)
 
     def gpufrac(self, *words, **options):

@@ -1,6 +1,7 @@
 import time
 
-PATIENCE = 60
+# This limit only ends a test that hangs. On a crowded machine, starting JupyterLab takes a minute.
+PATIENCE = 180
 LONGEST_PAUSE = 0.25
 
 
