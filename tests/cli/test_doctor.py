@@ -8,8 +8,10 @@ import pytest
 from jupyter_gpufrac.errors import Unavailable
 from jupyter_gpufrac.local.hub_checks import of_the_hub
 from jupyter_gpufrac.local.ssh_checks import of_ssh_logins
+from tests.support.machine import GPUFRAC
 from tests.support.native import cc
 from tests.support.outside import Desktop, misreport_peers, set_compute_mode
+from tests.support.waiting import until
 
 from .test_local import NO_DRIVER
 
@@ -30,6 +32,17 @@ def test_a_healthy_machine_passes(machine):
     healthy, results = examine(machine)
     assert healthy
     assert {results[name] for name in ("driver", "memory cap", "handoff")} == {"ok"}
+
+
+@pytest.mark.thorough
+def test_a_broker_that_stops_strays_spares_its_programs(machine):
+    broker = machine.broker(stop_strays=True)
+    fault = machine.fault("cuLaunchKernel", "hang")
+    doctor, _ = machine.start(GPUFRAC, "doctor")
+    until(lambda: broker.client.status()["strays"])
+    fault.lift()
+    assert doctor.wait() == 0
+    assert "Stopping process" not in broker.log
 
 
 @pytest.mark.thorough

@@ -3,6 +3,7 @@
 A process that escaped the gate is charged to its claim. One with no claim stays foreign memory.
 """
 
+import re
 import signal
 import time
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from .outsiders import Outsiders
 # A process that is ending is still listed for a moment after its gate has gone.
 CONFIRM_AFTER = 0.5
 GRACE = 10.0
+DOCTOR = re.compile(r"\S*python\S* (-m jupyter_|\S*/)gpufrac doctor\b")
 
 EXPLANATIONS = {
     "escaped": "has escaped the gate, so its limit is not enforced and it cannot be parked",
@@ -39,6 +41,11 @@ class Stray:
     used: int
     reason: StrayReason
     claim: ClaimRecord | None
+
+
+def _is_started_by_doctor(pid: int) -> bool:
+    """`gpufrac doctor` tests the GPU under a broker of its own, so its programs have no share."""
+    return any(DOCTOR.match(procfs.command_of(above)) for above in procfs.lineage(pid))
 
 
 class Watchdog:
@@ -118,6 +125,7 @@ class Watchdog:
         stop = self._options.stop_strays and stray.reason != "over_limit"
         since = self._gpus[stray.gpu].record.managed_since or time.time()
         stop = stop and not procfs.started_before(stray.pid, since)
+        stop = stop and not _is_started_by_doctor(stray.pid)
         if stop and (new or age > GRACE) and procfs.has_loaded(stray.pid, "libcuda.so"):
             log.warning("Stopping process %d, as Broker.stop_strays asks", stray.pid)
             procfs.send(procfs.identity(stray.pid), signal.SIGTERM if new else signal.SIGKILL)
