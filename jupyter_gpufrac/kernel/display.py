@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING
@@ -22,7 +23,11 @@ _PARKED = "var(--jp-brand-color3, #bbdefb)"
 
 def _table(rows: Iterable[Sequence[str]], head: Sequence[str] = ()) -> str:
     def line(cells: Sequence[str], tag: str) -> str:
-        inner = "".join(f"<{tag} {_CELL}>{escape(cell)}</{tag}>" for cell in cells)
+        texts = [escape(cell) for cell in cells]
+        if "why" in head:  # only there are backticks gpufrac's own, and not the user's
+            why = head.index("why")
+            texts[why] = re.sub("`(.+?)`", r"<code>\1</code>", texts[why])
+        inner = "".join(f"<{tag} {_CELL}>{text}</{tag}>" for text in texts)
         return f'<tr style="background: none">{inner}</tr>' if cells else ""
 
     # The classes keep MathJax from reading a command's dollar signs as a formula.

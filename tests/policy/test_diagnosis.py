@@ -102,6 +102,13 @@ def test_a_paused_job_is_told_that_its_owners_notebook_is_in_the_way():
     assert Diagnoser(state, NOW).of_paused(job).why is Why.OWN_KERNEL
 
 
+@pytest.mark.parametrize(("rest_until", "why"), [(NOW + 5, Why.RESTING), (NOW - 5, Why.SOON)])
+def test_a_paused_job_with_room_is_told_if_it_has_to_rest(rest_until, why):
+    parked = Process(7, Phase.PARKED, 60, rest_until=rest_until)
+    job = replace(running("me", 60), reserved=False, processes=(parked,))
+    assert Diagnoser(State(SETTINGS, (OPEN,), (job,)), NOW).of_paused(job).why is why
+
+
 def test_an_owner_who_is_on_the_way_back_is_not_taken_for_idle():
     owner = notebook("me", 70, idle=True)
     waiting = replace(owner.processes[0], phase=Phase.PARKED, woken_at=NOW)

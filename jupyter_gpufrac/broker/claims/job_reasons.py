@@ -73,6 +73,11 @@ def _in_words(node: Node, job: JobRecord, found: Diagnosis) -> str:
         return f"This node no longer has a GPU that suits it. {ASK}"
     if found.why is Why.PAUSED_FIRST:
         return "A job that was paused gets the free memory first."
+    if found.why is Why.RESTING:
+        return (
+            "It had to make way just after it got the GPU. It goes on within "
+            f"{format_duration(node.options.policy.min_stay)}, if the memory stays free."
+        )
     if found.gpu is None:
         return f"The memory that it needs has only just become free. It {goes} if that lasts."
     watch = node.gpus[found.gpu.uuid]

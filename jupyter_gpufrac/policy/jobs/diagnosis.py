@@ -28,6 +28,7 @@ class Why(Enum):
     OWN_JOBS = auto()
     OUTSIDE = auto()  # programs that were started outside gpufrac
     PAUSED_FIRST = auto()
+    RESTING = auto()  # it was paused as soon as it came, and stays away for `min_stay`
     SOON = auto()  # the memory's owners have only just gone idle
     IN_USE = auto()
     HOST_RAM = auto()
@@ -94,6 +95,7 @@ class Diagnoser:
     """Explains any number of jobs, against one state of the node."""
 
     def __init__(self, state: State, now: float) -> None:
+        self._now = now
         self._spare_ram = state.host_ram - owed_ram(state)
         draft = Draft(state.settings, now, self._spare_ram)
         self._rooms = [_Room(Budget(g, state.claims_on(g), draft)) for g in state.gpus if not g.mig]
@@ -137,7 +139,10 @@ class Diagnoser:
             if not room.gpu.handoff:
                 return Diagnosis(Why.HALTED, room.gpu)
         found = _of_room(rooms, lambda _: claim.reservation, claim.count, claim.user)
-        return Diagnosis(Why.SOON) if found.why is Why.PAUSED_FIRST else found
+        if found.why not in (Why.PAUSED_FIRST, Why.SOON):
+            return found
+        rests = any(process.rest_until > self._now for process in claim.processes)
+        return Diagnosis(Why.RESTING if rests else Why.SOON)
 
     def _of_ram(self, room: _Room, size: int, job: QueuedJob) -> Diagnosis:
         if not room.gpu.may_park:
