@@ -297,12 +297,18 @@ def _in_typescript(schema: Schema) -> str:
     return _TS_TYPES.get(schema["type"], str(schema["type"]))
 
 
+def _translated(text: str) -> str:
+    """The tools that collect texts for translators find only those that are written in the call."""
+    return f"trans.__({json.dumps(text)})"
+
+
 def typescript() -> str:
     """Return the widget's types, and its words for states and waits."""
     schemas = Schemas()
     schemas.of(wire.WidgetState)
     schemas.of(wire.KernelProcess)
-    parts = [f"// {WRITTEN_BY}\n"]
+    schemas.of(wire.Room)
+    parts = [f"// {WRITTEN_BY}\nimport {{ trans }} from './translation';\n"]
     for name, schema in sorted(schemas.items()):
         lines = [f"/** {schema['description']} */", f"export interface I{name} {{"]
         for key, each in schema["properties"].items():
@@ -312,10 +318,13 @@ def typescript() -> str:
                 f"  {key}{optional}: {_in_typescript(each)};",
             ]
         parts.append("\n".join([*lines, "}\n"]))
-    tables = {
-        "STATES": {state: words._asdict() for state, words in STATES.items()},
-        "WAITS": {cause: words.label for cause, words in WAITS.items()},
+    states = {
+        state: f"{{ label: {_translated(words.label)}, meaning: {_translated(words.meaning)} }}"
+        for state, words in STATES.items()
     }
-    for name, value in tables.items():
-        parts.append(f"export const {name} = {json.dumps(value, indent=2)};\n")
+    waits = {cause: _translated(words.label) for cause, words in WAITS.items()}
+    # These are functions, because the translator is not there until JupyterLab has started.
+    for name, entries in (("stateWords", states), ("waitWords", waits)):
+        body = ",\n".join(f"  {key}: {value}" for key, value in entries.items())
+        parts.append(f"export const {name} = () => ({{\n{body}\n}});\n")
     return "\n".join(parts)

@@ -87,8 +87,8 @@ def tidy(client: Client, but_for: str = "") -> None:
             with suppress(OSError, ValueError):
                 unread += [] if _is_read(folder) else [folder]
         jobs = client.own_jobs() if unread else []
-        unended = [job for job in jobs if job["state"] not in ENDED and job["id"] != but_for]
-        needed = {name for job in unended for name in (job["id"], job["array"])}
+        unfinished = [job for job in jobs if job["state"] not in ENDED and job["id"] != but_for]
+        needed = {name for job in unfinished for name in (job["id"], job["array"])}
         for folder in unread:
             with suppress(OSError):
                 if not (folder / _JOBS).exists() or (folder / _JOBS).read_text() not in needed:

@@ -80,9 +80,10 @@ def until_ended(
             news = follower.news(ids, min(left, REDRAW_EVERY if bar.is_seen else LONG_POLL), True)
             if news and news["forgotten"]:
                 raise NotFound(f"The broker no longer knows job {news['forgotten'][0]}.")
-            for name in news["started"] if news else ():
-                known[name] = {**known[name], "state": "running"}
-            known.update({job["id"]: job for job in (news["ended"] if news else ())})
+            if news:
+                for name in ids:
+                    known[name] = {**known[name], "state": news["started"].get(name, "queued")}
+                known.update({job["id"]: job for job in news["ended"]})
     finally:
         follower.stop_lending()
         bar.show(counts(), last=True)

@@ -23,7 +23,7 @@ PATIENCE = 60.0
 
 def _message(node: Node, job: JobRecord) -> bytes:
     """The message for the last job of an array also has a summary of that array."""
-    is_over = job.array in node.store.arrays and not node.jobs.queue.holds.unended(job.array)
+    is_over = job.array in node.store.arrays and not node.jobs.queue.holds.unfinished(job.array)
     others = node.store.members(job.array) if is_over else []
     is_last = is_over and not any(other.unannounced for other in others if other is not job)
     summary = array_view(node, job.array) if is_last else None

@@ -257,6 +257,9 @@ class Client:
     def usage(self, **query: object) -> list[wire.UsageRow]:
         return cast("list[wire.UsageRow]", self._report("usage", query))
 
+    def room(self) -> wire.Room:
+        return cast("wire.Room", self._json("GET", "/claims/own/room"))
+
     def resize(self, claim: str = "own", **change: object) -> wire.OwnClaim:
         return cast(
             "wire.OwnClaim", self._json("POST", f"/claims/{_segment(claim)}/resize", change)
@@ -281,9 +284,14 @@ class Client:
         try:
             return cast("wire.JobProgress", self._json("POST", "/batch/wait", body, seconds))
         except OlderBroker:
-            jobs = [self.job(job, "ended") for job in ids[:1]]
+            jobs = [self.job(job, "ended") for job in ids[:1]] + list(map(self.job, ids[1:]))
             ended = [job for job in jobs if job["state"] in ENDED]
-            return {"ended": ended, "started": [], "forgotten": []}
+            started = (job for job in jobs if job["state"] in ("running", "paused"))
+            return {
+                "ended": ended,
+                "started": {j["id"]: j["state"] for j in started},
+                "forgotten": [],
+            }
 
     def job(self, job: str, until: str = "") -> wire.Job:
         """`until` is "started" or "ended"; the answer may still come before that."""

@@ -8,15 +8,15 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from ..errors import BadInput
-from .states import ENDED, UNENDED
+from .states import ENDED, UNFINISHED
 
 if TYPE_CHECKING:
     from .wire import Job, JobArray
 
 _STATES = {
-    **{state: (state,) for state in (*UNENDED, *ENDED)},
+    **{state: (state,) for state in (*UNFINISHED, *ENDED)},
     "ended": ENDED,
-    "unfinished": UNENDED,
+    "unfinished": UNFINISHED,
     "pending": ("queued",),  # these three are what Slurm's users type
     "completed": ("done",),
     "canceled": ("cancelled",),
@@ -27,8 +27,8 @@ def _states_in(typed: str) -> set[str]:
     states: set[str] = set()
     for word in typed.lower().replace(",", " ").split():
         if word not in _STATES:
-            known = ", ".join([*UNENDED, *ENDED])
-            raise BadInput(f"{word!r} is not a job's state. Choose {known}, ended or unended.")
+            known = ", ".join([*UNFINISHED, *ENDED])
+            raise BadInput(f"{word!r} is not a job's state. Choose {known}, ended or unfinished.")
         states.update(_STATES[word])
     return states
 
@@ -45,7 +45,7 @@ def filtered(jobs: Iterable[Job], state: str | None, name: str | None) -> list[J
 def summary_of(jobs: Sequence[Job]) -> JobArray:
     """Take the jobs of one array together."""
     first, counts = jobs[0], Counter(str(job["state"]) for job in jobs)
-    unended = [job for job in jobs if job["state"] not in ENDED]
+    unfinished = [job for job in jobs if job["state"] not in ENDED]
     advising = (job for job in jobs if job["enough"])
     largest = max(advising, key=lambda job: job["peak_memory"], default=first)
     return {
@@ -53,14 +53,14 @@ def summary_of(jobs: Sequence[Job]) -> JobArray:
         "user": first["user"],
         "name": first["name"],
         "kind": first["kind"],
-        "share": (unended or jobs)[-1]["share"],
-        "counts": {state: counts[state] for state in (*ENDED, *UNENDED) if counts[state]},
+        "share": (unfinished or jobs)[-1]["share"],
+        "counts": {state: counts[state] for state in (*ENDED, *UNFINISHED) if counts[state]},
         "submitted": first["submitted"],
         "started": min((job["started"] for job in jobs if job["started"]), default=None),
-        "ended": None if unended else max(job["ended"] or 0 for job in jobs),
+        "ended": None if unfinished else max(job["ended"] or 0 for job in jobs),
         "peak_memory": max(job["peak_memory"] for job in jobs),
         "enough": largest["enough"],
-        "reason": next((job["reason"] for job in unended or jobs if job["reason"]), None),
+        "reason": next((job["reason"] for job in unfinished or jobs if job["reason"]), None),
     }
 
 

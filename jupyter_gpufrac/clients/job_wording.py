@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..common.units import format_duration, format_size
 from .job_lists import folded, summary_of
-from .states import ENDED, UNENDED
+from .states import ENDED, UNFINISHED
 
 if TYPE_CHECKING:
     from .wire import Job, JobArray
@@ -54,7 +54,7 @@ def job_standing(job: Job) -> str:
 def describe_counts(counts: Mapping[str, int]) -> str:
     """Say how many jobs are in each state, as in "46 done, 4 running"."""
     return ", ".join(
-        f"{counts[state]} {state}" for state in (*ENDED, *UNENDED) if counts.get(state)
+        f"{counts[state]} {state}" for state in (*ENDED, *UNFINISHED) if counts.get(state)
     )
 
 

@@ -50,7 +50,7 @@ WAITS: dict[WaitCause, WaitWords] = {
     "loan": WaitWords("waiting for room", "room that it can borrow"),
     "time": WaitWords("waiting for GPU time", "GPU time"),
 }
-UNENDED = ("running", "paused", "queued")
+UNFINISHED = ("running", "paused", "queued")
 ENDED = ("done", "failed", "cancelled")  # the states in which a job stays
 
 

@@ -422,8 +422,17 @@ class JobProgress(TypedDict):
     """How far some jobs have come."""
 
     ended: Annotated[list[Job], "The jobs that have ended."]
-    started: Annotated[list[str], "The ids of the jobs that are running or paused."]
+    started: Annotated[dict[str, JobState], "By id, the state of each running or paused job."]
     forgotten: Annotated[list[str], "The ids of the jobs that the broker no longer knows."]
+
+
+class Room(TypedDict):
+    """How large a share a server may ask for. The sizes are for one GPU."""
+
+    usable: Annotated[int, "The usable memory of the GPU."]
+    available: Annotated[int, "The largest guarantee for which there is room now."]
+    max_guarantee: Annotated[int, "The largest guarantee that the caller may ask for."]
+    max_limit: Annotated[int, "The largest limit that the caller may ask for."]
 
 
 class Offer(TypedDict):

@@ -102,7 +102,6 @@ class GPUFrac(ExtensionApp):
         takes_its_own = asked if login else wanted and "GPUFRAC_CLAIM" not in os.environ
         if takes_its_own:
             self._take_claim(settings)
-        self.settings["gpufrac_has_profiles"] = not (takes_its_own or login)
         assert self.serverapp
         self._changed = asyncio.Event()
         kernels = Kernels(self.serverapp.kernel_manager, self._changed.set)

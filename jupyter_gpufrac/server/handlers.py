@@ -21,7 +21,6 @@ from ..common import environment
 from ..errors import BadInput, GPUFracError
 from .feed import Feed
 from .kernels import KernelWatch
-from .room import room_for
 
 
 class Api(APIHandler):
@@ -98,9 +97,7 @@ class Room(Api):
     @web.authenticated
     @authorized
     async def get(self) -> None:
-        has_profiles = self.settings["gpufrac_has_profiles"]
-        room = await self.ask(room_for, Client(), self.feed.state["claim"], has_profiles)
-        self.write(json.dumps(room))
+        self.write(json.dumps(await self.ask(Client().room)))
 
 
 def _pass_on(method: str, route: str, body: Json | None) -> bytes:

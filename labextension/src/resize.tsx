@@ -4,15 +4,8 @@ import React, { FormEvent, useEffect, useRef, useState } from 'react';
 import { notify } from './actions';
 import { IClaim, Model } from './model';
 import { trans } from './translation';
+import { IRoom } from './wire';
 import { MiB, percent, size } from './words';
-
-/** As in server/room.py. */
-interface IRoom {
-  usable: number;
-  available: number;
-  max_guarantee: number;
-  max_limit: number;
-}
 
 interface ISliderProps {
   label: string;
@@ -158,10 +151,12 @@ export function TakeShare({ model }: { model: Model }): React.ReactElement {
     notify(trans.__('This server has a GPU share now. Restart a kernel to use the GPU in it.'), 'success')
   );
   const [chosen, choose] = useState<number | null>(null);
-  const wanted = chosen ?? Math.floor((room?.usable ?? 0) / 4);
+  const wanted = chosen ?? (room ? Math.min(Math.floor(room.usable / 4), room.max_guarantee) : 0);
+  const request = wanted ? { size: exactly(wanted) } : { limit: exactly(room?.max_limit ?? 0) };
   return (
-    <form className="gpufrac-resize" aria-label={trans.__('Take a share')} onSubmit={event => ask(event, { size: exactly(wanted) })}>
-      {room && (
+    <form className="gpufrac-resize" aria-label={trans.__('Take a share')} onSubmit={event => ask(event, request)}>
+      {room && !wanted && <p>{trans.__('You can borrow up to %1 while a GPU has room.', size(room.max_limit))}</p>}
+      {room && wanted > 0 && (
         <Slider
           label={trans.__('Guarantee')}
           hint={

@@ -1,4 +1,5 @@
 // Written by docs/generate.py. Change the code, and run that.
+import { trans } from './translation';
 
 /** The MIG instance of a claim. */
 export interface IClaimInstance {
@@ -238,6 +239,18 @@ export interface IProcess {
   gate: string | null;
 }
 
+/** How large a share a server may ask for. The sizes are for one GPU. */
+export interface IRoom {
+  /** The usable memory of the GPU. */
+  usable: number;
+  /** The largest guarantee for which there is room now. */
+  available: number;
+  /** The largest guarantee that the caller may ask for. */
+  max_guarantee: number;
+  /** The largest limit that the caller may ask for. */
+  max_limit: number;
+}
+
 /** Why a process is waiting. */
 export interface IWait {
   /** What the process is waiting for. */
@@ -274,38 +287,20 @@ export interface IWidgetState {
   history: [number, number, number][];
 }
 
-export const STATES = {
-  "active": {
-    "label": "active",
-    "meaning": "You are using the GPU, so your memory stays on it."
-  },
-  "resuming": {
-    "label": "resuming",
-    "meaning": "Your memory is being moved back to the GPU."
-  },
-  "parking": {
-    "label": "parking",
-    "meaning": "Your GPU memory is being moved to host RAM."
-  },
-  "idle": {
-    "label": "idle",
-    "meaning": "You have not used the GPU for a while, so your memory may be lent. Nothing is lost."
-  },
-  "parked": {
-    "label": "parked",
-    "meaning": "Your GPU memory is safe in host RAM. It comes back when a cell uses the GPU."
-  },
-  "lost": {
-    "label": "lost",
-    "meaning": "The driver could not bring your GPU memory back. Save your work, and restart the kernel."
-  }
-};
+export const stateWords = () => ({
+  active: { label: trans.__("active"), meaning: trans.__("You are using the GPU, so your memory stays on it.") },
+  resuming: { label: trans.__("resuming"), meaning: trans.__("Your memory is being moved back to the GPU.") },
+  parking: { label: trans.__("parking"), meaning: trans.__("Your GPU memory is being moved to host RAM.") },
+  idle: { label: trans.__("idle"), meaning: trans.__("You have not used the GPU for a while, so your memory may be lent. Nothing is lost.") },
+  parked: { label: trans.__("parked"), meaning: trans.__("Your GPU memory is safe in host RAM. It comes back when a cell uses the GPU.") },
+  lost: { label: trans.__("lost"), meaning: trans.__("The driver could not bring your GPU memory back. Save your work, and restart the kernel.") }
+});
 
-export const WAITS = {
-  "resume": "resuming",
-  "room": "waiting for room",
-  "line": "in line",
-  "turn": "waiting for a turn",
-  "loan": "waiting for room",
-  "time": "waiting for GPU time"
-};
+export const waitWords = () => ({
+  resume: trans.__("resuming"),
+  room: trans.__("waiting for room"),
+  line: trans.__("in line"),
+  turn: trans.__("waiting for a turn"),
+  loan: trans.__("waiting for room"),
+  time: trans.__("waiting for GPU time")
+});

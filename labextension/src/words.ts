@@ -1,7 +1,7 @@
 /** How sizes and states are put to people. */
 import { IClaim, IProcess, IState } from './model';
 import { trans } from './translation';
-import { STATES, WAITS } from './wire';
+import { stateWords, waitWords } from './wire';
 
 export const MiB = 2 ** 20;
 const GiB = 2 ** 30;
@@ -51,7 +51,7 @@ export function stateOf({ wait, state }: IProcess): string {
   if (wait?.place) {
     return trans.__('number %1 in line', wait.place);
   }
-  return trans.__(wait ? (WAITS[wait.for] ?? 'waiting') : STATES[state].label);
+  return wait ? (waitWords()[wait.for] ?? trans.__('waiting')) : stateWords()[state].label;
 }
 
 /** The process that has waited longest: a wait matters more than whatever else goes on. */
@@ -61,7 +61,7 @@ export function waiter(claim: IClaim): IProcess | undefined {
 
 function summaryOfWait(process: IProcess): ISummary {
   const resuming = process.state === 'resuming';
-  const usual = resuming ? trans.__(STATES.resuming.meaning) : '';
+  const usual = resuming ? stateWords().resuming.meaning : '';
   return {
     key: resuming ? 'resuming' : 'waiting',
     word: stateOf(process),
@@ -74,8 +74,8 @@ function summaryOfClaim(claim: IClaim): ISummary {
   if (waiting) {
     return summaryOfWait(waiting);
   }
-  const { label, meaning } = STATES[claim.state];
-  const plain = { key: claim.state, word: trans.__(label), meaning: trans.__(meaning) };
+  const { label, meaning } = stateWords()[claim.state];
+  const plain = { key: claim.state, word: label, meaning };
   const lent = { key: 'lent', word: trans.__('lent') };
   if (claim.instance?.lent) {
     return {

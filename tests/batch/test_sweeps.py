@@ -153,6 +153,19 @@ def test_wait_draws_a_bar_on_a_terminal(module_machine, gpufrac, tmp_path):
     os.close(ours), os.close(theirs)
 
 
+def test_wait_counts_a_paused_job_as_paused(machine):
+    broker = machine.broker()
+    owner = broker.claim(0.5)
+    job = broker.train()
+    becomes(lambda: job.state, "running")
+    ours, theirs = pty.openpty()
+    machine.start(GPUFRAC, "wait", job.id, stderr=theirs)
+    until(lambda: broker.claims("job")[0]["used"] > broker.usable * 0.55)
+    owner.program().fill(broker.usable * 2 // 5)
+    until(lambda: b"1 paused" in os.read(ours, 1000))
+    os.close(ours), os.close(theirs)
+
+
 @pytest.mark.parametrize(
     ("words", "says"),
     [
@@ -160,7 +173,7 @@ def test_wait_draws_a_bar_on_a_terminal(module_machine, gpufrac, tmp_path):
         ("submit --gpu 0.5 --arary 0-3 true", "You may have meant --array"),
         ("submit true --epochs 5", "--gpu --mig is required"),
         ("logs --folow", "You may have meant --follow"),
-        ("jobs --state slow", "is not a job's state"),
+        ("jobs --state slow", "cancelled, ended or unfinished"),
         ("wait", "Say which jobs you mean"),
     ],
 )

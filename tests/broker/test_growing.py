@@ -99,3 +99,31 @@ def test_growing_keeps_to_quotas_which_sighup_reloads(machine):
     broker.process.send_signal(signal.SIGHUP)
     until(lambda: broker.client.status()["gpus"][0]["pool"] == "new")
     assert own.resize(size="0.5")["guarantee"] == broker.usable // 2
+
+
+def test_the_room_that_a_user_is_offered_is_what_a_resize_gives(machine):
+    broker = machine.broker()
+    own = as_its_user(broker, server(broker))
+    broker.claim(0.625)
+    room = own.room()
+    assert (room["max_guarantee"], room["max_limit"]) == (broker.usable // 2,) * 2
+    assert room["available"] == pytest.approx(broker.usable * 3 / 8, abs=2)
+    with pytest.raises(Unavailable):
+        own.resize(size=f"{room['available'] // 1024 + 1024}KiB")
+    assert own.resize(size=f"{room['available'] / 1024:.4f}KiB")["guarantee"] == room["available"]
+
+
+@pytest.mark.parametrize(
+    ("profiles", "guarantee", "limit"),
+    [(PROFILES, 0.5, 0.5), ([{"size": "0", "limit": "0.25"}], 0, 0.25)],
+)
+def test_a_server_with_no_gpu_is_offered_what_its_profiles_allow(
+    machine, profiles, guarantee, limit
+):
+    broker = machine.broker()
+    variables = broker.client.create_ticket("student", profiles, user="student")
+    own = Client(broker.client.path, variables["GPUFRAC_TICKET"])
+    room = own.room()
+    assert room["max_guarantee"] == int(guarantee * broker.usable)
+    assert room["max_limit"] == int(limit * broker.usable)
+    assert own.resize(limit=f"{room['max_limit'] // 1024}KiB")["limit"] == room["max_limit"]

@@ -83,7 +83,7 @@ def test_every_route_answers_as_it_is_described(machine, threads):
     client.create_ticket("no GPU", [{"size": "0.25"}], user="u")
     client.secret = claim.environment["GPUFRAC_CLAIM"]
     client.watch(), client.report_kernels([]), client.own_jobs(), client.status()
-    client.interrupt(1), client.claim_environment()
+    client.interrupt(1), client.claim_environment(), client.room()
     client.events(every=1), client.why(), client.usage(), client.drain("0"), client.clear("0")
     client.cancel_booking(booking["id"]), client.release_claim("server"), client.disable()
     assert client.seen == {(route.method, route.path) for route in ROUTES}

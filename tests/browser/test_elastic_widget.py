@@ -40,13 +40,10 @@ def open_lab(hub, broker, visit):
     becomes(broker.claims, [])
 
 
-def test_a_server_with_no_gpu_takes_a_share_in_the_panel(broker, open_lab):
+def test_a_server_with_no_gpu_takes_its_largest_share_in_the_panel(broker, open_lab):
     student, lab = open_lab(gpu_profile="cpu")
     lab.panel.get_by_role("slider", name="Guarantee").press("End")
-    lab.button("Take a share").click()
-    expect(lab.panel.get_by_role("alert")).to_contain_text("that your profiles allow")
     student.shoot("take-a-share")
-    lab.panel.get_by_role("slider", name="Guarantee").fill("9")  # the tenth step of 5%
     lab.button("Take a share").click()
     expect(lab.toasts.filter(has_text="has a GPU share now")).to_be_visible()
     expect(lab.button("Resize")).to_be_visible()

@@ -13,11 +13,11 @@ ARRAYS = st.lists(st.tuples(st.integers(1, 5), st.integers(0, 3), st.sets(st.int
 @settings(max_examples=60)
 @given(ARRAYS, st.randoms(use_true_random=False))
 def test_every_job_goes_once_in_its_order_and_within_its_arrays_limit(arrays, chance):
-    holds, unended, running = Holds(), {}, []
+    holds, unfinished, running = Holds(), {}, []
     after = [[str(each) for each in named if each < n] for n, (_, _, named) in enumerate(arrays)]
     for n, (count, at_once, _) in enumerate(arrays):
-        unended[str(n)] = {f"{n}_{index}" for index in range(count)}
-        for job in sorted(unended[str(n)]):
+        unfinished[str(n)] = {f"{n}_{index}" for index in range(count)}
+        for job in sorted(unfinished[str(n)]):
             holds.add(job, str(n), after[n], at_once, runs=False)
         running += holds.release(str(n))
     while running:
@@ -25,11 +25,11 @@ def test_every_job_goes_once_in_its_order_and_within_its_arrays_limit(arrays, ch
         group = job.partition("_")[0]
         beside = sum(other.startswith(f"{group}_") for other in running)
         assert beside < (arrays[int(group)][1] or 5)
-        assert not any(unended[earlier] for earlier in after[int(group)])
-        unended[group].remove(job)
+        assert not any(unfinished[earlier] for earlier in after[int(group)])
+        unfinished[group].remove(job)
         for each in sorted({group, *holds.end(job, group)}):
             running += holds.release(each)
-    assert (holds.count, any(unended.values())) == (0, False)
+    assert (holds.count, any(unfinished.values())) == (0, False)
 
 
 @given(st.integers(2**22, 2**38))

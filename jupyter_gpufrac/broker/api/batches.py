@@ -96,5 +96,6 @@ class Wait(_BatchHandler):
         async with lending_while_it_waits(node, lender, caller.pid, goes_on, quiet):
             await node.signals.until(has_news, min(asked["seconds"], LONG_POLL))
         ended = [job_view(node, job) for job in jobs.values() if job.ended]
-        started = [job.id for job in jobs.values() if job.stage is Stage.RUNNING]
+        running = (job for job in jobs.values() if job.stage is Stage.RUNNING)
+        started = {job.id: job_view(node, job)["state"] for job in running}
         self.answer(wire.JobProgress(ended=ended, started=started, forgotten=forgotten))

@@ -9,7 +9,7 @@ from ...errors import BadInput, NotFound
 from ...policy.admission.resize import change_from
 from ...policy.memory.estimates import free_to_claim
 from ..claims import kernels, moves
-from ..claims.resizing import resize_claim, take_share
+from ..claims.resizing import resize_claim, room_for_claim, room_for_ticket, take_share
 from ..gate.files import environment_of
 from ..gate.views import refresh
 from ..store.records import ClaimRecord, ProcessRecord, TicketRecord
@@ -88,6 +88,16 @@ class Resize(_ClaimHandler):
         else:
             await resize_claim(self.node, self.caller, claim, change)
         self.answer(own_claim_view(self.node, claim))
+
+
+class Room(_ClaimHandler):
+    """Serves `GET /claims/{id}/room`."""
+
+    def get(self, claim_id: str) -> None:
+        if claim_id == "own" and self.caller.ticket:
+            self.answer(room_for_ticket(self.node, self.caller.ticket))
+        else:
+            self.answer(room_for_claim(self.node, self.caller, self.find(claim_id)))
 
 
 class _MoveHandler(_ClaimHandler):

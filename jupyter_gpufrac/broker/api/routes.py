@@ -212,6 +212,7 @@ PRIVATE = (
         "List the environment variables that a claim sets.",
         wire.Variables,
     ),
+    Route("GET", "/claims/{id}/room", claims.Room, "Say how far a share can grow.", wire.Room),
     Route(
         "POST",
         "/tickets",

@@ -30,12 +30,12 @@ class Watch(Handler):
         jobs = own_jobs(node, self.caller)
         if not all(job.ended for job in jobs):
             explain_jobs(node)
-        unended = [job for job in jobs if not job.ended]
+        unfinished = [job for job in jobs if not job.ended]
         ended = sorted((job for job in jobs if job.ended), key=lambda job: job.ended_at or 0)
         # An array has an entry of its own, so its jobs must not crowd out the others.
         shown = [job for job in ended if not job.array][-ENDED_SHOWN:]
-        shown += sorted(unended, key=lambda job: (bool(job.array), not job.started))[:JOBS_SHOWN]
-        going = dict.fromkeys(job.array for job in unended if job.array)
+        shown += sorted(unfinished, key=lambda job: (bool(job.array), not job.started))[:JOBS_SHOWN]
+        going = dict.fromkeys(job.array for job in unfinished if job.array)
         over = dict.fromkeys(j.array for j in reversed(ended) if j.array and j.array not in going)
         arrays = [*list(going)[:JOBS_SHOWN], *list(over)[:ENDED_SHOWN]]
         return {

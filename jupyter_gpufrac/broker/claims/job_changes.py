@@ -24,14 +24,14 @@ def _by_group(jobs: Sequence[JobRecord]) -> list[list[JobRecord]]:
 
 def cancel(node: Node, jobs: Sequence[JobRecord]) -> list[JobRecord]:
     """Cancel those of the jobs that have not ended, and return them."""
-    unended = [job for job in jobs if not job.ended]
-    if len(jobs) > 1 and not unended:
+    unfinished = [job for job in jobs if not job.ended]
+    if len(jobs) > 1 and not unfinished:
         raise Unavailable(f"All of those {len(jobs)} jobs have already ended.")
     # The newest goes first. It would otherwise fail because an earlier job has been cancelled.
-    for job in sorted(unended or jobs, key=lambda job: -int(job.id)):
-        if not (unended and job.ended):
+    for job in sorted(unfinished or jobs, key=lambda job: -int(job.id)):
+        if not (unfinished and job.ended):
             node.jobs.cancel(job)
-    return unended
+    return unfinished
 
 
 def _changed(share: Share, change: ShareRequest) -> Share:

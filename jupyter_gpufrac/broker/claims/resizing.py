@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from ...clients.wire import Room
 from ...common.share_fields import ShareRequest
 from ...errors import Forbidden, GPUFracError, Unavailable
-from ...policy.admission.guarantees import left_in_booking
+from ...policy.admission.guarantees import left_in_booking, unpromised
 from ...policy.admission.resize import (
     Change,
     Sizes,
@@ -37,6 +38,7 @@ from .quotas import check_quota, check_total
 REPORT_PATIENCE = 60.0
 # These size their memory pools once, from the total memory that they see as they start.
 SIZED_AT_START = ("xla_cuda_plugin", "libjax_common", "libtensorflow_framework")
+NO_PROFILE = "None of your profiles gives a part of a GPU. Ask your administrator."
 
 
 def _parsed(profiles: Sequence[ShareRequest]) -> Iterator[tuple[ShareRequest, Share]]:
@@ -70,6 +72,33 @@ def _acts_as_admin(caller: Caller, claim: ClaimRecord) -> bool:
     return caller.admin and not claim.external and (caller.claim is not claim or not claim.key)
 
 
+def _ceiling_for(node: Node, caller: Caller, claim: ClaimRecord, size: int = 0) -> Sizes:
+    if _acts_as_admin(caller, claim) or claim.self_made:
+        return no_ceiling(node.gpus[claim.gpu].gpu)
+    return own_ceiling(node, claim, size)
+
+
+def room_for_claim(node: Node, caller: Caller, claim: ClaimRecord) -> Room:
+    """Return how far this caller could resize a claim. A quota may still refuse that."""
+    _require_live(node, claim)
+    gpu, state = node.gpus[claim.gpu].gpu, node.snapshot(without=claim)
+    most, booked = _ceiling_for(node, caller, claim), _booked_size(node, claim)
+    free = 0 if gpu.drained else max(unpromised(gpu, state.claims_on(gpu)), booked)
+    return Room(
+        usable=gpu.usable,
+        available=max(free, claim.guarantee),
+        max_guarantee=max(most.size, booked),
+        max_limit=max(most.limit, booked),
+    )
+
+
+def _require_live(node: Node, claim: ClaimRecord) -> None:
+    if claim.ended or claim.gpu not in node.gpus:
+        raise Unavailable(
+            f"The share {claim.id} has ended, or its GPU has gone. Start your server or job again."
+        )
+
+
 def _check_quotas(node: Node, caller: Caller, claim: ClaimRecord, after: Claim) -> None:
     amount = Amount("", size=after.guarantee or after.awaited)
     share = Share(amount, amount, after.compute, only_borrows=not amount.size)
@@ -85,7 +114,7 @@ def _allowed(node: Node, caller: Caller, claim: ClaimRecord, change: Change) -> 
     if _acts_as_admin(caller, claim):
         return resized(gpu, known, no_ceiling(gpu), change, own_ceiling(node, claim))
     asked = change.size.of(gpu.usable) if change.size else sizes_now(known).size
-    most = no_ceiling(gpu) if claim.self_made else own_ceiling(node, claim, asked)
+    most = _ceiling_for(node, caller, claim, asked)
     booked = _booked_size(node, claim)
     after = resized(gpu, known, highest(most, Sizes(booked, booked, known.compute)), change)
     needs_booking = claim.is_server and sizes_now(after).size > most.size
@@ -108,10 +137,7 @@ def _apply(
     node: Node, caller: Caller, claim: ClaimRecord, change: Change
 ) -> "asyncio.Future[bool]":
     state = node.snapshot() if node.passive else state_for(node, None)
-    if claim.ended or claim.gpu not in node.gpus:
-        raise Unavailable(
-            f"The share {claim.id} has ended, or its GPU has gone. Start your server or job again."
-        )
+    _require_live(node, claim)
     before = next(each for each in state.claims if each.id == claim.id)
     after = _allowed(node, caller, claim, change)
     after = replace(after, floats=before.floats and not after.needs_booking)
@@ -145,10 +171,32 @@ async def resize_claim(node: Node, caller: Caller, claim: ClaimRecord, change: C
     await asyncio.gather(_apply(node, caller, claim, change), refresh([claim]))
 
 
+def _plain_profiles(ticket: TicketRecord) -> list[tuple[ShareRequest, Share]]:
+    return [(r, s) for r, s in _parsed(ticket.profiles) if s.size.count == 1 and not s.isolated]
+
+
+def room_for_ticket(node: Node, ticket: TicketRecord) -> Room:
+    """Return how large a share a server that started with no GPU could take."""
+    state, shares = node.snapshot(), [share for _, share in _plain_profiles(ticket)]
+    if not shares:
+        raise Forbidden(NO_PROFILE)
+    gpus = [gpu for gpu in state.gpus if not (gpu.mig or gpu.drained)]
+    if not gpus:
+        raise Unavailable("No GPU here can be shared now. Ask your administrator.")
+    largest = max(gpus, key=lambda gpu: gpu.usable)
+    most = ceiling_of(Claim("", largest.uuid, 0, 0), largest, shares)
+    return Room(
+        usable=largest.usable,
+        available=max(unpromised(gpu, state.claims_on(gpu)) for gpu in gpus),
+        max_guarantee=most.size,
+        max_limit=most.limit,
+    )
+
+
 def _profile_for(node: Node, ticket: TicketRecord, size: Amount | None) -> ShareRequest | None:
     """Return the smallest of a user's profiles that holds this size, or else their largest."""
     usable = max(watch.usable for watch in node.gpus.values())
-    plain = [(r, s) for r, s in _parsed(ticket.profiles) if s.size.count == 1 and not s.isolated]
+    plain = _plain_profiles(ticket)
 
     def fit(profile: tuple[ShareRequest, Share]) -> tuple[bool, int]:
         own = 0 if profile[1].only_borrows else profile[1].size.of(usable)
@@ -170,7 +218,7 @@ async def take_share(
         )
     request = _profile_for(node, ticket, change.size)
     if request is None and (is_own or not change.size):
-        raise Forbidden("None of your profiles gives a part of a GPU. Ask your administrator.")
+        raise Forbidden(NO_PROFILE)
     request = request or {"size": str(change.size)}
     claim = admit(
         node,

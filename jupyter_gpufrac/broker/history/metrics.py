@@ -181,8 +181,10 @@ class Metrics:
             {(): waiting},
         )
 
-        unended = {(state,): jobs[state] for state in get_args(wire.JobState) if state not in ENDED}
-        yield _gauge("jobs", "The number of jobs that have not ended.", "state", unended)
+        unfinished = {
+            (state,): jobs[state] for state in get_args(wire.JobState) if state not in ENDED
+        }
+        yield _gauge("jobs", "The number of jobs that have not ended.", "state", unfinished)
         reasons = Tally(stray["reason"] for stray in found_strays)
         strays = {(reason,): reasons[reason] for reason in get_args(wire.StrayReason)}
         yield _gauge(

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class _Group:
-    """The unended jobs of an array, or a single job. They all come after the same jobs."""
+    """The unfinished jobs of an array, or a single job. They all come after the same jobs."""
 
     after: Sequence[str]
     at_once: int  # 0 is any number
@@ -24,13 +24,13 @@ class Holds:
 
     def __init__(self) -> None:
         self._groups: dict[str, _Group] = {}
-        self._unended: Counter[str] = Counter()  # by the ids of jobs, and of arrays
+        self._unfinished: Counter[str] = Counter()  # by the ids of jobs, and of arrays
         self._followers: dict[str, set[str]] = defaultdict(set)  # the groups that come after each
 
     def add(self, job: str, group: str, after: Sequence[str], at_once: int, runs: bool) -> None:
         """Take in a job. Unless it runs already, it is held until `release` lets it go."""
         own = self._groups.setdefault(group, _Group(after, at_once))
-        self._unended.update({job, group})
+        self._unfinished.update({job, group})
         for earlier in self.awaited(group):
             self._followers[earlier].add(group)
         if runs:
@@ -40,10 +40,10 @@ class Holds:
 
     def awaited(self, group: str) -> list[str]:
         """Return the jobs and arrays that this group still waits for."""
-        return [earlier for earlier in self._groups[group].after if earlier in self._unended]
+        return [earlier for earlier in self._groups[group].after if earlier in self._unfinished]
 
-    def unended(self, group: str) -> int:
-        return self._unended[group]
+    def unfinished(self, group: str) -> int:
+        return self._unfinished[group]
 
     def is_held(self, job: str, group: str) -> bool:
         return group in self._groups and job in self._groups[group].held
@@ -75,10 +75,10 @@ class Holds:
         followers: set[str] = set()
         for name in {job, group}:
             followers |= self._followers.get(name, set())
-            self._unended[name] -= 1
-            if not self._unended[name]:
-                del self._unended[name]
+            self._unfinished[name] -= 1
+            if not self._unfinished[name]:
+                del self._unfinished[name]
                 self._followers.pop(name, None)
-        if group not in self._unended:
+        if group not in self._unfinished:
             del self._groups[group]
         return followers
