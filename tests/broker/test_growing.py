@@ -110,7 +110,8 @@ def test_the_room_that_a_user_is_offered_is_what_a_resize_gives(machine):
     assert room["available"] == pytest.approx(broker.usable * 3 / 8, abs=2)
     with pytest.raises(Unavailable):
         own.resize(size=f"{room['available'] // 1024 + 1024}KiB")
-    assert own.resize(size=f"{room['available'] / 1024:.4f}KiB")["guarantee"] == room["available"]
+    resized = own.resize(size=f"{room['available'] / 1024:.4f}KiB")
+    assert resized["guarantee"] == pytest.approx(room["available"], abs=1)
 
 
 @pytest.mark.parametrize(

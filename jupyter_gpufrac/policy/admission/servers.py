@@ -11,7 +11,7 @@ from ..model.share import Share
 from ..model.state import Claim, Gpu, State
 from .guarantees import alike, check_share, left_in_booking, sizes_on, suits
 from .pools import admit_among, admit_to_pool, open_to, tiers
-from .rearrange import Rearrangement, best_gpus, make_room, put_on
+from .rearrange import Rearrangement, best_gpus, is_abandoned, make_room, put_on
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,8 @@ def admit_server(state: State, share: Share, pool: str, who: Applicant, now: flo
     try:
         return Admission(*admit_to_pool(seen, share, pool, who.groups))
     except Unavailable:
+        if not any(claim.floats or is_abandoned(claim, now) for claim in state.claims):
+            raise
         for then, among, group in tiers(state, share, pool, who.groups):
             if found := _by_rearranging(then, share, among, who, now):
                 return replace(found, group=group)
