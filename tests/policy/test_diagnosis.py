@@ -109,6 +109,12 @@ def test_a_paused_job_with_room_is_told_if_it_has_to_rest(rest_until, why):
     assert Diagnoser(State(SETTINGS, (OPEN,), (job,)), NOW).of_paused(job).why is why
 
 
+def test_a_job_is_told_that_idle_memory_has_only_just_come_back():
+    owner = notebook("b", 70, idle=True)
+    owner = replace(owner, processes=(replace(owner.processes[0], moved_at=NOW - 0.1),))
+    assert diagnose([OPEN], [owner]).why is Why.JUST_BACK
+
+
 def test_an_owner_who_is_on_the_way_back_is_not_taken_for_idle():
     owner = notebook("me", 70, idle=True)
     waiting = replace(owner.processes[0], phase=Phase.PARKED, woken_at=NOW)

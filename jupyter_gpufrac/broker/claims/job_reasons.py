@@ -73,10 +73,13 @@ def _in_words(node: Node, job: JobRecord, found: Diagnosis) -> str:
         return f"This node no longer has a GPU that suits it. {ASK}"
     if found.why is Why.PAUSED_FIRST:
         return "A job that was paused gets the free memory first."
+    stay = format_duration(node.options.policy.min_stay)
     if found.why is Why.RESTING:
+        return f"It had to make way just after it got the GPU, so it stays paused for {stay}."
+    if found.why is Why.JUST_BACK:
         return (
-            "It had to make way just after it got the GPU. It goes on within "
-            f"{format_duration(node.options.policy.min_stay)}, if the memory stays free."
+            f"It needs idle memory that has only just come back to the GPU, where memory stays for "
+            f"at least {stay}. The job {goes} after that."
         )
     if found.gpu is None:
         return f"The memory that it needs has only just become free. It {goes} if that lasts."

@@ -29,6 +29,7 @@ class Why(Enum):
     OUTSIDE = auto()  # programs that were started outside gpufrac
     PAUSED_FIRST = auto()
     RESTING = auto()  # it was paused as soon as it came, and stays away for `min_stay`
+    JUST_BACK = auto()  # the idle memory came back to the GPU less than `min_stay` ago
     SOON = auto()  # the memory's owners have only just gone idle
     IN_USE = auto()
     HOST_RAM = auto()
@@ -67,6 +68,7 @@ class _Room:
         self.in_notebooks: Counter[str] = Counter()  # by user, without the room kept free for them
         self.holders = 0
         self.idle = 0  # what has to be parked before it can be lent
+        self.just_back = 0  # the part of that which has to stay a little longer
         pinned = 0
         lendable = budget.most_to_lend()
         for claim in budget.claims.values():
@@ -81,6 +83,9 @@ class _Room:
             idle = max(0, claim.used_on_gpu - kept)
             pinned += min(idle, claim.pinned)
             self.idle += max(0, idle - claim.pinned)
+            recent = budget.now - budget.settings.min_stay
+            if any(p.staying and p.moved_at > recent for p in claim.processes):
+                self.just_back += max(0, idle - claim.pinned)
             self.holders += bool(kept or claim.pinned)
         self.lendable = max(0, lendable - pinned)
         if not self.gpu.may_park:
@@ -169,6 +174,8 @@ def _of_room(
     short = [room for room in rooms if needs(room) > room.lendable]
     missing = count - (len(rooms) - len(short))
     if missing <= 0:
+        if sum(needs(room) <= room.lendable - room.just_back for room in rooms) < count:
+            return Diagnosis(Why.JUST_BACK)
         claims = (claim for r in rooms if r not in short for claim in r.budget.claims.values())
         others_wait = any(claim.borrows and claim.paused for claim in claims)
         return Diagnosis(Why.PAUSED_FIRST if others_wait else Why.SOON)
