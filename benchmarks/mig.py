@@ -20,7 +20,7 @@ def main(trace: str | None = None) -> None:
         results = mig.compare(gpus, drawn, costs, strict=True)
         saving = [mig.replay(gpus, jobs, replace(costs, saves=True), ours) for jobs in drawn]
         results["gpufrac, if jobs save their state"] = mig.mean_of(saving)
-        print(f"{notes[0]}, contention {costs.contention:.0%}, a strict queue:")
+        print(f"{notes[0]} With {costs.contention:.0%} contention and a strict queue:")
         show(COLUMNS.lower().split(","), rows(results))
         print("The same, where jobs may pass:")
         show(COLUMNS.lower().split(","), rows(mig.compare(gpus, drawn, costs, strict=False)))
