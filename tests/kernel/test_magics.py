@@ -33,7 +33,10 @@ def kernel(server):
 
 
 def messages(kernel, request):
-    """The type and content of each answer to it, up to the kernel's falling idle."""
+    """The type and content of each answer to the request, until the kernel is idle.
+
+    A kernel may send one printed line in several pieces, so they are joined as JupyterLab does.
+    """
     found = {}
     while not (
         found.get("status", {}).get("execution_state") == "idle"
@@ -41,7 +44,10 @@ def messages(kernel, request):
     ):
         message = json.loads(kernel.socket.recv())
         if message["parent_header"].get("msg_id") == request:
-            found[message["header"]["msg_type"]] = message["content"]
+            kind, content = message["header"]["msg_type"], message["content"]
+            if kind == "stream" and kind in found:
+                content["text"] = found[kind]["text"] + content["text"]
+            found[kind] = content
     return found
 
 
