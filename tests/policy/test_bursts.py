@@ -8,9 +8,9 @@ import pytest
 from jupyter_gpufrac.errors import BadInput, Forbidden, Unavailable
 from jupyter_gpufrac.policy.admission.resize import Change, Sizes, room_to_grow
 from jupyter_gpufrac.policy.admission.resize import resized as with_change
-from jupyter_gpufrac.policy.model.actions import Refuse, Requeue, Resume
+from jupyter_gpufrac.policy.model.actions import Refuse, Requeue, Resume, SetProtection
 from jupyter_gpufrac.policy.model.share import Compute, parse_amount
-from jupyter_gpufrac.policy.model.state import Claim, Gpu, Process, State
+from jupyter_gpufrac.policy.model.state import Claim, Gpu, Process, Protection, State
 from jupyter_gpufrac.policy.plan import plan
 
 from .world import IDLE_AFTER, SETTINGS, World
@@ -32,6 +32,24 @@ def test_two_busy_claims_that_want_each_others_room_are_both_refused_at_once():
         world.allocate(pid, 40)
     assert {action.pid for action in world.settle() if isinstance(action, Refuse)} == set(pids)
     assert world.phases(*pids) == ["running", "running"]
+
+
+@pytest.mark.parametrize("owner_lends", [True, False])
+@pytest.mark.parametrize(("more", "granted"), [(40, True), (41, False)])
+def test_what_an_owner_waits_for_is_kept_from_a_borrower_only_once(owner_lends, more, granted):
+    world = World()
+    owner = world.holding(world.notebook(40), 10)
+    borrower = world.holding(world.server(0, 80), 20)
+    job = world.holding(world.submit(45), 45)
+    world.now += SETTINGS.min_stay
+    for pid in (owner, borrower, job):
+        world.call(pid)
+    if not owner_lends:
+        world.carry_out(SetProtection("GPU-0", Protection(unlent_until=world.now + 60)))
+    world.allocate(owner, 28)  # The job has to be paused for this, so the owner waits.
+    world.allocate(borrower, more)
+    assert (Refuse(borrower) not in world.settle()) == granted
+    assert (world.real[owner], world.real[borrower]) == (38, 20 + more * granted)
 
 
 def test_two_bursters_that_cannot_both_fit_take_long_turns():

@@ -1,6 +1,7 @@
 """The memory of one GPU while a plan is being drawn up, and how more of it is freed."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -73,6 +74,7 @@ class Budget:
         self.protection = gpu.protection
         self._borrower_waits = False
         self._earmarked = 0  # for earlier requests, which wait for trims and parks
+        self._earmarked_for: Counter[str] = Counter()  # the same, by claim
         self._for_borrowing_servers = 0  # the part of that which is theirs for one turn only
         draft.budgets[gpu.uuid] = self
 
@@ -95,8 +97,13 @@ class Budget:
         return self.gpu.usable - self.gpu.foreign - self._earmarked - self._held
 
     def _cushions_of(self, claims: Iterable[Claim]) -> int:
+        """What is earmarked for an owner is not free anyway, so it counts towards its cushion."""
         whole = self.now < self.protection.unlent_until
-        return sum(c.cushion(c.held_after_parks, self.now, whole) for c in claims if c.guarantee)
+        return sum(
+            claim.cushion(claim.held_after_parks + self._earmarked_for[claim.id], self.now, whole)
+            for claim in claims
+            if claim.guarantee
+        )
 
     @property
     def unwanted(self) -> int:
@@ -302,6 +309,8 @@ class Budget:
         """Trim first; park only on fresh figures. Keep what comes free from later requests."""
         request = clearance.request
         self._earmarked += need
+        self._earmarked_for[request.claim] += need
+        self._cushions = None
         self._for_borrowing_servers += need * self._is_from_borrowing_server(request)
         self._borrower_waits |= request.right in _BORROWERS
         for claim, pid in clearance.stale:
