@@ -12,6 +12,7 @@ from jupyter_gpufrac.clients.wire import NewClaim
 from jupyter_gpufrac.errors import Unavailable
 
 from ..bench import Bench, bench
+from ..chaos.checked import REFUSED
 from . import week
 from .week import Case, Results, Run, Visit
 
@@ -25,6 +26,7 @@ class Lab:
         self._on, self._case, self._seed = on, case, seed
         # Two looks at the status are most of a minute of the week apart.
         self.results, self._opened = Results(long_wait=300), time.monotonic()
+        self.out_of_memory = 0  # which a server that borrows may get
         self._usable = on.broker.status()["gpus"][0]["memory_usable"]
         self._waiting_since: dict[str, float] = {}  # for a guarantee, by claim
 
@@ -42,7 +44,8 @@ class Lab:
         """A context and a little scratch memory come on top of what a program asks for."""
         return [*PROGRAM, str(int((week.HOLDS * part - 0.03) * self._usable))]
 
-    def _run(self, process: "subprocess.Popen[str]", work: float) -> None:
+    def _run(self, process: "subprocess.Popen[str]", work: float) -> bool:
+        """Do one run, and say whether the process is still there."""
         assert process.stdin
         assert process.stdout
         asked = self._time()
@@ -52,8 +55,11 @@ class Lab:
             self.results.runs.append(
                 Run(asked, self._time(began), self._time(ended), done * FASTER)
             )
+        elif process.wait() == REFUSED:
+            self.out_of_memory += 1
         else:
             self.results.killed += 1
+        return bool(line)
 
     def _server(self, number: int) -> NewClaim | None:
         asked = {"size": str(week.SHARE), "priority": week.PRIORITY, "user": f"person {number}"}
@@ -80,8 +86,7 @@ class Lab:
             while self._time() + pause < visit.end:
                 self._sleep_until(self._time() + pause)
                 process = process or self._on.start(self._command(week.SHARE), claim["environment"])
-                self._run(process, work)
-                if self._case.keeps == "run":
+                if not self._run(process, work) or self._case.keeps == "run":
                     _end(process)
                     process = None
                 pause, work = next(runs)
@@ -123,4 +128,4 @@ def play(case: Case, seed: int = 0) -> dict[str, float]:
                 time.sleep(0.1)
         for person in people:
             person.result()
-    return lab.results.figures()
+    return lab.results.figures() | {"runs that got out-of-memory": lab.out_of_memory}

@@ -3,7 +3,7 @@
     python program.py BYTES [SECONDS]
 
 For each line of input, or once if SECONDS is given, it checks its bytes and computes for so long.
-It then prints when it began and ended.
+It then prints when it began and ended. A kernel that gets out-of-memory ends with `REFUSED`.
 """
 
 import ctypes
@@ -19,7 +19,7 @@ KERNELS_A_STEP = 8  # the driver's whole queue would hold half an hour of the we
 
 
 def main(size: int, work: list[str]) -> None:
-    data, cuda = Checked(0, size), ctypes.CDLL("libcuda.so.1")
+    data, cuda = Checked(0, size, may_be_refused=not work), ctypes.CDLL("libcuda.so.1")
     module, spin = ctypes.c_void_p(), ctypes.c_void_p()
     assert not cuda.cuModuleLoadData(ctypes.byref(module), Path(KERNELS).read_bytes())
     assert not cuda.cuModuleGetFunction(ctypes.byref(spin), module, b"gpufrac_spin")
