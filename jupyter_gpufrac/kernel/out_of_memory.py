@@ -62,10 +62,13 @@ def _taken_by_others(claim: FreshClaim, held: int, free: int, requested: int) ->
             f"Programs that gpufrac cannot move are using this GPU, so only {format_size(free)} "
             f"more of your {guarantee} guarantee is free. Tell your administrator."
         )
+    when = f"Above your guarantee of {guarantee}" if claim["guarantee"] else "With no guarantee"
     line = (
-        f"You are using {format_size(held)}. Above your guarantee of {guarantee} you can only "
-        f"borrow, and no more than another {format_size(free)} can be lent to you now."
+        f"You are using {format_size(held)}. {when} you can only borrow, and no more than "
+        f"another {format_size(free)} can be lent to you now."
     )
+    if claim.get("place") and held + max(free, requested) < claim["awaited"]:
+        return f"{line} You are in line for a guarantee. Run the cell again when you have it."
     if claim["max_guarantee"] > max(claim["guarantee"], held + max(free, requested)):
         most = _typed(claim["max_guarantee"])
         limit = f" --limit {most}" if claim["limit"] < claim["max_guarantee"] else ""

@@ -165,6 +165,17 @@ def test_running_out_of_gpu_memory_is_followed_by_one_line_of_advice(broker, ker
     assert advice("raise MemoryError('out of memory')") == advice("1 / 0") == ""
 
 
+def test_a_server_in_line_for_a_guarantee_is_advised_to_wait_for_it(machine):
+    broker = machine.broker(idle_after=600)
+    for _ in range(2):
+        broker.claim(0.5).program().fill(0.4 * broker.usable)
+    kernel = Server(machine, added=broker.claim(0.5, borrow=True).environment, lab=False).kernel()
+    fill(kernel, MiB)
+    said = messages(kernel, kernel.begin(f"Array(gpu, {broker.usable // 4})"))["stream"]["text"]
+    assert "With no guarantee you can only borrow" in said
+    assert "You are in line for a guarantee." in said
+
+
 def test_a_long_resume_shows_its_progress_though_the_kernel_is_frozen(broker, kernel):
     def shown(text):
         while text not in json.dumps((message := json.loads(kernel.socket.recv()))["content"]):
