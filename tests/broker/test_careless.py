@@ -83,6 +83,41 @@ def test_a_forked_worker_of_a_dead_script_is_charged_listed_and_ended_for_an_own
     becomes(lambda: claim["processes"], [])
 
 
+@pytest.mark.thorough
+def test_a_forked_worker_is_found_though_the_broker_dies_just_after_the_script(broker):
+    claim, burster = burster_of(broker)
+    worker = burster(FORK)
+    burster.kill()
+    until(lambda: burster.pid not in [process["pid"] for process in claim["processes"]])
+    broker.claim(0.1)  # This waits for the ledger to be written.
+    broker.kill()
+    broker.start()
+    assert listed(broker, worker)[0]["id"] == claim.id
+
+
+def test_a_forked_worker_is_found_just_after_more_memory_than_its_own_was_freed(machine, broker):
+    def outside():
+        return broker.client.status()["gpus"][0]["memory_split"]["outside"]
+
+    outsider = machine.program()
+    outsider("import signal; Gpu(); check(cuda.cuMemAlloc(700 * MiB))")
+    outsiders_child = outsider(FORK)
+    outsider.kill()  # Or it would be charged to a claim, since the test owns those too.
+    claim, other = broker.claim(0.4), broker.claim(0.2)
+    script, brief = claim.program(), other.program()
+    script("import signal; Gpu(); check(cuda.cuMemAlloc(500 * MiB))")
+    worker = script(FORK)
+    brief.fill(MiB)
+    until(lambda: outside() > 600 * MiB)
+    brief.kill()
+    becomes(lambda: other["processes"], [])
+    os.kill(outsiders_child, signal.SIGKILL)
+    broker.let_it_plan()
+    becomes(outside, 0)
+    script.kill()
+    assert listed(broker, worker)[1]["used"] >= 500 * MiB
+
+
 def test_a_forked_worker_within_its_guarantee_is_left_alone(machine, broker):
     claim = broker.claim(0.4)
     script = claim.program()

@@ -20,6 +20,7 @@ from ..system.log import log
 from ..system.tasks import spawn
 
 LOOK_AFTER = 0.3  # the driver usually has the memory back by then
+KEEP_LOOKING = 10.0  # one reading of a busy GPU can miss what a child keeps
 GRACE = 2.0
 
 
@@ -38,9 +39,10 @@ def _children_of(identity: str, uid: int | None) -> list[str]:
     return [child for pid in marked if (child := procfs.identity(pid))]
 
 
-def _claim_for(node: Node, gone: ClaimRecord) -> ClaimRecord:
-    """If the claim went with its last process, what is left gets one that only borrows."""
-    if node.store.claims.get(gone.id) is gone:
+def _claim_for(node: Node, departed: Departed) -> ClaimRecord:
+    """If the claim has ended or moved to another GPU, what is left gets one that only borrows."""
+    gone = departed.claim
+    if node.store.tracks(gone) and gone.gpus == departed.gpus:
         return gone
     claim = node.store.add_claim(
         gated=node.options.use_gate,
@@ -48,8 +50,8 @@ def _claim_for(node: Node, gone: ClaimRecord) -> ClaimRecord:
         kind=gone.kind,
         user=gone.user,
         uid=gone.uid,
-        gpu=gone.gpu,
-        gang=gone.gang,
+        gpu=departed.gpus[0],
+        gang=departed.gpus if gone.gang else [],
         guarantee=0,
         limit=gone.limit,
         reservation=gone.reservation,
@@ -62,18 +64,24 @@ def _claim_for(node: Node, gone: ClaimRecord) -> ClaimRecord:
     return claim
 
 
-async def _look_for_children(node: Node, departed: Departed) -> None:
-    watches = node.gpus.of(departed.claim)
+async def _look_for_children(node: Node, departed: Departed) -> bool:
+    """Charge for what its children keep. Return False if the GPU shows nothing to look for.
+
+    A search reads the mappings of all the user's processes, so it is not made without cause.
+    """
+    watches = [node.gpus[uuid] for uuid in departed.gpus if uuid in node.gpus]
     in_doubt = departed.unseen or departed.moving
-    if not any(watch.gpu.draining or in_doubt or watch.instances for watch in watches):
-        return
+    if not any(w.unknown and (in_doubt or w.instances or w.gpu.foreign) for w in watches):
+        return False
     children = await asyncio.to_thread(_children_of, departed.identity, departed.claim.uid)
     untracked = [child for child in children if procfs.pid_of(child) not in node.store.processes]
+    if not untracked:
+        return True
     unknown = sum(watch.unknown for watch in watches)
     size = min(unknown, departed.claim.limit if departed.unseen else departed.size)
-    if not (untracked and size):
-        return
-    claim = _claim_for(node, departed.claim)
+    if not size:
+        return False
+    claim = _claim_for(node, departed)
     process = node.store.add_process(untracked[0], claim, left_by=departed.identity, counted=size)
     for watch in watches:
         watch.account(node.store.claims_on(watch.device.uuid))
@@ -81,6 +89,7 @@ async def _look_for_children(node: Node, departed: Departed) -> None:
         "Process %d of share %s keeps %s of GPU memory from process %d, which has ended",
         *(process.pid, process.claim, format_size(size), procfs.pid_of(departed.identity)),
     )
+    return True
 
 
 def _has_let_go(node: Node, process: ProcessRecord) -> bool:
@@ -101,11 +110,16 @@ async def review(node: Node, sampled_from: float) -> None:
             node.store.drop_process(process)
         elif NEVER < process.kill_at < now:
             spawn(_signal(node, process, signal.SIGKILL))
+    earlier, node.store.unsearched = node.store.unsearched, []
+    for until, departed in earlier:
+        if now < until and not await _look_for_children(node, departed):
+            node.store.unsearched.append((until, departed))
     while node.store.departed and sampled_from - node.store.departed[0].at >= LOOK_AFTER:
         try:
-            await _look_for_children(node, node.store.departed[0])
+            if not await _look_for_children(node, departed := node.store.departed[0]):
+                node.store.unsearched.append((now + KEEP_LOOKING, departed))
         finally:
-            node.store.departed.popleft()
+            node.store.forget_first_departed()
 
 
 async def _signal(node: Node, process: ProcessRecord, number: int) -> None:

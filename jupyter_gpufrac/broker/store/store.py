@@ -50,12 +50,18 @@ _STATE_TABLES: dict[type, tuple[str, dict[Any, Any]]] = {
 class Departed(NamedTuple):
     """A process that has ended on a GPU. Children that it forked may keep its memory."""
 
-    identity: str
+    process: ProcessRecord
     claim: ClaimRecord
+    gpus: list[str]  # where it was, since its claim may move on
     size: int
     at: float
     unseen: bool = False  # its size is not known: no broker was running, or its gate was open
     moving: bool = False  # it ended during a move, so its memory may already count as foreign
+
+    @property
+    def identity(self) -> str:
+        """The process from which such children were forked."""
+        return self.process.left_by or self.process.id
 
 
 class Store:
@@ -75,6 +81,8 @@ class Store:
         self.arrays: dict[str, dict[str, JobRecord]] = {}
         self.jobs_version = 0  # of the last change to any job
         self.departed: deque[Departed] = deque()  # until `leftovers` has looked for their children
+        # Those whose memory seemed to be back, each with the time until which that is checked.
+        self.unsearched: list[tuple[float, Departed]] = []
         # These are called when a claim's memory begins or ends a move, and when a process ends.
         self.on_move: list[Callable[[ClaimRecord], None]] = []
         self.on_departure: list[Callable[[Departed], None]] = []
@@ -255,10 +263,10 @@ class Store:
         if claim and procfs.alive(process.id):
             self._index_process(process)
             return
-        self.ledger.delete(process)
         if claim:
-            identity = process.left_by or process.id
-            self.departed.append(Departed(identity, claim, 0, NEVER, unseen=True))
+            self.departed.append(Departed(process, claim, claim.gpus, 0, NEVER, unseen=True))
+        else:
+            self.ledger.delete(process)
 
     def add_process(self, identity: str, claim: ClaimRecord, **fields: Any) -> ProcessRecord:
         process = ProcessRecord(identity, claim.id, **fields)
@@ -279,23 +287,30 @@ class Store:
         for watcher in () if claim.processes else self.on_first_or_last:
             watcher(claim)
         self.update(claim, worked_at=max(claim.worked_at, process.worked_at))
-        self.ledger.delete(process)
         if process.handle:
             process.handle.close()
         if process.link:
             process.link.close()
         # An open gate allocates without asking, so its process may end before the broker hears.
         if process.phase is not Phase.PARKED and (process.used or process.unbound):
-            identity = process.left_by or process.id
             now, moving = time.monotonic(), process.phase in MOVING
-            gone = Departed(identity, claim, process.used, now, process.unbound, moving)
+            gone = Departed(process, claim, claim.gpus, process.used, now, process.unbound, moving)
             self.departed.append(gone)
             for listener in self.on_departure:
-                listener(self.departed[-1])
+                listener(gone)
+        else:
+            self.ledger.delete(process)
         if claim.ended or (claim.login and not claim.processes):
             self.end_claim(claim)
         self.signals.tell(claim.user)
         self.signals.wake()
+
+    def forget_first_departed(self) -> None:
+        """Until this is called its row stays in the ledger, so that a next broker would look."""
+        process = self.departed.popleft().process
+        successor = self.processes.get(process.pid)  # as after `exec`
+        if not (successor and successor.id == process.id):
+            self.ledger.delete(process)
 
     def reap(self) -> None:
         """Forget dead processes, and end the claims of servers that died or never came up."""
