@@ -90,7 +90,9 @@ export function Resize(props: { model: Model; claim: IClaim; close: () => void }
   const { model, claim, close } = props;
   const present = claim.guarantee || claim.awaited;
   const { room, problem, ask } = useRoom(model, close);
-  const [guarantee, setGuarantee] = useState(present);
+  // Until the user moves a slider it follows the share, whose last change may still be on its way.
+  const [chosenGuarantee, setGuarantee] = useState<number | null>(null);
+  const guarantee = chosenGuarantee ?? present;
   const [chosenLimit, setLimit] = useState<number | null>(null);
   const form = useRef<HTMLFormElement>(null);
   useEffect(() => {

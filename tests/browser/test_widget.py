@@ -155,6 +155,9 @@ def test_the_share_is_resized_with_sliders_that_show_what_can_be_had(broker, stu
 
     broker.claim(0.6, key="neighbour")
     keys.press("Enter")
+    for size, shown in (("0.3", r"\(30%\)"), ("0.25", r"\(25%\)")):
+        broker.client.resize(broker.claims()[0]["id"], size=size)
+        expect(guarantee).to_have_attribute("aria-valuetext", re.compile(shown))
     expect(lab.panel).to_contain_text("You can have up to 1.57 GiB now.")
     guarantee.press("End")
     expect(guarantee).to_have_attribute("aria-valuetext", "1.96 GiB (50%)")
