@@ -376,7 +376,16 @@ def test_notebook_7_shows_the_share_and_tells_notebooks_of_one_name_apart(
     with student.context.new_page() as page:
         page.goto(f"{hub.url}/user/student/notebooks/old/analysis.ipynb")
         expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
-        expect((classic := Lab(page)).run(0)).to_contain_text("began")
+        classic = Lab(page)
+
+        def is_sent():
+            """The indicator can say idle before there is a kernel, and a cell is then not run."""
+            classic.run(0)
+            classic.let_it_draw(frames=4)
+            return re.search(r"[*\d]", classic.cell(0).locator(".jp-InputPrompt").inner_text())
+
+        until(is_sent)
+        expect(classic.cell(0).locator(".jp-OutputArea")).to_contain_text("began")
         classic.item.click()
         expect(classic.button("Park analysis.ipynb")).to_be_visible()
         expect(classic.button("Park old/analysis.ipynb")).to_be_visible()
