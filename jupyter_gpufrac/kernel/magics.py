@@ -85,7 +85,8 @@ def _parsers() -> dict[str, Parser]:
 
 def _options_of(parser: Parser) -> str:
     """List a parser's options as argparse does, in indented lines."""
-    listed = " ".join(parser.format_usage().split()).partition(parser.prog)[2]
+    plain = re.sub(r"\x1b\[[\d;]*m", "", parser.format_usage())  # Python 3.14 adds colours.
+    listed = " ".join(plain.split()).partition(parser.prog)[2]
     found = re.findall(r"\[--[^]]*\]+|\(--[^)]*\)", listed)
     unbreakable = " ".join(option.replace(" ", "\0") for option in found)
     lines = textwrap.wrap(unbreakable, 84, break_on_hyphens=False)
