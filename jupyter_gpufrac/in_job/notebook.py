@@ -71,7 +71,7 @@ class _Engine(NBClientEngine):  # type: ignore[misc]
 
 
 def _copy_afresh(source: Path, copy: Path) -> None:
-    """A rerun takes the notebook as it is now, since its owner has usually just mended it."""
+    """A rerun takes the notebook as it is now, since its owner has usually just fixed it."""
     notebook = read_notebook(source if source.exists() else copy)
     if copy.exists() and read_notebook(copy)["metadata"].get("papermill"):
         names = (copy.with_suffix(f".earlier-{number}.ipynb") for number in count(1))

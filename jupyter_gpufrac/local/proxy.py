@@ -1,4 +1,4 @@
-"""The hub's proxy, from pip alone: PyPI's configurable-http-proxy, with its streams mended.
+"""The hub's proxy, from pip alone: PyPI's configurable-http-proxy, with its streams fixed.
 
 As it comes, it hangs on a message over 10 MiB, drops the subprotocol that JupyterLab asks for,
 leaves the browser waiting when the server closes, holds back a spawn's progress until its end, and

@@ -104,10 +104,10 @@ def _realigned(row: Row, clock: Clock) -> Row | None:
         return row
     readings: dict[Job | Skip, Row] = {}
     for index in (index for index in map(table.column, _FREE_TEXT) if index is not None):
-        mended = replace(row, cells=row.cells[: index + 1] + row.cells[index + 1 + extra :])
+        repaired = replace(row, cells=row.cells[: index + 1] + row.cells[index + 1 + extra :])
         with suppress(BadInput):
-            readings[_job(mended, clock)] = mended
-    jobs = [mended for job, mended in readings.items() if isinstance(job, Job)]
+            readings[_job(repaired, clock)] = repaired
+    jobs = [repaired for job, repaired in readings.items() if isinstance(job, Job)]
     likely = jobs or list(readings.values())
     return likely[0] if len(likely) == 1 else None
 

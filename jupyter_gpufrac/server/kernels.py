@@ -33,7 +33,7 @@ class KernelWatch:
         self.pid = pid
         self._changed = changed
         self._session = manager.session
-        # By subshell. Each runs one cell at a time, so a lost "idle" is mended by the next cell.
+        # By subshell. Each runs one cell at a time, so a lost "idle" is fixed by the next cell.
         self._cells: dict[str | None, Json] = {}
         self.session, self.interrupted = "", False
         self.clears = 0  # how often a cell has cleared its output
