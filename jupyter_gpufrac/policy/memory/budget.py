@@ -319,7 +319,7 @@ class Budget:
             # Or a neighbour that frees and allocates in a loop would move it to and fro.
             borrowed = victim.harm in (victims.Harm.JOB, victims.Harm.BURSTER)
             rest = borrowed and self._just_came(victim)
-            if self.claims[victim.claim].gang and self.claims[victim.claim].paused:
+            if not self.claims[victim.claim].held_after_parks:
                 continue  # it has just made way on another of its GPUs
             if borrowed and request.kind is Kind.GROW and request.right is Right.GUARANTEE:
                 self._repay_owners(victim)
