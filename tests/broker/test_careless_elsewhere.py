@@ -88,3 +88,39 @@ def test_a_script_that_outlives_its_run_does_not_keep_an_instance_that_was_lent(
     until(lambda: broker.client.job("1")["state"] == "failed")
     assert claim.program()("gpu = Gpu(); code_of(cuda.cuMemAlloc(30 * 2**30))") == 0
     assert is_gone(script)
+
+
+@pytest.mark.gpus("2x512MiB")
+@pytest.mark.parametrize("share", [0.5, 2])
+def test_a_job_on_two_gpus_makes_way_after_a_park_has_failed(machine, share):
+    broker = machine.broker(idle_after=600)
+    job = broker.submit(2, "python", "-c", f"{ON_BOTH}{READY}time.sleep(600)")
+    job.working()
+    fault = machine.fault("cuCheckpointProcessLock", "error 999 once")
+    broker.claim(share).program().fill("200 * MiB")
+    fault.struck()
+    assert job.state == "paused"
+
+
+# Holds up the runner of each job as it starts, for as long as the file exists.
+SLOW_RUNNER = """
+import os, sys, time
+while "jupyter_gpufrac.broker.jobs.runner" in sys.orig_argv and os.path.exists({file!r}):
+    time.sleep(0.02)
+"""
+
+
+@pytest.mark.gpus("1xa100-40gb:mig")
+def test_a_job_that_makes_way_before_it_has_begun_uses_up_no_restart(machine):
+    slow = machine.folder / "slow"
+    slow.touch()
+    (machine.folder / "site/sitecustomize.py").write_text(SLOW_RUNNER.format(file=str(slow)))
+    broker = machine.broker()
+    job = broker.submit(1, "echo", "ran", options=["--restartable"])
+    job.becomes("running")
+    owner = broker.claim("1", isolated=True).program()
+    owner.fill("8 * MiB")
+    job.becomes("queued")
+    slow.unlink()
+    owner.kill()
+    assert (job.wait(), job.output, broker.client.job(job.id)["restarts"]) == (0, "ran\n", 0)

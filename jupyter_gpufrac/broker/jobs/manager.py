@@ -214,7 +214,8 @@ class Jobs:
                 "max_log": max_log,
                 "cgroups": cgroups,
             }
-            text = json.dumps(order) if stored and not job.cancelling else ""
+            is_wanted = stored and not (job.cancelling or claim.stop_by)
+            text = json.dumps(order) if is_wanted else ""
             await asyncio.to_thread(_send, runner, text)
         except OSError as error:
             log.error("Job %s could not be started: %s. Is the disk full?", job.id, error)
@@ -225,6 +226,8 @@ class Jobs:
             store.signals.wake()
         if job.cancelling:
             self.cancel(job)
+        elif claim.stop_by:
+            await self._stop_to_make_way(job, claim)
 
     def cancel(self, job: JobRecord) -> None:
         """Take a job off the queue, or tell it to end."""
@@ -244,13 +247,15 @@ class Jobs:
         """Stop a restartable job. It is queued again once it has ended."""
         log.info("Job %s is told to stop. %s", job.id, reason.why)
         self._store.update(job, stop_reason=reason)
-        saved = self._store.update(self._store.claims[job.id], stop_by=clock.now() + RESTART_GRACE)
+        claim = self._store.claims[job.id]
+        self._store.update(claim, stop_by=clock.now() + RESTART_GRACE)
+        if job.id not in self._in_hand:  # one that is being started is told once that is over
+            spawn(self._stop_to_make_way(job, claim))
 
-        async def stop() -> None:
-            await saved  # first, or the next broker would take the job's end for a failure
+    async def _stop_to_make_way(self, job: JobRecord, claim: ClaimRecord) -> None:
+        await self._store.save(claim)  # or the next broker would take the job's end for a failure
+        if self._store.tracks(claim):
             _tell_to_stop(job)
-
-        spawn(stop())
 
     def _requeue(self, job: JobRecord, why: str) -> None:
         meter.end_pause(self._store, job, time.time())
@@ -361,8 +366,10 @@ class Jobs:
         # Only then is it certain that nothing of it still runs.
         went_down = said.endswith(STOPPED) or procfs.from_an_earlier_boot(job.runner)
         ended_by_itself = exit_code is not None and not said.endswith(STOPPED)
-        if said == NOT_BEGUN and job.id in self._inherited and job.setting and not job.cancelling:
-            self._enter(job, Stage.QUEUED)  # the last broker died as it was starting it
+        # While it was being started, the last broker died or its place was needed.
+        was_cut_short = job.id in self._inherited or self._has_made_way(job)
+        if said == NOT_BEGUN and was_cut_short and job.setting and not job.cancelling:
+            self._enter(job, Stage.QUEUED, stop_reason=Reason())
             self._end_claim_of(job)
         elif we_stopped_it or not went_down or ended_by_itself:
             self.finish(job, exit_code, None if exit_code is None else exit_time)
