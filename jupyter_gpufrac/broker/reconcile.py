@@ -114,6 +114,8 @@ class Reconciler:
         node.mover.call_off_for_those_back_at_work()
         state, now = standing.review(node), time.monotonic()
         planned = self._act(state, now)
+        if any(isinstance(action, actions.GiveUp) for action in planned):
+            state = node.snapshot()  # without the claims that have just ended
         self._review_instances()
         node.history.meter(state, node.store.claims, node.store.jobs, node.watchdog.outsiders.found)
         sharing.measure_lending(node, state)
@@ -210,6 +212,8 @@ class Reconciler:
             watch = node.gpus[uuid]
             if isinstance(sample, Sample):
                 watch.sample, watch.failure = sample, ""
+                if watch.instances:
+                    watch.instances.note_fresh_reading()
             elif watch.failure != sample:
                 watch.failure = sample
                 log.error("%s", sample)

@@ -2,10 +2,12 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
+from jupyter_gpufrac.broker.reconcile import MANY_CLAIMS
 from jupyter_gpufrac.errors import BadInput, Unavailable
 from tests.support.broker import Claim, Job
 from tests.support.waiting import becomes, until
@@ -283,3 +285,20 @@ def test_a_driver_that_refuses_every_instance_is_named_and_leaves_no_claim(machi
     ):
         named(broker, "1g.5gb")
     assert broker.claims() == []
+
+
+@pytest.mark.gpus("a100-40gb:mig,2GiB")
+@pytest.mark.thorough
+def test_instances_stay_the_brokers_own_while_another_gpu_is_served_in_a_hurry(machine):
+    broker = machine.broker()
+    for _ in range(MANY_CLAIMS):
+        broker.claim(0.02)
+    crowded = broker.claim(0.1)
+    crowded.program().fill("120 * MiB")
+    keeps_asking = "from tour_gpu import *\nGpu()\nwhile True: cuda.cuMemAlloc(100 * 2**20)"
+    machine.start(sys.executable, "-c", keeps_asking, added=crowded.environment)
+    for profile in ["4g.20gb", "7g.40gb"] * 10:
+        claim = broker.claim(None, mig=profile, key="the only one")
+        until(lambda claim=claim: claim["instance"]["uuid"], "an instance")
+        made = broker.client.status()["gpus"][0]["mig"]["instances"]
+        assert [(each["profile"], each["by_admin"]) for each in made] == [(profile, False)]

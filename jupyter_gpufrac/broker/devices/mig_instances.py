@@ -31,7 +31,20 @@ class Instances:
         self._unclaimed_since: dict[Slot, float] = {}
         self._barred_until: dict[Slot, float] = {}
         self.changing: Slot | None = None
+        self._change_has_ended = False
         self.refusal = ""  # the driver's last
+
+    def end_change(self) -> None:
+        """The driver has done its part, but the change lasts until a reading has shown it.
+
+        Until then a new instance would seem not to exist, and its record would be struck out.
+        """
+        self._change_has_ended = True
+
+    def note_fresh_reading(self) -> None:
+        if self._change_has_ended:
+            self.changing = None
+            self._change_has_ended = False
 
     def take_in(self, found: tuple[Found, ...], claimed: Container[Slot | None]) -> None:
         since = NEVER if self._found is None else time.monotonic()

@@ -26,6 +26,7 @@ def carry_out(store: Store, gpus: Gpus, action: MigAction) -> None:
     """Begin to make or destroy an instance, or end a claim whose instance cannot be made."""
     if isinstance(action, GiveUp):
         claim = store.claims[action.claim]
+        log.warning("Share %s has to end, because its MIG instance cannot be made", claim.id)
         for process in claim.processes:
             if process.link:
                 process.link.order(
@@ -56,7 +57,7 @@ async def _change(
         instances.bar(slot, f"{what} could not be {'made' if creates else 'destroyed'}: {error}")
         log.error("The MIG instance %s", instances.refusal)
     finally:
-        instances.changing = None
+        instances.end_change()
         watch.epoch += 1
         store.signals.wake()
 
