@@ -1,4 +1,4 @@
-"""Twenty notebooks, careless jobs and bursters, visitors and an admin, all under random faults.
+"""Notebooks, careless jobs and bursters, visitors and an admin, all under random faults.
 
     python -m benchmarks.chaos [--handoffs 10000] [--faults 1000] [--seed 0]
     tests/with-frameworks python -m benchmarks.chaos --pytorch
@@ -10,14 +10,13 @@ fixes the faults and the work, though not how they interleave. Any broken promis
 import os
 import random
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
 from argparse import ArgumentParser
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -26,7 +25,7 @@ from statistics import median, quantiles
 import psutil
 
 from jupyter_gpufrac.clients.http import Client
-from jupyter_gpufrac.clients.wire import Status
+from jupyter_gpufrac.clients.wire import NewClaim, Status
 from jupyter_gpufrac.common import environment
 from jupyter_gpufrac.common.children import adopt_orphans, end_descendants
 from jupyter_gpufrac.errors import BrokerAway, GPUFracError
@@ -34,14 +33,19 @@ from jupyter_gpufrac.simulator import simulated
 
 from ..bench import read_line, show
 from ..notebook import Server
-from .borrowers import CHECKED, Borrowers
+from .broker import MAX_LOGS, Broker
+from .bursters import Bursters
 from .checked import DISABLED
-from .owners import BOUND, MAX_WAIT, Broken, Notebook, Outages
+from .foreground import ForegroundJobs
+from .instances import MIG_BOUND, InstanceOwners
+from .jobs import Jobs
+from .owners import BOUND, Broken, Notebook, Outages
+from .programs import CHECKED, MiB
 from .visitors import Visitors
 
 NOTEBOOKS_A_GPU = 4
 PATIENCE, GIVING_BACK = 120, 1
-SETTINGS = ["--Broker.idle_after=0.05", "--Broker.min_stay=0", f"--Broker.max_wait={MAX_WAIT}"]
+LONGEST_WIND_DOWN = 300
 STEPS = ["Lock", "Checkpoint", "Restore", "Unlock"]
 INJECTIONS = [
     *((f"in-{step}", "delay") for step in STEPS),
@@ -52,49 +56,54 @@ INJECTIONS = [
     ("nvmlDeviceGetMemoryInfo_v2", "error 999"),
     ("nvmlDeviceGetComputeRunningProcesses_v3", "delay"),
     ("cuMemAlloc_v2", "delay"),
+    ("nvmlDeviceCreateGpuInstanceWithPlacement", "delay"),
+    ("nvmlGpuInstanceCreateComputeInstance", "delay"),
+    ("nvmlGpuInstanceDestroy", "delay"),
 ]
 
 
 class Chaos:
-    def __init__(self, variables: dict[str, str], seed: int, gpus: int) -> None:
+    def __init__(self, variables: dict[str, str], seed: int, gpus: int, pytorch: bool) -> None:
         self.folder, self.rng = Path(variables["GPUFRAC_SIM"]), random.Random(seed)
         self.variables = variables | {"GPUFRAC_SOCKET": str(self.folder / "broker.sock")}
         self.client = Client(self.variables["GPUFRAC_SOCKET"], secret="", timeout=PATIENCE)
         self.tally: Counter[str] = Counter()
         self.outages, self.looked_at = Outages(), time.monotonic()
+        self.broker = Broker(self.variables)
         self.start_broker()
-        self.claims = [
+        self.claims = [self.client.create_claim(size="2", user="user\udce9")]  # not UTF-8
+        self.claims += [
             self.client.create_claim(size="0.23", user=f"user{n}")
             for n in range(NOTEBOOKS_A_GPU * gpus)
         ]
-        self.borrowers = Borrowers(self.client, self.variables, self.rng, self.tally)
+        common = self.client, self.variables, self.rng, self.tally
+        self.bursters = Bursters(*common, count=gpus + 1)
         self.park_a_sleeper()
-        self.visitors = Visitors(self.client, self.variables, self.rng, self.tally)
-        under = (environment.extend(self.variables, claim["environment"]) for claim in self.claims)
-        servers = [Server(variables, self.folder) for variables in under]
-        self.notebooks = [Notebook(s, self.rng.getrandbits(32), self.outages) for s in servers]
+        self.visitors = Visitors(*common)
+        self.jobs = Jobs(*common, gpus, pytorch)
+        self.foreground = ForegroundJobs(*common, self.outages)
+        self.on_mig = InstanceOwners(*common, self.outages)
+        self.users = self.bursters, self.visitors, self.jobs, self.foreground, self.on_mig
+        self.notebooks = [self.start_notebook(claim) for claim in self.claims]
         for notebook in self.notebooks:
             self.until("a kernel", partial(attrgetter("pid"), notebook))
 
-    def until(self, what: str, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + PATIENCE
+    def start_notebook(self, claim: NewClaim) -> Notebook:
+        server = Server(environment.extend(self.variables, claim["environment"]), self.folder)
+        size = 200 * MiB if len(claim["gpus"]) > 1 else 48 * MiB
+        return Notebook(server, self.rng.getrandbits(32), self.outages, size)
+
+    def until(self, what: str, condition: Callable[[], object], patience: float = PATIENCE) -> None:
+        deadline = time.monotonic() + patience
         while time.monotonic() < deadline:
             with suppress(BrokerAway):
                 if condition():
                     return
             time.sleep(0.05)
-        with suppress(BrokerAway):
-            what += f": {[c for c in self.client.status()['claims'] if c['processes']]}"
         raise Broken(f"gave up waiting for {what}")
 
     def start_broker(self) -> None:
-        command = [sys.executable, "-m", "jupyter_gpufrac", "broker", *SETTINGS]
-        with (self.folder / "broker.log").open("a") as log:
-            self.broker = subprocess.Popen(
-                [*command, f"--Broker.state_dir={self.folder}/broker"],
-                env=self.variables,
-                stderr=log,
-            )
+        self.broker.start()
         self.until("the broker", self.client.status)
 
     def park_a_sleeper(self) -> None:
@@ -116,48 +125,54 @@ class Chaos:
     def look(self, submit: bool = True) -> Status:
         """Check the promises, and play the admin and the users who submit."""
         status = self.client.status()
-        for notebook in (notebook for notebook in self.notebooks if notebook.failure):
-            raise Broken(f"a notebook failed: {notebook.failure!r}")
+        self.broker.check_log()
+        for claim_id, notebook in zip((c["id"] for c in self.claims), self.notebooks, strict=True):
+            if notebook.failure:
+                raise Broken(f"the notebook of {claim_id} failed: {notebook.failure!r}")
+            if notebook.waited > BOUND:
+                raise Broken(f"a cell of {claim_id} has waited for more than {BOUND:.0f} s")
         for claim in status["claims"]:
             if claim["state"] == "lost" or claim["used"] + claim["parked"] > claim["limit"]:
                 raise Broken(f"{claim}")
         if submit and self.sleeper.poll() is not None:
             raise Broken(f"the sleeper ended with {self.sleeper.returncode}")
-        self.borrowers.check(status)
-        self.visitors.check(status)
+        for users in self.users:
+            users.check(status)
         for gpu in (gpu for gpu in status["gpus"] if "cut short" in (gpu["problem"] or "")):
             with self.outages.during(since=self.looked_at):
                 self.client.clear(gpu["uuid"])
             self.tally["restores cut short, then cleared"] += 1
         self.looked_at = time.monotonic()
         if submit:
-            self.borrowers.top_up(status)
+            self.jobs.top_up()
+            self.bursters.top_up(status)
             self.visitors.top_up()
+            self.on_mig.top_up()
         return status
 
     def count_handoffs(self) -> int:
-        with closing(sqlite3.connect(self.folder / "broker/ledger.sqlite")) as ledger:
-            rows = ledger.execute("SELECT rowid, kind FROM events WHERE rowid > ?", [self._seen])
-            for self._seen, kind in rows:
-                if kind == "lost":
-                    raise Broken("a process was lost")
-                self.tally["handoffs"] += kind in ("parked", "resumed")
-                if kind in ("lapsed", "guaranteed"):
-                    self.tally[f"guarantees: {kind}"] += 1
+        for kind, claim in self.broker.new_events():
+            if kind == "lost":
+                raise Broken("a process was lost")
+            if kind == "parked" and claim in self.jobs.guaranteed:
+                raise Broken(f"job {claim} was paused, although it has a guarantee")
+            self.tally["handoffs"] += kind in ("parked", "resumed")
+            if kind in ("lapsed", "guaranteed"):
+                self.tally[f"guarantees: {kind}"] += 1
         return self.tally["handoffs"]
-
-    _seen = 0
 
     # The faults
 
     def kill_the_broker(self, status: Status) -> None:
         with self.outages.during():
-            self.broker.send_signal(self.rng.choice([signal.SIGKILL] * 3 + [signal.SIGTERM]))
-            self.until("the broker to stop", lambda: self.broker.poll() is not None)
+            self.broker.process.send_signal(
+                self.rng.choice([signal.SIGKILL] * 3 + [signal.SIGTERM])
+            )
+            self.until("the broker to stop", lambda: self.broker.process.poll() is not None)
             self.start_broker()
 
     def kill_a_helper(self, status: Status) -> None:
-        children = psutil.Process(self.broker.pid).children()
+        children = psutil.Process(self.broker.process.pid).children()
         with suppress(psutil.Error, IndexError):
             self.rng.choice([c for c in children if "helper.py" in "".join(c.cmdline())]).kill()
 
@@ -165,10 +180,13 @@ class Chaos:
         self.rng.choice([notebook for notebook in self.notebooks if notebook.pid]).kill()
 
     def kill_a_job(self, status: Status) -> None:
-        running = [c for c in status["claims"] if c["kind"] == "job" and c["processes"]]
-        with suppress(ProcessLookupError, IndexError):
-            self.borrowers.doomed.add((claim := self.rng.choice(running))["id"])
-            os.kill(claim["processes"][0]["pid"], signal.SIGKILL)
+        self.jobs.kill_one(status)
+
+    def suspend_a_job(self, status: Status) -> None:
+        self.jobs.suspend_one(status)
+
+    def put_the_clock_forward(self, status: Status) -> None:
+        self.broker.put_the_clock_forward()
 
     def stop_a_kernel(self, status: Status) -> None:
         pid = self.rng.choice([pid for notebook in self.notebooks if (pid := notebook.pid)])
@@ -177,17 +195,17 @@ class Chaos:
             time.sleep(self.rng.uniform(0, 0.7))
             os.kill(pid, signal.SIGCONT)
 
-    def lose_a_launcher(self, status: Status) -> None:
-        self.borrowers.run_and_lose_the_launcher()
+    def start_a_run_that_ends_badly(self, status: Status) -> None:
+        self.foreground.start_one()
 
     def start_short_programs(self, status: Status) -> None:
-        self.borrowers.start_short_programs()
+        self.bursters.start_short_programs()
 
     def stir_the_visitors(self, status: Status) -> None:
         self.visitors.stir()
 
     def reload_the_settings(self, status: Status) -> None:
-        self.broker.send_signal(signal.SIGHUP)
+        self.broker.process.send_signal(signal.SIGHUP)
 
     def disable_for_a_moment(self) -> None:
         """No promise holds until what was taken meanwhile has been given back."""
@@ -214,8 +232,7 @@ class Chaos:
             self.client.drain(gpu, drained=False)
         with suppress(GPUFracError):  # as for a job that has just ended
             if action == "cancel":
-                self.borrowers.doomed.add(job := self.rng.choice(sorted(self.borrowers.jobs)))
-                self.client.cancel(job)
+                self.jobs.cancel_one()
             elif action in ("park", "resume"):
                 self.client.move(action, claim, wait=False)
             elif action == "keep":
@@ -233,7 +250,8 @@ class Chaos:
     def run(self, handoffs: int, faults: int) -> None:
         kinds = [self.kill_the_broker, self.kill_a_kernel, self.kill_a_job, self.stop_a_kernel]
         kinds += [self.kill_a_helper] * 2 + [self.inject_into_a_call] * 4
-        kinds += [self.lose_a_launcher, self.start_short_programs, *[self.step_in_as_the_admin] * 3]
+        kinds += [self.start_a_run_that_ends_badly, self.start_short_programs, self.suspend_a_job]
+        kinds += [self.put_the_clock_forward, *[self.step_in_as_the_admin] * 3]
         kinds += [self.reload_the_settings, *[self.stir_the_visitors] * 4]
         struck = 0
         while (done := self.count_handoffs()) < handoffs or struck < faults:
@@ -253,23 +271,34 @@ class Chaos:
         def all_ended() -> bool:
             status = self.look(submit=False)
             left = any(c["processes"] or c["kind"] == "job" for c in status["claims"])
-            return not (
-                self.borrowers.any_left
-                or self.visitors.any_left
-                or left
-                or any(gpu["memory_used"] for gpu in status["gpus"])
-            )
+            left |= any(gpu["memory_used"] for gpu in status["gpus"])
+            return not (left or any(users.any_left for users in self.users))
 
-        self.until("every process to end, and its memory to come back", all_ended)
+        self.until("every process to end, and free its memory", all_ended, LONGEST_WIND_DOWN)
         self.until("the last cells", lambda: not any(n.is_alive() for n in self.notebooks))
         self.look(submit=False)
         self.tally["cells"] = sum(len(notebook.waits) for notebook in self.notebooks)
         self.count_handoffs()
-        self.tally["relocations"] = (
-            (self.folder / "broker.log").read_text().count(" is now on GPU ")
+        self.tally["relocations"] = self.broker.log.count(" is now on GPU ")
+        self.tally["MIG instances made"] = self.broker.log.count("Made the MIG instance")
+        if self.broker.size_of_job_logs > MAX_LOGS:
+            raise Broken(f"the jobs' logs have grown to {self.broker.size_of_job_logs} bytes")
+
+
+def show_processes(status: Status) -> None:
+    numbers = {gpu["uuid"]: gpu["index"] for gpu in status["gpus"]}
+    rows = (
+        (
+            [numbers[uuid] for uuid in claim["gpus"]],
+            claim["id"],
+            claim["guarantee"] // MiB,
+            *(process["pid"], process["state"], (process["used"] + process["parked"]) // MiB),
+            f"{process['wait'] or ''} {process['note']}",
         )
-        if "Traceback" in (self.folder / "broker.log").read_text():
-            raise Broken("the broker met a bug")
+        for claim in status["claims"]
+        for process in claim["processes"]
+    )
+    show(["GPUs", "claim", "guarantee", "process", "state", "MiB", "wait"], sorted(rows))
 
 
 def main() -> None:
@@ -282,24 +311,27 @@ def main() -> None:
     arguments, began = parser.parse_args(), time.monotonic()
     adopt_orphans()
     with ExitStack() as exits:
-        variables = exits.enter_context(
-            simulated(f"{arguments.gpus + 1}x256MiB", faults=True)
-        )  # one is for visitors
+        # One more GPU is for visitors, and two more are for a notebook that has both.
+        gpus = f"{arguments.gpus + 3}x256MiB,a100-40gb:mig"
+        variables = exits.enter_context(simulated(gpus, faults=True))
         exits.callback(end_descendants, 2)
-        chaos = Chaos(variables, arguments.seed, arguments.gpus)
-        chaos.borrowers.with_pytorch = arguments.pytorch
+        chaos = Chaos(variables, arguments.seed, arguments.gpus, arguments.pytorch)
         try:
             chaos.run(arguments.handoffs, arguments.faults)
         except Broken as broken:
-            log = (chaos.folder / "broker.log").read_text()
-            start = log.find("Traceback") if "Traceback" in log else len(log) - 60000
             print(f"BROKEN: {broken}\nThat was after {dict(chaos.tally)}.", flush=True)
-            sys.exit(log[max(0, start) :][:60000])
+            with suppress(BrokerAway):
+                show_processes(chaos.client.status())
+            sys.exit(chaos.broker.log)
     print(f"On simulated GPUs, in {time.monotonic() - began:.0f} s: nothing was lost.")
     waits = [wait for notebook in chaos.notebooks for wait in notebook.waits]
     print(
         f"Cells took {median(waits):.2f} s at the median, {quantiles(waits, n=100)[-1]:.1f} s at "
         f"p99, and {max(waits):.1f} s at most, against a bound of {BOUND:.0f} s."
+    )
+    print(
+        f"On MIG, owners waited {max(chaos.on_mig.waits, default=0):.1f} s at most, against a "
+        f"bound of {MIG_BOUND:.0f} s."
     )
     show(["what", "how many"], sorted(chaos.tally.items()))
 

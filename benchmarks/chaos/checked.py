@@ -2,7 +2,8 @@
 
     python checked.py SEED BYTES ROUNDS PAUSE [HABIT]
 
-Each round it checks all that it last wrote to the GPU, writes afresh, and allocates a little.
+It takes BYTES on each GPU that it sees. Each round it checks all that it last wrote to them,
+writes afresh, and allocates a little.
 A habit is one of the careless things that borrowers do; see `HABITS`.
 """
 
@@ -10,6 +11,7 @@ import ctypes
 import os
 import random
 import signal
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -26,17 +28,32 @@ def _is_disabled() -> bool:
     return os.path.exists(os.environ["GPUFRAC_SOCKET"] + DISABLED)
 
 
+class _Block:
+    """The memory on one GPU, and what was last written there."""
+
+    def __init__(self) -> None:
+        self.context, self.start = ctypes.c_void_p(), ctypes.c_uint64()
+        self.data, self.place = b"", ctypes.c_uint64()
+
+
 class Checked:
     def __init__(self, seed: int, size: int, may_be_refused: bool = False) -> None:
         self._may_be_refused = may_be_refused
         self._cuda, self._rng, self._size = ctypes.CDLL("libcuda.so.1"), random.Random(seed), size
         while self._cuda.cuInit(0) == 100:  # no broker answered, and a person would try again
             pass
-        context, self._block = ctypes.c_void_p(), ctypes.c_uint64()
-        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
-        self._call("cuCtxSetCurrent", context)
-        self._call("cuMemAlloc_v2", ctypes.byref(self._block), ctypes.c_size_t(size))
-        self._write()
+        count = ctypes.c_int()
+        self._call("cuDeviceGetCount", ctypes.byref(count))
+        self._blocks = [self._allocate(device) for device in range(count.value)]
+        for block in self._blocks:
+            self._write(block)
+
+    def _allocate(self, device: int) -> _Block:
+        block = _Block()
+        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(block.context), device)
+        self._call("cuCtxSetCurrent", block.context)
+        self._call("cuMemAlloc_v2", ctypes.byref(block.start), ctypes.c_size_t(self._size))
+        return block
 
     def _call(self, name: str, *arguments: object) -> None:
         while True:
@@ -52,20 +69,23 @@ class Checked:
         if code:
             raise RuntimeError(f"BROKEN: {name} gave {code} in process {os.getpid()}")
 
-    def _write(self) -> None:
-        self._data, scratch = self._rng.randbytes(WRITTEN), ctypes.c_uint64()
+    def _write(self, block: _Block) -> None:
+        block.data, scratch = self._rng.randbytes(WRITTEN), ctypes.c_uint64()
         offset = self._rng.randrange(8) * (self._size // 8 - WRITTEN)
-        self._place = ctypes.c_uint64(self._block.value + offset)
-        self._call("cuMemcpyHtoD_v2", self._place, self._data, ctypes.c_size_t(WRITTEN))
+        block.place = ctypes.c_uint64(block.start.value + offset)
+        self._call("cuCtxSetCurrent", block.context)
+        self._call("cuMemcpyHtoD_v2", block.place, block.data, ctypes.c_size_t(WRITTEN))
         self._call("cuMemAlloc_v2", ctypes.byref(scratch), ctypes.c_size_t(SCRATCH))
         self._call("cuMemFree_v2", scratch)
 
     def round(self) -> None:
         back = ctypes.create_string_buffer(WRITTEN)
-        self._call("cuMemcpyDtoH_v2", back, self._place, ctypes.c_size_t(WRITTEN))
-        if back.raw != self._data:
-            raise RuntimeError(f"BROKEN: wrong bytes in process {os.getpid()}")
-        self._write()
+        for block in self._blocks:
+            self._call("cuCtxSetCurrent", block.context)
+            self._call("cuMemcpyDtoH_v2", back, block.place, ctypes.c_size_t(WRITTEN))
+            if back.raw != block.data:
+                raise RuntimeError(f"BROKEN: wrong bytes in process {os.getpid()}")
+            self._write(block)
 
 
 class Careless(Checked):
@@ -118,8 +138,24 @@ class Careless(Checked):
         os.set_blocking(full, True)
         os.dup2(full, 2)
         handle = ctypes.create_string_buffer(64)
-        if not self._cuda.cuIpcGetMemHandle(handle, self._block):  # the gate explains its refusal
-            sys.exit(0)  # gpufrac was disabled. This could never be paused again, so it must leave
+        # The gate explains its refusal. If there is none, this can never be paused, so it leaves.
+        if not self._cuda.cuIpcGetMemHandle(handle, self._blocks[-1].start):
+            sys.exit(0)
+
+    def floods_its_log(self) -> None:
+        print("0123456789 " * 200_000, flush=True)
+
+    def starts_workers(self) -> None:
+        """They come and go while it is being moved, and each has GPU memory of its own."""
+        arguments = [str(self._rng.getrandbits(32)), str(SCRATCH), "8", "0.2"]
+        command = [sys.executable, "-I", "-S", __file__, *arguments]
+        workers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(4)]
+        for worker in workers:
+            output = worker.communicate()[0]
+            if "BROKEN" in output:
+                raise RuntimeError(output)
+            if worker.returncode:
+                sys.exit(worker.returncode)
 
     def calls_exec(self) -> None:
         time.sleep(2)  # by when it has often been paused

@@ -16,7 +16,6 @@ from jupyter_gpufrac.policy.model.transitions import LOAN_PARK_RETRY
 
 from ..notebook import Server
 
-MiB = 2**20
 MAX_WAIT = 30
 # What promise 2 allows here, in seconds. One request can meet several of these, but each only once.
 ALLOWED = {
@@ -57,15 +56,22 @@ class Broken(Exception):
 class Notebook(threading.Thread):
     """Someone who runs a cell now and then, and starts a kernel afresh when told to."""
 
-    def __init__(self, server: Server, seed: int, outages: Outages) -> None:
+    def __init__(self, server: Server, seed: int, outages: Outages, size: int) -> None:
         super().__init__(daemon=True)
-        self._outages = outages
+        self._outages, self._size = outages, size
         self.waits: list[float] = []
+        self._cell_began: float | None = None
         self._server, self._rng = server, random.Random(seed)
         self.pid: int | None = None  # of a kernel that is at work
         self.failure: Exception | None = None
         self._killed, self.done = False, threading.Event()
         self.start()
+
+    @property
+    def waited(self) -> float:
+        """How long the cell that is running has taken so far."""
+        began = self._cell_began
+        return self._outages.without(began, time.monotonic()) if began else 0
 
     def kill(self) -> None:
         if pid := self.pid:
@@ -74,15 +80,18 @@ class Notebook(threading.Thread):
             self._kernel.socket.abort()  # type: ignore[no-untyped-call]
 
     def _run(self, cell: str) -> str:
-        began = time.monotonic()
-        output = self._kernel.run(cell)
-        self.waits.append(waited := self._outages.without(began, time.monotonic()))
-        if waited > BOUND:
-            raise Broken(f"BROKEN: a cell of process {self.pid} waited {waited:.1f} s")
+        self._cell_began = time.monotonic()
+        try:
+            output = self._kernel.run(cell)
+            self.waits.append(self.waited)
+        finally:
+            self._cell_began = None
+        if self.waits[-1] > BOUND:
+            raise Broken(f"BROKEN: a cell of process {self.pid} waited {self.waits[-1]:.1f} s")
         return output
 
     def _work(self) -> None:
-        numbers = self._rng.getrandbits(32), self._rng.randrange(30, 50) * MiB
+        numbers = self._rng.getrandbits(32), self._rng.randrange(self._size * 3 // 5, self._size)
         start = f"import os, checked; data = checked.Checked{numbers}; [os.getpid()]"
         self._kernel.run("0")  # the kernel's own start is no wait for the GPU
         self.pid = int(re.findall(r"\[(\d+)]", self._run(start))[0])  # beside a gate's words

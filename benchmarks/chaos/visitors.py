@@ -13,9 +13,9 @@ from jupyter_gpufrac.clients.wire import Status
 from jupyter_gpufrac.common import environment
 from jupyter_gpufrac.errors import Unavailable
 
-from .borrowers import CHECKED
 from .checked import REFUSED
-from .owners import Broken, MiB
+from .owners import Broken
+from .programs import CHECKED, MiB
 
 VISITORS = 6
 PROFILES = [{"size": size, "limit": "0.5", "release_after": 0.3} for size in ("0", "0.2", "0.4")]

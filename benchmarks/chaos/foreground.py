@@ -1,0 +1,100 @@
+"""Jobs under `gpufrac run` that end badly. None of their workers would ever end by itself."""
+
+import random
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+from jupyter_gpufrac.clients.http import Client
+from jupyter_gpufrac.clients.wire import Status
+from jupyter_gpufrac.common.children import RESTART_GRACE
+from jupyter_gpufrac.errors import Unavailable
+
+from .owners import Broken, Outages
+from .programs import MIG_SIZES, MiB, command_for
+
+AT_ONCE = 2
+LONGEST_END = RESTART_GRACE + 10
+LOSES_LAUNCHER, CANCELLED, TIMED_OUT = "loses its launcher", "is cancelled", "runs out of time"
+
+
+@dataclass
+class _Run:
+    fate: str
+    name: str
+    worker: list[str]
+    process: "subprocess.Popen[bytes]"
+    started: float | None = None
+    was_cancelled: bool = False
+
+
+class ForegroundJobs:
+    def __init__(
+        self,
+        client: Client,
+        variables: dict[str, str],
+        rng: random.Random,
+        tally: Counter[str],
+        outages: Outages,
+    ) -> None:
+        self._client, self._variables, self._rng, self._tally = client, variables, rng, tally
+        self._outages = outages
+        self._runs: list[_Run] = []
+
+    @property
+    def any_left(self) -> bool:
+        return bool(self._runs)
+
+    def start_one(self) -> None:
+        if len(self._runs) >= AT_ONCE:
+            return
+        fate = self._rng.choice([LOSES_LAUNCHER, LOSES_LAUNCHER, CANCELLED, TIMED_OUT])
+        name = f"run-{self._rng.getrandbits(32):x}"
+        options, size = self._rng.choice(
+            [(["--gpu=0.35"], 70 * MiB)] * 2 + [(["--mig=1g.5gb"], MIG_SIZES["1g.5gb"])]
+        )
+        if fate == LOSES_LAUNCHER:
+            habit, script = "uses_managed_memory", '"$@" & sleep 1; kill -9 $$'
+            options = [*options, "--restartable"]
+        else:
+            habit, script = "ignores_sigterm", 'setsid "$@" & wait'
+            options = [*options, *["--time=2s"] * (fate == TIMED_OUT)]
+        worker = command_for(self._rng, size, habit, endless=True)
+        run = [sys.executable, "-m", "jupyter_gpufrac", "run", f"--name={name}", *options, "--"]
+        process = subprocess.Popen(
+            [*run, "sh", "-c", script, "sh", *worker],
+            env=self._variables,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        self._runs.append(_Run(fate, name, worker, process))
+
+    def _check_end(self, run: _Run) -> None:
+        self._runs.remove(run)
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if process.cmdline() == run.worker:
+                    raise Broken(f"a `gpufrac run` that {run.fate} has left {process} behind")
+        self._tally[f"gpufrac run that {run.fate}"] += 1
+
+    def check(self, status: Status) -> None:
+        jobs, now = {job["name"]: job for job in status["jobs"]}, time.monotonic()
+        for run in list(self._runs):
+            job = jobs.get(run.name)
+            if run.process.poll() is not None:
+                self._check_end(run)
+            elif not job or job["state"] != "running":
+                run.started = run.started if job and job["stopping"] else None
+            elif run.started is None:
+                run.started = now
+            elif run.fate == CANCELLED and not run.was_cancelled and now > run.started + 1:
+                run.was_cancelled = True
+                with suppress(Unavailable):  # it has just ended
+                    self._client.cancel(job["id"])
+            elif self._outages.without(run.started, now) > LONGEST_END:
+                raise Broken(f"a `gpufrac run` that {run.fate} has not ended: {job}")
