@@ -1,6 +1,8 @@
 """Nothing that is written to the socket harms the broker, or another user."""
 
 import json
+import os
+import signal
 import socket
 
 import pytest
@@ -12,6 +14,8 @@ from jupyter_gpufrac.broker.gate.link import Report
 from jupyter_gpufrac.clients.http import Client
 from jupyter_gpufrac.errors import BadInput, GPUFracError
 from tests.support.waiting import until
+
+from .test_users import FIRST, as_user
 
 MiB = 2**20
 KEYS = "size limit compute compute_limit priority burst key user idle_after max_keep start_timeout pid kernels kernel seconds shares guaranteed restartable name exit_code busy last_at cell_at cwd environment umask"
@@ -172,3 +176,15 @@ def test_a_server_cannot_speak_for_a_process_that_it_did_not_start(machine):
     assert own["state"] == "idle"
     with pytest.raises(GPUFracError, match="kernels at most"):
         as_server.report_kernels([{"pid": pid, "busy": False} for pid in range(1001)])
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_a_gate_that_hangs_up_while_its_account_is_looked_up_is_no_error(
+    broker, own, neighbour_is_well
+):
+    broker.process.send_signal(signal.SIGSTOP)
+    for uid in range(FIRST, FIRST + 10):
+        as_user(uid, lambda: gate(broker, own).close())
+    broker.process.send_signal(signal.SIGCONT)
+    broker.let_it_plan()
+    assert neighbour_is_well()

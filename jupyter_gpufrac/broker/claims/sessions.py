@@ -3,10 +3,11 @@
 import asyncio
 import secrets
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tornado.iostream import IOStream
+from tornado.iostream import IOStream, StreamClosedError
 
 from ...common import environment
 from ...common.text import printable
@@ -47,7 +48,8 @@ async def serve(
 ) -> None:
     """Follow one gate until its link ends."""
     link = Link(stream, version, release)
-    stream.write(b"HTTP/1.1 101 Switching Protocols\r\n\r\n")
+    with suppress(StreamClosedError):  # its process has just ended
+        stream.write(b"HTTP/1.1 101 Switching Protocols\r\n\r\n")
     if not await link.read():
         return
     news = ""
