@@ -87,10 +87,13 @@ def test_a_job_whose_cgroup_is_too_small_to_park_it_gets_no_loan(delegated, mach
     until(lambda: "memory limit" in broker.client.job(job["id"])["reason"])
 
 
-@pytest.mark.gpus("1x2GiB")
-def test_a_job_that_enters_a_small_cgroup_is_refused_what_could_not_be_parked(delegated, machine):
+@pytest.mark.gpus("2x2GiB")
+@pytest.mark.parametrize("share", [0.8, 2])
+def test_a_job_that_enters_a_small_cgroup_is_refused_what_could_not_be_parked(
+    delegated, machine, share
+):
     job = machine.broker().submit(
-        0.8, *inside(delegated["memory"], 600 * MiB, "python", "-c", HOLD)
+        share, *inside(delegated["memory"], 600 * MiB, "python", "-c", HOLD)
     )
     assert (job.wait(), "so it must be possible to pause it" in job.output) == (1, True)
 

@@ -118,7 +118,7 @@ def _is_worth_clearing(request: Request, clearance: Clearance) -> bool:
 def _why_not_to_lend(budget: Budget, claim: Claim, process: Process, growth: int) -> str:
     """Empty if growing by this much borrows nothing, or nothing that could not be taken back."""
     after = sum(p.held for p in claim.processes) + growth
-    if claim.borrows and not (claim.restartable or claim.gang) and after > process.host_ram:
+    if claim.borrows and not claim.restartable and after > process.host_ram:
         return (
             f"this job borrows, so it must be possible to pause it. That would take "
             f"{format_size(after)} of host RAM, and its machine or memory limit has "
@@ -186,13 +186,14 @@ def _with_slack(budget: Budget, claim: Claim, action: ClaimAction, spare: int) -
     process = claim.process(action.pid)
     if not budget.is_stale(process, -math.inf):
         return action  # someone has just needed the slack
-    if claim.gang:
-        return replace(action, size=action.size + min(action.size, claim.limit - claim.charge))
-    own = max(claim.guarantee, claim.reservation)
     on_gpu = sum(p.held for p in claim.processes)
-    caps = [action.size, claim.limit - claim.charge, spare + claim.held - on_gpu]
+    caps = [action.size, claim.limit - claim.charge]
     if claim.borrows and not claim.restartable and process.host_ram < math.inf:
         caps.append(int(process.host_ram) - on_gpu)
+    if claim.gang:
+        return replace(action, size=action.size + max(0, min(caps)))
+    own = max(claim.guarantee, claim.reservation)
+    caps.append(spare + claim.held - on_gpu)
     if on_gpu <= own:
         caps.append(own - on_gpu)
     elif _why_not_to_lend(budget, claim, process, 2 * action.size):

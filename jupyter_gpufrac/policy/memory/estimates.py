@@ -19,6 +19,9 @@ def free_to_claim(state: State, claim: Claim, now: float) -> int:
 
 def reach(state: State, claim: Claim, process: Process, now: float) -> int:
     """Return the most that a process would be granted. The gate applies the limit by itself."""
+    if claim.gang and claim.borrows and not claim.restartable:
+        parkable = process.host_ram - sum(p.used for p in claim.processes)
+        return int(max(0, min(claim.limit, parkable)))
     if claim.gang or claim.slot:
         return claim.limit
     gpu = next(gpu for gpu in state.gpus if gpu.uuid == claim.gpu)
