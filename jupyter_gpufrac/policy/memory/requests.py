@@ -82,8 +82,20 @@ def _reservation_needed_since(claim: Claim, now: float) -> float | None:
     return min(times, default=None)
 
 
+def _keeps_it_paused(claim: Claim, process: Process, now: float) -> bool:
+    """Whether a paused claim must wait for this process's move, or for the next try at that.
+
+    An owner never waits because its own park has failed. A borrower does, since someone needs its
+    memory. But if it can never be parked, that memory comes free only if it is left to finish.
+    """
+    if process.phase is Phase.RUNNING and process.stuck_until > now:
+        must_finish = process.stuck_until == math.inf and bool(process.want)
+        return not (claim.guarantee or must_finish)
+    return process.phase is Phase.PARKING or process.stuck_until > now
+
+
 def _leaving(claim: Claim, now: float) -> bool:
-    return any(p.phase is Phase.PARKING or p.stuck_until > now for p in claim.processes)
+    return any(_keeps_it_paused(claim, process, now) for process in claim.processes)
 
 
 def _of_paused(claim: Claim, settings: Settings, now: float) -> Iterator[Request]:
