@@ -124,3 +124,53 @@ def test_a_job_that_makes_way_before_it_has_begun_uses_up_no_restart(machine):
     slow.unlink()
     owner.kill()
     assert (job.wait(), job.output, broker.client.job(job.id)["restarts"]) == (0, "ran\n", 0)
+
+
+@pytest.mark.gpus("2x512MiB")
+def test_an_owner_of_two_gpus_does_not_wait_because_its_own_park_has_failed(machine):
+    broker = machine.broker(idle_after=600)
+    claim = broker.claim(2)
+    kernel = claim.program()
+    kernel.fill("8 * MiB")
+    machine.fault("cuCheckpointProcessCheckpoint", "error 999")  # which is never tried again
+    broker.client.move("park", claim.id, wait=False)
+    until(lambda: "cannot be parked" in claim.notes())
+    assert kernel("code_of(cuda.cuMemAlloc(400 * MiB))") == 0
+
+
+GROWS_WHEN_TOLD = """
+while not os.path.exists("grow"): time.sleep(0.02)
+check(cuda.cuMemAlloc(150 * 2**20))
+"""
+
+
+@pytest.mark.gpus("2x512MiB")
+@pytest.mark.parametrize("share", [0.6, 2])
+def test_a_job_that_can_never_be_parked_is_left_to_finish(machine, share):
+    broker = machine.broker(idle_after=600, gpus=[0, 1][: round(share)])
+    source = "import os, time\nfrom tour_gpu import *\nGpu(); check(cuda.cuMemAlloc(100 * 2**20))"
+    job = broker.submit(share, "python", "-c", source + READY + GROWS_WHEN_TOLD)
+    job.working()
+    machine.fault("cuCheckpointProcessCheckpoint", "error 999")
+    owner = broker.claim(0.9).program()
+    owner.begin("gpu = Gpu(); code_of(cuda.cuMemAlloc(440 * MiB))")
+    until(lambda: "it cannot be parked" in broker.log)
+    (machine.folder / "grow").touch()
+    assert (job.wait(), owner.result()) == (0, 0)
+
+
+@pytest.mark.gpus("1xa100-40gb:mig")
+@pytest.mark.parametrize("profile", ["7g.40gb", "3g.20gb"])
+@pytest.mark.parametrize("who", ["a server", "a guaranteed job"])
+def test_a_forked_worker_does_not_keep_a_new_guarantee_off_mig(machine, who, profile):
+    broker = machine.broker()
+    worker = run_and_kill(machine, ON_AN_INSTANCE, "--mig", "7g.40gb")
+    until(lambda: broker.client.job("1")["state"] == "failed")
+    listed(broker, worker)
+    assert profile in broker.client.status()["gpus"][0]["mig"]["available"]
+    if who == "a server":
+        broker.claim(None, mig=profile).program().fill("8 * MiB")
+    else:
+        job = machine.gpufrac("submit", "--mig", profile, "--guaranteed", "true").stdout.strip()
+        assert machine.gpufrac("wait", job).returncode == 0
+    assert is_gone(worker)

@@ -6,7 +6,7 @@ from ...errors import Unavailable
 from ..model.mig_layout import GpuSlot, Layout
 from ..model.share import Share
 from ..model.state import Claim, Gpu, State
-from .board import Board, Choices, Tenants, fragmentation
+from .board import Board, Choices, Tenants, fragmentation, is_left_over
 from .fitting import as_granted, choices, profiles_of
 
 
@@ -29,7 +29,7 @@ def slots_for(gpus: Iterable[Gpu], share: Share) -> Choices:
 
 def free_slots(gpu: Gpu, claims: Iterable[Claim]) -> list[GpuSlot]:
     """Return where a guarantee could go on this GPU, once borrowers had left."""
-    taken = [claim.slot.mask for claim in claims if claim.slot and not claim.borrows]
+    taken = [c.slot.mask for c in claims if c.slot and not (c.borrows or is_left_over(c))]
     slots = gpu.mig.possible if gpu.mig and not gpu.drained else ()
     return [GpuSlot(gpu.uuid, slot) for slot in slots if not any(slot.mask & m for m in taken)]
 

@@ -32,6 +32,7 @@ class Tenant:
     loss: float = math.inf  # in seconds of a slice, were it stopped; most may not be
     yields: bool = False  # to a guarantee, even with nowhere to go
     model: str = ""
+    left_over: bool = False  # it is ended for a guarantee, and is never moved
 
 
 Tenants = tuple[Tenant, ...]
@@ -71,7 +72,19 @@ class Way:
     moves: tuple[tuple[Tenant, GpuSlot | None], ...] = ()
 
 
+def is_left_over(claim: Claim) -> bool:
+    """Say whether a claim has only what a dead program has left, such as a forked child."""
+    has_ended = not (claim.job or claim.guarantee)
+    return has_ended and bool(claim.processes) and all(p.expendable for p in claim.processes)
+
+
+def _is_leaving(claim: Claim) -> bool:
+    return claim.stopping or (is_left_over(claim) and all(p.stopping for p in claim.processes))
+
+
 def _tenant(claim: Claim, slot: Slot, typical: float, now: float) -> Tenant:
+    if is_left_over(claim):
+        return Tenant(claim.id, slot, yields=True, left_over=True)
     if not claim.job:
         return Tenant(claim.id, slot)
     ran = claim.ran_for(now)
@@ -87,11 +100,11 @@ class Board:
         self.gpus: dict[str, Gpu] = {gpu.uuid: gpu for gpu in state.gpus if gpu.mig}
         self.layouts = {gpu.uuid: gpu.mig for gpu in state.gpus if gpu.mig}
         self.tenants: dict[str, Tenants] = dict.fromkeys(self.gpus, ())
-        claims = [c for c in state.claims if c.gpu in self.gpus and not c.stopping]
+        claims = [c for c in state.claims if c.gpu in self.gpus and not _is_leaving(c)]
         ages = [claim.ran_for(now) for claim in claims if claim.job]
         # With nothing else to go by, a job has as long left as jobs here have run on average.
         self.typical = sum(ages) / max(1, len(ages))
-        for claim in sorted(claims, key=lambda claim: claim.job):
+        for claim in sorted(claims, key=lambda claim: (claim.job, not claim.guarantee)):
             if claim.slot and not self.in_the_way(GpuSlot(claim.gpu, claim.slot)):
                 self.tenants[claim.gpu] += (_tenant(claim, claim.slot, self.typical, now),)
 
@@ -146,13 +159,13 @@ class Board:
         before = self.tenants
         for where in choices:
             blockers = sorted(self.in_the_way(where), key=lambda tenant: -tenant.slot.width)
-            loss = sum(tenant.loss for tenant in blockers)
+            loss = sum(tenant.loss for tenant in blockers if not (evicts and tenant.left_over))
             if not loss < most:
                 continue
             self.take("", Way(where, tuple((tenant, None) for tenant in blockers)))
             moves = []
             for tenant in blockers:
-                home = self.home_for(tenant)
+                home = None if tenant.left_over else self.home_for(tenant)
                 moves.append((tenant, home))
                 if home:
                     self.take(tenant.id, Way(home))

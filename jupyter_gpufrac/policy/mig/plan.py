@@ -66,7 +66,10 @@ class _Round:
         self.board.take(name, way)
         self.awaited_slots[name] = way.where
         for tenant, home in way.moves:
-            self.actions.append(Requeue(tenant.id, move=home is not None))
+            if tenant.left_over:
+                self.actions += [Stop(process.pid) for process in self.claims[tenant.id].processes]
+            else:
+                self.actions.append(Requeue(tenant.id, move=home is not None))
             self.awaited_slots |= {tenant.id: home} if home else {}
 
     def serve_owners(self) -> None:
