@@ -179,8 +179,8 @@ class Chaos:
     def kill_a_kernel(self, status: Status) -> None:
         self.rng.choice([notebook for notebook in self.notebooks if notebook.pid]).kill()
 
-    def kill_a_job(self, status: Status) -> None:
-        self.jobs.kill_one(status)
+    def kill_a_job_or_its_runner(self, status: Status) -> None:
+        self.rng.choice([self.jobs.kill_one, self.jobs.kill_a_runner])(status)
 
     def suspend_a_job(self, status: Status) -> None:
         self.jobs.suspend_one(status)
@@ -248,7 +248,8 @@ class Chaos:
         fresh.replace(fresh.with_name(point))
 
     def run(self, handoffs: int, faults: int) -> None:
-        kinds = [self.kill_the_broker, self.kill_a_kernel, self.kill_a_job, self.stop_a_kernel]
+        kinds = [self.kill_the_broker, self.kill_a_kernel, self.stop_a_kernel]
+        kinds += [self.kill_a_job_or_its_runner]
         kinds += [self.kill_a_helper] * 2 + [self.inject_into_a_call] * 4
         kinds += [self.start_a_run_that_ends_badly, self.start_short_programs, self.suspend_a_job]
         kinds += [self.put_the_clock_forward, *[self.step_in_as_the_admin] * 3]

@@ -1,4 +1,4 @@
-"""Jobs under `gpufrac run` that end badly. None of their workers would ever end by itself."""
+"""Jobs under `gpufrac run` that end badly."""
 
 import random
 import subprocess
@@ -15,12 +15,19 @@ from jupyter_gpufrac.clients.wire import Status
 from jupyter_gpufrac.common.children import RESTART_GRACE
 from jupyter_gpufrac.errors import Unavailable
 
+from .checked import HABITS
 from .owners import Broken, Outages
 from .programs import MIG_SIZES, MiB, command_for
 
-AT_ONCE = 2
+AT_ONCE = 3
 LONGEST_END = RESTART_GRACE + 10
 LOSES_LAUNCHER, CANCELLED, TIMED_OUT = "loses its launcher", "is cancelled", "runs out of time"
+KILLED = "is killed"  # only then does its worker live on, so only that worker ever ends by itself
+SHARES = [
+    *[("--gpu=0.35", 70 * MiB)] * 2,
+    ("--gpu=2", 160 * MiB),
+    ("--mig=1g.5gb", MIG_SIZES["1g.5gb"]),
+]
 
 
 @dataclass
@@ -53,18 +60,19 @@ class ForegroundJobs:
     def start_one(self) -> None:
         if len(self._runs) >= AT_ONCE:
             return
-        fate = self._rng.choice([LOSES_LAUNCHER, LOSES_LAUNCHER, CANCELLED, TIMED_OUT])
+        fate = self._rng.choice([LOSES_LAUNCHER, KILLED, CANCELLED, TIMED_OUT])
         name = f"run-{self._rng.getrandbits(32):x}"
-        options, size = self._rng.choice(
-            [(["--gpu=0.35"], 70 * MiB)] * 2 + [(["--mig=1g.5gb"], MIG_SIZES["1g.5gb"])]
-        )
+        share, size = self._rng.choice(SHARES)
         if fate == LOSES_LAUNCHER:
             habit, script = "uses_managed_memory", '"$@" & sleep 1; kill -9 $$'
-            options = [*options, "--restartable"]
+            options = [share, "--restartable"]
+        elif fate == KILLED:
+            habit, script = self._rng.choice(HABITS), 'exec "$@"'
+            options = [share, "--restartable"]
         else:
             habit, script = "ignores_sigterm", 'setsid "$@" & wait'
-            options = [*options, *["--time=2s"] * (fate == TIMED_OUT)]
-        worker = command_for(self._rng, size, habit, endless=True)
+            options = [share, *["--time=2s"] * (fate == TIMED_OUT)]
+        worker = command_for(self._rng, size, habit, endless=fate != KILLED)
         run = [sys.executable, "-m", "jupyter_gpufrac", "run", f"--name={name}", *options, "--"]
         process = subprocess.Popen(
             [*run, "sh", "-c", script, "sh", *worker],
@@ -78,7 +86,7 @@ class ForegroundJobs:
         self._runs.remove(run)
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                if process.cmdline() == run.worker:
+                if run.fate != KILLED and process.cmdline() == run.worker:
                     raise Broken(f"a `gpufrac run` that {run.fate} has left {process} behind")
         self._tally[f"gpufrac run that {run.fate}"] += 1
 
@@ -96,5 +104,7 @@ class ForegroundJobs:
                 run.was_cancelled = True
                 with suppress(Unavailable):  # it has just ended
                     self._client.cancel(job["id"])
+            elif run.fate == KILLED and now > run.started + 0.5:
+                run.process.kill()
             elif self._outages.without(run.started, now) > LONGEST_END:
                 raise Broken(f"a `gpufrac run` that {run.fate} has not ended: {job}")

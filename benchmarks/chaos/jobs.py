@@ -95,6 +95,15 @@ class Jobs:
             self._jobs[job].doomed = True
             process.kill()
 
+    def kill_a_runner(self, status: Status) -> None:
+        """Its job fails, and the job's program goes on as a borrower."""
+        with suppress(psutil.NoSuchProcess, IndexError):
+            job, process = self._pick_a_process(status)
+            runners = [p for p in process.parents() if "jobs.runner" in " ".join(p.cmdline())]
+            if not self._jobs[job].endless:
+                self._jobs[job].doomed = True
+                runners[0].kill()
+
     def cancel_one(self) -> None:
         job = self._rng.choice(sorted(self._jobs))
         self._jobs[job].doomed = True
