@@ -102,6 +102,7 @@ class Jobs:
             runners = [p for p in process.parents() if "jobs.runner" in " ".join(p.cmdline())]
             if not self._jobs[job].endless:
                 self._jobs[job].doomed = True
+                self.guaranteed.discard(job)
                 runners[0].kill()
 
     def cancel_one(self) -> None:

@@ -95,6 +95,17 @@ def test_a_forked_worker_is_found_though_the_broker_dies_just_after_the_script(b
     assert listed(broker, worker)[0]["id"] == claim.id
 
 
+def test_shares_do_not_shrink_for_a_forked_worker_that_a_new_broker_has_yet_to_find(broker):
+    usable, script = broker.usable, broker.claim(0.25).program()
+    script("import signal; gpu = Gpu(); data = check(cuda.cuMemAlloc(300 * MiB))")
+    worker = script(FORK)
+    broker.kill()
+    script.kill()
+    broker.start()
+    listed(broker, worker)
+    assert (broker.usable, "is set aside" in broker.log) == (usable, False)
+
+
 def test_a_forked_worker_is_found_just_after_more_memory_than_its_own_was_freed(machine, broker):
     def outside():
         return broker.client.status()["gpus"][0]["memory_split"]["outside"]

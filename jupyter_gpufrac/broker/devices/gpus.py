@@ -152,7 +152,9 @@ class GpuWatch:
         if any(p.phase in moving for claim in self._claims for p in claim.processes):
             return  # its memory is counted, but may not be on the GPU
         before = self._set_aside.size
-        self._set_aside.review(self._foreign, self.sample.graphics)
+        # A process that ended while no broker was watching may have left a forked child.
+        in_doubt = any(d.unseen and self.device.uuid in d.gpus for d in self._store.departed)
+        self._set_aside.review(None if in_doubt else self._foreign, self.sample.graphics)
         left = self.device.usable - self._set_aside.size
         if self._set_aside.size != before:
             log.info(

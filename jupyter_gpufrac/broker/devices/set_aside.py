@@ -48,16 +48,21 @@ class SetAside:
         self._device = device
         self._is_fixed = setting is not None
         self._others = Lasting(rise_after=max_wait)
+        self._lasting = 0
         self.size = setting or 0
 
-    def review(self, foreign: int, graphics: int) -> None:
-        """`foreign` is the memory that no claim holds, beyond what the headroom absorbs."""
+    def review(self, foreign: int | None, graphics: int) -> None:
+        """`foreign` is the memory that no claim holds, beyond what the headroom absorbs.
+
+        It is None if that is not known yet.
+        """
         if self._is_fixed:
             return
         device, absorbed = self._device, self._device.headroom // 2
         desktop = max(0, graphics - absorbed)
-        others = self._others.follow(max(0, foreign - desktop), time.monotonic())
-        held = desktop + (others if others <= device.usable // 4 else 0)
+        if foreign is not None:
+            self._lasting = self._others.follow(max(0, foreign - desktop), time.monotonic())
+        held = desktop + (self._lasting if self._lasting <= device.usable // 4 else 0)
         wanted = math.ceil((held + absorbed) * ROOM_TO_GROW / MiB) * MiB - absorbed if held else 0
         # The size stays put while it fits, so that equal fractions give equal shares.
         if held > self.size or wanted < self.size * 3 // 4:
