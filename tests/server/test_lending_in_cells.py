@@ -8,6 +8,7 @@ import pytest
 from jupyter_gpufrac.gpu.stacks import Stacks
 from jupyter_gpufrac.local.jupyter_api import CellError, call
 from tests.support.jupyter import IDENTITY, TOKEN, Server, fill
+from tests.support.machine import GPUFRAC
 from tests.support.waiting import becomes, until
 
 MiB = 2**20
@@ -63,6 +64,20 @@ def test_a_hidden_call_wakes_a_program_in_a_terminal_too(machine, where):
     in_a_thread = "t = threading.Thread(target=hidden_call); t.start(); t.join()"
     program("hidden_call()" if where == "main" else in_a_thread)
     assert (claim["parked"], program("data.checksum()")) == (0, checksum)
+
+
+def test_a_hidden_call_wakes_a_script_that_has_outlived_its_job(machine):
+    broker = machine.broker()
+    script = machine.program(prefix=(GPUFRAC, "run", "--gpu", "0.8"))
+    checksum = script.fill(300 * MiB)
+    script(PAST_THE_GATE)
+    script.process.kill()  # which is `gpufrac run`
+    until(lambda: broker.client.job("1")["state"] == "failed")
+    owner = broker.claim(0.9).program()
+    owner.fill(300 * MiB)
+    owner.kill()
+    script("hidden_call()")
+    assert script("data.checksum()") == checksum
 
 
 @pytest.mark.thorough

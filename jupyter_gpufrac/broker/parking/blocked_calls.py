@@ -51,7 +51,9 @@ class BlockedCalls:
     def _sleeps(self, process: ProcessRecord) -> bool:
         """An ordinary job is left out, since it comes back as soon as it can anyway."""
         claim = self._store.claims.get(process.claim)
-        comes_back = claim is None or (claim.kind == "job" and claim.idle_after is None)
+        if claim is None:
+            return False
+        comes_back = claim.kind == "job" and not claim.ended and claim.idle_after is None
         is_parked = process.phase is Phase.PARKED and process.woken_at is None
         return process.watched and is_parked and not comes_back
 
