@@ -44,12 +44,18 @@ from .memory.allocate import let_captures_finish, serve_all, tidy, waiting_in
 from .memory.budget import Budget, Draft
 from .memory.finish import call_off_needless_parks, close_grace_run
 from .memory.overcommit import borrowers_line, line_on
-from .memory.requests import Request, deadlines
+from .memory.requests import Request, deadlines, requests_of
 from .mig.board import Board
 from .mig.plan import plan_instances
 from .model.actions import Action
 from .model.costs import SLOW_LOAN
-from .model.state import State
+from .model.state import Gpu, State
+
+
+def _can_be_planned_alone(state: State, gpu: Gpu, now: float) -> bool:
+    """Not while a claim of several GPUs waits: what has come free for it would go to others."""
+    several = (claim for claim in state.claims_on(gpu) if claim.gang)
+    return not any(any(requests_of(claim, state.settings, now)) for claim in several)
 
 
 def _draft(
@@ -58,7 +64,7 @@ def _draft(
     """With the requests served, but for those of paused jobs that passed one that has aged."""
     draft = Draft(state.settings, now, state.host_ram - owed_ram(state))
     for gpu in state.gpus:
-        if only is None or gpu.uuid in only:
+        if only is None or (gpu.uuid in only and _can_be_planned_alone(state, gpu, now)):
             Budget(gpu, state.claims_on(gpu), draft)
     for budget in draft.budgets.values():
         tidy(budget)

@@ -1,0 +1,53 @@
+"""Claims that have several whole GPUs."""
+
+from dataclasses import replace
+
+import pytest
+
+from jupyter_gpufrac.policy.model.actions import Park, Reserve, Resume
+from jupyter_gpufrac.policy.model.state import Activity, Claim, Gpu, Phase, Process, State
+from jupyter_gpufrac.policy.plan import plan
+
+from .world import SETTINGS
+
+NOW = 100
+GPUS = (Gpu("first", 100, 1), Gpu("second", 100, 1))
+
+
+def on_both(claim):
+    return [replace(claim, gpu=gpu.uuid, gang=("first", "second")) for gpu in GPUS]
+
+
+def paused(name, gpu, size, process, **fields):
+    fields = {"guarantee": 0, "job": True} | fields
+    return Claim(name, gpu, limit=2 * size, reservation=size, processes=(process,), **fields)
+
+
+def waiting_owner(**changes):
+    kernel = Process(1, Phase.PARKED, used=150, woken_at=NOW - 1, activity=Activity(NOW))
+    kernel = replace(kernel, **changes)
+    return on_both(paused("owner", "first", 100, kernel, guarantee=100, job=False))
+
+
+def planned(claims, only=None):
+    return plan(State(SETTINGS, GPUS, tuple(claims), ()), NOW, only)
+
+
+@pytest.mark.parametrize("only", [None, {"first"}])
+def test_one_gpu_is_not_lent_while_its_owner_waits_for_the_other(only):
+    leaving = paused("leaving", "second", 50, Process(2, Phase.PARKING, used=50))
+    borrower = paused("borrower", "first", 50, Process(3, Phase.PARKED, used=50))
+    assert planned([leaving, borrower], only) == [Reserve("borrower"), Resume(3)]
+    assert planned([leaving, borrower, *waiting_owner()], only) == []
+
+
+def test_a_paused_job_that_is_still_running_is_parked_once_for_both_gpus():
+    job = on_both(paused("job", "first", 100, Process(2, used=150)))
+    parks = [action for action in planned(job + waiting_owner()) if isinstance(action, Park)]
+    assert [park.pid for park in parks] == [2]
+
+
+def test_an_owner_does_not_wait_for_the_next_try_at_its_own_park():
+    asking = {"phase": Phase.RUNNING, "grant": 150, "want": 160, "asked_at": NOW}
+    owner = waiting_owner(**asking, stuck_until=NOW + 40)
+    assert Reserve("owner") in planned(owner)
