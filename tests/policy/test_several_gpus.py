@@ -51,3 +51,10 @@ def test_an_owner_does_not_wait_for_the_next_try_at_its_own_park():
     asking = {"phase": Phase.RUNNING, "grant": 150, "want": 160, "asked_at": NOW}
     owner = waiting_owner(**asking, stuck_until=NOW + 40)
     assert Reserve("owner") in planned(owner)
+
+
+def test_an_owner_that_has_waited_for_long_is_not_taken_for_idle():
+    asking = {"phase": Phase.RUNNING, "used": 0, "want": 10, "asked_at": 1, "woken_at": None}
+    owner = [replace(c, idle_after=10) for c in waiting_owner(**asking, activity=Activity(1))]
+    borrower = paused("borrower", "first", 50, Process(3, Phase.PARKED, used=50))
+    assert planned([*owner, borrower]) == [Reserve("owner")]

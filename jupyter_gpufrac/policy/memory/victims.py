@@ -98,7 +98,7 @@ def _whole(claim: Claim, request: Request, scene: Scene) -> Iterator[Victim]:
             requeue = (Requeue(claim.id),)
             yield Victim(claim.id, Harm.RESTART, claim.held_after_parks, NEVER, requeue)
         return
-    if claim.may_lend_all(now) and not (claim.job and wants_the_gpu(claim)):
+    if claim.may_lend_all(now) and not wants_the_gpu(claim):
         harm = Harm.IDLE
     elif claim.borrows:
         harm = Harm.JOB
