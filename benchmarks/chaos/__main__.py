@@ -270,6 +270,7 @@ class Chaos:
             notebook.done.set()
 
         def all_ended() -> bool:
+            self.on_mig.stop_idle_servers()
             status = self.look(submit=False)
             left = any(c["processes"] or c["kind"] == "job" for c in status["claims"])
             left |= any(gpu["memory_used"] for gpu in status["gpus"])
@@ -302,6 +303,12 @@ def show_processes(status: Status) -> None:
     show(["GPUs", "claim", "guarantee", "process", "state", "MiB", "wait"], sorted(rows))
 
 
+def show_waiting_jobs(status: Status) -> None:
+    waiting = (job for job in status["jobs"] if job["state"] in ("queued", "paused"))
+    rows = ((job["id"], job["share"], job["state"], job["reason"]) for job in waiting)
+    show(["job", "share", "state", "reason"], list(rows))
+
+
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     for name, default in (("handoffs", 10_000), ("faults", 1000), ("seed", 0), ("gpus", 5)):
@@ -322,7 +329,9 @@ def main() -> None:
         except Broken as broken:
             print(f"BROKEN: {broken}\nThat was after {dict(chaos.tally)}.", flush=True)
             with suppress(BrokerAway):
-                show_processes(chaos.client.status())
+                status = chaos.client.status()
+                show_processes(status)
+                show_waiting_jobs(status)
             sys.exit(chaos.broker.log)
     print(f"On simulated GPUs, in {time.monotonic() - began:.0f} s: nothing was lost.")
     waits = [wait for notebook in chaos.notebooks for wait in notebook.waits]

@@ -65,14 +65,23 @@ class InstanceOwners:
             )
         server.waiting_since = time.monotonic()
 
+    def _stop(self, server: _Server) -> None:
+        self._client.release_claim(server.name)
+        server.claim = None
+
+    def stop_idle_servers(self) -> None:
+        """Their instances can leave no place for a large job, which then waits until they go."""
+        for server in self._servers:
+            if server.claim and not server.program:
+                self._stop(server)
+
     def top_up(self) -> None:
         for server in self._servers:
             if server.program or time.monotonic() < server.rests_until:
                 continue
             server.rests_until = time.monotonic() + self._rng.uniform(0, 8)
             if server.claim and self._rng.random() < 0.3:
-                self._client.release_claim(server.name)
-                server.claim = None
+                self._stop(server)
                 continue
             with suppress(Unavailable):  # other owners are in the way
                 server.claim = server.claim or self._client.create_claim(
