@@ -18,7 +18,9 @@ as it is chosen, so every later step sees its effect. The steps are:
    loans. Memory that an earlier request waits for is set aside, so a small late request cannot
    starve it.
 4. Start queued jobs. They come after paused jobs, which already use host RAM and have work to lose.
-   The exception is a job that has aged: it goes before the paused jobs that once passed it.
+   There are two exceptions. A job that has aged goes before the paused jobs that once passed it.
+   And while a guaranteed job needs its memory before it can start, guaranteed jobs go before
+   everyone who borrows.
 5. Call off queued parks whose memory nobody wants any more, and end grace runs. This is last,
    because only now is it known what everyone needs.
 6. Plan the GPUs in MIG mode. They share nothing with the others, since nothing is parked there.
@@ -38,18 +40,18 @@ from dataclasses import replace
 from .admission.guarantees import owed_ram
 from .admission.rearrange import wants_the_gpu
 from .jobs.placement import Cause
-from .jobs.schedule import Obstacle, start_jobs
+from .jobs.schedule import Obstacle, guaranteed_go_first, start_jobs
 from .memory import grace
 from .memory.allocate import let_captures_finish, serve_all, tidy, waiting_in
 from .memory.budget import Budget, Draft
 from .memory.finish import call_off_needless_parks, close_grace_run
 from .memory.overcommit import borrowers_line, line_on
-from .memory.requests import Request, deadlines, requests_of
+from .memory.requests import OWNERS_RIGHTS, Request, deadlines, requests_of
 from .mig.board import Board
 from .mig.plan import plan_instances
 from .model.actions import Action
 from .model.costs import SLOW_LOAN
-from .model.state import Gpu, State
+from .model.state import NEVER, Gpu, State
 
 
 def _can_be_planned_alone(state: State, gpu: Gpu, now: float) -> bool:
@@ -61,7 +63,7 @@ def _can_be_planned_alone(state: State, gpu: Gpu, now: float) -> bool:
 def _draft(
     state: State, now: float, only: Container[str] | None
 ) -> tuple[Draft, Callable[[float], None]]:
-    """With the requests served, but for those of paused jobs that passed one that has aged."""
+    """With the requests served, except for those that must wait for a queued job."""
     draft = Draft(state.settings, now, state.host_ram - owed_ram(state))
     for gpu in state.gpus:
         if only is None or (gpu.uuid in only and _can_be_planned_alone(state, gpu, now)):
@@ -72,16 +74,21 @@ def _draft(
     oldest = min([job.first_since for job in state.queue], default=math.inf)
     passed_since = oldest if now - oldest >= state.settings.ageing else math.inf
     first: list[tuple[Request, Budget]] = []
-    later: list[tuple[Request, Budget]] = []
+    later: list[tuple[float, Request, Budget]] = []
+    borrowers_wait = guaranteed_go_first(state)
     for request, budget in waiting_in(draft):
         claim = budget.claims[request.claim]
-        has_passed = claim.borrows and claim.paused and claim.in_line_since > passed_since
-        (later if has_passed else first).append((request, budget))
+        if claim.borrows and claim.paused and claim.in_line_since > passed_since:
+            later.append((claim.in_line_since, request, budget))
+        elif borrowers_wait and request.right not in OWNERS_RIGHTS:
+            later.append((NEVER, request, budget))
+        else:
+            first.append((request, budget))
     serve_all(first)
 
     def serve_those_before(since: float) -> None:
-        due = [(d, budget) for d, budget in later if budget.claims[d.claim].in_line_since <= since]
-        later[:] = [pair for pair in later if pair not in due]
+        due = [(request, budget) for in_line, request, budget in later if in_line <= since]
+        later[:] = [entry for entry in later if entry[0] > since]
         serve_all(due)
 
     return draft, serve_those_before

@@ -102,6 +102,18 @@ def test_a_job_on_two_gpus_makes_way_after_a_park_has_failed(machine, share):
     assert job.state == "paused"
 
 
+@pytest.mark.gpus("2x512MiB")
+@pytest.mark.parametrize(("gpus", "gated"), [(2, True), (1, False)])
+def test_a_borrower_does_not_take_the_room_that_it_left_for_a_guaranteed_job(machine, gpus, gated):
+    broker = machine.broker(min_stay=0, use_gate=gated, park_ungated=not gated, gpus=[0, 1][:gpus])
+    source = "import os, time\nfrom tour_gpu import *\nGpu(); check(cuda.cuMemAlloc(400 * 2**20))"
+    borrower = broker.submit(gpus, "python", "-c", f"{source}{READY}time.sleep(600)")
+    borrower.working()
+    assert broker.submit(gpus, "python", "-c", source, options=["--guaranteed"]).wait() == 0
+    assert broker.log.count("Parked process") == 1
+    borrower.becomes("running")
+
+
 # Holds up the runner of each job as it starts, for as long as the file exists.
 SLOW_RUNNER = """
 import os, sys, time

@@ -4,8 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from jupyter_gpufrac.policy.model.actions import Park, Reserve, Resume
-from jupyter_gpufrac.policy.model.state import Activity, Claim, Gpu, Phase, Process, State
+from jupyter_gpufrac.policy.model.actions import Park, Reserve, Resume, Start
+from jupyter_gpufrac.policy.model.share import parse_share
+from jupyter_gpufrac.policy.model.state import (
+    Activity,
+    Claim,
+    Gpu,
+    Phase,
+    Process,
+    QueuedJob,
+    State,
+)
 from jupyter_gpufrac.policy.plan import plan
 
 from .world import SETTINGS
@@ -58,3 +67,12 @@ def test_an_owner_that_has_waited_for_long_is_not_taken_for_idle():
     owner = [replace(c, idle_after=10) for c in waiting_owner(**asking, activity=Activity(1))]
     borrower = paused("borrower", "first", 50, Process(3, Phase.PARKED, used=50))
     assert planned([*owner, borrower]) == [Reserve("owner")]
+
+
+def test_room_that_was_made_for_a_guaranteed_job_goes_to_no_borrower():
+    borrower = paused("borrower", "first", 50, Process(3, Phase.PARKED, used=50))
+    earlier = QueuedJob("earlier", parse_share("0.4"), False, True, NOW - 2)
+    guaranteed = QueuedJob("guaranteed", parse_share("2"), True, True, NOW - 1)
+    (start,) = plan(State(SETTINGS, GPUS, (borrower,), (earlier, guaranteed)), NOW)
+    assert isinstance(start, Start)
+    assert start.claim.id == "guaranteed"

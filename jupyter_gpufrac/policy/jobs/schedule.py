@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from ..admission.guarantees import suits
 from ..memory.budget import Budget, Draft
-from ..model.state import QueuedJob, State
+from ..model.state import NEVER, QueuedJob, State
 from . import backfill
 from .life_cycle import has_aged
 from .placement import Cause, place, start_in_booking
@@ -25,6 +25,18 @@ class Obstacle:
 
     cause: Cause
     reserved: tuple[str, ...] = ()  # the GPUs that are kept for it
+
+
+def guaranteed_go_first(state: State) -> bool:
+    """Say whether a borrower could take the room that is being made for a guaranteed job.
+
+    Most guaranteed jobs start at once, and then ask for memory as any owner does. But a job of
+    several GPUs, or one without the gate, stays in the queue until all of its memory is free.
+    """
+    if not any(job.guaranteed and job.reserves for job in state.queue):
+        return False
+    may_borrow = (c.borrows or c.limit > c.guarantee * c.count for c in state.claims)
+    return any(may_borrow) or not all(job.guaranteed for job in state.queue)
 
 
 class _Bounds:
@@ -146,6 +158,11 @@ class _Round:
             self._tried[shape] = cause
         return cause
 
+    def place_the_guaranteed(self, jobs: list[QueuedJob]) -> dict[str, Cause]:
+        """Return those that have started, or for which room is being made."""
+        causes = {job.id: self._try_to_place(job, aged=False) for job in jobs if job.guaranteed}
+        return {name: cause for name, cause in causes.items() if cause not in _BLOCKED}
+
     def offer(self, job: QueuedJob) -> Cause:
         """Start a job if that is possible, and otherwise do what its wait has earned it."""
         aged = age_of(job, self._state, self._draft.now) > 0
@@ -198,7 +215,8 @@ def start_jobs(
     """Start the jobs that can start. With `explain`, return why each of the others waits.
 
     `serve_paused(since)` serves the paused jobs that came into line by then. Paused jobs go before
-    all queued ones, except for those that have aged and are older.
+    all queued ones, except for those that have aged and are older. With `NEVER`, it serves the
+    borrowers that had to wait only for `guaranteed_go_first`.
     """
     if not (state.queue or state.reserved_gpus or any(gpu.drained for gpu in state.gpus)):
         return {}
@@ -207,6 +225,8 @@ def start_jobs(
     jobs = list(state.queue) if explain else this.worth_ordering()
     jobs = [job for job in jobs if job.id not in booked]
     jobs = this.in_order(jobs) if jobs else jobs
+    placed = this.place_the_guaranteed(jobs) if guaranteed_go_first(state) else {}
+    this.give_way(serve_paused, NEVER)
     aged = [has_aged(job, state.settings, draft.now) for job in jobs]
     after_the_aged = max((n for n, is_aged in enumerate(aged, 1) if is_aged), default=0)
     waits = {}
@@ -215,7 +235,7 @@ def start_jobs(
             this.give_way(serve_paused, math.inf)
         elif aged[number]:
             this.give_way(serve_paused, job.first_since)
-        cause = this.offer(job)
+        cause = placed.get(job.id) or this.offer(job)
         if explain and cause is not Cause.STARTED:
             waits[job.id] = this.explain(job, cause)
     this.give_way(serve_paused, math.inf)

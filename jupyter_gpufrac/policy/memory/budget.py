@@ -14,14 +14,13 @@ from ..model.state import Claim, Gpu, Phase, Process, Protection, Settings
 from ..model.transitions import preview
 from . import grace, victims
 from .overcommit import borrowers_line, line_on
-from .requests import Kind, Request, Right
+from .requests import OWNERS_RIGHTS, Kind, Request, Right
 
 # A gate allocates and frees within its grant without a word, so what it uses is known exactly only
 # for a moment after a trim. Nobody is parked or refused on an older figure than this.
 FRESH_FOR = 1.0
 # An owner waits so long for a restartable job that fails to be parked. Then the job is stopped.
 PARK_PATIENCE = 5.0
-_OWNERS = (Right.GUARANTEE, Right.GRACE_RUN)
 _BORROWERS = (Right.BURST, Right.LOAN)
 
 
@@ -247,7 +246,7 @@ class Budget:
         return request.claim in self.claims and self.claims[request.claim].is_borrowing_server
 
     def _candidates(self, claims: list[Claim], request: Request) -> list[victims.Victim]:
-        if not (self.gpu.lends or request.right in _OWNERS):
+        if not (self.gpu.lends or request.right in OWNERS_RIGHTS):
             return []
         patience = min(PARK_PATIENCE, self.settings.max_wait / 2)
         impatient = request.right is Right.GUARANTEE and self.now - request.since >= patience

@@ -26,6 +26,9 @@ class Right(Enum):
     LOAN = auto()  # the idle make way
 
 
+OWNERS_RIGHTS = (Right.GUARANTEE, Right.GRACE_RUN)
+
+
 @dataclass(frozen=True)
 class Request:
     """A process or a claim that waits for GPU memory."""
@@ -160,7 +163,7 @@ def rank(request: Request, settings: Settings) -> tuple[float, ...]:
 
 def rests(claim: Claim, request: Request, now: float) -> bool:
     """Whether a parked borrower is kept off the GPU for now, though there may be room."""
-    if request.kind is Kind.GROW or request.right in (Right.GUARANTEE, Right.GRACE_RUN):
+    if request.kind is Kind.GROW or request.right in OWNERS_RIGHTS:
         return False
     return any(p.rest_until > now for p in claim.processes if request.pid in (None, p.pid))
 
