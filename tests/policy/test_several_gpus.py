@@ -76,3 +76,10 @@ def test_room_that_was_made_for_a_guaranteed_job_goes_to_no_borrower():
     (start,) = plan(State(SETTINGS, GPUS, (borrower,), (earlier, guaranteed)), NOW)
     assert isinstance(start, Start)
     assert start.claim.id == "guaranteed"
+
+
+def test_a_grace_run_does_not_take_a_reservation_that_its_owner_has_yet_to_use():
+    asking = {"phase": Phase.RUNNING, "used": 0, "want": 10, "asked_at": 1, "woken_at": None}
+    due = Process(3, Phase.PARKED, used=50, woken_at=NOW - SETTINGS.max_wait)
+    burster = Claim("burster", "first", 0, 100, server=True, processes=(due,))
+    assert planned([*waiting_owner(**asking), burster]) == [Reserve("owner")]

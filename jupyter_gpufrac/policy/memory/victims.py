@@ -104,7 +104,9 @@ def _whole(claim: Claim, request: Request, scene: Scene) -> Iterator[Victim]:
         harm = Harm.JOB
     else:
         harm = Harm.BURSTER if claim.used_on_gpu > claim.guarantee else Harm.GUARANTEED
-    if harm not in _BORROWING and not all(parkable(p, now) for p in to_park):
+    # An owner's first allocation goes ahead, or it would lose each reservation before using it.
+    is_beginning = any(p.want and not p.used for p in claim.processes)
+    if harm not in _BORROWING and (is_beginning or not all(parkable(p, now) for p in to_park)):
         return
     size = claim.held_after_parks - sum(p.held for p in claim.processes if p.staying and not p.used)
     yield Victim(
