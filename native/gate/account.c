@@ -71,11 +71,12 @@ static void grant_itself(const struct ask *ask) {
 
 static uint64_t limit(void) { return unbound ? BEYOND_ANY_CARD : account.limit; }
 
-/* The room is taken here, not by the thread that asked, so no trim can come between the two. */
+/* The room is taken here, not by the thread that asked, so no trim can come between the two.
+ * A gate that is held for a neighbour's restore grants itself nothing, even for a call that is past it. */
 static void answer_if_met(const struct ask *ask) {
     gather();
     if (signals & LOST) account_answer(CUDA_ERROR_DEVICE_UNAVAILABLE);
-    else if (unbound) grant_itself(ask);
+    else if (unbound && !(signals & HELD)) grant_itself(ask);
     else if (ask->pin ? account.pinned != 0 : draw(&spare, ask->size)) account_answer(CUDA_SUCCESS);
 }
 

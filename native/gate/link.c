@@ -207,6 +207,7 @@ static bool hang_up(int tries, bool *explained) {
     account.has_terms = false; /* the next broker may be an older one */
     account.reach = account.most_unasked = UINT64_MAX;
     signals &= ~(unsigned)HELD; /* running work goes on without a broker */
+    account_settle();
     turn_alone();
     bool waits = account.ask.pending || (signals & CLOSED && calls_inside());
     if (*denial && account.ask.pending) {

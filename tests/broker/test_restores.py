@@ -52,6 +52,28 @@ def test_a_process_that_starts_while_gpufrac_is_being_disabled_takes_no_parked_k
     assert (disabled.result()["left"], kernel("data.checksum()")) == ([], checksum)
 
 
+def test_an_allocation_that_waits_as_gpufrac_is_disabled_takes_no_parked_kernels_room(
+    machine, broker, parked, threads
+):
+    _, kernel, checksum = parked
+    idle = broker.claim(0.3, idle_after=0.01)
+    idle.program()("Gpu(); check(cuda.cuMemAlloc(500 * MiB))")
+    neighbour = broker.claim(0.1, 0.6).program()
+    neighbour("gpu = Gpu()")
+    fault = machine.fault("in-Restore", "hang")
+    kernel.begin("data.checksum()")
+    fault.struck()
+    neighbour.begin("code_of(cuda.cuMemAlloc(900 * MiB))")
+    idle.becomes("parking")  # which is queued behind the restore
+    disabled = threads.submit(broker.client.disable)
+    until(lambda: "DISABLED" in broker.log)
+    neighbour.answered(patience=1)
+    fault.lift()
+    assert kernel.result() == checksum
+    disabled.result()
+    assert broker.client.status()["gpus"][0]["problem"] is None
+
+
 def test_an_outsider_that_destroys_a_process_is_named(machine, broker, parked):
     claim, kernel, _ = parked
     outsider, fault = machine.program(), machine.fault("in-Restore", "hang")

@@ -5,6 +5,7 @@ import secrets
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from tornado.iostream import IOStream, StreamClosedError
@@ -187,13 +188,16 @@ def open_if_unenforced(node: Node, process: ProcessRecord) -> None:
 
     A gate that was opened for a while is bound again once gpufrac is enabled.
     """
+    if not node.store.tracks(process):
+        return  # it has ended during a restore that it had to wait for
     is_open = node.passive or bool(node.store.claims[process.claim].slot)
     if is_open:
         node.store.update(process, unbound=True)
     if not process.unbound:
         return
-    for guard in node.mover.guards:
-        guard.before_unbinding(process)
+    later = partial(open_if_unenforced, node, process)
+    if is_open and any(guard.puts_off_unbinding(process, later) for guard in node.mover.guards):
+        return
     if process.link:
         process.link.unbind(is_open)
 

@@ -7,7 +7,7 @@ outside gpufrac cannot be held. It is watched, so that it can be named if it cau
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 
 from ...common.units import format_size
@@ -41,6 +41,7 @@ class RestoreGuard:
         self._samples = {watch: watch.sample for watch in watches}
         self._suspended: set[Link] = set()
         self._warned: set[Link] = set()
+        self._put_off: list[Callable[[], None]] = []
         self._outsiders_before: dict[tuple[GpuWatch, int], int] = {}
         self._intruders: dict[int, str] = {}
 
@@ -52,6 +53,8 @@ class RestoreGuard:
         finally:
             guards.discard(self)
             self._store.signals.wake()
+            for unbind in self._put_off:
+                unbind()
             for link in self._suspended:
                 link.order("release")
             for link in self._warned:
@@ -115,11 +118,17 @@ class RestoreGuard:
             self.review(more)
         return True
 
-    def before_unbinding(self, process: ProcessRecord) -> None:
-        """Hold a gate that is about to be opened, if it is a neighbour's."""
-        if process.link and self._shared_with(process) and process is not self._process:
-            self._suspended.add(process.link)
-            process.link.order("hold")
+    def puts_off_unbinding(self, process: ProcessRecord, unbind: Callable[[], None]) -> bool:
+        """If this is a neighbour, hold its gate, and call `unbind` once the restore is over.
+
+        A hold is not enough for an old gate, which would let through a call that waits for a grant.
+        """
+        if not (process.link and self._shared_with(process)) or process is self._process:
+            return False
+        self._suspended.add(process.link)
+        process.link.order("hold")
+        self._put_off.append(unbind)
+        return True
 
     async def _read(self) -> None:
         for watch in self._samples:
