@@ -13,6 +13,12 @@ from tests.support.waiting import becomes, until
 
 # Says that it began, and leaves in good order if it is told to.
 WAITS = "trap 'exit 0' TERM; echo began; until [ -e go ]; do sleep 0.1; done"
+# systemd signals a unit's processes one at a time. On a busy machine, it may reach the first job
+# so long before that job's runner that both have ended by then.
+SIGNALS_THE_JOB_FIRST = (
+    "ExecStop=-/bin/sh -c 'kill $$(cat /sys/fs/cgroup/system.slice/%n/job-1/cgroup.procs); "
+    "while pgrep -f jobs/1[.]exit; do sleep 0.1; done'"
+)
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
@@ -68,6 +74,7 @@ def test_a_restart_kills_no_job_and_no_helper_in_the_middle_of_a_move(machine, b
 def test_after_a_reboot_the_queue_is_kept_and_what_ran_is_interrupted_or_runs_again(
     machine, box, how
 ):
+    box.drop_in("gpufrac-jobs.service", SIGNALS_THE_JOB_FIRST)
     box.start_broker()
     plain = submit(box, 0.4, "sh", "-c", WAITS)
     again = submit(box, 0.4, "sh", "-c", WAITS, options=["--restartable"])
