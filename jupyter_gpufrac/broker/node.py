@@ -79,13 +79,14 @@ class Node:
         if departed := {each.claim.id for each in self.store.departed}:
             # A process that has just ended may have left a child that keeps its memory.
             claims = (changed(c, floats=False) if c.id in departed else c for c in claims)
+        queue = () if self.jobs.is_disk_full else backlog.window
         return State(
             settings=self.options.policy,
             host_ram=self.gpus.host_ram,
             gpus=tuple(watch.gpu for watch in self.gpus.values()),
             claims=tuple(each for claim in claims for each in on_each_gpu(claim)),
             # A job that is queued again waits for the claim of its last run to go.
-            queue=tuple(job for job in backlog.window if job.id not in records),
+            queue=tuple(job for job in queue if job.id not in records),
             use=self.history.recent_use,
             reserved_gpus=backlog.reserved_gpus,
             awaited_slots=backlog.awaited_slots,

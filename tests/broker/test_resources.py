@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sqlite3
 from contextlib import closing, suppress
 
@@ -54,6 +55,47 @@ def test_on_a_full_disk_new_work_is_refused_and_owners_still_get_their_memory(ma
     assert job.wait() == 0
     (small_disk / "filler").unlink()
     assert broker.submit(0.1, "true").wait() == 0
+
+
+def test_queued_jobs_wait_while_the_disk_is_full_and_then_run(machine, small_disk):
+    broker = machine.broker()
+    first = broker.submit(0.9, "sh", "-c", "echo up; until [ -e go ]; do sleep 0.05; done")
+    until(lambda: first.output)
+    queued = [broker.submit(0.9, "echo", word) for word in ("one", "two")]
+    fill(small_disk)
+    (machine.folder / "go").touch()
+    for job in queued:
+        until(lambda job=job: "disk is full" in (broker.client.job(job.id)["reason"] or ""))
+    assert [broker.client.job(job.id)["started"] for job in queued] == [None, None]
+    (small_disk / "filler").unlink()
+    assert [(job.wait(), job.output) for job in queued] == [(0, "one\n"), (0, "two\n")]
+    assert [broker.client.job(job.id)["restarts"] for job in queued] == [0, 0]
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_the_broker_starts_on_a_full_disk_and_resumes_what_is_parked(machine, small_disk, how):
+    broker = machine.broker()
+    kernel = (claim := broker.claim(0.5)).program()
+    checksum = kernel.fill("20 * MiB")
+    broker.client.move("park", claim.id)
+    broker.process.send_signal(how)
+    broker.process.wait()
+    fill(small_disk)
+    broker.start()
+    assert kernel("data.checksum()") == checksum
+
+
+@pytest.mark.thorough
+def test_resumes_go_on_beside_a_program_that_takes_all_the_space_that_comes_free(
+    machine, small_disk
+):
+    broker = machine.broker()
+    kernel = (claim := broker.claim(0.5)).program()
+    checksum = kernel.fill("4 * MiB")
+    for _ in range(24):
+        broker.client.move("park", claim.id)
+        fill(small_disk)
+        assert kernel("data.checksum()") == checksum
 
 
 def test_all_logs_together_stay_within_their_total_and_keep_their_ends(machine):

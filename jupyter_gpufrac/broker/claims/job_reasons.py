@@ -24,6 +24,7 @@ BEHIND = "Your earlier jobs start first."
 PAUSED = "Others need its memory. It goes on by itself when there is room."
 LENT = "It is idle, so its memory is lent. The memory comes back when it next uses the GPU."
 OFF = f"gpufrac is turned off on this node, so no job starts. {ASK}"
+DISK_FULL = f"The broker's disk is full, so no job starts until there is free space. {ASK}"
 _PLAIN = {
     Cause.CLEARING: "Room is being made for it, and it starts in a moment.",
     Cause.RESERVED: (
@@ -182,6 +183,8 @@ def explain_jobs(node: Node, state: State | None = None, fresh_for: float = FRES
     for job in state.queue:
         wait = found.get(job.id, Obstacle(Cause.CLEARING))
         reasons[node.store.jobs[job.id]] = _of_queued(node, doctor, job, wait)
+    for job in queue.backlog.window if node.jobs.is_disk_full else ():
+        reasons[node.store.jobs[job.id]] = Reason(DISK_FULL, "DISK_FULL")
     for record in paused:
         claim = node.state_of(node.store.claims[record.id])
         reasons[record] = _of_paused(node, doctor, record, claim)

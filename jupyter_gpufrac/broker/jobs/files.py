@@ -1,8 +1,10 @@
 """A job's log and exit file, and the runner that writes them. These calls block."""
 
+import errno
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,6 +17,7 @@ from ..settings import Options
 from ..store.records import JobRecord
 from .runner import NOT_BEGUN, TAIL
 
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 STUB = 2048  # the bytes that are kept from the end of a log that has had to make room
 CUT = b"gpufrac: the rest of this log was deleted to make room for newer ones (Broker.max_logs)\n"
 
@@ -73,6 +76,15 @@ class JobFiles:
         with self._lock, suppress(OSError):
             self._open.pop(log, None)
             self._closed[log] = log.stat().st_size
+
+    def is_disk_full(self) -> bool:
+        """Say whether the disk lacks the room for a new job's files and a little output."""
+        try:
+            with tempfile.TemporaryFile(dir=self._folder) as trial:
+                trial.write(bytes(TAIL))
+        except OSError as error:
+            return error.errno in NO_SPACE
+        return False
 
     def start_runner(self, job: JobRecord) -> "subprocess.Popen[bytes]":
         self._path(job, "exit").write_bytes(NOT_BEGUN)  # which takes its room on the disk, too

@@ -27,12 +27,13 @@ from ..system.tasks import spawn
 from . import meter
 from .cgroups import JobGroups
 from .ended import EndedJobs
-from .files import JobFiles
+from .files import NO_SPACE, JobFiles
 from .queue import JobQueue
 from .runner import NOT_BEGUN, STOPPED
 
 INTERRUPTED = "interrupted by a shutdown"
 TERMINATED = 128 + signal.SIGTERM
+LOOK_AT_DISK_EVERY = 0.5
 
 
 def _grace(job: JobRecord) -> float:
@@ -96,6 +97,8 @@ class Jobs:
         self.ended = EndedJobs(store, self._files)
         self._inherited = {job.id for job in self.queue.watched.values() if not job.foreground}
         self._in_hand: set[str] = set()  # being started or ended
+        self._met_a_full_disk: set[str] = set()  # these never ran, and go back to the queue
+        self.is_disk_full = False  # if so, no job starts
         for claim in list(store.claims.values()):
             if claim.kind == "job" and not (claim.ended or claim.external):
                 self._take_over(claim)
@@ -196,6 +199,9 @@ class Jobs:
         store, setting = self._store, job.setting or {}
         self._inherited.discard(job.id)
         try:
+            if await asyncio.to_thread(self._files.is_disk_full):
+                self._hold_for_disk_space(job)
+                return
             cgroups = await asyncio.to_thread(self.cgroups.create, job.id)
             max_log = await asyncio.to_thread(self._files.make_room_for_log, job)
             runner = await asyncio.to_thread(self._files.start_runner, job)
@@ -217,10 +223,16 @@ class Jobs:
             is_wanted = stored and not (job.cancelling or claim.stop_by)
             text = json.dumps(order) if is_wanted else ""
             await asyncio.to_thread(_send, runner, text)
+            if not stored:
+                self._hold_for_disk_space(job)
         except OSError as error:
-            log.error("Job %s could not be started: %s. Is the disk full?", job.id, error)
+            if error.errno in NO_SPACE:
+                self._hold_for_disk_space(job)
+            else:
+                log.error("Job %s could not be started: %s", job.id, error)
         finally:
-            if not job.restartable:  # not before, in case we die and the job has to start again
+            # The setting is kept until now, in case we die and the job has to start again.
+            if not (job.restartable or job.id in self._met_a_full_disk):
                 store.update(job, setting=None)
             self._in_hand.discard(job.id)
             store.signals.wake()
@@ -228,6 +240,20 @@ class Jobs:
             self.cancel(job)
         elif claim.stop_by:
             await self._stop_to_make_way(job, claim)
+
+    def _hold_for_disk_space(self, job: JobRecord) -> None:
+        """Stop starting jobs, or each one in the queue would fail in its turn."""
+        self._met_a_full_disk.add(job.id)
+        if not self.is_disk_full:
+            log.error("No job starts until there is free space in %s", self._options.state_dir)
+            self.is_disk_full = True
+            spawn(self._wait_for_disk_space())
+
+    async def _wait_for_disk_space(self) -> None:
+        while self.is_disk_full and not self._store.signals.stopping:
+            await asyncio.sleep(LOOK_AT_DISK_EVERY)
+            self.is_disk_full = await asyncio.to_thread(self._files.is_disk_full)
+        self._store.signals.wake()
 
     def cancel(self, job: JobRecord) -> None:
         """Take a job off the queue, or tell it to end."""
@@ -368,8 +394,11 @@ class Jobs:
         ended_by_itself = exit_code is not None and not said.endswith(STOPPED)
         # While it was being started, the last broker died or its place was needed.
         was_cut_short = job.id in self._inherited or self._has_made_way(job)
-        if said == NOT_BEGUN and was_cut_short and job.setting and not job.cancelling:
-            self._enter(job, Stage.QUEUED, stop_reason=Reason())
+        never_ran = (said == NOT_BEGUN and was_cut_short) or job.id in self._met_a_full_disk
+        self._met_a_full_disk.discard(job.id)
+        if never_ran and job.setting and not job.cancelling:
+            started = job.started if job.restarts else None
+            self._enter(job, Stage.QUEUED, stop_reason=Reason(), started=started)
             self._end_claim_of(job)
         elif we_stopped_it or not went_down or ended_by_itself:
             self.finish(job, exit_code, None if exit_code is None else exit_time)

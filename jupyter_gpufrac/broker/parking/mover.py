@@ -302,12 +302,12 @@ class Mover:
             self._outcomes.arrive(process, Phase.RUNNING)
 
     def _prepare_restore(self, process: ProcessRecord, parker: Parker) -> None:
-        while True:
+        for _ in self._store.ledger.spare_space.tries():
             try:
                 return parker.prepare_restore(process)
             except OSError as error:
-                if not self._store.ledger.spare_space.give_up_a_piece():
-                    raise NotNow(f"the broker cannot write its state ({error.strerror})") from None
+                problem = error.strerror
+        raise NotNow(f"the broker cannot write its state ({problem})")
 
     # After a move that failed, or whose end nobody saw
 

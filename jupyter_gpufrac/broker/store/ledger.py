@@ -8,11 +8,12 @@ One thread does all the writing, in the order asked, so the event loop never wai
 import asyncio
 import json
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, fields
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -90,6 +91,11 @@ def _storable(values: Sequence[object]) -> list[object]:
     ]
 
 
+def _may_lack_space(error: Exception) -> bool:
+    """SQLite gives the second message for a quota, and if there is no room for its log's index."""
+    return str(error) in ("database or disk is full", "disk I/O error")
+
+
 class Ledger:
     """Writes records and history to the file, and reads them back."""
 
@@ -100,9 +106,14 @@ class Ledger:
             path.touch(0o600)
             path.chmod(0o600)  # one put back from a backup may be open to all
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-            self._prepare()
             self.spare_space = SpareSpace(path.parent)
+            self._with_spare_space(self._prepare)
         except (OSError, sqlite3.Error) as error:
+            if _may_lack_space(error):
+                raise GPUFracError(
+                    f"The ledger {path} cannot be written ({error}). Check that its disk works "
+                    "and has free space, and start the broker again."
+                ) from None
             raise self._unreadable(error) from None
 
     def _unreadable(self, error: Exception) -> GPUFracError:
@@ -183,19 +194,34 @@ class Ledger:
         return asyncio.get_running_loop().run_in_executor(self._writer, self._execute, storable)
 
     def _execute(self, statements: Sequence[Statement]) -> bool:
-        while True:
-            try:
-                with self._db:
-                    self._db.execute("BEGIN")
-                    for text, rows in statements:
-                        self._db.executemany(text, rows)
-                return True
-            except sqlite3.Error as error:
-                if "disk is full" not in str(error) or not self.spare_space.give_up_a_piece():
-                    log.error("Cannot write %s: %s. Is the disk full?", self._path, error)
-                    return False
+        try:
+            self._with_spare_space(partial(self._write_all, statements))
+        except sqlite3.Error as error:
+            log.error("Cannot write %s: %s. Is the disk full?", self._path, error)
+            return False
+        return True
+
+    def _write_all(self, statements: Sequence[Statement]) -> None:
+        self._db.execute("BEGIN")
+        for text, rows in statements:
+            self._db.executemany(text, rows)
+
+    def _with_spare_space(self, write: Callable[[], None]) -> None:
+        """Make a write and commit it, with some of the spare space if the disk is full."""
+        failure = None
+        for _ in self.spare_space.tries():
+            if failure:
                 with suppress(sqlite3.Error):  # the log's space can then be used again
                     self._db.execute("PRAGMA wal_checkpoint(RESTART)")
+            try:
+                with self._db:
+                    return write()
+            except sqlite3.Error as error:
+                if not _may_lack_space(error):
+                    raise
+                failure = error
+        assert failure
+        raise failure
 
     async def require_space(self) -> None:
         """Refuse new work while the disk is full. What space is left is for the work in hand."""

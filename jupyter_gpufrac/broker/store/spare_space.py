@@ -5,10 +5,11 @@ It is given up piece by piece, since whatever has filled the disk would take all
 
 import os
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-LARGEST, PIECES = 32 * 2**20, 16
+LARGEST, SMALLEST_PIECE = 32 * 2**20, 2**14
 
 
 class SpareSpace:
@@ -28,12 +29,21 @@ class SpareSpace:
                 os.posix_fallocate(file.fileno(), 0, self._whole)
             self.is_short = os.fstat(file.fileno()).st_size < self._whole
 
-    def give_up_a_piece(self) -> bool:
-        """False if none is left."""
+    def tries(self) -> Iterator[None]:
+        """Yield for a first try at a write, and for another after each piece, while any is left.
+
+        Most writes are small. The pieces double, so that a large one gets its room in the end.
+        """
+        yield
+        self.is_short, piece = True, SMALLEST_PIECE
+        while self._give_up(piece):
+            yield
+            piece *= 2
+
+    def _give_up(self, piece: int) -> bool:
         with suppress(OSError):
             size = self._file.stat().st_size
-            os.truncate(self._file, max(0, size - self._whole // PIECES))
-            self.is_short = True
+            os.truncate(self._file, max(0, size - piece))
             return size > 0
         return False
 
