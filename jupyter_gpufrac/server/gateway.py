@@ -99,9 +99,19 @@ class Connection(GatewayWebSocketConnection):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._waiting: deque[str | bytes] = deque(maxlen=MOST_WAITING)
+        self._relay: asyncio.Task[None] | None = None
 
     async def connect(self) -> None:
-        self._relay = asyncio.create_task(self._keep_relaying())
+        """Connect to the kernel, unless the client is likely to hang up at once.
+
+        JupyterLab asks for a protocol, gets none, and connects again in the same session. If its
+        first try reached the kernel after its second, the second would get no answers.
+        """
+        if "Sec-WebSocket-Protocol" not in self.websocket_handler.request.headers:
+            self._start_relay()
+
+    def _start_relay(self) -> None:
+        self._relay = self._relay or asyncio.create_task(self._keep_relaying())
 
     async def _keep_relaying(self) -> None:
         route = f"api/kernels/{self.kernel_id}/channels?session_id={quote(self.session_id or '')}"
@@ -127,4 +137,5 @@ class Connection(GatewayWebSocketConnection):
 
     def handle_incoming_message(self, message: str) -> None:
         self._waiting.append(message)
+        self._start_relay()
         self._flush()

@@ -5,10 +5,11 @@ import os
 import socket
 import stat
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from urllib.error import HTTPError
 
 import pytest
+import websocket
 from playwright.sync_api import expect
 
 from jupyter_gpufrac.local.jupyter_api import call
@@ -16,7 +17,7 @@ from tests.support.browser import Lab, chromium, write_notebook
 from tests.support.docs import example
 from tests.support.jupyter import IDENTITY, TOKEN, Hub, Server, fill
 from tests.support.machine import Machine
-from tests.support.waiting import becomes, until
+from tests.support.waiting import PATIENCE, becomes, until
 
 pytestmark = pytest.mark.thorough
 PROFILES = [{"slug": "cpu"}, {"slug": "half", "gpu_guarantee": 0.5}]
@@ -173,6 +174,19 @@ def test_the_widget_works_and_tells_of_a_token_that_has_expired(hub, broker, lap
     assert server.kernel().run("1 + 1") == "2"  # with no restart
     hub.stop_server("visitor")
     assert "has stopped. Run `gpufrac connect`" in laptop.gpufrac("jobs").stderr
+
+
+def test_a_pages_first_try_cannot_take_the_kernel_from_its_second(hub, laptop):
+    """JupyterLab gives up its first websocket, but a busy server may not have noticed yet."""
+    assert connect(laptop, token_for(hub, "hasty")["token"], "--profile", "cpu").returncode == 0
+    kernel = Server(laptop).kernel()
+    url = f"{kernel.url.replace('http', 'ws', 1)}/channels?session_id=twice&token={TOKEN}"
+    protocol = {"Sec-WebSocket-Protocol": "v1.kernel.websocket.jupyter.org"}
+    with closing(websocket.create_connection(url, header=protocol, http_no_proxy=["127.0.0.1"])):
+        kernel.socket = websocket.create_connection(url, PATIENCE, http_no_proxy=["127.0.0.1"])
+        assert kernel.run("1 + 1") == "2"
+        assert f"Replacing stale connection: {kernel.id}" not in hub.log
+    hub.stop_server("hasty")
 
 
 def test_what_is_wrong_with_a_connection_is_named_and_nothing_is_saved(hub, laptop):
