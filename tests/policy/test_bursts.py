@@ -1,5 +1,6 @@
 """Bursts, minimum stays, restarts and resizing on the pure policy. A card has 100 bytes."""
 
+import math
 from dataclasses import replace
 from itertools import pairwise
 
@@ -198,6 +199,17 @@ def test_a_job_that_could_never_be_paused_takes_only_room_that_is_not_promised()
         40,
         None,
     )
+
+
+@pytest.mark.parametrize(("ram", "is_stopped"), [(50, True), (math.inf, False)])
+def test_a_restartable_job_is_stopped_at_once_if_its_park_failed_for_lack_of_ram(ram, is_stopped):
+    world = World()
+    kernel = world.holding(world.notebook(50), 10)
+    job = world.submit(80, restartable=True)
+    world.settle()
+    world.change(world.holding(job, 80), host_ram=ram, stuck_until=world.now + 2)
+    world.allocate(kernel, 30)
+    assert (Requeue(job) in world.settle()) == is_stopped
 
 
 def test_a_burst_needs_room_in_the_processs_own_memory_limit():

@@ -228,6 +228,7 @@ class Mover:
         self._outcomes.fit_cgroup(process)
         available = await asyncio.to_thread(ram_available_to, process.pid)
         if available < process.used + SPARE_RAM:
+            self._store.update(process, host_ram=available - SPARE_RAM)
             raise NotNow(
                 f"that takes {format_size(process.used + SPARE_RAM)} of host RAM, and its machine "
                 f"or memory limit has {format_size(max(0, available))} left"

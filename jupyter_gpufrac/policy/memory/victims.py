@@ -87,6 +87,12 @@ def _at_least(harm: Harm, processes: Iterable[Process]) -> Harm:
     return max(harm, Harm.SUSPENDED) if any(p.suspended for p in processes) else harm
 
 
+def _is_no_use_waiting(processes: list[Process], request: Request, now: float) -> bool:
+    """Say whether one of these can never be parked, or keeps an owner waiting for lack of RAM."""
+    lacks_ram = any(p.stuck_until > now and p.used > p.host_ram for p in processes)
+    return any(p.pinned for p in processes) or (lacks_ram and request.right is Right.GUARANTEE)
+
+
 def _whole(claim: Claim, request: Request, scene: Scene) -> Iterator[Victim]:
     now = scene.now
     on_gpu = [p for p in claim.processes if p.staying and p.used]
@@ -94,7 +100,7 @@ def _whole(claim: Claim, request: Request, scene: Scene) -> Iterator[Victim]:
     to_park = [p for p in on_gpu if not p.expendable]
     can_be_parked = scene.may_park and all(_can_be_parked(p, now) for p in to_park)
     if not can_be_parked:
-        if claim.restartable and (scene.impatient or any(p.pinned for p in to_park)):
+        if claim.restartable and (scene.impatient or _is_no_use_waiting(to_park, request, now)):
             requeue = (Requeue(claim.id),)
             yield Victim(claim.id, Harm.RESTART, claim.held_after_parks, NEVER, requeue)
         return
