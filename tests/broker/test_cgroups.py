@@ -85,6 +85,8 @@ def test_a_job_whose_cgroup_is_too_small_to_park_it_gets_no_loan(delegated, mach
     machine.start(*inside(delegated["memory"], 600 * MiB, *run))
     (job,) = until(lambda: broker.client.status()["jobs"])
     until(lambda: "memory limit" in broker.client.job(job["id"])["reason"])
+    broker.restart()
+    until(lambda: "memory limit" in (broker.client.job(job["id"])["reason"] or ""))
 
 
 @pytest.mark.gpus("2x2GiB")

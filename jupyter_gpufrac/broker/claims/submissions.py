@@ -181,6 +181,7 @@ async def submit(
         "setting": _for_the_runner(setting, caller) if setting else None,
         "foreground": setting is None,
         "runner": None if setting else procfs.identity(caller.pid),
+        "host_ram": None if ram == math.inf else int(ram) - SPARE_RAM,
         "kind": asked["kind"] or "command",
         "once": bool(asked["once"]),
         "array": joined[0].array if joined else "",
@@ -199,4 +200,4 @@ async def submit(
         for task, rerun_of in zip(tasks, reruns or [""] * len(tasks), strict=True)
     ]
     new_array = tasks[0]["index"] is not None and not joined
-    return await node.jobs.submit(each, new_array, ram - SPARE_RAM)
+    return await node.jobs.submit(each, new_array)

@@ -122,13 +122,10 @@ class Jobs:
         elif claim.state is ClaimState.STOPPING:
             _tell_to_stop(job)
 
-    async def submit(
-        self, each: Sequence[dict[str, Any]], new_array: bool, host_ram: float
-    ) -> list[JobRecord]:
+    async def submit(self, each: Sequence[dict[str, Any]], new_array: bool) -> list[JobRecord]:
         """Queue jobs that have been admitted. They are in the ledger by the time this returns."""
         jobs = self._store.add_jobs(each, new_array)
         first = jobs[0]
-        self._store.update(first, host_ram=host_ram)
         may_change_the_plan = self.queue.take_in(jobs)
         if first.setting and not first.once:
             self._store.keep_for_reruns(first, first.setting)

@@ -101,7 +101,7 @@ class JobQueue:
             restarts=job.restarts,
             user=job.user,
             time_limit=job.time_limit or math.inf,
-            host_ram=job.host_ram,
+            host_ram=math.inf if job.host_ram is None else job.host_ram,
             groups=tuple(job.groups),
             idle_after=math.inf if job.idle_after is None else job.idle_after,
         )

@@ -298,8 +298,8 @@ class JobRecord(Record):
     paused_since: float | None = added(None, plans=False)
     peak_memory: int = added(0, plans=False)
     unannounced: bool = added(False, plans=False)  # `Broker.job_end_command` has yet to get it
+    host_ram: int | None = added(None)  # what its runner's memory limit had left, in the foreground
 
-    host_ram: float = live(math.inf)  # what its runner's memory limit had left, in the foreground
     view: Cached[bytes] = live_from(Cached)
     shown: Cached[Job] = live_from(Cached)
     reason: Reason = live(NO_REASON)  # why it is queued or paused, if anyone has looked
