@@ -35,7 +35,9 @@ from ..bench import read_line, show
 from ..notebook import Server
 from .broker import MAX_LOGS, Broker
 from .bursters import Bursters
+from .cgroups import Cgroups, own_cgroups
 from .checked import DISABLED
+from .disk import Disk, small_disk
 from .foreground import ForegroundJobs
 from .instances import MIG_BOUND, InstanceOwners
 from .jobs import Jobs
@@ -63,13 +65,21 @@ INJECTIONS = [
 
 
 class Chaos:
-    def __init__(self, variables: dict[str, str], seed: int, gpus: int, pytorch: bool) -> None:
+    def __init__(
+        self,
+        variables: dict[str, str],
+        disk: Disk,
+        cgroups: Cgroups | None,
+        seed: int,
+        gpus: int,
+        pytorch: bool,
+    ) -> None:
         self.folder, self.rng = Path(variables["GPUFRAC_SIM"]), random.Random(seed)
         self.variables = variables | {"GPUFRAC_SOCKET": str(self.folder / "broker.sock")}
         self.client = Client(self.variables["GPUFRAC_SOCKET"], secret="", timeout=PATIENCE)
         self.tally: Counter[str] = Counter()
         self.outages, self.looked_at = Outages(), time.monotonic()
-        self.broker = Broker(self.variables)
+        self.disk, self.broker = disk, Broker(self.variables, disk.folder)
         self.start_broker()
         self.claims = [self.client.create_claim(size="2", user="user\udce9")]  # not UTF-8
         self.claims += [
@@ -77,11 +87,11 @@ class Chaos:
             for n in range(NOTEBOOKS_A_GPU * gpus)
         ]
         common = self.client, self.variables, self.rng, self.tally
-        self.bursters = Bursters(*common, count=gpus + 1)
+        self.bursters = Bursters(*common, cgroups, count=gpus + 1)
         self.park_a_sleeper()
         self.visitors = Visitors(*common)
-        self.jobs = Jobs(*common, gpus, pytorch)
-        self.foreground = ForegroundJobs(*common, self.outages)
+        self.jobs = Jobs(*common, self.outages, cgroups, gpus, pytorch)
+        self.foreground = ForegroundJobs(*common, self.outages, cgroups)
         self.on_mig = InstanceOwners(*common, self.outages)
         self.users = self.bursters, self.visitors, self.jobs, self.foreground, self.on_mig
         self.notebooks = [self.start_notebook(claim) for claim in self.claims]
@@ -144,10 +154,11 @@ class Chaos:
             self.tally["restores cut short, then cleared"] += 1
         self.looked_at = time.monotonic()
         if submit:
-            self.jobs.top_up()
             self.bursters.top_up(status)
             self.visitors.top_up()
-            self.on_mig.top_up()
+            for top_up in (self.jobs.top_up, self.on_mig.top_up):
+                with self.disk.may_refuse(self.tally):
+                    top_up()
         return status
 
     def count_handoffs(self) -> int:
@@ -204,6 +215,9 @@ class Chaos:
     def stir_the_visitors(self, status: Status) -> None:
         self.visitors.stir()
 
+    def fill_the_disk(self, status: Status) -> None:
+        self.disk.fill(self.rng.uniform(1, 8))
+
     def reload_the_settings(self, status: Status) -> None:
         self.broker.process.send_signal(signal.SIGHUP)
 
@@ -254,11 +268,15 @@ class Chaos:
         kinds += [self.start_a_run_that_ends_badly, self.start_short_programs, self.suspend_a_job]
         kinds += [self.put_the_clock_forward, *[self.step_in_as_the_admin] * 3]
         kinds += [self.reload_the_settings, *[self.stir_the_visitors] * 4]
+        kinds += [self.fill_the_disk] * self.disk.is_our_own
         struck = 0
         while (done := self.count_handoffs()) < handoffs or struck < faults:
             status = self.look()
             if struck < faults and struck * handoffs <= done * faults:
-                (fault := self.rng.choice(kinds))(status)
+                fault, on_a_full_disk = self.rng.choice(kinds), self.disk.is_full
+                with self.disk.may_refuse(self.tally):
+                    fault(status)
+                self.tally["faults that met a full disk"] += on_a_full_disk
                 self.tally[f"fault: {fault.__name__.replace('_', ' ')}"] += 1
                 struck += 1
             time.sleep(self.rng.uniform(0.05, 0.25))
@@ -322,8 +340,14 @@ def main() -> None:
         # One more GPU is for visitors, and two more are for a notebook that has both.
         gpus = f"{arguments.gpus + 3}x256MiB,a100-40gb:mig"
         variables = exits.enter_context(simulated(gpus, faults=True))
+        disk = exits.enter_context(small_disk(Path(variables["GPUFRAC_SIM"], "broker")))
+        cgroups = exits.enter_context(own_cgroups())
+        if not disk.is_our_own:
+            print("The disk is never filled in this run, because only root can mount one.")
+        if not cgroups:
+            print("RAM is never short in this run, because that takes root and cgroup v1.")
         exits.callback(end_descendants, 2)
-        chaos = Chaos(variables, arguments.seed, arguments.gpus, arguments.pytorch)
+        chaos = Chaos(variables, disk, cgroups, arguments.seed, arguments.gpus, arguments.pytorch)
         try:
             chaos.run(arguments.handoffs, arguments.faults)
         except Broken as broken:

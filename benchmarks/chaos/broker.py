@@ -27,9 +27,9 @@ time.time = lambda: real() + 3600 * os.stat({file!r}).st_size
 
 
 class Broker:
-    def __init__(self, variables: dict[str, str]) -> None:
+    def __init__(self, variables: dict[str, str], state: Path) -> None:
         folder = Path(variables["GPUFRAC_SIM"])
-        self._state, self._log = folder / "broker", folder / "broker.log"
+        self._state, self._log = state, folder / "broker.log"
         site = folder / "site"
         site.mkdir()
         self._hours = site / "hours"

@@ -10,9 +10,10 @@ from jupyter_gpufrac.clients.http import Client
 from jupyter_gpufrac.clients.wire import NewClaim, Status
 from jupyter_gpufrac.common import environment
 
+from .cgroups import Cgroups
 from .checked import HABITS, REFUSED
 from .owners import Broken
-from .programs import KILLED, MiB, command_for
+from .programs import KILLED, MAY_BE_REFUSED, MUST_BE_REFUSED, MiB, command_for
 
 ONLY_CUINIT = "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)"
 
@@ -24,8 +25,10 @@ class Bursters:
         variables: dict[str, str],
         rng: random.Random,
         tally: Counter[str],
+        cgroups: Cgroups | None,
         count: int,
     ) -> None:
+        self._cgroups = cgroups
         self._variables, self._rng, self._tally = variables, rng, tally
         self._claims = [client.create_claim(size="0.05", limit="0.8") for _ in range(count)]
         self._running: dict[str, tuple[subprocess.Popen[bytes], str]] = {}  # by claim
@@ -39,12 +42,15 @@ class Bursters:
 
     def _burst(self, claim: NewClaim) -> None:
         habit = self._rng.choice(["", *(h for h in HABITS if h != "uses_managed_memory")])
-        variables = environment.extend(self._variables, claim["environment"])
-        command = command_for(self._rng, self._rng.randrange(60, 150) * MiB, habit)
+        variables = environment.extend(self._variables, claim["environment"]) | MAY_BE_REFUSED
+        size = self._rng.randrange(60, 150) * MiB
+        command = command_for(self._rng, size, habit)
+        if self._cgroups and self._rng.random() < 0.1:
+            command = self._cgroups.too_small(size).around(command_for(self._rng, size, ""))
+            variables |= MUST_BE_REFUSED
+            self._tally["bursters in a cgroup too small to park them"] += 1
         with self._log_of(claim["id"]).open("w") as output:
-            process = subprocess.Popen(
-                command, env=variables | {"MAY_BE_REFUSED": "1"}, stdout=output, stderr=output
-            )
+            process = subprocess.Popen(command, env=variables, stdout=output, stderr=output)
         self._running[claim["id"]] = process, habit
 
     def top_up(self, status: Status) -> None:

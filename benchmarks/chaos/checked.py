@@ -38,7 +38,7 @@ class _Block:
 
 class Checked:
     def __init__(self, seed: int, size: int, may_be_refused: bool = False) -> None:
-        self._may_be_refused = may_be_refused
+        self._may_be_refused, self.met_a_disabled_node = may_be_refused, False
         self._cuda, self._rng, self._size = ctypes.CDLL("libcuda.so.1"), random.Random(seed), size
         while self._cuda.cuInit(0) == 100:  # no broker answered, and a person would try again
             pass
@@ -59,9 +59,11 @@ class Checked:
         while True:
             was_disabled = _is_disabled()
             code = self._cuda[name](*arguments)
+            was_disabled |= _is_disabled()
+            self.met_a_disabled_node |= was_disabled
             if code == INTERRUPTED:  # a person would run the cell again
                 continue
-            if code != OUT_OF_MEMORY or not (was_disabled or _is_disabled()):
+            if code != OUT_OF_MEMORY or not was_disabled:
                 break
             time.sleep(0.1)  # nothing is guaranteed on a disabled node
         if code == OUT_OF_MEMORY and self._may_be_refused:
@@ -185,6 +187,10 @@ def main(seed: int, size: int, rounds: int, pause: float, habit: str = "") -> No
     print("began", flush=True)
     sys.excepthook = lambda kind, error, trace: print(repr(error))  # stderr may be blocked
     checked, rng = Careless(seed, size, "MAY_BE_REFUSED" in os.environ), random.Random(seed)
+    if "MUST_BE_REFUSED" in os.environ:
+        if checked.met_a_disabled_node:
+            sys.exit(REFUSED)
+        raise RuntimeError("BROKEN: it got a loan that could not be taken back")
     print("filled", flush=True)
     for number in range(rounds):
         time.sleep(rng.uniform(0, pause))

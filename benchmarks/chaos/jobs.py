@@ -1,4 +1,4 @@
-"""Submitted jobs, most of them careless: on part of a GPU, on two GPUs, and on MIG."""
+"""Submitted jobs, most of them careless: on part of a GPU, on two, on MIG, or short of RAM."""
 
 import random
 import signal
@@ -13,11 +13,24 @@ from jupyter_gpufrac.clients.http import Client
 from jupyter_gpufrac.clients.states import ENDED
 from jupyter_gpufrac.clients.wire import Job, Status
 
-from .checked import HABITS
-from .owners import BOUND, Broken
-from .programs import KILLED, MIG_SIZES, PYTORCH, MiB, command_for, in_words
+from .cgroups import Cgroup, Cgroups
+from .checked import HABITS, REFUSED
+from .owners import BOUND, Broken, Outages
+from .programs import (
+    KILLED,
+    MAY_BE_REFUSED,
+    MIG_SIZES,
+    MUST_BE_REFUSED,
+    PYTORCH,
+    MiB,
+    command_for,
+    in_words,
+)
 
 PART, TWO_GPUS, GUARANTEED, MIG = "on part of a GPU", "on two GPUs", "with a guarantee", "on MIG"
+CRAMPED, SQUEEZED = "in a cgroup too small to park them", "whose RAM ran short"
+# A job that is stopped may take longer to go than a cell may wait, so these go when they are told.
+OBEDIENT = ["", "never_synchronises", "never_ends_a_capture", "fills_its_stderr", "floods_its_log"]
 SHORT_LIMIT, LONG_LIMIT = 2, 3000  # only a step of the clock could take a job past the long one
 
 
@@ -28,6 +41,7 @@ class _Submitted:
     endless: bool
     restartable: bool
     doomed: bool = False
+    cgroup: Cgroup | None = None  # until its RAM has run short
 
 
 class Jobs:
@@ -37,11 +51,16 @@ class Jobs:
         variables: dict[str, str],
         rng: random.Random,
         tally: Counter[str],
+        outages: Outages,
+        cgroups: Cgroups | None,
         gpus: int,
         with_pytorch: bool,
     ) -> None:
         self._client, self._variables, self._rng, self._tally = client, variables, rng, tally
         self._wanted = Counter({PART: 2 * gpus, TWO_GPUS: 1, GUARANTEED: 1, MIG: 3})
+        self._outages, self._cgroups = outages, cgroups
+        if cgroups:
+            self._wanted.update({CRAMPED: 1, SQUEEZED: 2})
         self._habits = ["", "", *HABITS, *[PYTORCH] * with_pytorch]
         self._jobs: dict[str, _Submitted] = {}
         self._suspended: dict[psutil.Process, float] = {}  # with when to continue each
@@ -80,9 +99,40 @@ class Jobs:
         if kind == GUARANTEED:
             self.guaranteed.add(job["id"])
 
+    def _submit_in_a_cgroup(self, kind: str, cgroups: Cgroups) -> None:
+        """A job that can be neither parked nor stopped is refused memory from then on."""
+        habit, restartable = self._rng.choice(OBEDIENT), self._rng.random() < 0.6
+        share, size = self._share_for(kind, habit)
+        cgroup = cgroups.too_small(size) if kind == CRAMPED else cgroups.ample(size)
+        refusal = {} if restartable else MUST_BE_REFUSED if kind == CRAMPED else MAY_BE_REFUSED
+        job = self._client.submit(
+            **share,
+            command=cgroup.around(command_for(self._rng, size, habit)),
+            restartable=restartable,
+            setting={"cwd": "/", "environment": self._variables | refusal, "umask": 0o022},
+        )
+        self._jobs[job["id"]] = submitted = _Submitted(kind, habit, False, restartable)
+        submitted.cgroup = cgroup if kind == SQUEEZED else None
+
     def top_up(self) -> None:
         for kind in (self._wanted - Counter(job.kind for job in self._jobs.values())).elements():
-            self._submit(kind)
+            if self._cgroups and kind in (CRAMPED, SQUEEZED):
+                self._submit_in_a_cgroup(kind, self._cgroups)
+            else:
+                self._submit(kind)
+
+    def _take_ram_away(self, status: Status) -> None:
+        """Do so once the loan has begun. No promise holds for a job that cannot be stopped."""
+        for claim in status["claims"]:
+            job = self._jobs.get(claim["id"])
+            if not (job and job.cgroup and claim["used"] > claim["limit"] // 2):
+                continue
+            cgroup, job.cgroup = job.cgroup, None
+            cgroup.narrow()
+            if not job.restartable:
+                with self._outages.during():
+                    time.sleep(self._rng.uniform(0.2, 2))
+                    cgroup.widen()
 
     def _pick_a_process(self, status: Status) -> tuple[str, psutil.Process]:
         running = [c for c in status["claims"] if c["id"] in self._jobs and c["processes"]]
@@ -116,7 +166,8 @@ class Jobs:
             job, process = self._pick_a_process(status)
             submitted = self._jobs[job]
             # A job that is told to stop is continued, so that it can.
-            if not (submitted.endless or submitted.restartable or submitted.doomed):
+            may_be_stopped = submitted.endless or submitted.restartable or submitted.doomed
+            if not (may_be_stopped or submitted.kind == CRAMPED):
                 process.send_signal(signal.SIGSTOP)
                 self._suspended[process] = time.monotonic() + self._rng.uniform(0.2, 5)
 
@@ -140,6 +191,11 @@ class Jobs:
         excused = submitted.doomed or job["restarts"] == 3
         excused |= submitted.endless and job["timed_out"]
         excused |= submitted.habit == "forks_and_is_killed" and job["exit_code"] in KILLED
+        if submitted.kind in (CRAMPED, SQUEEZED):
+            was_refused = job["exit_code"] == REFUSED
+            excused |= was_refused
+            self._tally[f"jobs {submitted.kind}: refused"] += was_refused
+            self._tally[f"jobs {submitted.kind}: stopped"] += job["restarts"] > 0
         wrongly_stopped = job["timed_out"] > submitted.endless or (
             job["restarts"] and not submitted.restartable
         )
@@ -165,3 +221,4 @@ class Jobs:
             if job["state"] in ENDED:
                 self._check_end(job)
         self._continue_those_due()
+        self._take_ram_away(status)

@@ -10,6 +10,8 @@ CHECKED = [sys.executable, "-I", "-S", str(Path(__file__).with_name("checked.py"
 TRAINING = [sys.executable, str(Path(__file__).with_name("training.py"))]
 PYTORCH = "trains_with_PyTorch"
 KILLED = (-9, 137)
+MAY_BE_REFUSED = {"MAY_BE_REFUSED": "1"}
+MUST_BE_REFUSED = MAY_BE_REFUSED | {"MUST_BE_REFUSED": "1"}
 MiB, GiB = 2**20, 2**30
 # The bytes that a program takes on each MIG profile. Two such programs never fit on one instance.
 MIG_SIZES = {"1g.5gb": 4 * GiB, "2g.10gb": 8 * GiB, "3g.20gb": 16 * GiB, "4g.20gb": 16 * GiB}

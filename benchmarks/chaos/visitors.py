@@ -15,7 +15,7 @@ from jupyter_gpufrac.errors import Unavailable
 
 from .checked import REFUSED
 from .owners import Broken
-from .programs import CHECKED, MiB
+from .programs import CHECKED, MAY_BE_REFUSED, MiB
 
 VISITORS = 6
 PROFILES = [{"size": size, "limit": "0.5", "release_after": 0.3} for size in ("0", "0.2", "0.4")]
@@ -63,7 +63,7 @@ class Visitors:
                 with self._log_of(visitor).open("w") as log:
                     visitor.program = subprocess.Popen(
                         [*CHECKED, *map(str, numbers), *habit],
-                        env=visitor.variables | {"MAY_BE_REFUSED": "1"},
+                        env=visitor.variables | MAY_BE_REFUSED,
                         stdout=log,
                         stderr=log,
                     )
