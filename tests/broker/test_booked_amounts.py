@@ -56,6 +56,19 @@ def test_its_users_job_pauses_other_borrowers_and_borrows_again_once_it_ends(mac
     assert others.finishes_right()
 
 
+@pytest.mark.gpus("1x512MiB")
+def test_a_restartable_job_that_outlasts_its_booking_is_stopped_if_it_cannot_be_parked(machine):
+    broker = machine.broker(max_wait=3)
+    booking = broker.client.book(user=ME, size=1, start="now", seconds=600)
+    job = broker.train(options=["--restartable"])
+    job.working()
+    broker.client.cancel_booking(booking["id"])
+    becomes(lambda: broker.client.claim(job.id)["guarantee"], 0)
+    machine.fault("cuCheckpointProcessLock", "error 999")
+    broker.claim(1).program().fill(400 * 2**20)
+    assert broker.client.job(job.id)["restarts"] == 1
+
+
 def test_a_refusal_names_the_servers_in_the_way_and_can_make_them_borrowers(machine):
     broker = machine.broker()
     busy, unused = broker.claim(0.5, user="busy"), broker.claim(0.5, user="unused")

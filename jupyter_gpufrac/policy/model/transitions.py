@@ -138,7 +138,8 @@ def on_standing(claim: Claim, action: StandingAction, now: float) -> Changes:
     if isinstance(action, JoinLine):
         return {"in_line_since": now}
     if claim.job:  # it ran in a booking, and now borrows like any other job
-        return {"guarantee": 0, "booked": False, "needs_booking": False}
+        borrower = {"guarantee": 0, "restartable": claim.movable}
+        return borrower | {"booked": False, "needs_booking": False}
     size = claim.guarantee or claim.awaited
     changes: Changes = {"standing_since": now, "in_line_since": math.inf, "booked": False}
     if isinstance(action, Guarantee):
