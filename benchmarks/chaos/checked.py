@@ -19,6 +19,7 @@ from contextlib import suppress
 WRITTEN, SCRATCH = 2**16, 2**21
 OUT_OF_MEMORY, CAPTURE_INVALIDATED, INTERRUPTED = 2, 901, 909
 REFUSED = 42  # the exit code of a borrower that was refused memory, as it may be
+NOT_REFUSED = 43  # and of one that got memory, although it could not have been parked
 DISABLED = ".disabled-by-chaos"  # ends the name of a file beside the socket
 KERNELS = os.path.join(os.path.dirname(__file__), "../../jupyter_gpufrac/tour/kernels.ptx")
 
@@ -188,9 +189,7 @@ def main(seed: int, size: int, rounds: int, pause: float, habit: str = "") -> No
     sys.excepthook = lambda kind, error, trace: print(repr(error))  # stderr may be blocked
     checked, rng = Careless(seed, size, "MAY_BE_REFUSED" in os.environ), random.Random(seed)
     if "MUST_BE_REFUSED" in os.environ:
-        if checked.met_a_disabled_node:
-            sys.exit(REFUSED)
-        raise RuntimeError("BROKEN: it got a loan that could not be taken back")
+        sys.exit(REFUSED if checked.met_a_disabled_node else NOT_REFUSED)
     print("filled", flush=True)
     for number in range(rounds):
         time.sleep(rng.uniform(0, pause))

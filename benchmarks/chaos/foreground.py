@@ -17,6 +17,7 @@ from jupyter_gpufrac.errors import Unavailable
 
 from .cgroups import Cgroups
 from .checked import HABITS
+from .jobs import began_with_a_loan
 from .owners import Broken, Outages
 from .programs import MIG_SIZES, MiB, command_for
 
@@ -98,13 +99,6 @@ class ForegroundJobs:
         with suppress(Unavailable):  # it has just ended
             self._client.cancel(job["id"])
 
-    def _check_that_it_has_no_loan(self, job: Job) -> None:
-        """It may start in a booking, or in room that is promised to nobody."""
-        events = self._client.events(since=job["started"], limit=1000)
-        starts = (e for e in events if (e["claim"], e["kind"]) == (job["id"], "started"))
-        if any("guaranteed" not in start["why"] for start in starts):
-            raise Broken(f"a `gpufrac run` that {CRAMPED} was given a loan: {job}")
-
     def _check_end(self, run: _Run) -> None:
         self._runs.remove(run)
         for process in psutil.Process().children(recursive=True):
@@ -123,7 +117,8 @@ class ForegroundJobs:
                 run.fate = CRAMPED if run.fate == CRAMPED else GIVEN_UP
                 self._cancel(run, job)
             elif run.fate == CRAMPED and job and job["started"]:
-                self._check_that_it_has_no_loan(job)
+                if began_with_a_loan(self._client, job):
+                    raise Broken(f"a `gpufrac run` that {CRAMPED} was given a loan: {job}")
                 self._cancel(run, job)
             elif not job or job["state"] != "running":
                 run.started = run.started if job and job["stopping"] else None

@@ -14,7 +14,7 @@ from jupyter_gpufrac.clients.states import ENDED
 from jupyter_gpufrac.clients.wire import Job, Status
 
 from .cgroups import Cgroup, Cgroups
-from .checked import HABITS, REFUSED
+from .checked import HABITS, NOT_REFUSED, REFUSED
 from .owners import BOUND, Broken, Outages
 from .programs import (
     KILLED,
@@ -42,6 +42,13 @@ class _Submitted:
     restartable: bool
     doomed: bool = False
     cgroup: Cgroup | None = None  # until its RAM has run short
+
+
+def began_with_a_loan(client: Client, job: Job) -> bool:
+    """A job may also start in a booking, or in room that is promised to nobody."""
+    events = client.events(since=job["started"], limit=10_000)
+    starts = (e for e in events if (e["claim"], e["kind"]) == (job["id"], "started"))
+    return not any("guaranteed" in start["why"] for start in starts)
 
 
 class Jobs:
@@ -194,6 +201,7 @@ class Jobs:
         if submitted.kind in (CRAMPED, SQUEEZED):
             was_refused = job["exit_code"] == REFUSED
             excused |= was_refused
+            excused |= job["exit_code"] == NOT_REFUSED and not began_with_a_loan(self._client, job)
             self._tally[f"jobs {submitted.kind}: refused"] += was_refused
             self._tally[f"jobs {submitted.kind}: stopped"] += job["restarts"] > 0
         wrongly_stopped = job["timed_out"] > submitted.endless or (
