@@ -24,7 +24,7 @@ DISABLED = ".disabled-by-chaos"  # ends the name of a file beside the socket
 KERNELS = os.path.join(os.path.dirname(__file__), "../../jupyter_gpufrac/tour/kernels.ptx")
 
 
-def _is_disabled() -> bool:
+def is_disabled() -> bool:
     """The node's marker goes before the gates are bound again, so the run keeps its own."""
     return os.path.exists(os.environ["GPUFRAC_SOCKET"] + DISABLED)
 
@@ -58,9 +58,9 @@ class Checked:
 
     def _call(self, name: str, *arguments: object) -> None:
         while True:
-            was_disabled = _is_disabled()
+            was_disabled = is_disabled()
             code = self._cuda[name](*arguments)
-            was_disabled |= _is_disabled()
+            was_disabled |= is_disabled()
             self.met_a_disabled_node |= was_disabled
             if code == INTERRUPTED:  # a person would run the cell again
                 continue

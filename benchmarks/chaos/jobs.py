@@ -198,6 +198,9 @@ class Jobs:
         excused = submitted.doomed or job["restarts"] == 3
         excused |= submitted.endless and job["timed_out"]
         excused |= submitted.habit == "forks_and_is_killed" and job["exit_code"] in KILLED
+        if submitted.habit == PYTORCH and job["exit_code"] == REFUSED:
+            excused = True
+            self._tally["PyTorch jobs that ran out of memory on a disabled node"] += 1
         if submitted.kind in (CRAMPED, SQUEEZED):
             was_refused = job["exit_code"] == REFUSED
             excused |= was_refused
