@@ -210,7 +210,7 @@ class Jobs:
         wrongly_stopped = job["timed_out"] > submitted.endless or (
             job["restarts"] and not submitted.restartable
         )
-        ran_twice = output.count("began") > 1 + job["restarts"]
+        ran_twice = output.splitlines().count("began") > 1 + job["restarts"]
         failed = job["exit_code"] != 0 and not excused
         if failed or wrongly_stopped or ran_twice or "BROKEN" in output:
             raise Broken(f"{submitted}: {job}\n{output[-3000:]}")
