@@ -321,6 +321,16 @@ def show_processes(status: Status) -> None:
     show(["GPUs", "claim", "guarantee", "process", "state", "MiB", "wait"], sorted(rows))
 
 
+def show_where_programs_wait(status: Status) -> None:
+    """Say what Linux knows of the processes of jobs, since the broker may be the one in error."""
+    jobs = (claim for claim in status["claims"] if claim["kind"] == "job")
+    for pid in (process["pid"] for claim in jobs for process in claim["processes"]):
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            calls = [call.read_text() for call in Path(f"/proc/{pid}/task").glob("*/syscall")]
+            print(pid, process.status(), process.cmdline()[-5:], [c.split()[:2] for c in calls])
+
+
 def show_waiting_jobs(status: Status) -> None:
     waiting = (job for job in status["jobs"] if job["state"] in ("queued", "paused"))
     rows = ((job["id"], job["share"], job["state"], job["reason"]) for job in waiting)
@@ -355,6 +365,7 @@ def main() -> None:
             with suppress(BrokerAway):
                 status = chaos.client.status()
                 show_processes(status)
+                show_where_programs_wait(status)
                 show_waiting_jobs(status)
             sys.exit(chaos.broker.log)
     print(f"On simulated GPUs, in {time.monotonic() - began:.0f} s: nothing was lost.")
