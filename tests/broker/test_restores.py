@@ -74,6 +74,26 @@ def test_an_allocation_that_waits_as_gpufrac_is_disabled_takes_no_parked_kernels
     assert broker.client.status()["gpus"][0]["problem"] is None
 
 
+def test_a_process_that_takes_managed_memory_as_gpufrac_is_disabled_is_not_parked(
+    machine, broker, threads
+):
+    first, second = broker.claim(0.3), broker.claim(0.3)
+    first.program().fill("20 * MiB")
+    checksum = (kernel := second.program()).fill("20 * MiB")
+    fault = machine.fault("in-Checkpoint", "hang")
+    broker.client.move("park", first.id, wait=False)
+    fault.struck()
+    broker.client.move("park", second.id, wait=False)
+    second.becomes("parking")  # which is queued behind the first
+    kernel.begin("code_of(cuda.cuMemAllocManaged(MiB, 1))")
+    disabled = threads.submit(broker.client.disable)
+    assert kernel.result() == 0
+    fault.lift()
+    disabled.result()
+    assert kernel("data.checksum()") == checksum
+    assert broker.client.status()["gpus"][0]["problem"] is None
+
+
 def test_an_outsider_that_destroys_a_process_is_named(machine, broker, parked):
     claim, kernel, _ = parked
     outsider, fault = machine.program(), machine.fault("in-Restore", "hang")

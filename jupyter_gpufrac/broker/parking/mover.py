@@ -240,6 +240,10 @@ class Mover:
         except StillWorking:
             wait_for_queued_work(process)
             raise
+        # A gate that `gpufrac disable` has opened does not ask before it takes such memory.
+        link = process.link
+        if link and (process.unbound or link.pinned) and (not await link.confirm() or link.pinned):
+            raise MoveError("it may have taken managed or shared memory", refused=False)
 
     def _park_later(self, process: ProcessRecord, order: Park, error: Exception) -> None:
         soon = bool(process.link) and (order.urgent or self._borrows(process))
