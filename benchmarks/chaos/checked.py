@@ -184,9 +184,15 @@ class Careless(Checked):
 HABITS = [name for name in vars(Careless) if not name.startswith("_")]
 
 
+def _report(kind: object, error: BaseException, trace: object) -> None:
+    """Standard error may be blocked, and standard output is broken once the runner is killed."""
+    with suppress(OSError):
+        os.write(1, f"{error!r}\n".encode())
+
+
 def main(seed: int, size: int, rounds: int, pause: float, habit: str = "") -> None:
     print("began", flush=True)
-    sys.excepthook = lambda kind, error, trace: print(repr(error))  # stderr may be blocked
+    sys.excepthook = _report
     checked, rng = Careless(seed, size, "MAY_BE_REFUSED" in os.environ), random.Random(seed)
     if "MUST_BE_REFUSED" in os.environ:
         sys.exit(REFUSED if checked.met_a_disabled_node else NOT_REFUSED)
