@@ -15,6 +15,7 @@ import { canBeResized, ISettings, Model } from './model';
 import { keepToastsBeside, Notices } from './notices';
 import { showWithoutStatusBar } from './notebook7';
 import { Panel } from './panel';
+import { ResizeSwitch } from './resize';
 import { Status } from './status';
 import { runAsJob } from './submit';
 import { trans, translateWith } from './translation';
@@ -43,10 +44,9 @@ class View extends ReactWidget {
     return this.draw();
   }
 
-  /** Once what was last asked for has been drawn. */
+  /** Once the view is shown. `renderPromise` would wait for an idle browser, and by then the user may be typing elsewhere. */
   async focus(selector: string): Promise<void> {
     await new Promise(requestAnimationFrame);
-    await this.renderPromise;
     await new Promise(requestAnimationFrame);
     this.node.querySelector<HTMLElement>(selector)?.focus();
   }
@@ -66,22 +66,20 @@ function activate(
   const model = new Model(app.serviceManager.serverSettings, app.serviceManager.sessions);
   const actions = new Actions(model, path => void app.commands.execute('docmanager:open', { path }));
 
-  let resizing = false;
-  const setResizing = (on: boolean) => {
-    resizing = on;
+  const resizing = new ResizeSwitch(isOpen => {
     panel.update();
     // The form closes when the broker answers, and by then the user may be typing elsewhere.
-    if (on || panel.node.contains(document.activeElement)) {
+    if (isOpen || panel.node.contains(document.activeElement)) {
       panel.node.querySelector<HTMLElement>('.gpufrac-resizer')?.focus();
     }
-  };
-  const panel = new View(model, () => <Panel {...{ model, actions, resizing, setResizing }} />);
+  });
+  const panel: View = new View(model, () => <Panel {...{ model, actions, resizing }} />);
   panel.id = 'gpufrac-panel';
   panel.title.icon = chip;
   panel.title.caption = trans.__('GPU Share');
   panel.node.addEventListener('keydown', ({ key }) => {
-    if (key === 'Escape' && resizing) {
-      setResizing(false);
+    if (key === 'Escape' && resizing.opening) {
+      resizing.close();
     } else if (key === 'Escape') {
       app.shell.currentWidget?.activate();
     }
@@ -119,7 +117,7 @@ function activate(
     [
       'resize',
       trans.__('Resize GPU Share…'),
-      () => open(true).then(() => setResizing(true)),
+      () => open(true).then(() => resizing.open()),
       () => model.claim && canBeResized(model.claim)
     ]
   ];

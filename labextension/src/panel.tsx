@@ -6,15 +6,14 @@ import { Meter, Plots } from './charts';
 import { Jobs } from './jobs';
 import { canBeResized, IClaim, IProcess, Model } from './model';
 import { Prose } from './prose';
-import { Resize, TakeShare } from './resize';
+import { Resize, ResizeSwitch, TakeShare } from './resize';
 import { trans } from './translation';
 import { guarantee, percent, sentence, sharing, size, stateOf, summary, timeOfDay } from './words';
 
 interface IProps {
   model: Model;
   actions: Actions;
-  resizing: boolean;
-  setResizing: (on: boolean) => void;
+  resizing: ResizeSwitch;
 }
 
 const REDRAW_MS = 2000; // the plot's time runs on while nothing changes
@@ -76,7 +75,8 @@ function Facts({ claim }: { claim: IClaim }): React.ReactElement {
 }
 
 function Share(props: IProps & { claim: IClaim }): React.ReactElement {
-  const { model, actions, claim, resizing, setResizing } = props;
+  const { model, actions, claim, resizing } = props;
+  const { opening } = resizing;
   const holders = claim.processes.filter(p => p.used || p.parked || p.wait || p.state === 'lost');
   const keepMinutes = Math.ceil(Math.min(model.settings.keepMinutes, claim.max_keep / 60));
   return (
@@ -111,12 +111,12 @@ function Share(props: IProps & { claim: IClaim }): React.ReactElement {
           </button>
         )}
         {canBeResized(claim) && (
-          <button className="gpufrac-resizer" aria-expanded={resizing} onClick={() => setResizing(!resizing)}>
+          <button className="gpufrac-resizer" aria-expanded={!!opening} onClick={() => resizing.toggle()}>
             {trans.__('Resize')}
           </button>
         )}
       </div>
-      {resizing && <Resize model={model} claim={claim} close={() => setResizing(false)} />}
+      {opening && <Resize key={opening} model={model} claim={claim} close={() => resizing.close(opening)} />}
       <h3>{trans.__('Kernels')}</h3>
       {!holders.length && <p className="gpufrac-detail">{trans.__('No kernel is using the GPU.')}</p>}
       <ul aria-label={trans.__('Kernels')}>

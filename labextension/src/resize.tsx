@@ -86,6 +86,36 @@ function useRoom(model: Model, done: () => void) {
   return { room, problem, ask };
 }
 
+/** Whether the Resize form is open. Buttons ask this and not what is drawn, since a key press can come before the redraw. */
+export class ResizeSwitch {
+  /** Each opening has its own number, so that it starts with a new form. Null while the form is closed. */
+  opening: number | null = null;
+  private openings = 0;
+
+  constructor(private changed: (isOpen: boolean) => void) {}
+
+  open(): void {
+    this.opening ??= ++this.openings;
+    this.changed(true);
+  }
+
+  /** A late answer to an earlier form does not close the present one. */
+  close(opening = this.opening): void {
+    if (opening === this.opening) {
+      this.opening = null;
+      this.changed(false);
+    }
+  }
+
+  toggle(): void {
+    if (this.opening) {
+      this.close();
+    } else {
+      this.open();
+    }
+  }
+}
+
 export function Resize(props: { model: Model; claim: IClaim; close: () => void }): React.ReactElement {
   const { model, claim, close } = props;
   const present = claim.guarantee || claim.awaited;

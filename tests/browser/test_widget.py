@@ -181,6 +181,43 @@ def test_the_share_is_resized_with_sliders_that_show_what_can_be_had(broker, stu
 
 
 @pytest.mark.thorough
+def test_resize_opens_a_new_form_though_the_closed_one_is_still_drawn(lab):
+    guarantee = lab.panel.get_by_role("slider", name="Guarantee")
+    lab.command("Resize GPU Share")
+    guarantee.press("ArrowLeft")
+    expect(guarantee).to_have_attribute("aria-valuetext", re.compile(r"\(45%\)"))
+    # On a busy computer, the next key press can come before the panel is drawn again.
+    guarantee.evaluate("""slider => {
+        slider.dispatchEvent(new KeyboardEvent('keydown', {key: 'Escape', bubbles: true}));
+        document.activeElement.click();
+    }""")
+    expect(guarantee).to_have_attribute("aria-valuetext", re.compile(r"\(50%\)"))
+    expect(guarantee).to_be_focused()
+    guarantee.press("Escape")
+    expect(guarantee).to_have_count(0)
+
+
+@pytest.mark.thorough
+def test_a_late_answer_to_one_resize_form_leaves_the_next_open(lab):
+    guarantee, route = lab.panel.get_by_role("slider", name="Guarantee"), re.compile("api/resize")
+    lab.command("Resize GPU Share")
+    expect(guarantee).to_be_focused()
+    held = []
+    lab.page.route(route, lambda request: held.append(request), times=1)
+    lab.button("Apply").click()
+    lab.button("Cancel").click()
+    expect(guarantee).to_have_count(0)
+    lab.button("Resize").click()
+    expect(guarantee).to_be_focused()
+    with lab.page.expect_request_finished(lambda request: route.search(request.url)):
+        until(lambda: lab.page.title() and held)[0].continue_()
+    lab.let_it_draw(frames=4)
+    expect(guarantee).to_be_focused()
+    guarantee.press("Escape")
+    expect(guarantee).to_have_count(0)
+
+
+@pytest.mark.thorough
 def test_a_long_wait_is_shown_and_so_is_an_interrupt(broker, student, lab):
     expect(lab.run(MORE)).to_contain_text("more")
     expect(lab.toasts).to_contain_text(
