@@ -57,6 +57,25 @@ def test_its_users_job_pauses_other_borrowers_and_borrows_again_once_it_ends(mac
 
 
 @pytest.mark.gpus("1x512MiB")
+@pytest.mark.thorough
+def test_without_the_gate_its_users_job_starts_only_once_its_memory_is_free(machine):
+    broker = machine.broker(use_gate=False, park_ungated=True)
+    others = broker.train()
+    others.working()
+    broker.client.book(user=ME, size=1, start="now", seconds=600)
+    slow_park = machine.fault("in-Checkpoint", "hang")
+    own = broker.train()
+    slow_park.struck()
+    assert own.state == "queued"
+    until(lambda: "Room is being made" in (broker.client.job(own.id)["reason"] or ""))
+    slow_park.lift()
+    own.working()
+    assert (others.state, broker.log.count("Parked process")) == ("paused", 1)
+    assert own.finishes_right()
+    assert others.finishes_right()
+
+
+@pytest.mark.gpus("1x512MiB")
 def test_a_restartable_job_that_outlasts_its_booking_is_stopped_if_it_cannot_be_parked(machine):
     broker = machine.broker(max_wait=3)
     booking = broker.client.book(user=ME, size=1, start="now", seconds=600)

@@ -104,6 +104,7 @@ class JobQueue:
             host_ram=math.inf if job.host_ram is None else job.host_ram,
             groups=tuple(job.groups),
             idle_after=math.inf if job.idle_after is None else job.idle_after,
+            gated=gated,
         )
         gpus = [watch.gpu for watch in self._gpus.values()] if self._has_mig else []
         if not needs_instance(gpus, job.share):

@@ -82,9 +82,10 @@ def _without_borrowing(options: Sequence[_Option]) -> list[_Option]:
 
 
 def start_in_booking(budgets: list[Budget], job: QueuedJob) -> bool:
-    """Start a job with a guarantee out of its user's booking, and say whether it fitted there.
+    """Give a job a guarantee out of its user's booking, and say whether it fitted there.
 
-    It begins without its reservation, and then asks for that with the right of any owner.
+    It begins without its reservation, and then asks for that with the right of any owner. Without
+    the gate it could not wait for that, so it stays queued while room is made.
     """
 
     def has_room(budget: Budget) -> bool:
@@ -98,6 +99,13 @@ def start_in_booking(budgets: list[Budget], job: QueuedJob) -> bool:
         return False
     draft = roomy[0].draft
     job = replace(job, guaranteed=True, needs_booking=not job.guaranteed)
+    if not job.gated:
+        request = Request(Kind.RESERVE, Right.GUARANTEE, job.since, job.id, None)
+        options = [o for gpu in gpus if (o := _option(draft.budgets[gpu.uuid], job, request))]
+        if len(options) < len(gpus):
+            return False
+        _take(options)
+        return True
     claim = claim_for(job, gpus[0].uuid, *sizes_on(gpus[0], job.share), draft.now)
     gang = tuple(gpu.uuid for gpu in gpus) if len(gpus) > 1 else ()
     draft.budgets[claim.gpu].start(replace(claim, gang=gang, reserved=False))

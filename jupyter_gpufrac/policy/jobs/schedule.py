@@ -33,7 +33,8 @@ def guaranteed_go_first(state: State) -> bool:
     Most guaranteed jobs start at once, and then ask for memory as any owner does. But a job of
     several GPUs, or one without the gate, stays in the queue until all of its memory is free.
     """
-    if not any(job.guaranteed and job.reserves for job in state.queue):
+    booked = any(gpu.booked_parts for gpu in state.gpus)
+    if not any(job.reserves if job.guaranteed else booked and not job.gated for job in state.queue):
         return False
     may_borrow = (c.borrows or c.limit > c.guarantee * c.count for c in state.claims)
     return any(may_borrow) or not all(job.guaranteed for job in state.queue)

@@ -380,6 +380,7 @@ class QueuedJob:
     groups: tuple[str, ...] = ()  # its user's
     idle_after: float = math.inf
     needs_booking: bool = False  # it is `guaranteed` only because its user has a booking
+    gated: bool = True  # or else nothing can make it wait for memory once it runs
 
 
 @dataclass(frozen=True)
