@@ -131,10 +131,12 @@ class CheckedWorld(World):
             granted = sum(p.grant for p in claim.processes if p.phase in staying)
             return max(granted, claim.reservation if claim.reserved else 0)
 
+        leaving = {p.pid for _, p in parked if p.park_asked}  # whatever they hold
         assert not any(
             p.phase is Phase.RUNNING and p.grant and self.now - p.trimmed_at > 1 and not p.want
             for c in claims
             for p in c.processes
+            if p.pid not in leaving
         ), "promise 5: parked on old figures"
         short = sum(size for *_, size in needs) - (100 - sum(map(held, claims)))
         # A borrower must also leave each active owner's cushion free.
