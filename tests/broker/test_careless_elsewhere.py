@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.careless import FORK, is_gone, listed
 from tests.support.machine import GPUFRAC
+from tests.support.outside import set_compute_mode
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.thorough
@@ -99,6 +100,26 @@ def test_a_job_on_two_gpus_makes_way_after_a_park_has_failed(machine, share):
     fault = machine.fault("cuCheckpointProcessLock", "error 999 once")
     broker.claim(share).program().fill("200 * MiB")
     fault.struck()
+    assert job.state == "paused"
+
+
+@pytest.mark.gpus("2x512MiB")
+def test_a_job_on_two_gpus_runs_on_while_parking_has_stopped_on_one(machine):
+    broker = machine.broker(idle_after=600, max_wait=2)
+    job = broker.submit(2, "python", "-c", f"{ON_BOTH}{READY}time.sleep(600)")
+    job.working()
+    set_compute_mode(machine, "EXCLUSIVE_PROCESS", index=1)
+    until(lambda: broker.client.status()["gpus"][1]["problem"])
+    claim = broker.claim(0.5)
+    assert claim["gpu"] == broker.client.status()["gpus"][0]["uuid"]
+    owner = claim.program()
+    assert owner("code_of(cuda.cuInit(0))") == 0
+    assert owner("code_of(cuda.cuDevicePrimaryCtxRetain(0))") == 2
+    until(lambda: "gpufrac cannot move" in owner.stderr)
+    assert (job.state, "could not be parked" in broker.log) == ("running", False)
+    set_compute_mode(machine, "DEFAULT", index=1)
+    until(lambda: not broker.client.status()["gpus"][1]["problem"])
+    owner.fill("200 * MiB")
     assert job.state == "paused"
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from jupyter_gpufrac.policy.model.actions import Park, Reserve, Resume, Start
+from jupyter_gpufrac.policy.model.actions import Park, Requeue, Reserve, Resume, Start
 from jupyter_gpufrac.policy.model.share import parse_share
 from jupyter_gpufrac.policy.model.state import (
     Activity,
@@ -83,3 +83,23 @@ def test_a_grace_run_does_not_take_a_reservation_that_its_owner_has_yet_to_use()
     due = Process(3, Phase.PARKED, used=50, woken_at=NOW - SETTINGS.max_wait)
     burster = Claim("burster", "first", 0, 100, server=True, processes=(due,))
     assert planned([*waiting_owner(**asking), burster]) == [Reserve("owner")]
+
+
+def beside_a_halted_gpu(now=NOW, **job):
+    """An owner on the second GPU waits for a job that is also on the first, which is halted."""
+    process = Process(2, used=150, grant=150, trimmed_at=now)
+    borrower = on_both(paused("job", "first", 100, process, reserved=True, **job))
+    kernel = Process(1, want=10, asked_at=NOW, activity=Activity(NOW))
+    owner = Claim("owner", "second", 50, 50, processes=(kernel,))
+    gpus = (replace(GPUS[0], handoff=False), GPUS[1])
+    return plan(State(SETTINGS, gpus, (*borrower, owner), ()), now)
+
+
+def test_a_job_is_not_paused_while_one_of_its_gpus_is_halted():
+    assert beside_a_halted_gpu() == []
+    (refusal,) = beside_a_halted_gpu(NOW + SETTINGS.max_wait)
+    assert (refusal.pid, refusal.obstructed) == (1, True)
+
+
+def test_a_restartable_job_is_stopped_while_one_of_its_gpus_is_halted():
+    assert beside_a_halted_gpu(NOW + 5, restartable=True) == [Requeue("job", for_claim="owner")]

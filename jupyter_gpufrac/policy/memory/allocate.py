@@ -73,7 +73,7 @@ def _serve(budget: Budget, request: Request) -> None:
         r.is_too_soon_for(request, claim.reservation - claim.held) for r in budgets
     ):
         return
-    could_be_paused = budget.gpu.may_park and claim.reservation <= budget.draft.spare_ram
+    could_be_paused = budget.may_park(claim) and claim.reservation <= budget.draft.spare_ram
     if claim.borrows and claim.paused and not (claim.charge or could_be_paused):
         return
     if request.kind is Kind.GROW and not may_grow(budget, claim, claim.process(request.pid)):
@@ -274,7 +274,7 @@ def tidy(budget: Budget) -> None:
 
 
 def _tidy(budget: Budget, claim: Claim) -> None:
-    asked = [p for p in claim.processes if p.park_asked and budget.gpu.may_park]
+    asked = [p for p in claim.processes if p.park_asked and budget.may_park(claim)]
     if asked and claim.reservation:
         budget.act(claim.id, Unreserve(claim.id))
     for process in claim.processes if asked and claim.reservation else asked:

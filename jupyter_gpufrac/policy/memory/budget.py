@@ -82,6 +82,12 @@ class Budget:
             self
         ]
 
+    def may_park(self, claim: Claim) -> bool:
+        """A park moves a process off all of its GPUs, so none of them may be halted."""
+        if not claim.gang:
+            return self.gpu.may_park
+        return all(budget.gpu.may_park for budget in self.budgets_of(claim))
+
     def led_from_here(self, wanted: Callable[[Claim], bool]) -> list[Claim]:
         """A claim of several GPUs is dealt with once, and only if all of them are there."""
         return [
@@ -182,14 +188,18 @@ class Budget:
 
     def immovable(self, claim: Claim) -> int:
         """What it borrows that cannot be taken back now, as from a process under a debugger."""
-        stuck = (p for p in claim.processes if p.stuck_until > self.now or not self.gpu.may_park)
+        stuck = (p for p in claim.processes if p.stuck_until > self.now or not self.may_park(claim))
         return max(0, claim.pinned + sum(p.held for p in stuck if not p.pinned) - claim.guarantee)
 
     def beyond_reach(self, claim: Claim, need: int) -> bool:
         """Whether the line could not make this much room for it, even once all turns had ended."""
-        everyone = (p for c in self.claims.values() if c is not claim for p in c.processes)
-        others = (p for p in everyone if not p.expendable)
-        stuck = (p for p in others if p.pinned or p.stuck_until > self.now or not self.gpu.may_park)
+        stuck = (
+            p
+            for other in self.claims.values()
+            for p in other.processes
+            if not (other is claim or p.expendable)
+            and (p.pinned or p.stuck_until > self.now or not self.may_park(other))
+        )
         return self.gpu.usable - self.gpu.foreign - sum(p.held for p in stuck) < claim.held + need
 
     def is_stale(self, process: Process, since: float) -> bool:
@@ -251,7 +261,7 @@ class Budget:
         patience = min(PARK_PATIENCE, self.settings.max_wait / 2)
         impatient = request.right is Right.GUARANTEE and self.now - request.since >= patience
         turns = borrowers_line(self.settings) if self._is_from_borrowing_server(request) else None
-        scene = victims.Scene(self.now, self.line, self.ahead, self.gpu.may_park, impatient, turns)
+        scene = victims.Scene(self.now, self.line, self.ahead, self.may_park, impatient, turns)
         return victims.candidates(claims, request, scene)
 
     def obtainable(self, request: Request) -> int:

@@ -1,7 +1,7 @@
 """Who makes way for a request: the least harmful first, and no more than is needed."""
 
 from bisect import bisect_left
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from itertools import groupby
@@ -60,7 +60,7 @@ class Scene:
     now: float
     line: Line | None
     ahead: Container[int]  # in the line
-    may_park: bool
+    may_park: Callable[[Claim], bool]
     impatient: bool  # an owner has waited long enough for parks that fail
     borrowers_line: Line | None  # if it is a borrowing server that asks
 
@@ -98,7 +98,7 @@ def _whole(claim: Claim, request: Request, scene: Scene) -> Iterator[Victim]:
     on_gpu = [p for p in claim.processes if p.staying and p.used]
     to_stop = [p for p in on_gpu if p.expendable]
     to_park = [p for p in on_gpu if not p.expendable]
-    can_be_parked = scene.may_park and all(_can_be_parked(p, now) for p in to_park)
+    can_be_parked = scene.may_park(claim) and all(_can_be_parked(p, now) for p in to_park)
     if not can_be_parked:
         if claim.restartable and (scene.impatient or _is_no_use_waiting(to_park, request, now)):
             requeue = (Requeue(claim.id),)
@@ -138,7 +138,7 @@ def _one_by_one(claim: Claim, request: Request, scene: Scene) -> Iterator[tuple[
         if p.expendable and p.staying and (over > 0 or scene.line):
             over -= p.used
             yield p, Victim(claim.id, Harm.RESTART, p.held, NEVER, (Stop(p.pid),))
-    processes = [p for p in others if scene.may_park and _can_be_parked(p, now)]
+    processes = [p for p in others if _can_be_parked(p, now)] if scene.may_park(claim) else []
     for p in sorted(processes, key=lambda p: (not idle(p), not parkable(p, now), p.used)):
         harm = Harm.IDLE if idle(p) else Harm.BURSTER if over > 0 else Harm.GUARANTEED
         if harm not in _BORROWING and not parkable(p, now):
