@@ -148,3 +148,22 @@ def test_a_whole_gpu_job_is_next_once_it_has_aged_and_everyone_is_told_why_they_
     assert small.wait() == 0
     started = [e["claim"] for e in broker.client.events() if e["kind"] == "started"]
     assert started[:2] == [small.id, whole.id]
+
+
+GROWS_PAST_ITS_SHARE = """
+import os, time
+from tour_gpu import *
+Gpu()
+check(cuda.cuMemAlloc(200 * 2**20))
+print("working as", os.getpid(), flush=True)
+time.sleep(600)
+"""
+
+
+@pytest.mark.thorough
+def test_a_job_starts_in_room_that_another_job_was_granted_and_does_not_use(machine):
+    broker = machine.broker()
+    grown = broker.submit(0.1, "python", "-c", GROWS_PAST_ITS_SHARE, options=["--limit", "1"])
+    grown.working()
+    assert broker.submit(0.5, "true").wait() == 0
+    assert (grown.state, "Parked" in broker.log) == ("running", False)

@@ -216,7 +216,8 @@ class Budget:
     def keeps(self, claim: Claim) -> int:
         """Return how much of what a claim has cannot be lent now."""
         if claim.reservation:
-            return 0 if claim.may_lend_all(self.now) else claim.held_after_parks
+            once_trimmed = min(claim.held_after_parks, max(claim.reservation, claim.used_on_gpu))
+            return 0 if claim.may_lend_all(self.now) else once_trimmed
         staying = (p for p in claim.processes if p.staying)
         in_use = sum(p.used for p in staying if not claim.may_lend(p.activity, self.now))
         return in_use + claim.cushion(claim.used_on_gpu, self.now)
