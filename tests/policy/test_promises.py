@@ -43,6 +43,11 @@ class CheckedWorld(World):
     def room(self, uuid, phases=ON_CARD):
         return 100 - sum(self.taken(c, phases) for c in self.claims.values() if c.gpu == uuid)
 
+    def cushions(self, uuid, borrower):
+        """What a borrower must leave free for the other owners who are at work."""
+        others = (c for c in self.claims.values() if c.gpu == uuid and c is not borrower)
+        return sum(claim.cushion(self.taken(claim), self.now) for claim in others)
+
     def needs(self, uuid):
         """(claim or None, process or None, bytes) for all who wait with good cause on this GPU."""
         found = [(None, None, job.share.size.of(100)) for job in self.queue if not job.guaranteed]
@@ -241,7 +246,8 @@ class Node(RuleBasedStateMachine):
                 is_owed = process and world.on_card(claim) + size <= claim.guarantee
                 rests = claim and any(p.rest_until > world.now for p in claim.processes)
                 rests = rests or (gpu.protection.unlent_until > world.now and not is_owed)
-                assert size > world.room(gpu.uuid) or rests, "promise 5: it waits in spite of room"
+                room = world.room(gpu.uuid) - (0 if is_owed else world.cushions(gpu.uuid, claim))
+                assert size > room or rests, "promise 5: it waits in spite of room"
                 if is_owed:
                     assert turn, "promise 2: a guarantee waits, and not for a burster's turn"
 
