@@ -63,10 +63,10 @@ def test_the_form_follows_what_is_free_and_shows_the_spawns_progress(hub, broker
     page.get_by_role("button", name="Start").click()
     expect(page.locator("#progress-log")).to_contain_text("1.96 GiB is yours on a GPU (Simulated")
     until(lambda: hub.servers("student")[""]["ready"])
-    page.goto("about:blank")
+    page.close()  # it is on its way to the server, which would interrupt any other navigation
     hub.stop_server("student")
-    page.goto(f"{hub.url}/hub/spawn")
-    expect(half).to_be_checked()
+    (page := student.context.new_page()).goto(f"{hub.url}/hub/spawn")
+    expect(page.get_by_role("radio", name="Half GPU")).to_be_checked()
     student.context.close()
 
 
