@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from jupyter_gpufrac.errors import Unavailable
 from tests.support.careless import FORK, is_gone, listed
 from tests.support.machine import GPUFRAC
 from tests.support.outside import set_compute_mode
@@ -190,6 +191,29 @@ def test_a_job_that_can_never_be_parked_is_left_to_finish(machine, share):
     until(lambda: "it cannot be parked" in broker.log)
     (machine.folder / "grow").touch()
     assert (job.wait(), owner.result()) == (0, 0)
+
+
+IGNORES_SIGTERM = """
+import os, signal, time
+signal.signal(signal.SIGTERM, lambda *_: print("told to stop", flush=True))
+print("working as", os.getpid(), flush=True)
+while not os.path.exists("finish"): time.sleep(0.02)
+"""
+
+
+@pytest.mark.gpus("1xa100-40gb:mig")
+def test_the_instance_of_a_job_that_is_slow_to_stop_is_not_promised_twice(machine):
+    broker = machine.broker()
+    command = (GPUFRAC, "run", "--mig", "7g.40gb", sys.executable, "-c", IGNORES_SIGTERM)
+    run, _ = machine.start(*command, stdout=subprocess.PIPE)
+    run.stdout.readline()
+    broker.client.cancel("1")
+    assert run.stdout.readline() == "told to stop\n"
+    with pytest.raises(Unavailable, match="no room for a MIG instance"):
+        broker.claim("1", isolated=True)
+    (machine.folder / "finish").touch()
+    until(lambda: not broker.claims("job"))
+    broker.claim("1", isolated=True).program().fill("8 * MiB")
 
 
 @pytest.mark.gpus("1xa100-40gb:mig")

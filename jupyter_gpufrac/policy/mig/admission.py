@@ -16,6 +16,10 @@ class TightBoard(Board):
     def cost(self, layout: Layout, tenants: Tenants) -> float:
         return fragmentation(layout, tenants)
 
+    def is_leaving(self, claim: Claim) -> bool:
+        """A job's guarantee lasts until it has stopped, so its slot is not promised twice."""
+        return not claim.guarantee and super().is_leaving(claim)
+
 
 def slots_for(gpus: Iterable[Gpu], share: Share) -> Choices:
     """Return every slot that could hold a share, with the memory slices that it would waste."""

@@ -78,10 +78,6 @@ def is_left_over(claim: Claim) -> bool:
     return has_ended and bool(claim.processes) and all(p.expendable for p in claim.processes)
 
 
-def _is_leaving(claim: Claim) -> bool:
-    return claim.stopping or (is_left_over(claim) and all(p.stopping for p in claim.processes))
-
-
 def _tenant(claim: Claim, slot: Slot, typical: float, now: float) -> Tenant:
     if is_left_over(claim):
         return Tenant(claim.id, slot, yields=True, left_over=True)
@@ -100,13 +96,17 @@ class Board:
         self.gpus: dict[str, Gpu] = {gpu.uuid: gpu for gpu in state.gpus if gpu.mig}
         self.layouts = {gpu.uuid: gpu.mig for gpu in state.gpus if gpu.mig}
         self.tenants: dict[str, Tenants] = dict.fromkeys(self.gpus, ())
-        claims = [c for c in state.claims if c.gpu in self.gpus and not _is_leaving(c)]
+        claims = [c for c in state.claims if c.gpu in self.gpus and not self.is_leaving(c)]
         ages = [claim.ran_for(now) for claim in claims if claim.job]
         # With nothing else to go by, a job has as long left as jobs here have run on average.
         self.typical = sum(ages) / max(1, len(ages))
         for claim in sorted(claims, key=lambda claim: (claim.job, not claim.guarantee)):
             if claim.slot and not self.in_the_way(GpuSlot(claim.gpu, claim.slot)):
                 self.tenants[claim.gpu] += (_tenant(claim, claim.slot, self.typical, now),)
+
+    def is_leaving(self, claim: Claim) -> bool:
+        """Say whether a claim's slot may be given to someone else already."""
+        return claim.stopping or (is_left_over(claim) and all(p.stopping for p in claim.processes))
 
     def in_the_way(self, where: GpuSlot) -> list[Tenant]:
         return [tenant for tenant in self.tenants[where.gpu] if tenant.slot.mask & where.slot.mask]
