@@ -7,7 +7,6 @@ from playwright.sync_api import expect
 
 from tests.support.browser import HOSTILE
 from tests.support.jupyter import Hub
-from tests.support.waiting import until
 
 pytestmark = [pytest.mark.gpus("2x4GiB"), pytest.mark.thorough]
 
@@ -62,8 +61,8 @@ def test_the_form_follows_what_is_free_and_shows_the_spawns_progress(hub, broker
     expect(half).to_be_checked()
     page.get_by_role("button", name="Start").click()
     expect(page.locator("#progress-log")).to_contain_text("1.96 GiB is yours on a GPU (Simulated")
-    until(lambda: hub.servers("student")[""]["ready"])
-    page.close()  # it is on its way to the server, which would interrupt any other navigation
+    # The page now goes to the server by itself. Leaving or closing it on the way can fail or hang.
+    page.wait_for_url(re.compile("/user/student/lab"))
     hub.stop_server("student")
     (page := student.context.new_page()).goto(f"{hub.url}/hub/spawn")
     expect(page.get_by_role("radio", name="Half GPU")).to_be_checked()
